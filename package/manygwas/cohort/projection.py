@@ -1,0 +1,116 @@
+"""Covariates as an orthonormal basis, and least-squares residuals on any subset of the samples.
+
+Matrices hold one covariate or trait a row. The intercept is handled by centring and is never
+a row.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# Values that differ by less than this share of their size differ by rounding alone.
+ROUNDING = 5e-14
+# A covariate is collinear when the earlier ones leave less than this share of its length.
+COLLINEAR = 1e-9
+# A subset reuses the cohort's basis while it keeps this share of each direction's squared length.
+MIN_SHARE = 0.01
+
+
+def orthonormal_basis(design: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """A centred basis of the rows, and for each row 'kept', 'constant' or 'collinear'."""
+    size = np.abs(design).max(axis=1, keepdims=True, initial=0.0)
+    centred = np.ldexp(design, -np.frexp(size)[1])  # exact, and safe from overflow
+    for _ in range(2):  # the second pass removes what a huge mean's rounding left
+        centred -= centred.mean(axis=1, keepdims=True)
+    spread = np.sqrt(np.square(centred).mean(axis=1))
+    varying = np.flatnonzero(spread > ROUNDING)
+    verdicts = ["constant"] * len(design)
+    if not len(varying):
+        return np.zeros((0, design.shape[1])), verdicts
+
+    # QR shrinks the problem to covariates x covariates. Gram-Schmidt in the user's order then
+    # drops the later of two collinear covariates, so that the report can name it.
+    frame, small = np.linalg.qr((centred[varying] / spread[varying, None]).T)
+    small /= np.sqrt(design.shape[1])
+    directions = np.zeros((0, len(small)))
+    noise = 0.0
+    for row, column in zip(varying, small.T, strict=True):
+        for _ in range(2):
+            column = column - (directions @ column) @ directions
+        length = float(np.linalg.norm(column))
+        own_noise = ROUNDING / 10 / spread[row]
+        if length > max(COLLINEAR, noise, own_noise):
+            directions = np.vstack([directions, column / length])
+            verdicts[row], noise = "kept", max(noise, min(own_noise, 1e-5))
+        else:
+            verdicts[row] = "collinear"
+    basis = directions @ frame.T
+    return basis - basis.mean(axis=1, keepdims=True), verdicts
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Removes the covariates from vectors that exist on the `present` samples only."""
+
+    present: np.ndarray  # (samples,) bool
+    shared: bool  # whether `basis` is the cohort's, or this subset's own with zeros elsewhere
+    basis: np.ndarray  # (covariates, samples)
+    whitening: np.ndarray  # (rank, covariates): makes the centred basis orthonormal on the subset
+
+    @property
+    def samples(self) -> int:
+        return int(np.count_nonzero(self.present))
+
+    @property
+    def df(self) -> int:
+        """Degrees of freedom left after the intercept, the covariates and one variant."""
+        return self.samples - len(self.whitening) - 2
+
+    def centre(self, values: np.ndarray) -> np.ndarray:
+        """Rows with mean 0 over the present samples, and 0 at the others."""
+        samples = self.samples
+        if samples == len(self.present):
+            return values - values.mean(axis=1, keepdims=True)
+        values = np.where(self.present, values, 0.0)
+        values -= values.sum(axis=1, keepdims=True) / samples
+        return np.multiply(values, self.present, out=values)
+
+    def coordinates(self, centred: np.ndarray) -> np.ndarray:
+        return centred @ self.basis.T @ self.whitening.T
+
+    def residuals(self, centred: np.ndarray) -> np.ndarray:
+        """Residuals of centred rows. A second call removes what the first one's rounding left."""
+        return self.centre(centred - self.coordinates(centred) @ self.whitening @ self.basis)
+
+
+@dataclass(frozen=True)
+class Covariates:
+    design: np.ndarray  # (covariates, samples), of full rank, in the user's units
+    basis: np.ndarray  # the same shape
+
+    def on(self, present: np.ndarray) -> Projection:
+        """The projection on a subset, which may have lost a level, a sex or most samples."""
+        absent = np.flatnonzero(~present)
+        if not len(absent):
+            return Projection(present, True, self.basis, np.eye(len(self.basis)))
+        if 2 * len(absent) <= len(present):
+            whitening = self._whitening(present, absent)
+            if whitening is not None:
+                return Projection(present, True, self.basis, whitening)
+        own = orthonormal_basis(self.design[:, present])[0]
+        basis = np.zeros_like(self.basis)
+        basis[: len(own), present] = own
+        return Projection(present, False, basis, np.eye(len(own), len(basis)))
+
+    def _whitening(self, present: np.ndarray, absent: np.ndarray) -> np.ndarray | None:
+        """Found from the absent samples alone; None if the cohort's basis suits the subset ill."""
+        lost = self.basis[:, absent]
+        sums = lost.sum(axis=1)
+        gram = np.eye(len(lost)) - lost @ lost.T - np.outer(sums, sums) / present.sum()
+        shares, directions = np.linalg.eigh(gram)
+        weak = shares < MIN_SHARE
+        if weak.any():  # harmless if those directions are gone altogether, as an absent level is
+            remains = (directions[:, weak].T @ self.basis)[:, present]
+            if remains.var(axis=1).max() * remains.shape[1] > 1e-25:
+                return None
+        return (directions[:, ~weak] / np.sqrt(shares[~weak])).T

@@ -1,0 +1,62 @@
+"""Least-squares statistics from exact sums. docs/method.md gives the formulas.
+
+Nothing here depends on a summation order: an operation is either elementwise, or a sum of terms
+snapped to a grid so coarse that float64 adds them without rounding.
+"""
+
+import torch
+from torch import Tensor
+
+from manygwas.kernels.grids import COORDINATE_GRID, CORRELATION_GRID
+
+
+def snap(values: Tensor, grid: float) -> Tensor:
+    return (values / grid).round_().mul_(grid)
+
+
+def moments(total: Tensor, squares: Tensor, called: Tensor) -> tuple[Tensor, Tensor]:
+    """Mean and centred sum of squares of the called genotypes; the latter is 0 if all are alike.
+
+    All are (patterns, variants). A missing call takes the mean, so it adds nothing to either.
+    """
+    divisor = called.clamp(min=1)
+    spread = called * squares - total * total  # exact for hard calls
+    spread = torch.where(spread > 1e-12 * called * squares, spread, 0.0)
+    return total / divisor, spread / divisor
+
+
+def centred(called: Tensor, missing: Tensor | None, weight_sums: Tensor, mean: Tensor) -> Tensor:
+    """w'(g - mean) from the sums of w over the called plane, the missing plane and all samples."""
+    return called - mean * (weight_sums if missing is None else weight_sums - missing)
+
+
+def covariate_coordinates(correlations: Tensor, whitening: Tensor) -> tuple[Tensor, Tensor]:
+    """Unit genotypes in each pattern's orthonormal basis, and the share it leaves unexplained.
+
+    correlations: (patterns, covariates, variants); whitening: (patterns, covariates, covariates).
+    Gives (patterns, covariates, variants) and (patterns, variants).
+    """
+    coordinates = snap(torch.bmm(whitening, snap(correlations, CORRELATION_GRID)), COORDINATE_GRID)
+    return coordinates, 1 - (coordinates * coordinates).sum(1)
+
+
+def covariate_share(leak: Tensor, coordinates: Tensor) -> Tensor:
+    """The part of each cross product that is due to rounding having moved a trait off its plane.
+
+    leak: (traits, covariates); coordinates: (1 or traits, covariates, variants).
+    """
+    if len(coordinates) == 1:
+        return leak @ coordinates[0]
+    return torch.bmm(leak[:, None, :], coordinates)[:, 0]
+
+
+def t_statistics(
+    cross: Tensor, genotype_ss: Tensor, trait_ss: Tensor, df: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Student's t and the residual sum of squares, from sums over covariate-free residuals.
+
+    cross: (traits, variants); genotype_ss: (1 or traits, variants); trait_ss, df: (traits, 1)
+    """
+    along = cross / genotype_ss.sqrt()
+    residual_ss = trait_ss - along * along
+    return along / (residual_ss / df).sqrt_(), residual_ss

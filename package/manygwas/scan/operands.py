@@ -1,0 +1,106 @@
+"""A cohort's covariates and panels as integer operands on a device."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from manygwas.kernels.planes import Planes
+from manygwas.kernels.product import Weights, split
+from manygwas.scan.panel import BASIS_LIMBS, Dither, Panel
+
+
+@dataclass(frozen=True)
+class Backend:
+    device: torch.device
+    use_int8: bool
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)
+
+    def column(self, array: np.ndarray) -> Tensor:
+        """float64, with a last axis that broadcasts over variants."""
+        return self.tensor(array.astype(np.float64))[..., None]
+
+    def weights(self, integers: np.ndarray, limbs: int) -> Weights:
+        return split(self.tensor(integers).int(), limbs, self.use_int8)
+
+    def basis_weights(self, integers: np.ndarray) -> Weights:
+        """A rounded basis below a row of ones, which counts the alleles."""
+        ones = np.ones((1, integers.shape[1]), np.int32)
+        return self.weights(np.vstack([ones, integers]), BASIS_LIMBS)
+
+
+@dataclass(frozen=True)
+class PatternOperand:
+    """Gives a pattern's basis sums from few samples: its absent ones, or its own if it is small."""
+
+    shared: bool
+    samples: Tensor | None  # None when no sample is absent
+    weights: Weights | None
+
+    def sums(self, planes: Planes, cohort_sums: Tensor) -> Tensor:
+        if self.weights is None:
+            return cohort_sums
+        sums = planes.times(self.weights, self.samples)
+        return cohort_sums - sums if self.shared else sums
+
+
+class PanelOperands:
+    """One panel, ready to be multiplied with any number of genotype blocks."""
+
+    def __init__(
+        self,
+        panel: Panel,
+        read_residuals: Callable[[np.ndarray], np.ndarray],
+        basis: np.ndarray,
+        dither: Dither,
+        backend: Backend,
+    ) -> None:
+        """`read_residuals` gives rows of the cohort's residuals; `basis` is its rounded basis."""
+        self.panel = panel
+        integers = np.empty((len(panel.traits), basis.shape[1]), np.int32)
+        self.present = np.empty((len(panel.df), basis.shape[1]), bool)
+        batch = max(1, 2**18 // basis.shape[1])
+        for start in range(0, len(integers), batch):
+            rows = slice(start, start + batch)
+            rounded = dither.round_traits(read_residuals(panel.traits[rows]), panel.steps[rows])
+            absent = np.isnan(rounded)
+            rounded[absent] = 0
+            integers[rows], self.present[panel.pattern[rows]] = rounded, ~absent
+        self.traits = backend.weights(integers, 2)
+        self.masks = backend.weights(self.present, 1)
+
+        self.patterns: list[PatternOperand] = []
+        basis_sums, cohort_sum, own_start = [], basis.sum(axis=1), 0
+        for present, shared in zip(self.present, panel.shared, strict=True):
+            samples = np.flatnonzero(~present if shared else present)
+            if shared:
+                chosen = basis[:, samples]
+            else:
+                chosen = panel.own_bases[:, own_start : own_start + len(samples)]
+                own_start += len(samples)
+            basis_sums.append(cohort_sum - chosen.sum(axis=1) if shared else chosen.sum(axis=1))
+            if len(samples):
+                listed = backend.tensor(np.pad(samples, (0, -len(samples) % 8)))
+                self.patterns.append(PatternOperand(shared, listed, backend.basis_weights(chosen)))
+            else:
+                self.patterns.append(PatternOperand(True, None, None))
+
+        self.pattern = backend.tensor(panel.pattern)
+        self.whitening = backend.tensor(panel.whitening)
+        self.leak = backend.tensor(panel.leak)
+        self.basis_sums = backend.column(np.stack(basis_sums))
+        self.basis_step = backend.column(panel.basis_step)
+        self.samples = backend.column(panel.samples)
+        self.min_unexplained = backend.column(panel.min_unexplained)
+        self.total = backend.column(panel.total)
+        self.trait_ss = backend.column(panel.trait_ss)
+        self.df = backend.column(panel.df[panel.pattern])
+        self.min_residual_ss = backend.column(panel.min_residual_ss)
+
+    def by_trait(self, by_pattern: Tensor) -> Tensor:
+        """A pattern's row for each of its traits; a single pattern is left to broadcast."""
+        return by_pattern if len(by_pattern) == 1 else by_pattern.index_select(0, self.pattern)

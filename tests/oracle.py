@@ -1,0 +1,58 @@
+"""Plain float64 least squares, one test at a time, sharing no code with the package."""
+
+import numpy as np
+
+
+def least_squares(genotypes, traits, covariates=None):
+    """beta, se, t, df and eaf as (variants, traits); NaN where the variant adds nothing."""
+    samples, variants = genotypes.shape
+    covariates = np.empty((samples, 0)) if covariates is None else covariates
+    names = ("beta", "se", "t", "df", "eaf")
+    found = {name: np.full((variants, traits.shape[1]), np.nan) for name in names}
+    for column, trait in enumerate(traits.T):
+        rows = ~np.isnan(trait) & ~np.isnan(covariates).any(axis=1)
+        frame = _span(covariates[rows])
+        df = rows.sum() - frame.shape[1] - 1
+        y = _without(frame, trait[rows] - np.median(trait[rows]))
+        for variant, dosage in enumerate(genotypes[rows].T.astype(float)):
+            if np.isnan(dosage).all():
+                continue
+            mean = np.nanmean(dosage)
+            centred = np.nan_to_num(dosage - mean)
+            g = _without(frame, centred)
+            if g @ g <= 1e-10 * (centred @ centred) or np.nanmin(dosage) == np.nanmax(dosage):
+                continue
+            beta = (g @ y) / (g @ g)
+            se = np.sqrt(np.square(y - beta * g).sum() / df / (g @ g))
+            for name, value in zip(names, (beta, se, beta / se, df, mean / 2), strict=True):
+                found[name][variant, column] = value
+    return found
+
+
+def _span(covariates):
+    varying = covariates[:, np.ptp(covariates, axis=0) > 0]
+    varying = varying - varying[0]
+    design = np.column_stack([np.ones(len(covariates)), varying / np.abs(varying).max(axis=0)])
+    left, sizes, _ = np.linalg.svd(design, full_matrices=False)
+    return left[:, sizes > 1e-11 * sizes[0]]
+
+
+def _without(frame, vector):
+    for _ in range(2):
+        vector = vector - frame @ (frame.T @ vector)
+    return vector
+
+
+def assert_accurate(beta, se, t, expected):
+    """The promised accuracy, judged by the largest error."""
+    beta, se, t = (np.asarray(values) for values in (beta, se, t))
+    np.testing.assert_array_equal(np.isnan(t), np.isnan(expected["t"]))
+    assert not np.isnan(t).all()
+    errors = {
+        "t": np.abs(t - expected["t"]) / np.maximum(1, np.abs(expected["t"])),
+        "se": np.abs(se - expected["se"]) / expected["se"],
+        "beta": np.abs(beta - expected["beta"])
+        / np.maximum(expected["se"], np.abs(expected["beta"])),
+    }
+    for name, error in errors.items():
+        assert error[~np.isnan(t)].max() <= 1e-3, name
