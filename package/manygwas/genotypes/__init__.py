@@ -1,0 +1,1 @@
+"""One reader a format, behind the protocol in `source`."""

@@ -1,10 +1,24 @@
 """What every genotype format provides."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from manygwas.errors import InputError
+from manygwas.genotypes.files import GenotypeFile
+from manygwas.tables.ids import SampleIds
+
+LABELS = ("chrom", "pos", "id", "effect_allele", "other_allele")
+# A variant is one allele of one record. Only its reader knows what `record` counts.
+VARIANT_SCHEMA = pa.schema(
+    [(name, pa.int64() if name == "pos" else pa.string()) for name in LABELS]
+    + [("record", pa.int64()), ("allele", pa.int16())]
+)
 
 # Dosages of no known precision are kept to 2**-21, about that of a float32.
 FLOAT_UNIT = 2**21
@@ -16,6 +30,36 @@ class Block:
 
     codes: np.ndarray  # (variants, samples): int8 if unit is 1, else int32; negative if missing
     unit: int  # the code for one copy of the effect allele
+
+
+class Reader(Protocol):
+    """Decodes a fixed subset of the samples. Each thread needs its own."""
+
+    def read(self, records: np.ndarray, alleles: np.ndarray) -> Block: ...
+
+    def close(self) -> None: ...
+
+
+class Source(Protocol):
+    """A genotype file. `notes` is a folder where indexing may leave files for the readers."""
+
+    def samples(self) -> SampleIds: ...
+
+    def variants(self, notes: Path) -> Iterator[pa.Table]:
+        """Every variant in file order. Refuses a file that is damaged or misfits its tables."""
+
+    def unit(self) -> int: ...
+
+    def reader(self, positions: np.ndarray, unit: int, notes: Path) -> Reader:
+        """`positions` are the wanted samples' places in the file, in increasing order."""
+
+
+_MODULES = {".bed": "plink", ".pgen": "plink"}
+
+
+def open_source(file: GenotypeFile) -> Source:
+    """Each format's library is imported only when it is needed."""
+    return import_module(f"manygwas.genotypes.{_MODULES[Path(file.path).suffix]}").Source(file)
 
 
 def unit_of(dosages: np.ndarray) -> int:

@@ -128,7 +128,9 @@ class Scanner:
         }
         return t, by_pattern, outcome, by_trait(passed) & ~sound
 
-    def _filter(self, copies: Tensor, called: Tensor, centred_ss: Tensor, samples: Tensor) -> Tensor:
+    def _filter(
+        self, copies: Tensor, called: Tensor, centred_ss: Tensor, samples: Tensor
+    ) -> Tensor:
         minor = torch.minimum(copies, 2 * called - copies)
         failures = {
             Outcome.MAX_MISSING: (samples - called) / samples > self.filters.max_missing,

@@ -91,6 +91,15 @@ class Panel:
         with np.load(path) as arrays:
             return Panel(**arrays)
 
+    def sizes(self, samples: int) -> dict[str, int]:
+        """What the plan needs to know to size a shard's memory and time."""
+        gathered = np.where(self.shared, samples - self.samples, self.samples)
+        return {
+            "traits": len(self.traits),
+            "patterns": len(self.df),
+            "gathered": int(gathered.sum()),
+        }
+
     @property
     def min_residual_ss(self) -> np.ndarray:
         """By trait, in squared steps: below this, rounding is too much of what a variant leaves."""

@@ -1,0 +1,28 @@
+# Relative paths start at the folder you run in. config/README.md explains every key.
+output: results
+
+genotypes:
+  path: data/example/genotypes.bed  # .bed or .pgen; also data/chr{chrom}.pgen, or a list
+
+phenotypes:
+  path: data/example/traits.tsv     # a row a sample, with a column named IID, eid, ID or sample
+  traits: null                      # names or globs, such as [height, "volume_*"]; null takes all
+  missing_codes: []                 # such as [-9]; empty cells, NA, NaN and . are always missing
+
+covariates:
+  path: data/example/covariates.tsv # null for none; an intercept is always fitted
+  columns: null                     # names or globs; null takes all
+  categorical: []                   # numeric columns that hold categories, such as a site number
+
+samples:
+  keep: null                        # files with one ID a line
+  remove: null
+
+variants:                           # each trait applies these on its own samples
+  min_mac: 5
+  min_maf: 0
+  max_missing: 0.1
+
+scan:
+  device: auto                      # cpu, cuda or auto
+  hit_p: 5.0e-8                     # tests with p at most this go to results.tsv.gz

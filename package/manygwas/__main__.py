@@ -1,0 +1,3 @@
+from manygwas.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,109 @@
+"""Covariate tables as columns of numbers or categories, and then as a design matrix."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from manygwas.cohort.sentinels import check_sentinels
+from manygwas.config import Covariates
+from manygwas.errors import InputError
+from manygwas.tables.table import Selection, Table
+
+MAX_COLUMNS = 2000
+
+
+@dataclass(frozen=True)
+class Covariate:
+    name: str
+    path: str
+    values: np.ndarray  # by sample: the number, or the index of the level; NaN if missing
+    levels: list[str] | None
+
+    def take(self, rows: np.ndarray) -> "Covariate":
+        """On other samples, where -1 is one that the table lacks."""
+        return Covariate(self.name, self.path, np.append(self.values, np.nan)[rows], self.levels)
+
+
+def read_covariates(
+    table: Table, settings: Covariates, categorical: Selection
+) -> tuple[list[Covariate], list[str]]:
+    """The table's covariates and any warnings. A column of mostly text holds categories."""
+    covariates, warnings = [], []
+    path, numbers = str(table.file.path), table.numbers
+    for column, cells in enumerate(table.cells()):
+        name, place = table.names[column], partial(table.place, column)
+        filled = np.array([not numbers.is_missing(cell) for cell in cells], bool)
+        numeric = numbers.look_like_numbers(cells)
+        listed = categorical.takes(name)
+        if numeric[filled].all() or (not listed and 2 * numeric.sum() >= filled.sum()):
+            values, levels = numbers.parse(pa.array(cells, pa.string()), place), None
+            warnings += check_sentinels(
+                values[None],
+                "covariates",
+                settings.real_values,
+                lambda _, sample, place=place: f"{path}, {place(sample)}",  # type: ignore[misc]
+            )
+            if listed:
+                distinct = np.unique(values[~np.isnan(values)])
+                levels = [f"{level:.15g}" for level in distinct]
+                values = np.where(np.isnan(values), np.nan, np.searchsorted(distinct, values))
+        else:
+            values, levels = _text_levels(table, column, cells, filled, numeric)
+        covariates.append(Covariate(name, path, values, levels))
+    numbers.finish()
+    return covariates, warnings
+
+
+def _text_levels(
+    table: Table, column: int, cells: list[str], filled: np.ndarray, numeric: np.ndarray
+) -> tuple[np.ndarray, list[str]]:
+    coded = {cells[row] for row in np.flatnonzero(numeric)}
+    coded = {cell for cell in coded if _as_number(cell) in table.numbers.codes}
+    levels = sorted({cells[row] for row in np.flatnonzero(filled)} - coded)
+    spelling: dict[str, str] = {}
+    for level in levels:
+        if (other := spelling.setdefault(level.casefold(), level)) != level:
+            raise InputError(
+                f"{table.file.path}, {table.place(column, cells.index(level))}: '{level}' and "
+                f"'{other}' differ only in case. Spell them alike, or rename one if they differ."
+            )
+    index = {level: float(number) for number, level in enumerate(levels)}
+    return np.array([index.get(cell, np.nan) for cell in cells]), levels
+
+
+def _as_number(cell: str) -> float:
+    return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+
+
+def design_matrix(covariates: list[Covariate], samples: int) -> tuple[np.ndarray, list[list[str]]]:
+    """(columns, samples), and for each column its covariate's name and its own.
+
+    A categorical covariate gives a column for each level but the first.
+    """
+    columns, names = [np.zeros((0, samples))], []
+    for covariate in covariates:
+        if covariate.levels is None:
+            columns.append(covariate.values[None])
+            names.append([covariate.name, covariate.name])
+            continue
+        found = np.unique(covariate.values)
+        if len(found) > 0.9 * samples or len(names) + len(found) - 1 > MAX_COLUMNS:
+            raise InputError(
+                f"{covariate.path}: covariate '{covariate.name}' has {len(found):,} categories "
+                f"among {samples:,} samples, such as '{covariate.levels[int(found[0])]}'. That "
+                f"leaves nothing to test, or passes the limit of {MAX_COLUMNS:,} columns. If it is "
+                "an ID or a date, leave it out with covariates.columns, or make it a number."
+            )
+        contrasts = found[1:] if len(found) > 1 else found
+        columns.append((covariate.values == contrasts[:, None]).astype(float))
+        names += [
+            [covariate.name, f"{covariate.name}={covariate.levels[int(n)]}"] for n in contrasts
+        ]
+    if len(names) > MAX_COLUMNS:
+        raise InputError(
+            f"{covariates[0].path}: {len(names):,} covariates pass the limit of {MAX_COLUMNS:,}. "
+            "Choose some with covariates.columns."
+        )
+    return np.vstack(columns), names

@@ -1,0 +1,193 @@
+"""The config: the one source of its keys, defaults and JSON schema."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+import yaml
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from manygwas.errors import InputError, suggestion
+
+PATH_KEYS = ("path", "keep", "remove", "extract", "exclude")
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _normal_path(path: str) -> str:
+    return str(Path(path).expanduser())
+
+
+FilePath = Annotated[str, Field(min_length=1), AfterValidator(_normal_path)]
+Paths = Annotated[
+    list[FilePath],
+    Field(min_length=1),
+    BeforeValidator(_as_list, json_schema_input_type=str | list[str]),
+]
+Names = Annotated[list[str], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
+Codes = Annotated[
+    list[float | str],
+    BeforeValidator(_as_list, json_schema_input_type=float | str | list[float | str]),
+]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_is_default(cls, given: Any) -> Any:
+        """A heading with nothing under it, which YAML reads as null."""
+        return {} if given is None else given
+
+
+class Genotypes(Section):
+    path: Paths = Field(description="One file, a {chrom} pattern, or a list of either.")
+    autosomes: int = Field(22, ge=1, description="23 to 26 mean X, Y, XY and MT while this is 22.")
+
+
+class TableSection(Section):
+    id_column: str | None = Field(None, description="By default IID, eid, ID or sample.")
+    missing_codes: Codes = Field([], description="More values that mean missing, such as -9.")
+    real_values: Annotated[list[float], BeforeValidator(_as_list)] = Field(
+        [], description="Values that look like missing codes but are data."
+    )
+
+
+class Phenotypes(TableSection):
+    path: Paths = Field(description="A table of traits, or several to join by ID.")
+    traits: Names | None = Field(None, description="Names or globs; by default all but the IDs.")
+
+
+class Covariates(TableSection):
+    path: Paths | None = Field(None, description="A table of covariates, or several.")
+    columns: Names | None = Field(None, description="Names or globs; by default all but the IDs.")
+    categorical: Names = Field([], description="Numeric columns that hold categories.")
+
+    @model_validator(mode="after")
+    def _needs_path(self) -> "Covariates":
+        if self.path is None and (self.columns or self.categorical):
+            raise ValueError("columns are named but there is no path; add covariates.path")
+        return self
+
+
+class Samples(Section):
+    keep: FilePath | None = Field(None, description="A list of the only samples to use.")
+    remove: FilePath | None = Field(None, description="A list of samples to leave out.")
+
+
+class Variants(Section):
+    min_mac: float = Field(5, ge=0, description="The least minor allele count.")
+    min_maf: float = Field(0, ge=0, le=0.5, description="The least minor allele frequency.")
+    max_missing: float = Field(0.1, ge=0, le=1, description="The largest share of missing calls.")
+    extract: FilePath | None = Field(None, description="A list of the only variant IDs to test.")
+    exclude: FilePath | None = Field(None, description="A list of variant IDs to leave out.")
+
+
+class Scan(Section):
+    model: Literal["fixed"] = Field("fixed", description="Ordinary least squares.")
+    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where shards compute.")
+    store: Literal["full"] = Field("full", description="Every test is kept, in about 4 bytes.")
+    hit_p: float = Field(5e-8, gt=0, le=1, description="The largest p in results.tsv.gz.")
+    shard_variants: int | None = Field(None, ge=1, description="By default sized from the work.")
+
+
+class Config(Section):
+    output: FilePath = Field("results", description="The results folder.")
+    seed: int = Field(1, ge=0, description="Seeds the rounding to fixed point.")
+    genotypes: Genotypes
+    phenotypes: Phenotypes
+    covariates: Covariates = Covariates.model_validate({})
+    samples: Samples = Samples.model_validate({})
+    variants: Variants = Variants.model_validate({})
+    scan: Scan = Scan.model_validate({})
+
+
+def read_config_file(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(
+            f"There is no config at {path}. Write one with `manygwas init DIR`, name yours, or "
+            "give `manygwas run` its --genotypes, --phenotypes and --output."
+        )
+    try:
+        _require_distinct_keys(path, yaml.compose(path.read_bytes(), yaml.SafeLoader))
+        content = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        raise InputError(
+            f"{path} is not valid YAML: {' '.join(str(error).split())}. Indent with spaces, and "
+            "put quotes around a value that starts with * or {."
+        ) from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} holds no keys. It needs genotypes.path and phenotypes.path.")
+    return content
+
+
+def _require_distinct_keys(path: Path, node: yaml.Node | None) -> None:
+    """YAML lets the second of two equal keys replace the first without a word."""
+    lines: dict[str, int] = {}
+    for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+        line = key.start_mark.line + 1
+        if (name := str(key.value)) in lines:
+            raise InputError(f"{path}: '{name}' is in lines {lines[name]} and {line}. Merge them.")
+        lines[name] = line
+        _require_distinct_keys(path, value)
+
+
+def parse_config(given: Mapping[str, Any], origin: str) -> Config:
+    try:
+        return Config.model_validate(given)
+    except ValidationError as error:
+        # A misspelt key often causes a missing one, so it goes first.
+        problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise InputError(f"{origin}: " + " ".join(dict.fromkeys(map(_explain, problems)))) from None
+
+
+def input_paths(config: Config, *sections: str) -> list[tuple[str, str]]:
+    """The config key and the path of each table or list in these sections."""
+    found = []
+    for section in sections:
+        for key in PATH_KEYS if section != "genotypes" else ():
+            value = getattr(getattr(config, section), key, None) or []
+            found += [
+                (f"{section}.{key}", p) for p in ([value] if isinstance(value, str) else value)
+            ]
+    return found
+
+
+def keys(model: type[BaseModel] = Config, prefix: str = "") -> list[str]:
+    """Every key and section, dotted."""
+    found = []
+    for name, field in model.model_fields.items():
+        found.append(prefix + name)
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, Section):
+                found += keys(kind, f"{prefix}{name}.")
+    return found
+
+
+def _explain(problem: Any) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        misplaced = [known for known in keys() if known.split(".")[-1] == problem["loc"][-1]]
+        hint = f" Did you mean '{misplaced[0]}'?" if misplaced else suggestion(key, keys())
+        return f"unknown key '{key}'.{hint or ' config/README.md lists the keys.'}"
+    if problem["type"] == "missing":
+        return f"'{key if '.' in key else key + '.path'}' is required."
+    if problem["type"] == "model_type":
+        return f"'{key or 'the config'}' must hold keys, such as 'path: ...', not a single value."
+    if problem["type"] == "value_error":
+        return f"{key}: {problem['ctx']['error']}."
+    key = ".".join(map(str, problem["loc"][:2]))
+    return f"{key} is {problem['input']!r}: {problem['msg'][0].lower()}{problem['msg'][1:]}."

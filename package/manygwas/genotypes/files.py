@@ -1,0 +1,122 @@
+"""Which files a genotype path stands for. Runs whenever the workflow starts, so it stays light."""
+
+import glob
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from manygwas.errors import InputError, a_few
+
+FORMATS = (".bed", ".pgen")
+# For each format, the endings that its sample table and its variant table may have.
+COMPANIONS = {
+    ".bed": ((".fam",), (".bim",)),
+    ".pgen": ((".psam", ".fam"), (".pvar", ".pvar.zst", ".bim")),
+}
+# What {chrom} may stand for. Anything wider would take chr1_raw.bed along with chr1.bed.
+CHROMOSOME = r"(?i:(?:chr)?(?:\d+[A-Z]?|[XYZW]|XY|MT?|PAR[12]?|[IVX]+))"
+
+
+@dataclass(frozen=True)
+class GenotypeFile:
+    path: str
+    samples: str | None
+    variants: str | None
+
+    @property
+    def parts(self) -> list[Path]:
+        return [Path(path) for path in (self.path, self.samples, self.variants) if path]
+
+
+def find_genotypes(patterns: Sequence[str]) -> tuple[list[GenotypeFile], list[str]]:
+    """The files in chromosome order, and warnings about ones that seem to be left out."""
+    files, warnings = [], []
+    for pattern in map(_with_ending, patterns):
+        found = _expand(pattern) if "{chrom}" in pattern else {"": pattern}
+        files += [_with_companions(path) for path in found.values()]
+        if "{chrom}" in pattern:
+            warnings += _left_out(pattern, found)
+    seen: set[Path] = set()
+    for file in files:
+        if (real := Path(file.path).resolve()) in seen:
+            raise InputError(f"genotypes.path names {file.path} twice. Remove one mention.")
+        seen.add(real)
+    return files, warnings
+
+
+def _with_ending(pattern: str) -> str:
+    """PLINK users give a prefix."""
+    if Path(pattern).suffix in FORMATS:
+        return pattern
+    endings = [ending for ending in FORMATS if _candidates(pattern + ending)]
+    if len(endings) != 1:
+        raise InputError(
+            f"genotypes.path: {pattern} must end in one of {', '.join(FORMATS)}. "
+            "Convert other formats with plink2 --make-pgen."
+        )
+    return pattern + endings[0]
+
+
+def _candidates(pattern: str) -> list[str]:
+    return sorted(glob.glob("*".join(map(glob.escape, pattern.split("{chrom}")))))  # noqa: PTH207
+
+
+def _matches(pattern: str) -> dict[str, str]:
+    first, *others = map(re.escape, pattern.split("{chrom}"))
+    whole = re.compile(f"{first}(?P<chrom>{CHROMOSOME})" + "(?P=chrom)".join(others))
+    return {
+        match["chrom"]: path for path in _candidates(pattern) if (match := whole.fullmatch(path))
+    }
+
+
+def _expand(pattern: str) -> dict[str, str]:
+    found = _matches(pattern)
+    if not found:
+        raise InputError(
+            f"genotypes.path: no file matches {pattern}. Relative paths start at {Path.cwd()}."
+        )
+    ending = Path(pattern).suffix
+    for table in COMPANIONS[ending][1]:  # a variant table without its genotypes is a lost file
+        if table != ".bim" or ending == ".bed":
+            for chrom in _matches(pattern.removesuffix(ending) + table):
+                found.setdefault(chrom, pattern.replace("{chrom}", chrom))
+    return dict(sorted(found.items(), key=lambda item: (_number(item[0]) or 10**9, item[0])))
+
+
+def _number(chrom: str) -> int:
+    match = re.search(r"^(?i:chr)?(\d+)", chrom)
+    return int(match[1]) if match else 0
+
+
+def _left_out(pattern: str, found: dict[str, str]) -> list[str]:
+    warnings = []
+    if others := [path for path in _candidates(pattern) if path not in found.values()]:
+        warnings.append(
+            f"{pattern} does not take {a_few(others)}, since that names no chromosome. "
+            "To scan such a file, add it to genotypes.path as a list item."
+        )
+    numbers = {number for chrom in found if 0 < (number := _number(chrom)) <= 22}
+    gaps = sorted(set(range(min(numbers, default=0), max(numbers, default=0))) - numbers)
+    if gaps:
+        warnings.append(f"{pattern} has no file for chromosome {', '.join(map(str, gaps))}.")
+    return warnings
+
+
+def _with_companions(path: str) -> GenotypeFile:
+    require_file(path, "genotypes.path")
+    ending = Path(path).suffix
+    tables = []
+    for endings in COMPANIONS[ending]:
+        names = [path.removesuffix(ending) + other for other in endings]
+        tables.append(next((name for name in names if Path(name).is_file()), None))
+        if tables[-1] is None:
+            raise InputError(f"{path} needs {names[0]} beside it. Copy or link that file there.")
+    return GenotypeFile(path, *tables)
+
+
+def require_file(path: str, key: str) -> None:
+    if not Path(path).is_file():
+        problem = "is a folder" if Path(path).is_dir() else "does not exist"
+        start = "" if Path(path).is_absolute() else f" Relative paths start at {Path.cwd()}."
+        raise InputError(f"{key}: {path} {problem}. Give the path of a file.{start}")

@@ -1,0 +1,84 @@
+"""The variant index: every file's variants, read and checked once, before any shard starts."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from manygwas.errors import InputError
+from manygwas.files import file_digest, read_json, sampled_digest, write_json
+from manygwas.genotypes.chromosomes import chromosome_name
+from manygwas.genotypes.files import GenotypeFile
+from manygwas.genotypes.source import VARIANT_SCHEMA, Reader, open_source
+from manygwas.layout import Layout
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class IndexedFile:
+    number: int
+    file: GenotypeFile
+    unit: int
+    first_variant: int  # variants are numbered through all files
+    chromosomes: dict[str, int]  # variants on each, in order of first appearance
+    digests: dict[str, str]  # by path
+
+    @property
+    def variants(self) -> int:
+        return sum(self.chromosomes.values())
+
+    def reader(self, layout: Layout, positions: np.ndarray) -> Reader:
+        return open_source(self.file).reader(positions, self.unit, _notes(layout, self.number))
+
+
+def index_variants(layout: Layout, files: Sequence[GenotypeFile], autosomes: int) -> None:
+    indexed: list[IndexedFile] = []
+    for number, file in enumerate(files):
+        source, chromosomes = open_source(file), Counter[str]()
+        _notes(layout, number).mkdir(parents=True, exist_ok=True)
+        with pq.ParquetWriter(layout.variants(number), VARIANT_SCHEMA) as writer:
+            for table in source.variants(_notes(layout, number)):
+                raw = table["chrom"].combine_chunks().dictionary_encode()
+                names = [chromosome_name(name, autosomes) for name in raw.dictionary.to_pylist()]
+                chrom = pa.array(names, pa.string()).take(raw.indices)
+                for found in pc.value_counts(chrom).to_pylist():
+                    chromosomes[found["values"]] += found["counts"]
+                writer.write_table(table.set_column(0, "chrom", chrom), row_group_size=2**16)
+        if not chromosomes:
+            raise InputError(f"{file.path} holds no variant. Remove it from genotypes.path.")
+        digests = {file.path: sampled_digest(file.parts[0])}
+        digests |= {str(path): file_digest(path) for path in file.parts[1:]}
+        first = sum(entry.variants for entry in indexed)
+        indexed.append(IndexedFile(number, file, source.unit(), first, dict(chromosomes), digests))
+        logger.info(f"{file.path}: {indexed[-1].variants:,} variants")
+    write_json(layout.index, [asdict(entry) for entry in indexed])
+
+
+def read_index(layout: Layout) -> list[IndexedFile]:
+    return [
+        IndexedFile(**entry | {"file": GenotypeFile(**entry["file"])})
+        for entry in read_json(layout.index)
+    ]
+
+
+def read_rows(path: Path, rows: np.ndarray) -> pa.Table:
+    """Some rows of a variant index, given in increasing order, without loading the rest."""
+    with pq.ParquetFile(path) as index:
+        sizes = [index.metadata.row_group(n).num_rows for n in range(index.num_row_groups)]
+        starts = np.cumsum([0, *sizes])
+        groups = np.searchsorted(starts, rows, side="right") - 1
+        return pa.concat_tables(
+            index.read_row_group(n, use_threads=False).take(rows[groups == n] - starts[n])
+            for n in np.unique(groups).tolist()
+        )
+
+
+def _notes(layout: Layout, number: int) -> Path:
+    return layout.variants(number).with_suffix("")

@@ -1,0 +1,81 @@
+"""`manygwas run`: check the config, start Snakemake on the bundled workflow, and report."""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from manygwas.config import parse_config, read_config_file
+from manygwas.errors import InputError
+from manygwas.jobs import failures
+from manygwas.project import bundled
+from manygwas.results.summary import summary
+from manygwas.run import QUIET_VARIABLE, Run
+
+DEFAULT_CONFIG = "config/config.yaml"
+SETS_CORES = re.compile(r"-[cj]\w*|--(cores|jobs|profile)(=.*)?")
+
+
+def launch(options: argparse.Namespace, flags: list[str]) -> int:
+    named = options.configfile or _pop_config(flags)
+    named = named and str(Path(named).absolute() if options.directory else named)
+    if options.directory:
+        os.chdir(options.directory)
+    given, origin = _given_config(options, named)
+    run = Run(parse_config(given, origin))
+    path = Path(origin)
+    if options.genotypes or options.output or options.config:
+        run.begin()
+        path = run.layout.logs / "config.yaml"
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(yaml.safe_dump(given), encoding="utf-8")
+
+    command = [sys.executable, "-m", "snakemake", "--configfile", str(path), "--snakefile"]
+    command += [str(bundled("workflow/Snakefile")), *flags]
+    if not any(SETS_CORES.fullmatch(flag) for flag in flags):
+        command += ["--cores", "all"]
+    if not flags:  # each job reports for itself, in a line or two
+        command += ["--quiet", "rules", "host"]
+    status = subprocess.run(command, env=os.environ | {QUIET_VARIABLE: "1"}).returncode
+    if status != 0:
+        for message in failures(run.layout, run.started):
+            print(f"Error: {message}", file=sys.stderr)
+    elif run.is_complete():
+        print(summary(run.layout))
+    return status
+
+
+def _pop_config(flags: list[str]) -> str | None:
+    if flags and not flags[0].startswith("-"):
+        return flags.pop(0)
+    if flags and flags[-1].endswith((".yaml", ".yml")) and not flags[-1].startswith("-"):
+        return None if flags[-2].endswith("profile") else flags.pop()
+    return None
+
+
+def _given_config(options: argparse.Namespace, named: str | None) -> tuple[dict[str, Any], str]:
+    """The config's content, and where it came from."""
+    sections = ("genotypes", "phenotypes", "covariates")
+    given: dict[str, Any] = {
+        section: {"path": path} for section in sections if (path := getattr(options, section))
+    }
+    if given and (named or not (options.genotypes and options.phenotypes)):
+        raise InputError("Give either a config, or both --genotypes and --phenotypes.")
+    origin = "The command line" if given else named or DEFAULT_CONFIG
+    given = given or read_config_file(Path(origin))
+    if options.config:
+        from snakemake.cli import parse_config as parse_overrides
+        from snakemake.utils import update_config
+
+        try:
+            update_config(given, parse_overrides(options.config))
+        except ValueError as error:
+            raise InputError(f"--config: {error}") from None
+    if options.output:
+        given["output"] = options.output
+    return given, origin

@@ -1,0 +1,87 @@
+"""Where everything lives in a results folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Layout:
+    root: Path
+
+    # What users read. `run` is written last: without it a folder holds no result.
+    @property
+    def run(self) -> Path:
+        return self.root / "run.json"
+
+    @property
+    def qc(self) -> Path:
+        return self.root / "qc.json"
+
+    @property
+    def hits(self) -> Path:
+        return self.root / "results.tsv.gz"
+
+    @property
+    def traits(self) -> Path:
+        return self.root / "traits.tsv"
+
+    @property
+    def store(self) -> Path:
+        return self.root / "store"
+
+    @property
+    def prep(self) -> Path:
+        return self.root / "prepared" / "prep.json"
+
+    def cohort(self, number: int) -> Path:
+        """The prepared arrays of one sample list. Most runs have only the first."""
+        return self.prep.parent / f"cohort{number + 1}" if number else self.prep.parent
+
+    @property
+    def logs(self) -> Path:
+        return self.root / "logs"
+
+    # What only the workflow reads.
+    @property
+    def marker(self) -> Path:
+        return self.root / ".manygwas"
+
+    @property
+    def aligned(self) -> Path:
+        return self.root / "aligned" / "aligned.json"
+
+    @property
+    def index(self) -> Path:
+        return self.root / "index" / "index.json"
+
+    def variants(self, file: int) -> Path:
+        return self.index.with_name(f"variants{file}.parquet")
+
+    @property
+    def plan(self) -> Path:
+        return self.root / "plan" / "plan.json"
+
+    def shard_numbers(self, file: int) -> Path:
+        return self.plan.with_name(f"shards{file}.npy")
+
+    @property
+    def shards(self) -> Path:
+        return self.root / "shards"
+
+    def manifest(self, shard: str) -> Path:
+        return self.shards / f"{shard}.json"
+
+    def stamp(self, stage: str, digest: str) -> Path:
+        return self.root / "stamps" / f"{stage}.{digest}"
+
+    @property
+    def results(self) -> list[Path]:
+        return [self.run, self.qc, self.hits, self.traits]
+
+    @property
+    def replaced(self) -> list[Path]:
+        """The files and folders that a run overwrites or clears."""
+        stages = (self.prep, self.aligned, self.index, self.plan)
+        return [*self.results, self.store, self.shards, *(path.parent for path in stages)]

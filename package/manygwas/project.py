@@ -1,0 +1,48 @@
+"""The bundled workflow, and project folders that use it."""
+
+from pathlib import Path
+
+from manygwas.errors import InputError
+
+EXAMPLE_FOLDER = Path("data/example")
+SNAKEFILE = '''\
+"""Runs the installed manygwas workflow on config/config.yaml. Add your own rules below."""
+
+from manygwas.project import bundled
+
+
+include: bundled("workflow/Snakefile")
+
+
+rule all:
+    default_target: True
+    input:
+        rules.results.input,
+'''
+
+
+def bundled(name: str) -> Path:
+    """A file that the wheel carries within the package, and a checkout at its root."""
+    package = Path(__file__).resolve().parent
+    return (package / "bundled" if (package / "bundled").is_dir() else package.parents[1]) / name
+
+
+def init_project(folder: Path, example: bool) -> None:
+    config = bundled("config/config.yaml").read_text(encoding="utf-8")
+    if not example:
+        config = config.replace(f"{EXAMPLE_FOLDER.as_posix()}/", "data/")
+    contents = {
+        "Snakefile": SNAKEFILE,
+        "config/config.yaml": config,
+        "config/README.md": bundled("config/README.md").read_text(encoding="utf-8"),
+    }
+    for name in [*contents, *([EXAMPLE_FOLDER] if example else [])]:
+        if (folder / name).exists():
+            raise InputError(f"{folder / name} exists already. Choose a new folder, or remove it.")
+    for name, text in contents.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+    if example:
+        from manygwas.example import write_example
+
+        write_example(folder / EXAMPLE_FOLDER)

@@ -1,0 +1,33 @@
+"""The few lines that end a run."""
+
+from collections.abc import Mapping
+
+from manygwas.files import read_json
+from manygwas.layout import Layout
+
+SHOWN_WARNINGS = 8
+
+
+def summary(layout: Layout) -> str:
+    qc, run = read_json(layout.qc), read_json(layout.run)
+    lines = [f"manygwas finished {qc['tests']:,} tests."]
+    for cohort in qc["samples"]:
+        source = f" in {cohort['source']}" if len(qc["samples"]) > 1 else ""
+        lines.append(_line("samples", cohort, "analysed" + source))
+    lines.append(_line("traits", qc["traits"], "tested"))
+    lines.append(_line("covariates", qc["covariates"][0], "used"))
+    lines.append(_line("variants", qc["variants"], "tested"))
+    lines.append(
+        f"  {'hits':<11}{qc['hits']:,} at p <= {run['config']['scan']['hit_p']:g}, "
+        f"in {qc['traits_with_hits']:,} traits"
+    )
+    lines.append(f"  {'results':<11}{layout.hits}; beside it traits.tsv, qc.json and store/")
+    lines += [f"Warning: {warning}" for warning in qc["warnings"][:SHOWN_WARNINGS]]
+    if len(qc["warnings"]) > SHOWN_WARNINGS:
+        lines.append(f"{len(qc['warnings']) - SHOWN_WARNINGS:,} more warnings are in {layout.qc}.")
+    return "\n".join(lines)
+
+
+def _line(what: str, counts: Mapping, verb: str) -> str:
+    dropped = ", ".join(f"{count:,} {why}" for why, count in counts["dropped"].items() if count)
+    return f"  {what:<11}{counts['kept']:,} {verb}" + (f"; dropped: {dropped}" if dropped else "")

@@ -1,0 +1,147 @@
+"""A run as the Snakefile sees it: a checked config, its files, and what each stage depends on.
+
+Snakemake loads this for every job and dry run, so it imports nothing heavy.
+"""
+
+import os
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NoReturn
+
+from manygwas.config import Config, input_paths, parse_config, read_config_file
+from manygwas.errors import InputError
+from manygwas.files import digest_of, read_json
+from manygwas.genotypes.files import find_genotypes, require_file
+from manygwas.jobs import failures
+from manygwas.layout import Layout
+from manygwas.project import EXAMPLE_FOLDER
+from manygwas.provenance import code_digest
+from manygwas.results.summary import summary
+from manygwas.scan.plan import Plan, Shard
+
+# Set by `manygwas run`, which prints the summary or the failure itself, after Snakemake's output.
+QUIET_VARIABLE = "MANYGWAS_QUIET"
+
+
+class Run:
+    def __init__(self, config: Config) -> None:
+        self.config, self.layout = config, Layout(Path(config.output))
+        self.started = time.time()
+        if Path(config.genotypes.path[0]).parent == EXAMPLE_FOLDER and not EXAMPLE_FOLDER.exists():
+            from manygwas.example import write_example
+
+            write_example(EXAMPLE_FOLDER)
+        self.files, self.warnings = find_genotypes(config.genotypes.path)
+        for key, path in input_paths(config, "phenotypes", "covariates", "samples", "variants"):
+            require_file(path, key)
+        self._check_output()
+        self._shards: tuple[int, dict[str, Shard]] = (0, {})
+
+    @staticmethod
+    def load(given: Mapping[str, Any], origins: Sequence[object]) -> "Run":
+        try:
+            for origin in origins or ([] if given else ["config/config.yaml"]):
+                read_config_file(Path(str(origin)))  # for the faults that Snakemake lets through
+            return Run(parse_config(given, ", ".join(map(str, origins)) or "The config"))
+        except InputError as error:
+            stop(error)
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """For each stage, all that it depends on, through the stages before it too."""
+        config = self.config.model_dump()
+        genotypes = [code_digest(), config["genotypes"]]
+        genotypes += [_fingerprint(path) for file in self.files for path in file.parts]
+        tables = ("phenotypes", "covariates", "samples")
+        align = [genotypes, {section: config[section] for section in tables}, self._files(*tables)]
+        prepare = [align, config["seed"]]
+        scan = {key: value for key, value in config["scan"].items() if key != "device"}
+        plan = [prepare, config["variants"], scan, self._files("variants")]
+        return {"index": genotypes, "align": align, "prepare": prepare, "plan": plan}
+
+    def stamp(self, stage: str) -> str:
+        """An output whose name changes with the stage's settings and inputs.
+
+        Snakemake's own record of parameters lives in the working directory, and it misses an input
+        that is replaced by an older file. Either gap would pass stale results off as current.
+        """
+        return str(self.layout.stamp(stage, digest_of(self.settings[stage])))
+
+    @property
+    def stamps(self) -> list[str]:
+        return [self.stamp(stage) for stage in self.settings]
+
+    @property
+    def genotype_paths(self) -> list[str]:
+        return list(dict.fromkeys(str(path) for file in self.files for path in file.parts))
+
+    def shards(self) -> dict[str, Shard]:
+        written = self.layout.plan.stat().st_mtime_ns
+        if written != self._shards[0]:
+            self._shards = written, {shard.name: shard for shard in Plan.load(self.layout).shards}
+        return self._shards[1]
+
+    def tables(self, *sections: str) -> list[str]:
+        return [path for _, path in input_paths(self.config, *sections)]
+
+    def table_mem_mb(self) -> int:
+        """Traits are streamed, so only the covariates' cells grow with the input."""
+        return 3000 + 40 * sum(Path(p).stat().st_size for p in self.tables("covariates")) // 2**20
+
+    def begin(self) -> None:
+        self.layout.root.mkdir(parents=True, exist_ok=True)
+        self.layout.marker.touch()
+
+    def is_complete(self) -> bool:
+        """Whether the folder's results are whole, and newer than the plan for this config."""
+        if not all(Path(path).exists() for path in [*self.stamps, *self.layout.results]):
+            return False
+        return bool(read_json(self.layout.run)["run_key"] == Plan.load(self.layout).key)
+
+    def report_success(self) -> None:
+        if self.is_complete() and not os.environ.get(QUIET_VARIABLE):
+            print(summary(self.layout), file=sys.stderr)
+
+    def report_failure(self) -> None:
+        if not os.environ.get(QUIET_VARIABLE):
+            for message in failures(self.layout, self.started):
+                print(f"Error: {message}", file=sys.stderr)
+
+    def _files(self, *sections: str) -> list[Any]:
+        return [_fingerprint(Path(path)) for path in self.tables(*sections)]
+
+    def _check_output(self) -> None:
+        layout = self.layout
+        existing = next(path for path in (layout.root, *layout.root.parents) if path.exists())
+        if not existing.is_dir() or not os.access(existing, os.W_OK):
+            raise InputError(
+                f"output: {existing} is not a folder you can write in. Choose another."
+            )
+        if "{" in str(layout.root) or "}" in str(layout.root):
+            raise InputError(f"output: {layout.root} has braces in its name. Choose another.")
+        inputs = [*self.tables(*Config.model_fields), *self.genotype_paths]
+        real = [Path(path).resolve() for path in inputs]
+        for path in layout.replaced:
+            is_input = any(other.is_relative_to(path.resolve()) for other in real)
+            if is_input or (path.exists() and not self._is_ours()):
+                raise InputError(
+                    f"output: a run would overwrite {path}, which manygwas did not write. "
+                    "Choose another output folder, or move that away."
+                )
+
+    def _is_ours(self) -> bool:
+        return self.layout.marker.exists() or self.layout.stamp("", "").parent.is_dir()
+
+
+def stop(error: InputError) -> NoReturn:
+    """Snakemake would add a traceback to anything but SystemExit."""
+    print(f"Error: {error}", file=sys.stderr)
+    raise SystemExit(1)
+
+
+def _fingerprint(path: Path) -> list[int]:
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns]

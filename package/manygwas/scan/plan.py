@@ -1,0 +1,47 @@
+"""The shard plan: which variants each job scans. A shard reads nothing else of the config."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from manygwas.files import read_json, write_json
+from manygwas.layout import Layout
+from manygwas.scan.filters import Filters
+
+
+@dataclass(frozen=True)
+class Shard:
+    name: str
+    chrom: str
+    file: int
+    cohort: int
+    variants: int
+    number: int  # marks its variants in the file's array of shard numbers
+    first_row: int
+    last_row: int
+    mem_mb: int
+    minutes: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    key: str  # a digest of everything that decides the results, and of no path
+    seed: int
+    hit_p: float
+    filters: Filters
+    passes: list[list[list[int]]]  # by cohort: the panels that each pass over the genotypes serves
+    shards: list[Shard]
+    dropped: dict[str, int]  # variants that no shard holds, by reason
+    digests: dict[str, str]
+    warnings: list[str]
+
+    def save(self, layout: Layout) -> None:
+        write_json(layout.plan, asdict(self))
+
+    @staticmethod
+    def load(layout: Layout) -> "Plan":
+        saved: dict[str, Any] = read_json(layout.plan)
+        shards = [Shard(**shard) for shard in saved["shards"]]
+        return Plan(**saved | {"filters": Filters(**saved["filters"]), "shards": shards})
+
+    def shard(self, name: str) -> Shard:
+        return next(shard for shard in self.shards if shard.name == name)

@@ -1,0 +1,1 @@
+"""The one reader of tables and ID lists, however they were saved."""

@@ -1,0 +1,161 @@
+"""Delimited text: finds the delimiter and the header, then streams the rows."""
+
+import csv
+import io
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from manygwas.errors import InputError
+from manygwas.tables.numbers import Numbers
+from manygwas.tables.sheet import TITLE_ROWS, Rows, find_header, no_table, rows_from_cells
+from manygwas.tables.text import line_runs
+
+DELIMITERS = "\t;,| "  # a space stands for any run of blanks
+# pyarrow's parser keeps buffers for each column: 3.4 GB for 100 rows of 200,000 columns.
+WIDE = 4096
+SNIFFED_CELLS = 2**19
+CELLS_PER_RUN = 2**20
+
+
+class DelimitedSheet:
+    row_word = "line"
+
+    def __init__(self, path: Path, id_names: Sequence[str], numbers: Numbers) -> None:
+        self.path, self.numbers = path, numbers
+        self._runs = _balanced(line_runs(path))
+        _, start = next(self._runs, (1, b""))
+        while start.count(b"\n") < 3 and (more := next(self._runs, None)):
+            start += more[1]
+        lines = start.split(b"\n", 20 * TITLE_ROWS)[: 20 * TITLE_ROWS]
+        head = b"\n".join(lines[: _lines_within(lines, 8 * SNIFFED_CELLS)]).decode()
+
+        best: tuple[float, ...] = (0, 0, 0)
+        for delimiter in DELIMITERS:
+            records = list(itertools.islice(_records(head, delimiter, strict=False), TITLE_ROWS))
+            score, header = find_header([row for _, row in records], id_names)
+            if score > best:
+                best, self.delimiter, found = score, delimiter, records[header:]
+        if not best[0]:
+            raise no_table(path)
+        if self.delimiter == ";":
+            numbers.usual_mark = ","
+
+        header_line, names = found[0]
+        self.header = [" ".join(name.strip().splitlines()) for name in names]
+        rows = [row for _, row in found[1:]]
+        if rows and all(len(row) == len(names) + 1 for row in rows) and any(r[-1] for r in rows):
+            self.header.insert(0, "")  # R writes row names without a heading
+        body = start.split(b"\n", header_line)[header_line]
+        self._runs = itertools.chain([(header_line + 1, body)], self._runs)
+
+    def rows(self, text: Sequence[int], numeric: Sequence[int]) -> Iterator[Rows]:
+        for first_line, run in self._runs:
+            if rows := self._parse_plain(first_line, run, text, numeric):
+                yield rows
+                continue
+            records = self._checked_records(first_line, run)
+            while batch := list(itertools.islice(records, CELLS_PER_RUN // len(self.header) + 1)):
+                yield rows_from_cells(batch, self, text, numeric, self.numbers)
+
+    def _parse_plain(
+        self, first_line: int, run: bytes, text: Sequence[int], numeric: Sequence[int]
+    ) -> Rows | None:
+        """The fast way, for a run that needs no judgement. Anything odd gives None."""
+        if len(self.header) > WIDE or self.delimiter == ";" or not run:
+            return None
+        if self.delimiter == " ":
+            run = run.replace(b"\t", b" ")
+            if run.startswith(b" ") or any(gap in run for gap in (b"  ", b" \n", b"\n ")):
+                return None
+        types = {str(c): pa.string() for c in text} | {str(c): pa.float64() for c in numeric}
+        words = self.numbers.words
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(run),
+                pyarrow.csv.ReadOptions(
+                    column_names=[str(column) for column in range(len(self.header))],
+                    block_size=2**22,
+                ),
+                pyarrow.csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
+                pyarrow.csv.ConvertOptions(
+                    column_types=types,
+                    include_columns=list(types),
+                    null_values=[*words, *(word.upper() for word in words), "NaN"],
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if b'"' in run and table.num_rows != run.count(b"\n"):  # a line break within quotes
+            return None
+        values = np.empty((len(numeric), table.num_rows))
+        for row, column in zip(values, numeric, strict=True):
+            row[:] = table[str(column)].to_numpy()
+        if np.isinf(values).any():
+            return None
+        for row, column in zip(values, numeric, strict=True):
+            if len(fractions := np.flatnonzero(row > np.floor(row))):
+                place = f"line {first_line + fractions[0]}, column '{self.header[column]}'"
+                self.numbers.saw_point(place, row[fractions[0]])
+                break
+        columns = [[cell.strip() for cell in table[str(c)].to_pylist()] for c in text]
+        places = first_line + np.arange(table.num_rows)
+        return Rows(places, columns, iter([self.numbers.without_codes(values)]))
+
+    def _checked_records(self, first_line: int, run: bytes) -> Iterator[tuple[int, list[str]]]:
+        width = len(self.header)
+        named = max(column + 1 for column, name in enumerate(self.header) if name)
+        line = first_line - 1
+        try:
+            for number, row in _records(run.decode(), self.delimiter, strict=True):
+                line = first_line + number - 1
+                if len(row) >= named and not "".join(row[width:]).strip():
+                    yield line, row[:width] + [""] * (width - len(row))
+                elif not row[0].startswith("#"):
+                    raise InputError(
+                        f"{self.path}, line {line}: {len(row)} cells where the header has "
+                        f"{named}. Give every row a cell for each column, with NA for a missing "
+                        "value, and remove notes from below the table."
+                    )
+        except csv.Error as error:
+            raise InputError(
+                f"{self.path}, after line {line}: the quotes do not pair up ({error}). "
+                "Remove or close the stray quotation mark."
+            ) from None
+
+
+def _records(text: str, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
+    """The records that are not blank, each with the number of its last line."""
+    if '"' not in text:
+        separator = None if delimiter == " " else delimiter
+        for number, line in enumerate(text.split("\n"), 1):
+            if line.strip(delimiter + " \t"):
+                yield number, line.split(separator)
+        return
+    lines: Iterator[str] = io.StringIO(text, newline="\n")
+    if delimiter == " ":
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    try:
+        for row in reader:
+            if "".join(row).strip():
+                yield reader.line_num, row
+    except csv.Error:
+        if strict:
+            raise
+
+
+def _balanced(runs: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
+    """Join a run to the next when it may end within a quoted cell."""
+    for line, run in runs:
+        if b'"' in run and run.count(b'"') % 2:
+            run += next(runs, (0, b""))[1]
+        yield line, run
+
+
+def _lines_within(lines: list[bytes], size: int) -> int:
+    return max(4, int(np.searchsorted(np.cumsum([len(line) for line in lines]), size)))

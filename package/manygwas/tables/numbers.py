@@ -1,0 +1,100 @@
+"""Cells of text as numbers. A cell that could mean two things is refused, never guessed."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from manygwas.errors import InputError
+
+MISSING = ("", ".", "na", "nan", "n/a", "#n/a", "<na>", "null")
+NUMBER = r"^[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?$"
+# 1,234 and 1.234 are whole numbers in some places and fractions in others.
+GROUPED = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+
+
+class Numbers:
+    """Converts one file's cells, and checks at the end that it used one decimal mark throughout."""
+
+    def __init__(self, path: Path, section: str, missing_codes: Sequence[float | str]) -> None:
+        self.path, self.section = path, section
+        self.words, self.codes = set(MISSING), []
+        for code in missing_codes:
+            try:
+                self.codes.append(float(code))
+            except ValueError:
+                self.words.add(str(code).strip().lower())
+        self.usual_mark = "."
+        self._first: dict[str, str] = {}  # by mark, a cell that has it
+        self._certain: set[str] = set()  # marks seen where they cannot separate thousands
+
+    def is_missing(self, cell: str) -> bool:
+        return cell.lower() in self.words
+
+    def without_codes(self, values: np.ndarray) -> np.ndarray:
+        for code in self.codes:
+            values[values == code] = np.nan
+        return values
+
+    def parse(self, cells: pa.Array, place: Callable[[int], str]) -> np.ndarray:
+        """float64 with NaN for missing; `place` names the cell at an index."""
+        text = self._tidy(cells)
+        text = pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(self.words)), None, text)
+        for mark in ".,":
+            self._note_mark(mark, text, place)
+        pointed = pc.replace_substring(text, ",", ".") if "," in self._first else text
+        try:
+            values = pc.cast(pointed, pa.float64())
+            wrong = pc.invert(pc.is_finite(values))
+        except pa.ArrowInvalid:
+            wrong = pc.invert(pc.match_substring_regex(text, NUMBER))
+        if (index := pc.index(wrong, True).as_py()) >= 0:
+            raise self.not_a_number(place(index), cells[index].as_py())
+        return self.without_codes(values.to_numpy(zero_copy_only=False, writable=True))
+
+    def look_like_numbers(self, cells: Sequence[str]) -> np.ndarray:
+        found = pc.match_substring_regex(self._tidy(pa.array(cells, pa.string())), NUMBER)
+        return found.to_numpy(zero_copy_only=False)
+
+    def not_a_number(self, place: str, cell: object) -> InputError:
+        chooser = "traits" if self.section == "phenotypes" else "columns"
+        return InputError(
+            f"{self.path}, {place}: '{str(cell)[:60]}' is not a finite number. Correct the cell, "
+            f"add it to {self.section}.missing_codes if it means missing, or leave this one out "
+            f"with {self.section}.{chooser}."
+        )
+
+    def saw_point(self, place: str, value: float) -> None:
+        """For a reader that has parsed numbers with decimal points by itself."""
+        self._first.setdefault(".", f"'{value}' ({place})")
+        self._certain.add(".")
+
+    def finish(self) -> None:
+        fix = "Save the numbers with decimal points and without thousands separators."
+        if len(self._first) == 2:
+            raise InputError(
+                f"{self.path} has both {self._first[',']} and {self._first['.']}, so one mark "
+                f"separates thousands or the file mixes two conventions. {fix}"
+            )
+        for mark, cell in self._first.items():
+            if mark != self.usual_mark and mark not in self._certain:
+                raise InputError(
+                    f"{self.path}: in {cell}, '{mark}' may be a decimal mark or may separate "
+                    f"thousands, and no other cell settles it. {fix} Use tabs between columns."
+                )
+
+    def _note_mark(self, mark: str, text: pa.Array, place: Callable[[int], str]) -> None:
+        if mark in self._certain:
+            return
+        has_mark = pc.match_substring(text, mark)
+        if (index := pc.index(has_mark, True).as_py()) < 0:
+            return
+        self._first.setdefault(mark, f"'{text[index]}' ({place(index)})")
+        if not pc.all(pc.match_substring_regex(text.filter(has_mark), GROUPED)).as_py():
+            self._certain.add(mark)
+
+    @staticmethod
+    def _tidy(cells: pa.Array) -> pa.Array:
+        return pc.replace_substring(pc.utf8_trim_whitespace(cells), "\N{MINUS SIGN}", "-")
