@@ -25,7 +25,7 @@ def write_example(folder: Path) -> None:
     ids = np.array([f"S{number:04d}" for number in range(1, SAMPLES + 1)])
     names = [f"rs{number}" for number in range(1, len(calls) + 1)]
     age, sex = random.integers(40, 71, SAMPLES), random.integers(1, 3, SAMPLES)
-    components = _principal_components(calls[::10], 4)
+    components = _principal_components(random, calls, 4)
 
     # Ancestry shifts every trait, so a scan without the components is badly inflated.
     traits = random.normal(size=(TRAITS, SAMPLES))
@@ -94,8 +94,12 @@ def _genotypes(random: np.random.Generator, population: np.ndarray) -> np.ndarra
     return calls
 
 
-def _principal_components(calls: np.ndarray, count: int) -> np.ndarray:
-    centred = calls - calls.mean(axis=1, keepdims=True)
+def _principal_components(random: np.random.Generator, calls: np.ndarray, count: int) -> np.ndarray:
+    """By subspace iteration, which is plenty for the few directions that ancestry takes."""
+    centred = calls.astype(np.float32)
+    centred -= centred.mean(axis=1, keepdims=True)
     centred /= centred.std(axis=1, keepdims=True).clip(1e-9)
-    components = np.linalg.eigh(centred @ centred.T)[1][:, : -count - 1 : -1].T @ centred
-    return (components / components.std(axis=1, keepdims=True)).round(4)
+    frame = random.standard_normal((calls.shape[1], count), np.float32)
+    for _ in range(6):
+        frame = np.linalg.qr(centred.T @ (centred @ frame))[0]
+    return (frame / frame.std(axis=0)).T.astype(np.float64).round(4)

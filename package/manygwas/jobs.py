@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from manygwas.allocator import reuse_freed_memory
+from manygwas.config import Config
 from manygwas.errors import AccuracyError, InputError
 from manygwas.layout import Layout
 
@@ -18,9 +20,11 @@ logger = logging.getLogger("manygwas")
 
 
 @contextmanager
-def job(snakemake: Any) -> Iterator[Layout]:
+def job(snakemake: Any) -> Iterator[tuple[Layout, Config]]:
     """Wrap the body of a rule's script."""
-    layout, log = Layout(Path(snakemake.params.output)), Path(snakemake.log[0])
+    config, log = Config.model_validate(snakemake.config), Path(snakemake.log[0])
+    layout = Layout(Path(config.output))
+    reuse_freed_memory()
     logger.setLevel(logging.INFO)
     with log.open("w", encoding="utf-8", buffering=1) as stream:
         for target, prefix in ((stream, "%(asctime)s"), (sys.stderr, f"[{log.stem}]")):
@@ -34,7 +38,7 @@ def job(snakemake: Any) -> Iterator[Layout]:
             if not stamp:  # the store is about to change, so the folder stops being a result
                 for path in layout.results:
                     path.unlink(missing_ok=True)
-            yield layout
+            yield layout, config
             if stamp:
                 Path(stamp).touch()
         except (InputError, AccuracyError) as error:

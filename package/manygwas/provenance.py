@@ -2,6 +2,8 @@
 
 import hashlib
 import platform
+import resource
+import sys
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -30,3 +32,9 @@ def versions() -> dict[str, str]:
         except metadata.PackageNotFoundError:
             continue
     return found
+
+
+def peak_memory_mb() -> int:
+    """Of this process. Snakemake's own figure is sampled, so it misses short peaks."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak // (2**20 if sys.platform == "darwin" else 2**10)

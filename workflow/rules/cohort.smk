@@ -10,12 +10,13 @@ rule align_samples:
         LAYOUT.logs / "align_samples.log",
     benchmark:
         BENCHMARKS / "align_samples.tsv"
+    conda:
+        "../../envs/cpu.yaml"
     threads: 4
     resources:
         mem_mb=RUN.table_mem_mb(),
         runtime=120,
     params:
-        output=str(LAYOUT.root),
         files=RUN.files,
     script:
         "../scripts/align_samples.py"
@@ -32,10 +33,10 @@ rule residualize:
         LAYOUT.logs / "residualize.log",
     benchmark:
         BENCHMARKS / "residualize.tsv"
+    conda:
+        "../../envs/cpu.yaml"
     resources:
         mem_mb=RUN.table_mem_mb(),
         runtime=120,
-    params:
-        output=str(LAYOUT.root),
     script:
         "../scripts/residualize.py"

@@ -9,11 +9,12 @@ rule index_variants:
         LAYOUT.logs / "index_variants.log",
     benchmark:
         BENCHMARKS / "index_variants.tsv"
+    conda:
+        "../../envs/cpu.yaml"
     resources:
         mem_mb=2000,
         runtime=240,
     params:
-        output=str(LAYOUT.root),
         files=RUN.files,
     script:
         "../scripts/index_variants.py"
@@ -32,11 +33,11 @@ checkpoint plan_shards:
         LAYOUT.logs / "plan_shards.log",
     benchmark:
         BENCHMARKS / "plan_shards.tsv"
+    conda:
+        "../../envs/cpu.yaml"
     resources:
         mem_mb=4000,
         runtime=30,
-    params:
-        output=str(LAYOUT.root),
     script:
         "../scripts/plan_shards.py"
 
@@ -52,12 +53,12 @@ rule scan_shard:
         LAYOUT.logs / "scan" / "{shard}.log",
     benchmark:
         BENCHMARKS / "scan" / "{shard}.tsv"
+    conda:
+        "../../envs/cpu.yaml"
     threads: 4
     resources:
         mem_mb=lambda wildcards: planned(wildcards).mem_mb,
         runtime=lambda wildcards: planned(wildcards).minutes,
-    params:
-        output=str(LAYOUT.root),
     script:
         "../scripts/scan_shard.py"
 
@@ -72,11 +73,12 @@ rule merge_shards:
         LAYOUT.logs / "merge_shards.log",
     benchmark:
         BENCHMARKS / "merge_shards.tsv"
+    conda:
+        "../../envs/cpu.yaml"
     resources:
         mem_mb=4000,
         runtime=120,
     params:
-        output=str(LAYOUT.root),
         warnings=RUN.warnings,
     script:
         "../scripts/merge_shards.py"

@@ -1,6 +1,5 @@
-from manygwas.config import Config
 from manygwas.jobs import job
 from manygwas.scan.merge import merge_shards
 
-with job(snakemake) as layout:
-    merge_shards(layout, Config.model_validate(snakemake.config), snakemake.params.warnings)
+with job(snakemake) as (layout, config):
+    merge_shards(layout, config, snakemake.params.warnings)

@@ -64,8 +64,8 @@ class Reader:
             raise self._damaged("its header", error) from None
 
     def read(self, records: np.ndarray, alleles: np.ndarray) -> Block:
-        shape = len(records), self.samples
-        values = np.empty(shape, np.int8 if self.unit == 1 else np.float32)
+        block = Block.empty(len(records), self.samples, self.unit)
+        values = block.padded if self.unit == 1 else np.empty(block.codes.shape, np.float32)
         decode = self.pgen.read_list if self.unit == 1 else self.pgen.read_dosages_list
         cuts = [0, *(np.flatnonzero(np.diff(alleles)) + 1), len(records)]
         for start, stop in pairwise(cuts):
@@ -74,10 +74,9 @@ class Reader:
             except RuntimeError as error:
                 place = f"variants {records[start] + 1:,} to {records[stop - 1] + 1:,}"
                 raise self._damaged(place, error) from None
-        if self.unit == 1:
-            return Block(values, 1)
-        values *= self.unit
-        return Block(values.astype(np.int32), self.unit)
+        if self.unit != 1:
+            np.multiply(values, self.unit, out=block.codes, casting="unsafe")
+        return block
 
     def close(self) -> None:
         self.pgen.close()

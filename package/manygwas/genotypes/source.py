@@ -28,8 +28,21 @@ FLOAT_UNIT = 2**21
 class Block:
     """Genotypes as the integers that files hold them in."""
 
-    codes: np.ndarray  # (variants, samples): int8 if unit is 1, else int32; negative if missing
+    # Rows are padded with zeros to a multiple of 8, as the product wants, which saves it a copy.
+    padded: np.ndarray  # int8 if unit is 1, else int32; negative where the call is missing
+    samples: int
     unit: int  # the code for one copy of the effect allele
+
+    @staticmethod
+    def empty(variants: int, samples: int, unit: int) -> "Block":
+        padded = np.empty((variants, -(-samples // 8) * 8), np.int8 if unit == 1 else np.int32)
+        padded[:, samples:] = 0
+        return Block(padded, samples, unit)
+
+    @property
+    def codes(self) -> np.ndarray:
+        """(variants, samples)"""
+        return self.padded[:, : self.samples]
 
 
 class Reader(Protocol):
@@ -85,5 +98,6 @@ def encode_dosages(dosages: np.ndarray, unit: int, name: str, first_variant: int
             "NaN, -1 or -9 for a missing call."
         )
     codes = dosages if unit == 1 else np.rint(dosages.astype(np.float64) * unit)
-    codes = np.where(missing, np.int8(-1), codes)
-    return Block(np.ascontiguousarray(codes, np.int8 if unit == 1 else np.int32), unit)
+    block = Block.empty(len(dosages), dosages.shape[1], unit)
+    block.codes[:] = np.where(missing, np.int8(-1), codes)
+    return block

@@ -71,7 +71,7 @@ class Scanner:
 
     def test(self, block: Block, panels: Sequence[PanelOperands], check: bool) -> list[Tests]:
         """With `check`, a spread of the results must also agree with plain float64."""
-        genotypes = to_planes(self.backend.tensor(block.codes), block.unit, self.backend.use_int8)
+        genotypes = to_planes(self.backend.tensor(block.padded), block.unit, self.backend.use_int8)
         planes = [genotypes.called] + ([genotypes.missing] if genotypes.missing else [])
         cohort_sums = [plane.times(self.basis_weights) for plane in planes]
         results = []

@@ -78,7 +78,7 @@ def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> Non
     write_json(layout.qc, qc)
 
     digests = {path: digest for entry in index for path, digest in entry.digests.items()}
-    about_shards = ("parts", "device", "hardware", "product", "threads", "seconds")
+    about_shards = ("parts", "device", "hardware", "product", "threads", "peak_mb", "seconds")
     run = {
         "format_version": FORMAT_VERSION,
         "run_key": plan.key,

@@ -20,6 +20,7 @@ from manygwas.genotypes.index import read_index, read_rows
 from manygwas.genotypes.source import Block
 from manygwas.layout import Layout
 from manygwas.progress import Progress
+from manygwas.provenance import peak_memory_mb
 from manygwas.results.store import PART_VARIANTS
 from manygwas.scan.engine import Scanner, Tests, block_variants, choose_backend
 from manygwas.scan.operands import PanelOperands
@@ -118,6 +119,7 @@ def scan_shard(layout: Layout, name: str, device: str, threads: int) -> None:
         "hardware": _hardware(backend.device),
         "product": "int8" if backend.use_int8 else "float32",
         "threads": threads,
+        "peak_mb": peak_memory_mb(),
         "seconds": round(time.monotonic() - started, 3),
     }
     write_json(layout.manifest(name), manifest)

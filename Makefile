@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: example test lint benchmark schema
+
+example: .venv/installed
+	$(BIN)/manygwas run config/config.yaml
+
+test: .venv/installed
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/snakefmt --check Snakefile workflow
+	$(BIN)/snakemake --lint
+
+benchmark: .venv/installed
+	$(BIN)/python benchmarks/run.py $(CASES)
+
+schema: .venv/installed
+	$(BIN)/python -c "import json; from manygwas.config import Config; \
+		print(json.dumps(Config.model_json_schema(), indent=1))" > workflow/schemas/config.schema.json
+
+.venv/installed: pyproject.toml envs/requirements.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint envs/requirements.lock --editable ".[test,lint]"
+	touch $@

@@ -1,0 +1,90 @@
+"""Prints the tables in docs/performance.md. Name some cases, or none to run them all."""
+
+import argparse
+import platform
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from measure import bare_product, timed, workflow
+from synthetic import Inputs
+
+TRAITS = 512
+FEW, MANY = 16_384, 147_456
+Row = tuple[str, str]
+
+
+def config(inputs: Inputs, genotypes: Path, traits: Path) -> dict[str, Any]:
+    return {
+        "genotypes": {"path": str(genotypes)},
+        "phenotypes": {"path": str(traits)},
+        "covariates": {"path": str(inputs.covariate_table())},
+        "scan": {"device": "cpu"},
+    }
+
+
+def scan(inputs: Inputs) -> Iterator[Row]:
+    """The cost of each further variant: the difference between two sizes of the same study."""
+    configs = [config(inputs, inputs.bed(size), inputs.traits(TRAITS)) for size in (FEW, MANY)]
+    products = [bare_product("float32", inputs.samples, TRAITS)]
+    few, many = (workflow(inputs.folder, settings) for settings in configs)
+    products.append(bare_product("float32", inputs.samples, TRAITS))
+    ours, product = (many.cost.cpu - few.cost.cpu) / (MANY - FEW), min(products)
+    yield "whole workflow, a further variant", f"{ours * 1e6:,.0f} µs"
+    yield "bare float32 product, a variant", f"{product * 1e6:,.0f} µs"
+    yield "ratio", f"{ours / product:.2f}"
+    yield "product in use", many.run["shards"][0]["product"]
+    yield f"a shard's peak memory at {FEW:,} variants", f"{few.peak_mb:,} MiB"
+    yield f"a shard's peak memory at {MANY:,} variants", f"{many.peak_mb:,} MiB"
+    yield "store, a test", f"{many.store_bytes / (MANY * TRAITS):.2f} bytes"
+    theirs = plink2(inputs, TRAITS, 100, 600)
+    yield "plink2 --glm, a further variant", f"{theirs * 1e6:,.0f} µs"
+    yield "plink2 over manygwas", f"{theirs / ours:,.0f}"
+
+
+def plink2(inputs: Inputs, traits: int, few: int, many: int) -> float:
+    """CPU seconds for each further variant."""
+    seconds = []
+    for size in (few, many):
+        with tempfile.TemporaryDirectory(dir=inputs.folder) as scratch:
+            command = ["plink2", "--bfile", inputs.bed(size).with_suffix(""), "--threads", 1]
+            command += ["--pheno", inputs.traits(traits), "--covar", inputs.covariate_table()]
+            seconds.append(timed([*command, "--glm", "hide-covar"], 1, Path(scratch)).cpu)
+    return (seconds[1] - seconds[0]) / (many - few)
+
+
+def hardware() -> str:
+    info = Path("/proc/cpuinfo").read_text()
+    name = re.search(r"model name\s*: (.*)", info)
+    family = re.search(r"cpu family\s*: (.*)", info)
+    return (
+        f"{name[1] if name else platform.machine()} (family {family[1] if family else '?'}, "
+        f"{'with' if 'vnni' in info else 'without'} VNNI), torch {torch.__version__}"
+    )
+
+
+CASES: dict[str, Callable[[Inputs], Iterator[Row]]] = {"scan": scan}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"any of: {', '.join(CASES)}")
+    parser.add_argument("--scratch", type=Path, help="a folder that keeps the inputs for reuse")
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(CASES):
+        parser.error(f"no such case: {', '.join(unknown)}")
+    with tempfile.TemporaryDirectory() as temporary:
+        inputs = Inputs((options.scratch or Path(temporary)).absolute())
+        print(hardware())
+        for name in options.cases or CASES:
+            print(f"\n| {name} | measured |\n|---|---|")
+            for row in CASES[name](inputs):
+                print("| " + " | ".join(row) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""Programs and data from outside the project. Without them a test skips, or fails in CI."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def absent(reason):
+    if os.environ.get("MANYGWAS_REQUIRE_ALL"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def need_path(path, source):
+    if not Path(path).exists():
+        absent(f"needs {path}, from {source}")
+    return Path(path)
+
+
+def need_shared(name):
+    return need_path(ROOT.parent / "shared" / name, "the shared reference folder")
+
+
+def peer(program, *arguments):
+    if not shutil.which(program):
+        absent(f"needs the program {program}")
+    done = subprocess.run([program, *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout

@@ -1,0 +1,148 @@
+"""A small study on disk, written without the package's help, and ways to run it."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+
+import manygwas
+from manygwas.config import parse_config
+from manygwas.run import Run
+from oracle import assert_accurate, least_squares
+
+
+def write_plink(prefix, genotypes, ids, variants=None, sexes=None, families=None):
+    """`genotypes` is (samples, variants) with NaN for missing; `variants` are .bim rows."""
+    samples, count = genotypes.shape
+    variants = variants or [("1", f"v{n}", 10 * n + 1, "A", "C") for n in range(count)]
+    low = np.isnan(genotypes) | (genotypes == 0)
+    high = genotypes < 2
+    bits = np.stack([low.T, high.T], axis=2).reshape(count, 2 * samples)
+    data = np.packbits(bits, axis=1, bitorder="little").tobytes()
+    prefix.with_suffix(".bed").write_bytes(bytes([0x6C, 0x1B, 1]) + data)
+    prefix.with_suffix(".bim").write_text(
+        "".join(f"{c}\t{name}\t0\t{pos}\t{a}\t{b}\n" for c, name, pos, a, b in variants)
+    )
+    rows = zip(families or ids, ids, [0] * samples if sexes is None else sexes, strict=True)
+    prefix.with_suffix(".fam").write_text("".join(f"{f} {i} 0 0 {s} -9\n" for f, i, s in rows))
+    return str(prefix.with_suffix(".bed"))
+
+
+class Study:
+    """Change the attributes, then call `run`."""
+
+    def __init__(self, folder, samples=240, variants=60, traits=4, seed=0):
+        self.folder, self.output = folder, folder / "results"
+        self.random = random = np.random.default_rng(seed)
+        self.ids = [f"s{n}" for n in range(samples)]
+        frequency = random.uniform(0.1, 0.9, variants)
+        self.genotypes = random.binomial(2, frequency, (samples, variants)).astype(float)
+        self.variants = self.sexes = self.families = None
+        names = [f"y{n}" for n in range(traits)]
+        self.traits = pd.DataFrame(random.normal(size=(samples, traits)).round(6), columns=names)
+        self.traits["y0"] += self.genotypes[:, 3]
+        self.covariates = pd.DataFrame(
+            {"age": random.integers(40, 70, samples), "pc": random.normal(size=samples).round(6)}
+        )
+
+    def table(self, name, frame):
+        path = self.folder / name
+        frame.set_axis(self.ids).rename_axis("IID").to_csv(path, sep="\t", na_rep="NA")
+        return str(path)
+
+    def config(self, **sections):
+        """Write the files that `sections` does not name, and give the config."""
+        writers = {
+            "genotypes": lambda: write_plink(
+                self.folder / "g",
+                self.genotypes,
+                self.ids,
+                self.variants,
+                self.sexes,
+                self.families,
+            ),
+            "phenotypes": lambda: self.table("traits.tsv", self.traits),
+            "covariates": lambda: self.table("covariates.tsv", self.covariates),
+        }
+        config = {"output": str(self.output), **sections}
+        for section, write in writers.items():
+            config[section] = dict(config.get(section, {}))
+            if "path" not in config[section]:
+                config[section]["path"] = write()
+        return json.loads(json.dumps(config, default=str))
+
+    def run(self, threads=1, **sections):
+        run_stages(self.config(**sections), threads)
+        return manygwas.open_results(self.output)
+
+    def refusal(self, **sections):
+        with pytest.raises(manygwas.InputError) as caught:
+            self.run(**sections)
+        assert not (self.output / "run.json").exists()
+        return str(caught.value)
+
+    def save_config(self, **sections):
+        path = self.folder / "study.yaml"
+        path.write_text(yaml.safe_dump(self.config(**sections)))
+        return path
+
+    def qc(self):
+        return json.loads((self.output / "qc.json").read_text())
+
+    def read(self, name):
+        return pd.read_csv(self.output / name, sep="\t", dtype={"chrom": str})
+
+    def check(self, results, rows=slice(None), design=None, traits=None):
+        """Every result is that of plain least squares on these samples; variants are named vN."""
+        design = self.covariates.to_numpy(float) if design is None else design
+        for name in traits or self.traits:
+            found = results.trait(name)
+            variants = found["id"].str[1:].astype(int).to_numpy()
+            trait = self.traits[[name]].to_numpy(float)[rows]
+            expected = least_squares(self.genotypes[rows][:, variants], trait, design[rows])
+            assert_accurate(found[["beta"]], found[["se"]], found[["t"]], expected)
+            np.testing.assert_allclose(found["eaf"], expected["eaf"][:, 0], rtol=1e-6)
+            analysed = ~np.isnan(trait[:, 0]) & ~np.isnan(design[rows]).any(axis=1)
+            assert (found["n"] == analysed.sum()).all()
+
+
+def run_stages(given, threads=1):
+    """What the workflow's rules do, in this process, which saves seconds of start-up."""
+    from manygwas.cohort.align import align_samples
+    from manygwas.genotypes.index import index_variants
+    from manygwas.scan.merge import merge_shards
+    from manygwas.scan.planner import plan_shards
+    from manygwas.scan.prepare import prepare_traits
+    from manygwas.scan.shard import scan_shard
+
+    run = Run(parse_config(given, "config"))
+    config, layout = run.config, run.layout
+    shutil.rmtree(layout.root, ignore_errors=True)
+    run.begin()
+    index_variants(layout, run.files, config.genotypes.autosomes)
+    align_samples(layout, config, run.files)
+    prepare_traits(layout, config)
+    plan_shards(layout, config)
+    for name in run.shards():
+        scan_shard(layout, name, config.scan.device, threads)
+    merge_shards(layout, config, run.warnings)
+    return run
+
+
+def command(program, *arguments, cwd, env=None):
+    """Run `manygwas` or `snakemake` as a user would, and give its status and all it printed."""
+    done = subprocess.run(
+        [sys.executable, "-m", program, *map(str, arguments)],
+        cwd=cwd,
+        env=env,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        timeout=600,
+    )
+    return done.returncode, done.stdout
