@@ -81,6 +81,7 @@ class Study:
         return manygwas.open_results(self.output)
 
     def refusal(self, **sections):
+        shutil.rmtree(self.output, ignore_errors=True)
         with pytest.raises(manygwas.InputError) as caught:
             self.run(**sections)
         assert not (self.output / "run.json").exists()
@@ -114,6 +115,7 @@ class Study:
 def run_stages(given, threads=1):
     """What the workflow's rules do, in this process, which saves seconds of start-up."""
     from manygwas.cohort.align import align_samples
+    from manygwas.cohort.relatives import find_relatives
     from manygwas.genotypes.index import index_variants
     from manygwas.scan.merge import merge_shards
     from manygwas.scan.planner import plan_shards
@@ -126,6 +128,7 @@ def run_stages(given, threads=1):
     run.begin()
     index_variants(layout, run.files, config.genotypes.autosomes)
     align_samples(layout, config, run.files)
+    find_relatives(layout, config)
     prepare_traits(layout, config)
     plan_shards(layout, config)
     for name in run.shards():

@@ -17,7 +17,17 @@ from pydantic import (
 
 from manygwas.errors import InputError, suggestion
 
-PATH_KEYS = ("path", "keep", "remove", "extract", "exclude")
+PATH_KEYS = (
+    "path",
+    "keep",
+    "remove",
+    "extract",
+    "exclude",
+    "unrelated",
+    "sample",
+    "names",
+    "variants",
+)
 
 
 def _as_list(value: Any) -> Any:
@@ -55,20 +65,42 @@ class Section(BaseModel):
 
 class Genotypes(Section):
     path: Paths = Field(description="One file, a {chrom} pattern, or a list of either.")
+    sample: FilePath | None = Field(None, description="Sample IDs of a .bgen or .npy.")
+    variants: FilePath | None = Field(None, description="The variant table of a .npy.")
+    reader: Literal["bgen", "bgen-reader"] = Field("bgen", description="Decodes BGEN files.")
     autosomes: int = Field(22, ge=1, description="23 to 26 mean X, Y, XY and MT while this is 22.")
 
 
 class TableSection(Section):
+    layout: Literal["samples-in-rows", "traits-in-rows"] = Field(
+        "samples-in-rows", description="What each row of the table holds."
+    )
+    sheet: str | None = Field(None, description="Of a workbook with several tables.")
+    sample: FilePath | None = Field(None, description="Sample IDs of a .npy.")
+    names: FilePath | None = Field(None, description="Trait or covariate names of a .npy.")
     id_column: str | None = Field(None, description="By default IID, eid, ID or sample.")
     missing_codes: Codes = Field([], description="More values that mean missing, such as -9.")
     real_values: Annotated[list[float], BeforeValidator(_as_list)] = Field(
         [], description="Values that look like missing codes but are data."
     )
 
+    def lists_of(self, path: str) -> tuple[str | None, str | None]:
+        """The sample list and the name list of a .npy: those given, or those beside it."""
+        if not path.endswith(".npy"):
+            return None, None
+        samples, names = (
+            f"{path.removesuffix('.npy')}.{kind}.txt" for kind in ("samples", "names")
+        )
+        return self.sample or samples, self.names or (names if Path(names).exists() else None)
+
 
 class Phenotypes(TableSection):
     path: Paths = Field(description="A table of traits, or several to join by ID.")
     traits: Names | None = Field(None, description="Names or globs; by default all but the IDs.")
+    transform: Literal["none", "rank-normal"] = Field("none", description="After all exclusions.")
+    outlier_sd: float | None = Field(
+        None, gt=0, description="Values more standard deviations from the mean become missing."
+    )
 
 
 class Covariates(TableSection):
@@ -86,12 +118,16 @@ class Covariates(TableSection):
 class Samples(Section):
     keep: FilePath | None = Field(None, description="A list of the only samples to use.")
     remove: FilePath | None = Field(None, description="A list of samples to leave out.")
+    unrelated: bool | FilePath = Field(
+        False, description="Drop relatives: true to estimate kinship, or a list of related pairs."
+    )
 
 
 class Variants(Section):
     min_mac: float = Field(5, ge=0, description="The least minor allele count.")
     min_maf: float = Field(0, ge=0, le=0.5, description="The least minor allele frequency.")
     max_missing: float = Field(0.1, ge=0, le=1, description="The largest share of missing calls.")
+    min_info: float | None = Field(None, ge=0, le=2, description="The least INFO of a dosage.")
     extract: FilePath | None = Field(None, description="A list of the only variant IDs to test.")
     exclude: FilePath | None = Field(None, description="A list of variant IDs to leave out.")
 
@@ -157,12 +193,17 @@ def parse_config(given: Mapping[str, Any], origin: str) -> Config:
 def input_paths(config: Config, *sections: str) -> list[tuple[str, str]]:
     """The config key and the path of each table or list in these sections."""
     found = []
-    for section in sections:
-        for key in PATH_KEYS if section != "genotypes" else ():
-            value = getattr(getattr(config, section), key, None) or []
-            found += [
-                (f"{section}.{key}", p) for p in ([value] if isinstance(value, str) else value)
-            ]
+    for name in sections:
+        section = getattr(config, name)
+        if isinstance(section, TableSection):
+            for path in getattr(section, "path", None) or []:
+                files = zip(
+                    ("path", "sample", "names"), (path, *section.lists_of(path)), strict=True
+                )
+                found += [(f"{name}.{key}", file) for key, file in files if file]
+        elif isinstance(section, Samples | Variants):
+            paths = {key: getattr(section, key, None) for key in PATH_KEYS}
+            found += [(f"{name}.{key}", p) for key, p in paths.items() if isinstance(p, str)]
     return found
 
 

@@ -60,6 +60,10 @@ class Layout:
         return self.index.with_name(f"variants{file}.parquet")
 
     @property
+    def relatives(self) -> Path:
+        return self.root / "kinship" / "relatives.json"
+
+    @property
     def plan(self) -> Path:
         return self.root / "plan" / "plan.json"
 
@@ -83,5 +87,5 @@ class Layout:
     @property
     def replaced(self) -> list[Path]:
         """The files and folders that a run overwrites or clears."""
-        stages = (self.prep, self.aligned, self.index, self.plan)
+        stages = (self.prep, self.aligned, self.index, self.relatives, self.plan)
         return [*self.results, self.store, self.shards, *(path.parent for path in stages)]

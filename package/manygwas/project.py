@@ -36,7 +36,7 @@ def init_project(folder: Path, example: bool) -> None:
         "config/config.yaml": config,
         "config/README.md": bundled("config/README.md").read_text(encoding="utf-8"),
     }
-    for name in [*contents, *([EXAMPLE_FOLDER] if example else [])]:
+    for name in [*contents, *([str(EXAMPLE_FOLDER)] if example else [])]:
         if (folder / name).exists():
             raise InputError(f"{folder / name} exists already. Choose a new folder, or remove it.")
     for name, text in contents.items():

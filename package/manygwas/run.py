@@ -34,7 +34,10 @@ class Run:
             from manygwas.example import write_example
 
             write_example(EXAMPLE_FOLDER)
-        self.files, self.warnings = find_genotypes(config.genotypes.path)
+        given = config.genotypes
+        self.files, self.warnings = find_genotypes(
+            given.path, given.sample, given.variants, given.reader
+        )
         for key, path in input_paths(config, "phenotypes", "covariates", "samples", "variants"):
             require_file(path, key)
         self._check_output()
@@ -60,7 +63,13 @@ class Run:
         prepare = [align, config["seed"]]
         scan = {key: value for key, value in config["scan"].items() if key != "device"}
         plan = [prepare, config["variants"], scan, self._files("variants")]
-        return {"index": genotypes, "align": align, "prepare": prepare, "plan": plan}
+        return {
+            "index": genotypes,
+            "align": align,
+            "kinship": align,
+            "prepare": prepare,
+            "plan": plan,
+        }
 
     def stamp(self, stage: str) -> str:
         """An output whose name changes with the stage's settings and inputs.
@@ -91,13 +100,20 @@ class Run:
         """Traits are streamed, so only the covariates' cells grow with the input."""
         return 3000 + 40 * sum(Path(p).stat().st_size for p in self.tables("covariates")) // 2**20
 
+    def kinship_mem_mb(self) -> int:
+        """Estimating kinship holds 20,000 calls for each sample."""
+        if self.config.samples.unrelated is not True or not self.layout.aligned.exists():
+            return 3000
+        lists = read_json(self.layout.aligned)["lists"]
+        return 3000 + int(max(entry["genotyped"] for entry in lists)) // 50
+
     def begin(self) -> None:
         self.layout.root.mkdir(parents=True, exist_ok=True)
         self.layout.marker.touch()
 
     def is_complete(self) -> bool:
         """Whether the folder's results are whole, and newer than the plan for this config."""
-        if not all(Path(path).exists() for path in [*self.stamps, *self.layout.results]):
+        if not all(Path(path).exists() for path in [*self.stamps, *map(str, self.layout.results)]):
             return False
         return bool(read_json(self.layout.run)["run_key"] == Plan.load(self.layout).key)
 

@@ -36,15 +36,19 @@ def test_product_is_exact(seed, shape, limbs, outliers, unit, use_int8):
 
     planes = to_planes(block, unit, use_int8)
     found = planes.called.times(split(torch.from_numpy(weights).int(), limbs, use_int8))
-    assert np.array_equal(found.numpy()[:, :variants], weights @ codes.clip(0).T)
+    assert np.array_equal(
+        found.numpy()[:, :variants], weights @ ((codes - planes.origin) * (codes >= 0)).T
+    )
 
 
 @pytest.mark.parametrize("use_int8", ROUTES)
 @pytest.mark.parametrize("unit", [1, 2**14])
 def test_sums_cannot_overflow_at_two_million_samples(use_int8, unit):
-    samples, code = 2_000_000, 2 if unit == 1 else 0x7F7F
+    samples, code = 2_000_000, 2 if unit == 1 else 0x3F7F
     weights = torch.tensor([[32639], [-32896]], dtype=torch.int32).expand(-1, samples)
-    codes = torch.full((1, samples), code, dtype=torch.int8 if unit == 1 else torch.int32)
+    codes = torch.full(
+        (1, samples), code + unit * (unit > 1), dtype=torch.int8 if unit == 1 else torch.int32
+    )
     found = to_planes(codes, unit, use_int8).called.times(split(weights, 2, use_int8))
     assert found[:, 0].tolist() == [32639 * code * samples, -32896 * code * samples]
 

@@ -22,10 +22,34 @@ rule align_samples:
         "../scripts/align_samples.py"
 
 
+rule find_relatives:
+    """Choose which relatives to drop, or check a subsample for them."""
+    input:
+        aligned=LAYOUT.aligned,
+        variants=LAYOUT.index,
+    output:
+        relatives=LAYOUT.relatives,
+        stamp=RUN.stamp("kinship"),
+    log:
+        LAYOUT.logs / "find_relatives.log",
+    benchmark:
+        BENCHMARKS / "find_relatives.tsv"
+    conda:
+        "../../envs/cpu.yaml"
+    threads: 16 if RUN.config.samples.unrelated is True else 1
+    resources:
+        mem_mb=lambda wildcards: RUN.kinship_mem_mb(),
+        runtime=480 if RUN.config.samples.unrelated is True else 30,
+    script:
+        "../scripts/find_relatives.py"
+
+
 rule residualize:
     """Check each trait, free it of the covariates and put it in fixed point."""
     input:
-        aligned=rules.align_samples.output.aligned,
+        aligned=LAYOUT.aligned,
+        variants=LAYOUT.index,
+        relatives=LAYOUT.relatives if RUN.config.samples.unrelated else [],
     output:
         prep=LAYOUT.prep,
         stamp=RUN.stamp("prepare"),

@@ -67,6 +67,7 @@ rule merge_shards:
     """Check the shards, then write the hits, the trait table and the QC."""
     input:
         manifests=planned_manifests,
+        relatives=LAYOUT.relatives,
     output:
         LAYOUT.results,
     log:

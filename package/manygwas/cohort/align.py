@@ -3,14 +3,21 @@
 import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from manygwas.cohort.covariates import Covariate, design_matrix, read_covariates
-from manygwas.cohort.matching import in_list, match_table, nothing_in_common, withdrawn
+from manygwas.cohort.aligned import AlignedSamples, list_path
+from manygwas.cohort.covariates import Covariate, read_covariates
+from manygwas.cohort.matching import (
+    in_list,
+    match_table,
+    nothing_in_common,
+    split_joined_ids,
+    withdrawn,
+)
 from manygwas.config import Config, TableSection, input_paths
 from manygwas.errors import InputError, a_few
 from manygwas.files import file_digest, write_json
@@ -53,11 +60,16 @@ def align_samples(layout: Layout, config: Config, files: Sequence[GenotypeFile])
         unselected_covariates = _read_covariates(config, tables)
         trait_tables, unselected_traits = _read_traits(config, tables, folder)
         reports = [
-            _align(genotyped, tables, folder / f"list{number}.npz")
+            _align(genotyped, tables, list_path(layout, number))
             for number, genotyped in enumerate(lists)
         ]
     content = {
         "trait_tables": trait_tables,
+        "covariates": [
+            {"name": covariate.name, "path": covariate.path, "levels": covariate.levels}
+            for _, covariates in tables.covariates
+            for covariate in covariates
+        ],
         "lists": reports,
         "list_of_file": list_of_file,
         "traits_not_selected": unselected_traits,
@@ -87,7 +99,17 @@ def _sample_lists(files: Sequence[GenotypeFile]) -> tuple[list[SampleIds], list[
 
 
 def _open(path: str, section: str, settings: TableSection, selection: Selection) -> Table:
-    file = TableFile(Path(path), section, False, settings.id_column, settings.missing_codes)
+    samples, names = settings.lists_of(path)
+    file = TableFile(
+        Path(path),
+        section,
+        traits_in_rows=settings.layout == "traits-in-rows",
+        id_column=settings.id_column,
+        missing_codes=settings.missing_codes,
+        sheet=settings.sheet,
+        samples=Path(samples) if samples else None,
+        names=Path(names) if names else None,
+    )
     return Table(file, selection)
 
 
@@ -149,6 +171,9 @@ def _check_names(tables: list[Table], selection: Selection, key: str) -> int:
 
 def _align(genotyped: SampleIds, tables: Tables, path: Path) -> dict[str, Any]:
     """Save one list's alignment, and account for each of its samples."""
+    if genotyped.by_position:
+        genotyped = _borrow_ids(genotyped, tables)
+    genotyped = split_joined_ids(genotyped, [ids for ids, _ in tables.traits])
     matches = [match_table(genotyped, ids) for ids, _ in [*tables.traits, *tables.covariates]]
     tables.warnings += [warning for match in matches for warning in match.warnings]
     trait_rows = np.stack([match.rows for match in matches[: len(tables.traits)]])
@@ -177,8 +202,7 @@ def _align(genotyped: SampleIds, tables: Tables, path: Path) -> dict[str, Any]:
     for reason, applies in reasons.items():
         dropped[reason] = int((kept & applies).sum())
         kept &= ~applies
-    positions = np.flatnonzero(kept)
-    if not len(positions):
+    if not kept.any():
         causes = ", ".join(f"{count:,} {reason}" for reason, count in dropped.items() if count)
         empty = [c.name for c in covariates if np.isnan(c.values).all()]
         raise InputError(
@@ -187,18 +211,18 @@ def _align(genotyped: SampleIds, tables: Tables, path: Path) -> dict[str, Any]:
             + ("" if empty else "Check that the tables and lists describe the same people.")
         )
 
-    design, columns = design_matrix([c.take(positions) for c in covariates], len(positions))
-    np.savez(
-        path,
-        positions=positions,
-        trait_rows=trait_rows[:, positions],
-        values_held=np.asarray(values_held)[positions],
-        design=design,
-        ids=np.array(genotyped.ids)[positions],
-        families=np.array(genotyped.families or [""] * len(kept))[positions],
-        sexes=np.array(genotyped.sexes or [""] * len(kept))[positions],
-    )
-    logger.info(f"{genotyped.path}: {len(positions):,} of {len(kept):,} samples are analysed")
+    blank = [""] * len(kept)
+    AlignedSamples(
+        source=str(genotyped.path),
+        positions=np.arange(len(kept)),
+        ids=np.array(genotyped.ids),
+        families=np.array(genotyped.families or blank),
+        sexes=np.array(genotyped.sexes or blank),
+        trait_rows=trait_rows,
+        values_held=np.asarray(values_held),
+        covariates=np.array([c.values for c in covariates]).reshape(-1, len(kept)),
+    ).where(kept).save(path)
+    logger.info(f"{genotyped.path}: {kept.sum():,} of {len(kept):,} samples are analysed")
     rows_in_tables = [
         {
             "path": str(ids.path),
@@ -210,13 +234,26 @@ def _align(genotyped: SampleIds, tables: Tables, path: Path) -> dict[str, Any]:
         for match, (ids, _) in zip(matches, [*tables.traits, *tables.covariates], strict=True)
     ]
     return {
-        "arrays": path.name,
         "source": str(genotyped.path),
         "genotyped": len(kept),
         "dropped": dropped,
         "tables": rows_in_tables,
-        "covariate_columns": columns,
     }
+
+
+def _borrow_ids(genotyped: SampleIds, tables: Tables) -> SampleIds:
+    """A matrix without a sample list has its rows in the order of the first trait table."""
+    table = tables.traits[0][0]
+    if len(table.ids) != len(genotyped.ids):
+        raise InputError(
+            f"{genotyped.path} has {len(genotyped.ids):,} rows and no list of their IDs, and "
+            f"{table.path} has {len(table.ids):,} samples. Name the list in genotypes.sample."
+        )
+    tables.warnings.append(
+        f"{genotyped.path} has no list of sample IDs, so its rows were taken to be in the order "
+        f"of {table.path}. If they are not, every result is wrong: name a list in genotypes.sample."
+    )
+    return replace(genotyped, ids=table.ids, families=table.families)
 
 
 def _listed(genotyped: SampleIds, listed: SampleIds, tables: Tables, needed: bool) -> np.ndarray:

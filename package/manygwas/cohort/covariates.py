@@ -1,5 +1,6 @@
 """Covariate tables as columns of numbers or categories, and then as a design matrix."""
 
+import unicodedata
 from dataclasses import dataclass
 from functools import partial
 
@@ -59,15 +60,18 @@ def read_covariates(
 def _text_levels(
     table: Table, column: int, cells: list[str], filled: np.ndarray, numeric: np.ndarray
 ) -> tuple[np.ndarray, list[str]]:
+    tidy = {cell: " ".join(unicodedata.normalize("NFKC", cell).split()) for cell in set(cells)}
+    cells = [tidy[cell] for cell in cells]
     coded = {cells[row] for row in np.flatnonzero(numeric)}
     coded = {cell for cell in coded if _as_number(cell) in table.numbers.codes}
     levels = sorted({cells[row] for row in np.flatnonzero(filled)} - coded)
     spelling: dict[str, str] = {}
     for level in levels:
-        if (other := spelling.setdefault(level.casefold(), level)) != level:
+        if (other := spelling.setdefault(level.casefold().rstrip("."), level)) != level:
             raise InputError(
                 f"{table.file.path}, {table.place(column, cells.index(level))}: '{level}' and "
-                f"'{other}' differ only in case. Spell them alike, or rename one if they differ."
+                f"'{other}' differ only in case or a full stop. Spell them alike, or rename one "
+                "if they are different categories."
             )
     index = {level: float(number) for number, level in enumerate(levels)}
     return np.array([index.get(cell, np.nan) for cell in cells]), levels

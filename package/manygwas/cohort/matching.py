@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,6 +24,20 @@ def withdrawn(samples: SampleIds) -> np.ndarray:
     return np.array([_NEGATIVE.fullmatch(name) is not None for name in samples.ids], bool)
 
 
+def split_joined_ids(genotyped: SampleIds, tables: Sequence[SampleIds]) -> SampleIds:
+    """plink2 and REGENIE put FID_IID within a BGEN. Only the tables can show where to split it."""
+    if genotyped.families or any(not set(table.ids).isdisjoint(genotyped.ids) for table in tables):
+        return genotyped
+    known = {
+        f"{prefix}_{name}": (family, name)
+        for table in tables
+        for family, name in zip(table.families or table.ids, table.ids, strict=True)
+        for prefix in (name, "0", family)
+    }
+    pairs = [known.get(name, (name, name)) for name in genotyped.ids]
+    return replace(genotyped, families=[pair[0] for pair in pairs], ids=[pair[1] for pair in pairs])
+
+
 def match_table(genotyped: SampleIds, table: SampleIds) -> Match:
     """Match on IID, and on FID too where an IID repeats."""
     repeated = _repeated(genotyped) | _repeated(table)
@@ -30,27 +45,28 @@ def match_table(genotyped: SampleIds, table: SampleIds) -> Match:
     ours, theirs = (_keys(side, repeated if use_families else set()) for side in (genotyped, table))
     _require_distinct(table, theirs, set(theirs))
     _require_distinct(genotyped, ours, set(theirs))
-    row_of = {key: row for row, key in enumerate(theirs) if key is not None}
-    rows = np.array([-1 if key is None else row_of.get(key, -1) for key in ours], int)
-    lookalikes = _lookalikes(genotyped, table, rows)
+    rows = _rows(ours, theirs)
     if (rows < 0).all():
-        raise nothing_in_common(genotyped, table, lookalikes)
-    return Match(rows, [f"{table.path}: {lookalikes} They were not matched."] if lookalikes else [])
+        raise nothing_in_common(genotyped, table)
+    return _with_warning(genotyped, table, rows)
 
 
 def in_list(genotyped: SampleIds, listed: SampleIds) -> Match:
     """As `match_table`, but a list may name a sample twice, and need not name any."""
     repeated = _repeated(genotyped) if genotyped.families and listed.families else set()
-    row_of = {key: row for row, key in enumerate(_keys(listed, repeated)) if key is not None}
-    keys = _keys(genotyped, repeated)
-    rows = np.array([-1 if key is None else row_of.get(key, -1) for key in keys], int)
-    lookalikes = _lookalikes(genotyped, listed, rows)
-    return Match(
-        rows, [f"{listed.path}: {lookalikes} They were not matched."] if lookalikes else []
+    return _with_warning(
+        genotyped, listed, _rows(_keys(genotyped, repeated), _keys(listed, repeated))
     )
 
 
-def nothing_in_common(genotyped: SampleIds, other: SampleIds, cause: str = "") -> InputError:
+def find_listed(genotyped: SampleIds, listed: SampleIds) -> np.ndarray:
+    """The other way round: for each entry of a list, its genotyped sample, or -1."""
+    repeated = _repeated(genotyped) if genotyped.families and listed.families else set()
+    return _rows(_keys(listed, repeated), _keys(genotyped, repeated))
+
+
+def nothing_in_common(genotyped: SampleIds, other: SampleIds) -> InputError:
+    cause = _lookalikes(genotyped, other, np.full(len(genotyped.ids), -1))
     if not cause and set(genotyped.families) & set(other.ids):
         cause = f"Those are family IDs in {genotyped.path}; matching needs the individual ID."
     elif not cause and set(other.families) & set(genotyped.ids):
@@ -58,8 +74,18 @@ def nothing_in_common(genotyped: SampleIds, other: SampleIds, cause: str = "") -
     return InputError(
         f"{other.path} has no sample in common with {genotyped.path}. Its IDs look like "
         f"{a_few(other.ids)}, the genotyped ones like {a_few(genotyped.ids)}. "
-        + (cause or "Check that both come from one study, and set id_column to the right column.")
+        + (cause or "Check that both come from one study, and check id_column and layout.")
     )
+
+
+def _rows(wanted: list[str | None], among: list[str | None]) -> np.ndarray:
+    row_of = {key: row for row, key in enumerate(among) if key is not None}
+    return np.array([-1 if key is None else row_of.get(key, -1) for key in wanted], int)
+
+
+def _with_warning(genotyped: SampleIds, other: SampleIds, rows: np.ndarray) -> Match:
+    lookalikes = _lookalikes(genotyped, other, rows)
+    return Match(rows, [f"{other.path}: {lookalikes} They were not matched."] if lookalikes else [])
 
 
 def _repeated(samples: SampleIds) -> set[str]:

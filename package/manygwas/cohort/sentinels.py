@@ -29,7 +29,7 @@ def check_sentinels(
                 f"If it means missing, set {section}.missing_codes: [{code:g}]. If it is a "
                 f"measurement, set {section}.real_values: [{code:g}]."
             )
-            where = f"{place(row, holders[0])}: {code:g} occurs {len(holders):,} time(s)"
+            where = f"{place(int(row), int(holders[0]))}: {code:g} occurs {len(holders):,} time(s)"
             if len(rest) and (rest.min() >= 0 or rest.min() - code > _wide_gap(rest)):
                 raise InputError(
                     f"{where}, apart from the other values, which run from {rest.min():g} to "

@@ -24,6 +24,19 @@ class Residuals:
     scale: np.ndarray  # (traits,): the residual standard deviation, in the trait's units
 
 
+@dataclass(frozen=True)
+class Checks:
+    """What QC found, by trait."""
+
+    status: np.ndarray  # TESTED, or why not
+    two_valued: np.ndarray
+    skewness: np.ndarray  # of the residuals
+
+    @staticmethod
+    def empty(traits: int) -> "Checks":
+        return Checks(np.full(traits, TESTED, object), np.zeros(traits, bool), np.zeros(traits))
+
+
 def patterns(present: np.ndarray) -> list[np.ndarray]:
     """Rows of a (traits, samples) mask, grouped by which samples they have."""
     groups: dict[bytes, list[int]] = {}
@@ -32,25 +45,20 @@ def patterns(present: np.ndarray) -> list[np.ndarray]:
     return [np.array(rows) for rows in groups.values()]
 
 
-def residualise(
-    values: np.ndarray, covariates: Covariates, status: list[str]
-) -> Iterator[Residuals]:
-    """Yield the testable traits, pattern by pattern, and set `status` to say why others are not."""
+def residualise(values: np.ndarray, covariates: Covariates, checks: Checks) -> Iterator[Residuals]:
+    """Yield the testable traits, pattern by pattern, and fill in `checks` for all."""
     present = ~np.isnan(values)
     batch = max(1, CACHE_VALUES // values.shape[1])
     for rows in patterns(present):
         mask = present[rows[0]]
         projection = covariates.on(mask) if mask.any() else None
         if projection is None or projection.df < 1:
-            for row in rows:
-                status[row] = "no values" if projection is None else "too few samples"
+            checks.status[rows] = "no values" if projection is None else "too few samples"
             continue
         for start in range(0, len(rows), batch):
             traits = rows[start : start + batch]
-            residuals, scale, verdicts = _standardise(values[traits], projection)
-            for row, verdict in zip(traits, verdicts, strict=True):
-                status[row] = str(verdict)
-            tested = verdicts == TESTED
+            residuals, scale = _standardise(values[traits], projection, checks, traits)
+            tested = checks.status[traits] == TESTED
             if tested.all():
                 yield Residuals(traits, projection, residuals, scale)
             elif tested.any():
@@ -58,15 +66,15 @@ def residualise(
 
 
 def _standardise(
-    values: np.ndarray, projection: Projection
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    values: np.ndarray, projection: Projection, checks: Checks, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     samples = projection.samples
     low, high = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
     exponent = np.frexp(np.maximum(-low, high))[1].clip(-1000, 1000)
     # If all but a handful share one value, it is the median of any dozen.
     first = np.sort(values[:, np.flatnonzero(projection.present)[: 2 * HANDFUL + 1]], axis=1)
     usual = first[:, first.shape[1] // 2, None]
-    unusual = samples - np.count_nonzero(values == usual, axis=1)
+    unusual = samples - np.array([np.count_nonzero(row) for row in values == usual])
 
     # Subtracting one of its own values takes a huge mean off a trait without rounding.
     centred = projection.centre((values - usual) * np.ldexp(1.0, -exponent)[:, None])
@@ -89,7 +97,11 @@ def _standardise(
     # In 32 bits, so that the last bits of a sum, which vary with the batch, change nothing.
     left = np.where(verdicts == TESTED, left, 1).astype(np.float32).astype(np.float64)
     residuals /= left[:, None]
-    return residuals, np.ldexp(left, exponent), verdicts
+    extreme = (values == low[:, None]) | (values == high[:, None])
+    checks.status[rows] = verdicts.tolist()
+    checks.two_valued[rows] = [np.count_nonzero(row) == samples for row in extreme]
+    checks.skewness[rows] = np.einsum("ij,ij->i", residuals * residuals, residuals) / samples
+    return residuals, np.ldexp(left, exponent)
 
 
 def _root_mean_square(rows: np.ndarray, divisor: int) -> np.ndarray:

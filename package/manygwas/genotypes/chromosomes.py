@@ -2,7 +2,7 @@
 
 import re
 
-PSEUDOAUTOSOMAL = ("XY", "PAR", "PAR1", "PAR2")
+_NOT_AUTOSOMES = ("X", "Y", "MT", "Z", "W", "XY", "PAR", "PAR1", "PAR2")
 _HUMAN_NUMBERS = {"23": "X", "24": "Y", "25": "XY", "26": "MT"}
 
 
@@ -13,6 +13,9 @@ def chromosome_name(raw: str, autosomes: int) -> str:
         bare = str(int(bare))
         return _HUMAN_NUMBERS.get(bare, bare) if autosomes == 22 else bare
     bare = {"M": "MT", "0X": "X", "0Y": "Y"}.get(bare, bare)
-    if bare in ("X", "Y", "MT", "Z", "W", *PSEUDOAUTOSOMAL):
-        return bare
-    return raw.strip() or "0"
+    return bare if bare in _NOT_AUTOSOMES else raw.strip() or "0"
+
+
+def is_autosome(name: str) -> bool:
+    """Scaffolds and unplaced variants count as autosomal, as most of them are."""
+    return name not in _NOT_AUTOSOMES

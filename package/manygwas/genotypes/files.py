@@ -8,12 +8,15 @@ from pathlib import Path
 
 from manygwas.errors import InputError, a_few
 
-FORMATS = (".bed", ".pgen")
 # For each format, the endings that its sample table and its variant table may have.
 COMPANIONS = {
     ".bed": ((".fam",), (".bim",)),
     ".pgen": ((".psam", ".fam"), (".pvar", ".pvar.zst", ".bim")),
+    ".bgen": ((".sample",), ()),
+    ".npy": ((".samples.txt",), (".variants.txt",)),
 }
+FORMATS = tuple(COMPANIONS)
+NEEDS_COMPANIONS = (".bed", ".pgen")
 # What {chrom} may stand for. Anything wider would take chr1_raw.bed along with chr1.bed.
 CHROMOSOME = r"(?i:(?:chr)?(?:\d+[A-Z]?|[XYZW]|XY|MT?|PAR[12]?|[IVX]+))"
 
@@ -23,20 +26,33 @@ class GenotypeFile:
     path: str
     samples: str | None
     variants: str | None
+    reader: str = "bgen"
 
     @property
     def parts(self) -> list[Path]:
         return [Path(path) for path in (self.path, self.samples, self.variants) if path]
 
 
-def find_genotypes(patterns: Sequence[str]) -> tuple[list[GenotypeFile], list[str]]:
+def find_genotypes(
+    patterns: Sequence[str], sample: str | None, variants: str | None, reader: str
+) -> tuple[list[GenotypeFile], list[str]]:
     """The files in chromosome order, and warnings about ones that seem to be left out."""
     files, warnings = [], []
     for pattern in map(_with_ending, patterns):
         found = _expand(pattern) if "{chrom}" in pattern else {"": pattern}
-        files += [_with_companions(path) for path in found.values()]
+        for chrom, path in found.items():
+            given = [table and table.replace("{chrom}", chrom) for table in (sample, variants)]
+            files.append(GenotypeFile(path, *_companions(path, given), reader))
         if "{chrom}" in pattern:
             warnings += _left_out(pattern, found)
+    for key, table, takers in (
+        ("sample", sample, (".bgen", ".npy")),
+        ("variants", variants, (".npy",)),
+    ):
+        if table and not any(file.path.endswith(takers) for file in files):
+            raise InputError(
+                f"genotypes.{key} is only for {' and '.join(takers)} files. Remove it."
+            )
     seen: set[Path] = set()
     for file in files:
         if (real := Path(file.path).resolve()) in seen:
@@ -77,10 +93,9 @@ def _expand(pattern: str) -> dict[str, str]:
             f"genotypes.path: no file matches {pattern}. Relative paths start at {Path.cwd()}."
         )
     ending = Path(pattern).suffix
-    for table in COMPANIONS[ending][1]:  # a variant table without its genotypes is a lost file
-        if table != ".bim" or ending == ".bed":
-            for chrom in _matches(pattern.removesuffix(ending) + table):
-                found.setdefault(chrom, pattern.replace("{chrom}", chrom))
+    for table in COMPANIONS[ending][1][:1]:  # a variant table without its genotypes is a lost file
+        for chrom in _matches(pattern.removesuffix(ending) + table):
+            found.setdefault(chrom, pattern.replace("{chrom}", chrom))
     return dict(sorted(found.items(), key=lambda item: (_number(item[0]) or 10**9, item[0])))
 
 
@@ -91,7 +106,7 @@ def _number(chrom: str) -> int:
 
 def _left_out(pattern: str, found: dict[str, str]) -> list[str]:
     warnings = []
-    if others := [path for path in _candidates(pattern) if path not in found.values()]:
+    if others := [Path(path).name for path in _candidates(pattern) if path not in found.values()]:
         warnings.append(
             f"{pattern} does not take {a_few(others)}, since that names no chromosome. "
             "To scan such a file, add it to genotypes.path as a list item."
@@ -103,16 +118,21 @@ def _left_out(pattern: str, found: dict[str, str]) -> list[str]:
     return warnings
 
 
-def _with_companions(path: str) -> GenotypeFile:
+def _companions(path: str, given: list[str | None]) -> tuple[str | None, str | None]:
+    """The sample and variant tables. PLINK files always use those beside them."""
     require_file(path, "genotypes.path")
     ending = Path(path).suffix
     tables = []
-    for endings in COMPANIONS[ending]:
+    for key, table, endings in zip(("sample", "variants"), given, COMPANIONS[ending], strict=True):
         names = [path.removesuffix(ending) + other for other in endings]
-        tables.append(next((name for name in names if Path(name).is_file()), None))
-        if tables[-1] is None:
+        beside = next((name for name in names if Path(name).is_file()), None)
+        if ending in NEEDS_COMPANIONS and beside is None:
             raise InputError(f"{path} needs {names[0]} beside it. Copy or link that file there.")
-    return GenotypeFile(path, *tables)
+        if table and endings and ending not in NEEDS_COMPANIONS:
+            require_file(table, f"genotypes.{key}")
+            beside = table
+        tables.append(beside)
+    return tables[0], tables[1]
 
 
 def require_file(path: str, key: str) -> None:

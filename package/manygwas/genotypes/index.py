@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from manygwas.errors import InputError
 from manygwas.files import file_digest, read_json, sampled_digest, write_json
-from manygwas.genotypes.chromosomes import chromosome_name
+from manygwas.genotypes.chromosomes import chromosome_name, is_autosome
 from manygwas.genotypes.files import GenotypeFile
 from manygwas.genotypes.source import VARIANT_SCHEMA, Reader, open_source
 from manygwas.layout import Layout
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 class IndexedFile:
     number: int
     file: GenotypeFile
-    unit: int
+    has_dosages: bool
     first_variant: int  # variants are numbered through all files
     chromosomes: dict[str, int]  # variants on each, in order of first appearance
     digests: dict[str, str]  # by path
@@ -34,8 +34,12 @@ class IndexedFile:
     def variants(self) -> int:
         return sum(self.chromosomes.values())
 
+    @property
+    def autosomes(self) -> dict[str, int]:
+        return {name: count for name, count in self.chromosomes.items() if is_autosome(name)}
+
     def reader(self, layout: Layout, positions: np.ndarray) -> Reader:
-        return open_source(self.file).reader(positions, self.unit, _notes(layout, self.number))
+        return open_source(self.file).reader(positions, _notes(layout, self.number))
 
 
 def index_variants(layout: Layout, files: Sequence[GenotypeFile], autosomes: int) -> None:
@@ -56,7 +60,9 @@ def index_variants(layout: Layout, files: Sequence[GenotypeFile], autosomes: int
         digests = {file.path: sampled_digest(file.parts[0])}
         digests |= {str(path): file_digest(path) for path in file.parts[1:]}
         first = sum(entry.variants for entry in indexed)
-        indexed.append(IndexedFile(number, file, source.unit(), first, dict(chromosomes), digests))
+        indexed.append(
+            IndexedFile(number, file, source.has_dosages(), first, dict(chromosomes), digests)
+        )
         logger.info(f"{file.path}: {indexed[-1].variants:,} variants")
     write_json(layout.index, [asdict(entry) for entry in indexed])
 

@@ -42,11 +42,11 @@ class Source:
             offsets = np.append(firsts, variants) + np.arange(len(firsts) + 1)
             np.save(notes / ALLELE_OFFSETS, offsets.astype(np.uintp))
 
-    def unit(self) -> int:
-        return DOSAGE_UNIT if read_header(self.path).has_dosages else 1
+    def has_dosages(self) -> bool:
+        return read_header(self.path).has_dosages
 
-    def reader(self, positions: np.ndarray, unit: int, notes: Path) -> "Reader":
-        return Reader(self.path, positions, unit, notes)
+    def reader(self, positions: np.ndarray, notes: Path) -> "Reader":
+        return Reader(self.path, positions, DOSAGE_UNIT if self.has_dosages() else 1, notes)
 
 
 class Reader:

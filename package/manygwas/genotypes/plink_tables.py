@@ -9,10 +9,9 @@ import pyarrow.compute as pc
 
 from manygwas.errors import InputError
 from manygwas.genotypes.source import VARIANT_SCHEMA
-from manygwas.tables.ids import SampleIds
+from manygwas.tables.ids import SEXES, SampleIds
 from manygwas.tables.text import line_runs, numbered_lines
 
-SEXES = {"1": "male", "m": "male", "male": "male", "2": "female", "f": "female", "female": "female"}
 FAM_COLUMNS = ["FID", "IID", "PAT", "MAT", "SEX", "PHENO"]
 BIM_COLUMNS = ["CHROM", "ID", "CM", "POS", "ALT", "REF"]
 

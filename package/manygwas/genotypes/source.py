@@ -1,6 +1,6 @@
 """What every genotype format provides."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -20,18 +20,22 @@ VARIANT_SCHEMA = pa.schema(
     + [("record", pa.int64()), ("allele", pa.int16())]
 )
 
-# Dosages of no known precision are kept to 2**-21, about that of a float32.
-FLOAT_UNIT = 2**21
+# Dosages of no known precision are rounded to this, about what a float32 holds.
+FLOAT_UNIT = 2**22
+# How far float32 arithmetic in a decoder may leave a dosage from its stored value.
+DECODING_ERROR = 5e-7
 
 
 @dataclass(frozen=True)
 class Block:
-    """Genotypes as the integers that files hold them in."""
+    """Genotypes (variants, samples) as the integers that files hold them in."""
 
     # Rows are padded with zeros to a multiple of 8, as the product wants, which saves it a copy.
     padded: np.ndarray  # int8 if unit is 1, else int32; negative where the call is missing
     samples: int
     unit: int  # the code for one copy of the effect allele
+    unrounded: np.ndarray | None = None  # the dosages, where the codes only approximate them
+    haploid: np.ndarray | None = None  # 1 where haploid, if the file says who is
 
     @staticmethod
     def empty(variants: int, samples: int, unit: int) -> "Block":
@@ -41,8 +45,13 @@ class Block:
 
     @property
     def codes(self) -> np.ndarray:
-        """(variants, samples)"""
         return self.padded[:, : self.samples]
+
+    def dosages(self, variants: np.ndarray) -> np.ndarray:
+        """Of some variants, in float64, with NaN for a missing call."""
+        codes = self.codes[variants]
+        values = codes / self.unit if self.unrounded is None else self.unrounded[variants]
+        return np.where(codes < 0, np.nan, values.astype(np.float64))
 
 
 class Reader(Protocol):
@@ -61,13 +70,13 @@ class Source(Protocol):
     def variants(self, notes: Path) -> Iterator[pa.Table]:
         """Every variant in file order. Refuses a file that is damaged or misfits its tables."""
 
-    def unit(self) -> int: ...
+    def has_dosages(self) -> bool: ...
 
-    def reader(self, positions: np.ndarray, unit: int, notes: Path) -> Reader:
+    def reader(self, positions: np.ndarray, notes: Path) -> Reader:
         """`positions` are the wanted samples' places in the file, in increasing order."""
 
 
-_MODULES = {".bed": "plink", ".pgen": "plink"}
+_MODULES = {".bed": "plink", ".pgen": "plink", ".bgen": "bgen", ".npy": "npy"}
 
 
 def open_source(file: GenotypeFile) -> Source:
@@ -75,29 +84,43 @@ def open_source(file: GenotypeFile) -> Source:
     return import_module(f"manygwas.genotypes.{_MODULES[Path(file.path).suffix]}").Source(file)
 
 
-def unit_of(dosages: np.ndarray) -> int:
-    """1 for a matrix of hard calls, else the unit that keeps its fractions."""
-    if dosages.dtype.kind == "f":
-        rows = max(1, 2**22 // max(1, dosages.shape[1]))
-        for start in range(0, len(dosages), rows):
-            run = dosages[start : start + rows]
-            if (run > np.floor(run)).any():
-                return FLOAT_UNIT
-    return 1
+def has_fractions(values: np.ndarray) -> bool:
+    return values.dtype.kind == "f" and bool((values > np.floor(values)).any())
 
 
-def encode_dosages(dosages: np.ndarray, unit: int, name: str, first_variant: int) -> Block:
-    """A block from numbers (variants, samples) between 0 and 2; NaN, -1 and -9 are missing."""
+def encode_dosages(dosages: np.ndarray, name: str, variants: np.ndarray) -> Block:
+    """A block from a user's numbers between 0 and 2, where NaN, -1 and -9 are missing."""
     missing = np.isnan(dosages) | (dosages == -1) | (dosages == -9)
-    wrong = ~missing & ((dosages < 0) | (dosages > 2))
+    wrong = ~missing & ((dosages < 0) | (dosages > 2 + DECODING_ERROR))
     if wrong.any():
-        variant, sample = np.argwhere(wrong)[0]
+        row, sample = np.argwhere(wrong)[0]
         raise InputError(
-            f"{name}: variant {first_variant + variant + 1} has the value "
-            f"{dosages[variant, sample]}. Genotypes count copies of an allele, from 0 to 2, with "
-            "NaN, -1 or -9 for a missing call."
+            f"{name}: variant {variants[row] + 1} has the value {dosages[row, sample]}. Genotypes "
+            "count copies of an allele, from 0 to 2, with NaN, -1 or -9 for a missing call."
         )
-    codes = dosages if unit == 1 else np.rint(dosages.astype(np.float64) * unit)
-    block = Block.empty(len(dosages), dosages.shape[1], unit)
-    block.codes[:] = np.where(missing, np.int8(-1), codes)
+    if has_fractions(dosages):
+        return fixed_point(np.where(missing, np.nan, dosages.astype(np.float64)), ())
+    block = Block.empty(len(dosages), dosages.shape[1], 1)
+    block.codes[:] = np.where(missing, np.int8(-1), dosages)
     return block
+
+
+def fixed_point(
+    dosages: np.ndarray, units: Sequence[int], haploid: np.ndarray | None = None
+) -> Block:
+    """Dosages with NaN for missing, in the first of these units that holds them all exactly."""
+    block = Block.empty(len(dosages), dosages.shape[1], FLOAT_UNIT)
+    height = max(1, 2**16 // dosages.shape[1])  # runs that stay in the cache
+    for unit in (*units, FLOAT_UNIT):
+        for top in range(0, len(dosages), height):
+            scaled = dosages[top : top + height] * unit
+            codes = np.rint(scaled)
+            scaled -= codes
+            worst = np.fmax.reduce(np.abs(scaled, out=scaled), axis=None)
+            if worst > DECODING_ERROR * unit:
+                break
+            block.codes[top : top + height] = np.fmax(codes, -1, out=codes)  # NaN becomes -1
+        else:
+            break
+    unrounded = dosages if unit == FLOAT_UNIT else None
+    return Block(block.padded, block.samples, unit, unrounded, haploid)

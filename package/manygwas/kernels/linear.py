@@ -25,6 +25,14 @@ def moments(total: Tensor, squares: Tensor, called: Tensor) -> tuple[Tensor, Ten
     return total / divisor, spread / divisor
 
 
+def info(dosage_ss: Tensor, eaf: Tensor, weighted_calls: Tensor) -> Tensor:
+    """The dosages' variance over that of sure calls (MaCH's r2).
+
+    A haploid call, counted 0 or 2, has twice the variance, and so counts twice among the calls.
+    """
+    return dosage_ss / (2 * eaf * (1 - eaf) * weighted_calls)
+
+
 def centred(called: Tensor, missing: Tensor | None, weight_sums: Tensor, mean: Tensor) -> Tensor:
     """w'(g - mean) from the sums of w over the called plane, the missing plane and all samples."""
     return called - mean * (weight_sums if missing is None else weight_sums - missing)

@@ -31,10 +31,10 @@ class Planes:
 
 @dataclass(frozen=True)
 class Genotypes:
-    """Dosage = called / unit + mean * missing, so every product is linear in two planes."""
+    """unit x dosage = origin + called + mean x missing, so products are linear in two planes."""
 
-    variants: int  # before padding
     unit: int
+    origin: int
     called: Planes  # 0 where the call is missing
     squared: Planes
     missing: Planes | None  # 1 where the call is missing, for the `incomplete` variants only
@@ -55,11 +55,18 @@ def to_planes(codes: Tensor, unit: int, use_int8: bool) -> Genotypes:
     if len(incomplete):
         rows = codes.index_select(0, pad(incomplete, (0, -len(incomplete) % 8)))
         missing = Planes((rows.clamp_(-1, 0).neg_().to(torch.int8),))
-        codes = codes.clamp(min=0)
     if unit == 1:
-        called, squared = Planes((codes,)), Planes((codes * codes,))
-    else:
-        limbs = ((2 * unit).bit_length() + 8) // 8
-        called = Planes(tuple(signed_digits(codes, 8, limbs)[0]) if use_int8 else (codes,))
-        squared = Planes((codes.double().square_(),))
-    return Genotypes(variants, unit, called, squared, missing, incomplete)
+        codes = codes.clamp(min=0) if len(incomplete) else codes
+        return Genotypes(1, 0, Planes((codes,)), Planes((codes * codes,)), missing, incomplete)
+    # Counting from the heterozygote saves a bit, and with it a whole limb for PGEN's dosages.
+    codes = (codes - unit).masked_fill_(codes < 0, 0) if len(incomplete) else codes - unit
+    limbs = (unit.bit_length() + 8) // 8
+    called = Planes(tuple(signed_digits(codes, 8, limbs)[0]) if use_int8 else (codes,))
+    return Genotypes(unit, unit, called, Planes((codes.double().square_(),)), missing, incomplete)
+
+
+def haploid_plane(haploid: Tensor, codes: Tensor) -> Planes:
+    """1 where a sample is haploid and called. `haploid` is (1 or variants, samples), int8."""
+    variants, samples = codes.shape
+    plane = (codes.clamp(-1, 0).add_(1).to(torch.int8)).mul_(pad_to(haploid, len(haploid), samples))
+    return Planes((pad_to(plane, padded(variants), padded(samples)),))

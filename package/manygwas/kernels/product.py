@@ -62,12 +62,16 @@ def signed_digits(integers: Tensor, bits: int, count: int) -> tuple[list[Tensor]
 
 
 def split(integers: Tensor, limbs: int, use_int8: bool) -> Weights:
-    """Prepare int32 weights (rows, samples), most of which fit in `limbs` signed bytes."""
+    """Prepare int32 weights (rows, samples), most of which fit in `limbs` signed bytes.
+
+    int8 weights are one limb as they stand.
+    """
     rows, samples = integers.shape
     bits, levels = (8, limbs) if use_int8 else (16, -(-limbs // 2))
-    parts, rest = signed_digits(integers, bits, levels)
-    digits = torch.cat(parts)
-    overflow = _overflow(rest, 2.0 ** (bits * levels), use_int8)
+    digits, overflow = integers, None
+    if integers.dtype != torch.int8:
+        parts, rest = signed_digits(integers, bits, levels)
+        digits, overflow = torch.cat(parts), _overflow(rest, 2.0 ** (bits * levels), use_int8)
     if use_int8:
         digits = pad_to(digits, max(MIN_ROWS, padded(len(digits))), padded(samples))
         return Weights(digits, rows, levels, None, overflow)

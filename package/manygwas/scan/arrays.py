@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from manygwas.cohort.projection import Covariates, orthonormal_basis
 from manygwas.errors import InputError
-from manygwas.genotypes.source import encode_dosages, unit_of
+from manygwas.genotypes.source import encode_dosages
 from manygwas.results.statistics import effects
 from manygwas.scan.engine import Scanner, block_variants, choose_backend
 from manygwas.scan.filters import Filters
@@ -60,11 +60,12 @@ def scan_arrays(
 
     shape = (dosages.shape[1], len(traits))
     results = ArrayResults(*(np.full(shape, np.nan) for _ in range(4)))
-    unit = unit_of(dosages)
-    height = block_variants(len(samples), unit)
+    height = block_variants(len(samples), dosages.dtype.kind == "f")
     for first in range(0, shape[0], height):
         variants = slice(first, first + height)
-        block = encode_dosages(dosages[samples, variants].T, unit, "genotypes", first)
+        block = encode_dosages(
+            dosages[samples, variants].T, "genotypes", np.arange(shape[0])[variants]
+        )
         for operands, tests in zip(panels, scanner.test(block, panels, first == 0), strict=True):
             panel = operands.panel
             genotype_ss = tests.by_pattern["genotype_ss"][panel.pattern]

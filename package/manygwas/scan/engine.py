@@ -12,7 +12,7 @@ from manygwas.cohort.projection import Covariates
 from manygwas.errors import AccuracyError, InputError
 from manygwas.genotypes.source import Block
 from manygwas.kernels import linear
-from manygwas.kernels.planes import Genotypes, Planes, to_planes
+from manygwas.kernels.planes import Genotypes, Planes, haploid_plane, to_planes
 from manygwas.kernels.probe import int8_is_best
 from manygwas.scan import float64
 from manygwas.scan.filters import Filters, Outcome
@@ -20,6 +20,8 @@ from manygwas.scan.operands import Backend, PanelOperands
 from manygwas.scan.panel import Dither, Panel
 
 ACCURACY = 1e-3
+# Where dosages had to be rounded, a smaller variance would let that rounding show in t.
+MIN_ROUNDED_VARIANCE = 1e-4
 CHECKED_VARIANTS = 16
 CHECKED_TRAITS = 8
 
@@ -31,6 +33,16 @@ class Tests:
     t: np.ndarray  # (traits, variants) float32, NaN where there is no test
     by_pattern: dict[str, np.ndarray]  # genotype_ss, eaf and info, as (patterns, variants) float32
     outcome: np.ndarray  # (variants,): the furthest that any of the traits got
+
+
+@dataclass(frozen=True)
+class _Shared:
+    """What all panels need of a block."""
+
+    genotypes: Genotypes
+    cohort_sums: list[Tensor]  # the cohort's basis times the called plane, then the missing one
+    haploid: Planes | None
+    rounded: bool
 
 
 @cache
@@ -45,9 +57,9 @@ def choose_backend(device: str) -> Backend:
     return Backend(torch.device(device), int8_is_best(torch.device(device)))
 
 
-def block_variants(samples: int, unit: int) -> int:
+def block_variants(samples: int, has_dosages: bool) -> int:
     """Enough variants to keep the product at full speed, in a few tens of megabytes."""
-    return int(np.clip(2**25 // (samples * (1 if unit == 1 else 4)) // 128 * 128, 128, 1024))
+    return int(np.clip(2**25 // (samples * (4 if has_dosages else 1)) // 128 * 128, 128, 1024))
 
 
 class Scanner:
@@ -60,7 +72,10 @@ class Scanner:
         dither: Dither,
         filters: Filters,
         backend: Backend,
+        haploid: np.ndarray | None = None,
     ) -> None:
+        """INFO is computed if `haploid` is given: by sample, for blocks that do not say."""
+        self.haploid = haploid
         self.covariates, self.read_residuals = covariates, read_residuals
         self.dither, self.filters, self.backend = dither, filters, backend
         self.basis = dither.round_basis(covariates.basis)[0]
@@ -71,12 +86,18 @@ class Scanner:
 
     def test(self, block: Block, panels: Sequence[PanelOperands], check: bool) -> list[Tests]:
         """With `check`, a spread of the results must also agree with plain float64."""
-        genotypes = to_planes(self.backend.tensor(block.padded), block.unit, self.backend.use_int8)
+        codes = self.backend.tensor(block.padded)
+        genotypes = to_planes(codes, block.unit, self.backend.use_int8)
         planes = [genotypes.called] + ([genotypes.missing] if genotypes.missing else [])
-        cohort_sums = [plane.times(self.basis_weights) for plane in planes]
+        shared = _Shared(
+            genotypes,
+            [plane.times(self.basis_weights) for plane in planes],
+            self._haploid_calls(block, codes),
+            block.unrounded is not None,
+        )
         results = []
         for operands in panels:
-            t, by_pattern, outcome, doubtful = self._fixed_point(genotypes, cohort_sums, operands)
+            t, by_pattern, outcome, doubtful = self._fixed_point(shared, operands)
             arrays = {name: _host(values.float(), block) for name, values in by_pattern.items()}
             tests = Tests(_host(t.float(), block), arrays, _host(outcome, block))
             self._recompute(block, operands, tests, _host(doubtful, block))
@@ -85,14 +106,21 @@ class Scanner:
             results.append(Tests(tests.t, arrays, tests.outcome.max(axis=0)))
         return results
 
+    def _haploid_calls(self, block: Block, codes: Tensor) -> Planes | None:
+        if self.haploid is None:
+            return None
+        haploid = self.haploid[None].astype(np.int8) if block.haploid is None else block.haploid
+        return haploid_plane(self.backend.tensor(haploid), codes) if haploid.any() else None
+
     def _fixed_point(
-        self, genotypes: Genotypes, cohort_sums: list[Tensor], operands: PanelOperands
+        self, shared: "_Shared", operands: PanelOperands
     ) -> tuple[Tensor, dict[str, Tensor], Tensor, Tensor]:
         """t, the arrays by pattern, their outcomes, and which tests rounding may have harmed."""
 
         def pattern_sums(planes: Planes, sums: Tensor) -> Tensor:  # (patterns, 1 + covariates, ...)
             return torch.stack([pattern.sums(planes, sums) for pattern in operands.patterns])
 
+        genotypes, cohort_sums = shared.genotypes, shared.cohort_sums
         # Sums stay in the file's integer units until the sums of squares are reported.
         sums = pattern_sums(genotypes.called, cohort_sums[0])
         called = operands.samples.expand(-1, sums.shape[2])
@@ -103,7 +131,13 @@ class Scanner:
             missing_traits = genotypes.spread(genotypes.missing.times(operands.traits))
         total = sums[:, 0]
         mean, centred_ss = linear.moments(total, genotypes.squared.times(operands.masks), called)
-        outcome = self._filter(total / genotypes.unit, called, centred_ss, operands.samples)
+        copies = (total + genotypes.origin * called) / genotypes.unit
+        dosage_ss = centred_ss / genotypes.unit**2
+        by_pattern = {"eaf": copies / (2 * called)}
+        if self.haploid is not None:
+            haploid = shared.haploid.times(operands.masks) if shared.haploid else 0
+            by_pattern["info"] = linear.info(dosage_ss, by_pattern["eaf"], called + haploid)
+        outcome = self._filter(copies, called, centred_ss, by_pattern.get("info"), operands.samples)
         passed = outcome == Outcome.TESTED
         length = torch.where(passed, centred_ss, torch.nan).sqrt_()  # NaN marks all that follows
 
@@ -120,16 +154,21 @@ class Scanner:
             cross, by_trait(unexplained), operands.trait_ss, operands.df
         )
 
-        needed = by_trait(operands.min_unexplained / unexplained.clamp(min=0)) * operands.trait_ss
+        least = operands.min_unexplained
+        if shared.rounded:
+            least = least + MIN_ROUNDED_VARIANCE * called / dosage_ss
+        needed = by_trait(least / unexplained.clamp(min=0)) * operands.trait_ss
         sound = residual_ss >= needed.clamp_(min=operands.min_residual_ss)
-        by_pattern = {
-            "genotype_ss": centred_ss * unexplained / genotypes.unit**2,
-            "eaf": mean / (2 * genotypes.unit),
-        }
+        by_pattern["genotype_ss"] = dosage_ss * unexplained
         return t, by_pattern, outcome, by_trait(passed) & ~sound
 
     def _filter(
-        self, copies: Tensor, called: Tensor, centred_ss: Tensor, samples: Tensor
+        self,
+        copies: Tensor,
+        called: Tensor,
+        centred_ss: Tensor,
+        info: Tensor | None,
+        samples: Tensor,
     ) -> Tensor:
         minor = torch.minimum(copies, 2 * called - copies)
         failures = {
@@ -138,6 +177,8 @@ class Scanner:
             Outcome.MIN_MAC: minor < self.filters.min_mac,
             Outcome.MIN_MAF: minor / (2 * called) < self.filters.min_maf,
         }
+        if info is not None and self.filters.min_info is not None:
+            failures[Outcome.MIN_INFO] = info < self.filters.min_info
         outcome = torch.full_like(copies, Outcome.TESTED, dtype=torch.int8)
         for reason in sorted(failures, reverse=True):
             outcome.masked_fill_(failures[reason], reason)
@@ -153,7 +194,7 @@ class Scanner:
             members = np.flatnonzero(panel.pattern == pattern)
             for variant in np.flatnonzero(doubtful[members].any(axis=0)):
                 [residuals], [genotype_ss] = float64.variant_residuals(
-                    block.codes[[variant]], block.unit, projection
+                    block.dosages(np.array([variant])), projection
                 )
                 stored = tests.by_pattern["genotype_ss"]
                 # Decided without regard to any trait, so that no trait affects another.
@@ -175,9 +216,7 @@ class Scanner:
             projection = self.covariates.on(operands.present[pattern])
             tested = np.flatnonzero(tests.outcome[pattern] == Outcome.TESTED)
             variants = _spread(tested, CHECKED_VARIANTS)
-            residuals, genotype_ss = float64.variant_residuals(
-                block.codes[variants], block.unit, projection
-            )
+            residuals, genotype_ss = float64.variant_residuals(block.dosages(variants), projection)
             for row in rows[panel.pattern[rows] == pattern]:
                 trait = self._trait(panel, row)
                 for variant, dosages, ss in zip(variants, residuals, genotype_ss, strict=True):

@@ -10,12 +10,10 @@ COLLINEAR_SHARE = 1e-10
 PERFECT_FIT = 1e-24
 
 
-def variant_residuals(
-    codes: np.ndarray, unit: int, projection: Projection
-) -> tuple[np.ndarray, np.ndarray]:
+def variant_residuals(dosages: np.ndarray, projection: Projection) -> tuple[np.ndarray, np.ndarray]:
     """Covariate-free dosages (variants, samples) and their sums of squares, NaN if collinear."""
-    called = (codes >= 0) & projection.present
-    dosages = np.where(called, codes / unit, 0.0)
+    called = ~np.isnan(dosages) & projection.present
+    dosages = np.where(called, dosages, 0.0)
     mean = dosages.sum(axis=1, keepdims=True) / called.sum(axis=1, keepdims=True).clip(1)
     centred = np.where(called, dosages - mean, 0.0)
     residuals = projection.residuals(projection.residuals(centred))

@@ -47,14 +47,18 @@ def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> Non
     constants = _trait_constants(layout, plan, prep)
     store.write(store.traits, constants)
     hits = np.zeros(len(names), np.int64)
-    write_tsv(layout.hits, _hit_tables(layout, plan, store, manifests, prep, hits))
+    has_info = any(index[shard.file].has_dosages for shard in plan.shards)
+    write_tsv(layout.hits, _hit_tables(layout, plan, store, manifests, prep, hits, has_info))
     traits = _trait_table(layout, plan, prep, manifests, constants, hits)
+    unit = {"none": "as given", "rank-normal": "standard deviations after rank-normal transform"}
+    traits = traits.append_column("unit", [[unit[config.phenotypes.transform]] * len(names)])
     write_tsv(layout.traits, [traits])
 
     statuses = Counter(traits["status"].to_pylist())
-    cohorts = prep["cohorts"]
+    cohorts, relatives = prep["cohorts"], read_json(layout.relatives)
     qc = {
-        "warnings": [*warnings, *prep["warnings"], *plan.warnings],
+        "warnings": [*warnings, *prep["warnings"], *relatives["warnings"], *plan.warnings],
+        "relatives": relatives["summary"],
         "samples": [
             {"source": cohort["source"], "total": cohort["genotyped"], "kept": cohort["samples"]}
             | {"dropped": cohort["dropped"], "tables": cohort["tables"]}
@@ -147,6 +151,7 @@ def _hit_tables(
     manifests: dict[str, dict[str, Any]],
     prep: dict[str, Any],
     counts: np.ndarray,
+    has_info: bool,
 ) -> Iterator[pa.Table]:
     """A part at a time, adding each trait's hits to `counts`."""
     names = pa.array(prep["traits"], pa.string())
@@ -155,6 +160,8 @@ def _hit_tables(
             table = store.read(layout.shards / shard.name / f"part{part}.hits.parquet")
             np.add.at(counts, table["trait"].to_numpy(), 1)
             table = table.set_column(1, "trait", names.take(table["trait"]))
+            if has_info and "info" not in table.column_names:
+                table = table.append_column("info", pa.nulls(len(table), pa.float64()))
             yield table.drop_columns("variant")
 
 
@@ -194,6 +201,7 @@ def _trait_table(
     status = status[samples.argmax(axis=0), np.arange(traits)]
     status[columns["number"]] = NO_VARIANT
     status[variants > 0] = TESTED
+    outliers = np.array([cohort["outliers"] for cohort in cohorts])
     return pa.table(
         {
             "trait": prep["traits"],
@@ -203,6 +211,7 @@ def _trait_table(
             "hits": hits,
             "variants": variants,
         }
+        | ({"outliers": outliers.max(axis=0)} if outliers.size else {})
     )
 
 

@@ -25,7 +25,7 @@ class Backend:
         return self.tensor(array.astype(np.float64))[..., None]
 
     def weights(self, integers: np.ndarray, limbs: int) -> Weights:
-        return split(self.tensor(integers).int(), limbs, self.use_int8)
+        return split(self.tensor(integers), limbs, self.use_int8)
 
     def basis_weights(self, integers: np.ndarray) -> Weights:
         """A rounded basis below a row of ones, which counts the alleles."""
@@ -71,7 +71,7 @@ class PanelOperands:
             rounded[absent] = 0
             integers[rows], self.present[panel.pattern[rows]] = rounded, ~absent
         self.traits = backend.weights(integers, 2)
-        self.masks = backend.weights(self.present, 1)
+        self.masks = backend.weights(self.present.view(np.int8), 1)
 
         self.patterns: list[PatternOperand] = []
         basis_sums, cohort_sum, own_start = [], basis.sum(axis=1), 0

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from manygwas.cohort.projection import Covariates, Projection
-from manygwas.cohort.traits import TESTED, Residuals, residualise
+from manygwas.cohort.traits import TESTED, Checks, Residuals, residualise
 from manygwas.kernels.grids import COORDINATE_GRID, CORRELATION_GRID, LEAK_GRID, WHITENING_GRID
 
 MAX_TRAITS = 512
@@ -116,18 +116,18 @@ def panel_traits(samples: int, covariates: int, complete: bool) -> int:
 
 def build_panel(
     values: np.ndarray, first_trait: int, covariates: Covariates, dither: Dither
-) -> tuple[Panel | None, list[str]]:
+) -> tuple[Panel | None, Checks]:
     """Turn `values` (traits, samples) into standardised residuals, in place, and describe them.
 
-    Also gives each trait's status. A trait that cannot be tested becomes NaN and is left out.
+    A trait that cannot be tested becomes NaN and is left out.
     """
-    status = [TESTED] * len(values)
+    checks = Checks.empty(len(values))
     by_trait: list[dict[str, np.ndarray]] = []
     by_pattern: list[dict[str, np.ndarray]] = []
     own_bases = [np.zeros((len(covariates.basis), 0), np.int32)]
     shared_step = basis_steps(covariates.basis)
     projection = None
-    for batch in residualise(values, covariates, status):
+    for batch in residualise(values, covariates, checks):
         if batch.projection is not projection:
             projection, step = batch.projection, shared_step
             if not projection.shared:
@@ -137,16 +137,16 @@ def build_panel(
         by_trait.append(_trait_constants(batch, len(by_pattern) - 1, dither))
         np.copyto(batch.values, np.nan, where=~projection.present)
         values[batch.traits] = batch.values
-    values[np.array(status) != TESTED] = np.nan
+    values[checks.status != TESTED] = np.nan
     if not by_trait:
-        return None, status
+        return None, checks
 
     columns = {name: np.concatenate([part[name] for part in by_trait]) for name in by_trait[0]}
     order = np.argsort(columns["traits"])
     columns = {name: column[order] for name, column in columns.items()}
     columns["traits"] += first_trait
     columns |= {name: np.stack([part[name] for part in by_pattern]) for name in by_pattern[0]}
-    return Panel(**columns, own_bases=np.hstack(own_bases)), status
+    return Panel(**columns, own_bases=np.hstack(own_bases)), checks
 
 
 def _trait_constants(batch: Residuals, pattern: int, dither: Dither) -> dict[str, np.ndarray]:

@@ -40,8 +40,9 @@ class Plan:
     @staticmethod
     def load(layout: Layout) -> "Plan":
         saved: dict[str, Any] = read_json(layout.plan)
-        shards = [Shard(**shard) for shard in saved["shards"]]
-        return Plan(**saved | {"filters": Filters(**saved["filters"]), "shards": shards})
+        saved["shards"] = [Shard(**shard) for shard in saved["shards"]]
+        saved["filters"] = Filters(**saved["filters"])
+        return Plan(**saved)
 
     def shard(self, name: str) -> Shard:
         return next(shard for shard in self.shards if shard.name == name)

@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 # A shard takes about this long on one core: start-up is then a small part, and a retry is cheap.
 SHARD_SECONDS = 300
-MAX_SHARDS = 2000
+USUAL_SHARDS, SHARD_LIMIT = 2000, 50_000
 # Cautious speeds for one core: multiply-adds of one limb, and the statistics of one test.
 LIMB_PRODUCTS_PER_SECOND = 2e11
 TESTS_PER_SECOND = 3e7
@@ -77,11 +77,17 @@ def plan_shards(layout: Layout, config: Config) -> None:
     dropped, matched, warnings = Counter[str](), Counter[str](), []
     layout.plan.parent.mkdir(parents=True, exist_ok=True)
 
+    cohort_of = {
+        (file, chrom): number
+        for number, cohort in enumerate(prep["cohorts"])
+        for file, chrom in cohort["chromosomes"]
+        if cohort["panels"]
+    }
     total_seconds = sum(
-        entry.variants * workloads[prep["cohort_of_file"][entry.number]].seconds_per_variant
-        for entry in index
+        index[file].chromosomes[chrom] * workloads[cohort].seconds_per_variant
+        for (file, chrom), cohort in cohort_of.items()
     )
-    shard_seconds = max(SHARD_SECONDS, total_seconds / MAX_SHARDS)
+    shard_seconds = max(SHARD_SECONDS, total_seconds / USUAL_SHARDS)
     shards: list[Shard] = []
     counts = Counter[str]()
     for entry in index:
@@ -100,11 +106,10 @@ def plan_shards(layout: Layout, config: Config) -> None:
         rows = rows[np.argsort(codes[rows], kind="stable")]
         ends = np.cumsum(np.bincount(codes[rows], minlength=len(entry.chromosomes)))
         for chrom, on_chrom in zip(entry.chromosomes, np.split(rows, ends[:-1]), strict=True):
-            cohort = prep["cohort_of_file"][entry.number]
-            workload = workloads[cohort]
-            if not workload.passes:
+            if (cohort := cohort_of.get((entry.number, chrom))) is None:
                 dropped["no_testable_trait"] += len(on_chrom)
                 continue
+            workload = workloads[cohort]
             for part in _cut(on_chrom, config.scan.shard_variants, workload, shard_seconds):
                 label = re.sub(r"[^A-Za-z0-9_]", "_", chrom)[:40]
                 counts[label.lower()] += 1  # some file systems ignore case
@@ -122,6 +127,11 @@ def plan_shards(layout: Layout, config: Config) -> None:
                     minutes=10 + math.ceil(4 * len(part) * workload.seconds_per_variant / 60),
                 )
                 shards.append(shard)
+        if len(shards) > SHARD_LIMIT:
+            raise InputError(
+                f"{entry.file.path} would take the run past the limit of {SHARD_LIMIT:,} shards. "
+                "Raise scan.shard_variants, or leave small scaffolds out with variants.exclude."
+            )
         np.save(layout.shard_numbers(entry.number), numbers)
 
     for key, names in lists.items():
@@ -137,6 +147,13 @@ def plan_shards(layout: Layout, config: Config) -> None:
                 [*warnings, "No variant is left. Check variants.extract and variants.exclude."]
             )
         )
+
+    hard_calls = [entry.file.path for entry in index if not entry.has_dosages]
+    if config.variants.min_info is not None and hard_calls:
+        problem = f"variants.min_info cannot apply to {a_few(hard_calls)}: hard calls have no INFO."
+        if len(hard_calls) == len(index):
+            raise InputError(f"{problem} Remove it, and filter with variants.extract instead.")
+        warnings.append(problem)
 
     filters = Filters(**config.variants.model_dump(exclude={"extract", "exclude"}))
     digests = {path: file_digest(Path(path)) for path in paths.values() if path}

@@ -1,43 +1,77 @@
-"""Trait QC and residualisation for each sample list, one panel of traits at a time."""
+"""Trait QC and residualisation for each cohort, one panel of traits at a time."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from manygwas.cohort.covariates import Covariate, design_matrix
 from manygwas.cohort.projection import Covariates, orthonormal_basis
 from manygwas.cohort.sentinels import check_sentinels
 from manygwas.cohort.traits import TESTED
+from manygwas.cohort.transforms import rank_normalise, remove_outliers
 from manygwas.config import Config
-from manygwas.errors import InputError
+from manygwas.errors import InputError, a_few
 from manygwas.files import read_json, write_json
+from manygwas.genotypes.index import read_index
 from manygwas.layout import Layout
 from manygwas.progress import Progress
 from manygwas.results.tsv import write_tsv
+from manygwas.scan.cohorts import Cohort, find_cohorts
 from manygwas.scan.panel import Dither, build_panel, panel_traits
 from manygwas.scan.prepared import PreparedCohort
 from manygwas.tables.spool import Spool
 
 logger = logging.getLogger(__name__)
 
+# An exponential distribution has this skewness. Beyond it, rare variants give false positives.
+MAX_SKEWNESS = 2
+
+
+@dataclass
+class Findings:
+    """Gathered over all cohorts, to be reported once."""
+
+    warnings: list[str]
+    two_valued: dict[str, None] = field(default_factory=dict)
+    skewed: dict[str, None] = field(default_factory=dict)
+
+    def messages(self) -> list[str]:
+        messages = list(dict.fromkeys(self.warnings))
+        if self.two_valued:
+            messages.append(
+                f"{len(self.two_valued):,} trait(s) take only two values "
+                f"({a_few([*self.two_valued])}) and were tested as quantitative: beta is a "
+                "difference, not a log odds ratio, and p is unreliable where one value and the "
+                "variant are both rare."
+            )
+        if self.skewed:
+            messages.append(
+                f"{len(self.skewed):,} trait(s) are very skewed ({a_few([*self.skewed])}), which "
+                "gives false positives at rare variants. Consider "
+                "phenotypes.transform: rank-normal."
+            )
+        return messages
+
 
 def prepare_traits(layout: Layout, config: Config) -> None:
     aligned = read_json(layout.aligned)
-    names = [name for table in aligned["trait_tables"] for name in table["names"]]
-    warnings = list(aligned["warnings"])
-    cohorts = []
-    for number, entry in enumerate(aligned["lists"]):
-        with np.load(layout.aligned.with_name(entry["arrays"])) as saved:
-            arrays = dict(saved)
-        cohort = PreparedCohort(layout.cohort(number))
-        cohorts.append(_prepare(layout, config, cohort, entry, arrays, aligned, warnings))
-
+    relatives = read_json(layout.relatives) if config.samples.unrelated else {}
+    findings = Findings(list(aligned["warnings"]))
+    cohorts = [
+        _prepare(layout, config, aligned, cohort, PreparedCohort(layout.cohort(number)), findings)
+        for number, cohort in enumerate(
+            find_cohorts(layout, read_index(layout), relatives.get("drop", []))
+        )
+    ]
     if not any(cohort["panels"] for cohort in cohorts):
-        reasons = ", ".join(f"{n:,} {why}" for why, n in Counter(cohorts[0]["status"]).items())
+        statuses = Counter(cohorts[0]["status"] if cohorts else ["without samples"])
+        reasons = ", ".join(f"{count:,} {why}" for why, count in statuses.items())
         raise InputError(
             f"{', '.join(config.phenotypes.path)}: no trait can be tested ({reasons}). A trait "
             "must vary, have more samples than there are covariates, and not be a covariate "
@@ -45,13 +79,12 @@ def prepare_traits(layout: Layout, config: Config) -> None:
         )
     content = {
         "seed": config.seed,
-        "traits": names,
+        "traits": [name for table in aligned["trait_tables"] for name in table["names"]],
         "traits_not_selected": aligned["traits_not_selected"],
         "covariates_not_selected": aligned["covariates_not_selected"],
         "cohorts": cohorts,
-        "cohort_of_file": aligned["list_of_file"],
-        "warnings": list(dict.fromkeys(warnings)),
-        "digests": aligned["digests"],
+        "warnings": findings.messages(),
+        "digests": aligned["digests"] | relatives.get("digests", {}),
     }
     write_json(layout.prep, content)
 
@@ -59,71 +92,102 @@ def prepare_traits(layout: Layout, config: Config) -> None:
 def _prepare(
     layout: Layout,
     config: Config,
-    cohort: PreparedCohort,
-    entry: dict[str, Any],
-    arrays: dict[str, np.ndarray],
     aligned: dict[str, Any],
-    warnings: list[str],
+    cohort: Cohort,
+    prepared: PreparedCohort,
+    findings: Findings,
 ) -> dict[str, Any]:
-    positions, ids = arrays["positions"], arrays["ids"]
-    basis, verdicts = orthonormal_basis(arrays["design"])
-    covariates = Covariates(arrays["design"][np.array(verdicts, str) == "kept"], basis)
-    cohort.save(positions, covariates)
-    samples = pa.table({"FID": arrays["families"], "IID": ids})
-    write_tsv(cohort.folder / "samples.tsv", [samples])
+    samples, settings = cohort.samples, config.phenotypes
+    covariates, columns = _covariates(aligned, cohort)
+    findings.warnings += _sex_warning(cohort, covariates, columns)
+    prepared.save(samples.positions, samples.sexes == "male", covariates)
+    table = pa.table({"FID": samples.families, "IID": samples.ids})
+    write_tsv(prepared.folder / "samples.tsv", [table])
 
-    traits = sum(len(table["names"]) for table in aligned["trait_tables"])
-    width = panel_traits(len(ids), len(basis), bool((arrays["values_held"] == traits).all()))
-    dither, progress = Dither.of(config.seed, positions), Progress("traits prepared", traits)
-    status: list[str] = []
-    counts: list[int] = []
-    panels: list[dict[str, int]] = []
-    with cohort.residuals.open("wb") as stream:
-        header = {"descr": "<f8", "fortran_order": True, "shape": (len(ids), traits)}
+    count, traits = len(samples.ids), sum(len(table["names"]) for table in aligned["trait_tables"])
+    complete = bool((samples.values_held == traits).all()) and settings.outlier_sd is None
+    width = panel_traits(count, len(covariates.basis), complete)
+    dither = Dither.of(config.seed, samples.positions)
+    progress = Progress("traits prepared", traits)
+    found: dict[str, list] = {"status": [], "n": [], "outliers": [], "panels": []}
+    with prepared.residuals.open("wb") as stream:
+        header = {"descr": "<f8", "fortran_order": True, "shape": (count, traits)}
         np.lib.format.write_array_header_1_0(stream, header)
-        blocks = _blocks(
-            layout.aligned.parent, aligned["trait_tables"], arrays["trait_rows"], width
-        )
-        for path, names, values in blocks:
-            warnings += check_sentinels(
+        for path, names, values in _blocks(layout, aligned, samples.trait_rows, width):
+            findings.warnings += check_sentinels(
                 values,
                 "phenotypes",
-                config.phenotypes.real_values,
+                settings.real_values,
                 lambda row, sample, path=path, names=names: (  # type: ignore[misc]
-                    f"{path}, trait '{names[row]}', sample '{ids[sample]}'"
+                    f"{path}, trait '{names[row]}', sample '{samples.ids[sample]}'"
                 ),
             )
-            counts += (len(ids) - np.isnan(values).sum(axis=1)).tolist()
-            panel, found = build_panel(values, len(status), covariates, dither)
-            status += found
+            if settings.outlier_sd is not None:
+                found["outliers"] += remove_outliers(values, settings.outlier_sd).tolist()
+            if settings.transform == "rank-normal":
+                rank_normalise(values)
+            found["n"] += [count - np.count_nonzero(np.isnan(row)) for row in values]
+            panel, checks = build_panel(values, len(found["status"]), covariates, dither)
             stream.write(values.data)
             if panel is not None:
-                panel.save(cohort.panel(len(panels)))
-                panels.append(panel.sizes(len(ids)))
+                panel.save(prepared.panel(len(found["panels"])))
+                found["panels"].append(panel.sizes(count))
+            found["status"] += checks.status.tolist()
+            tested = checks.status == TESTED
+            skewed = (np.abs(checks.skewness) > MAX_SKEWNESS) & (settings.transform == "none")
+            findings.two_valued |= {
+                names[n]: None for n in np.flatnonzero(tested & checks.two_valued)
+            }
+            skewed &= tested & ~checks.two_valued
+            findings.skewed |= {names[n]: None for n in np.flatnonzero(skewed)}
             progress.advance(len(values))
-    logger.info(f"{status.count(TESTED):,} of {traits:,} traits can be tested")
-
-    columns = [
-        {"covariate": name, "column": column, "status": verdict}
-        for (name, column), verdict in zip(entry["covariate_columns"], verdicts, strict=True)
-    ]
-    report = {key: entry[key] for key in ("source", "genotyped", "dropped", "tables")}
-    return report | {
-        "folder": str(cohort.folder.relative_to(layout.prep.parent)),
-        "samples": len(ids),
+    logger.info(f"{found['status'].count(TESTED):,} of {traits:,} traits can be tested")
+    return cohort.report | {
+        "folder": str(prepared.folder.relative_to(layout.prep.parent)),
+        "samples": count,
+        "chromosomes": cohort.chromosomes,
         "covariates": columns,
-        "status": status,
-        "n": counts,
-        "panels": panels,
+        **{name: np.array(values).tolist() for name, values in found.items()},
     }
 
 
+def _covariates(aligned: dict[str, Any], cohort: Cohort) -> tuple[Covariates, list[dict[str, str]]]:
+    given = [
+        Covariate(values=values, **about)
+        for about, values in zip(aligned["covariates"], cohort.samples.covariates, strict=True)
+    ]
+    design, names = design_matrix(given, len(cohort.samples.ids))
+    basis, verdicts = orthonormal_basis(design)
+    columns = [
+        {"covariate": name, "column": column, "status": verdict}
+        for (name, column), verdict in zip(names, verdicts, strict=True)
+    ]
+    return Covariates(design[np.array(verdicts, str) == "kept"], basis), columns
+
+
+def _sex_warning(
+    cohort: Cohort, covariates: Covariates, columns: list[dict[str, str]]
+) -> list[str]:
+    sexes = cohort.samples.sexes
+    known = sexes != ""
+    if all(chrom != "X" for _, chrom in cohort.chromosomes):
+        return []
+    if 2 * known.sum() > len(known):
+        projection = covariates.on(known)
+        male = projection.centre((sexes == "male")[None].astype(float))
+        carried = np.square(projection.residuals(male)).sum() <= 0.2 * np.square(male).sum()
+    else:
+        carried = any(re.search("sex|gender|male", c["covariate"], re.I) for c in columns)
+    advice = "so a trait that differs between the sexes can give false associations there"
+    return [] if carried else [f"Chromosome X is scanned, but no covariate carries sex, {advice}."]
+
+
 def _blocks(
-    folder: Path, tables: list[dict[str, Any]], trait_rows: np.ndarray, width: int
+    layout: Layout, aligned: dict[str, Any], trait_rows: np.ndarray, width: int
 ) -> Iterator[tuple[str, list[str], np.ndarray]]:
-    """A table's path, some of its traits' names, and their values on the aligned samples."""
-    for table, rows in zip(tables, trait_rows, strict=True):
-        spool, names = Spool(folder / table["spool"], table["pieces"]), table["names"]
-        for start in range(0, len(names), width):
-            stop = min(len(names), start + width)
-            yield table["path"], names[start:stop], spool.read(start, stop, rows)
+    """A table's path, some of its traits' names, and their values on the cohort's samples."""
+    for table, rows in zip(aligned["trait_tables"], trait_rows, strict=True):
+        spool = Spool(layout.aligned.with_name(table["spool"]), table["pieces"])
+        for start in range(0, len(table["names"]), width):
+            names = table["names"][start : start + width]
+            yield table["path"], names, spool.read(start, start + len(names), rows)

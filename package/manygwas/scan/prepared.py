@@ -21,14 +21,20 @@ class PreparedCohort:
     def panel(self, number: int) -> Path:
         return self.folder / "panels" / f"{number}.npz"
 
-    def save(self, positions: np.ndarray, covariates: Covariates) -> None:
+    def save(self, positions: np.ndarray, males: np.ndarray, covariates: Covariates) -> None:
         self.panel(0).parent.mkdir(parents=True, exist_ok=True)
         np.save(self.folder / "positions.npy", positions)
+        np.save(self.folder / "males.npy", males)
         np.save(self.folder / "covariates.npy", covariates.design.T)
         np.save(self.folder / "basis.npy", covariates.basis.T)
 
     def positions(self) -> np.ndarray:
         return np.load(self.folder / "positions.npy")
+
+    def haploid(self, chrom: str) -> np.ndarray:
+        """Which samples have one copy of a chromosome, for a file that does not say."""
+        males = np.load(self.folder / "males.npy")
+        return males if chrom == "X" else np.full(len(males), chrom in ("Y", "MT"))
 
     def covariates(self) -> Covariates:
         design, basis = (np.load(self.folder / name) for name in ("covariates.npy", "basis.npy"))

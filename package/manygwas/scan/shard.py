@@ -52,11 +52,14 @@ def scan_shard(layout: Layout, name: str, device: str, threads: int) -> None:
     indexed, cohort = read_index(layout)[shard.file], PreparedCohort(layout.cohort(shard.cohort))
     passes, positions = plan.passes[shard.cohort], cohort.positions()
     backend, dither = choose_backend(device), Dither.of(plan.seed, positions)
-    scanner = Scanner(cohort.covariates(), cohort.read_residuals, dither, plan.filters, backend)
+    haploid = cohort.haploid(shard.chrom) if indexed.has_dosages else None
+    scanner = Scanner(
+        cohort.covariates(), cohort.read_residuals, dither, plan.filters, backend, haploid
+    )
     numbers = np.load(layout.shard_numbers(shard.file), mmap_mode="r")
     span = numbers[shard.first_row : shard.last_row + 1]
     rows = shard.first_row + np.flatnonzero(span == shard.number)
-    height = block_variants(len(positions), indexed.unit)
+    height = block_variants(len(positions), indexed.has_dosages)
 
     @lru_cache(maxsize=1)
     def load(pass_number: int) -> dict[int, PanelOperands]:
@@ -86,10 +89,10 @@ def scan_shard(layout: Layout, name: str, device: str, threads: int) -> None:
         task, block = item
         return task, scanner.test(block, list(task.panels.values()), task.check)
 
-    outcomes, parts, files = Counter[str](), 0, {}
+    outcomes, parts, files = Counter[str](), 0, dict[str, int]()
     progress = Progress("variants scanned", len(rows))
     # Hard calls decode ten times faster than they are tested.
-    decoders = 1 + threads // 8 if indexed.unit == 1 else threads
+    decoders = threads if indexed.has_dosages else 1 + threads // 8
     with (
         ExitStack() as readers,
         ThreadPoolExecutor(decoders) as reading,

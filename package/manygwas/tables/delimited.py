@@ -12,10 +12,17 @@ import pyarrow.csv
 
 from manygwas.errors import InputError
 from manygwas.tables.numbers import Numbers
-from manygwas.tables.sheet import TITLE_ROWS, Rows, find_header, no_table, rows_from_cells
+from manygwas.tables.sheet import (
+    TITLE_ROWS,
+    Rows,
+    find_header,
+    no_table,
+    plain_name,
+    rows_from_cells,
+)
 from manygwas.tables.text import line_runs
 
-DELIMITERS = "\t;,| "  # a space stands for any run of blanks
+DELIMITERS = "\t;, "  # a space stands for any run of blanks
 # pyarrow's parser keeps buffers for each column: 3.4 GB for 100 rows of 200,000 columns.
 WIDE = 4096
 SNIFFED_CELLS = 2**19
@@ -34,22 +41,21 @@ class DelimitedSheet:
         lines = start.split(b"\n", 20 * TITLE_ROWS)[: 20 * TITLE_ROWS]
         head = b"\n".join(lines[: _lines_within(lines, 8 * SNIFFED_CELLS)]).decode()
 
-        best: tuple[float, ...] = (0, 0, 0)
+        best = -1.0
         for delimiter in DELIMITERS:
             records = list(itertools.islice(_records(head, delimiter, strict=False), TITLE_ROWS))
-            score, header = find_header([row for _, row in records], id_names)
-            if score > best:
-                best, self.delimiter, found = score, delimiter, records[header:]
-        if not best[0]:
+            header = find_header([row for _, row in records], id_names)
+            if header and (score := header.fit + header.names_ids / 2) > best:
+                best, self.delimiter, found = score, delimiter, records[header.number :]
+        if best < 0:
             raise no_table(path)
         if self.delimiter == ";":
             numbers.usual_mark = ","
 
         header_line, names = found[0]
         self.header = [" ".join(name.strip().splitlines()) for name in names]
-        rows = [row for _, row in found[1:]]
-        if rows and all(len(row) == len(names) + 1 for row in rows) and any(r[-1] for r in rows):
-            self.header.insert(0, "")  # R writes row names without a heading
+        if _has_row_names(self.header, [row for _, row in found[1:]], id_names):
+            self.header.insert(0, "")
         body = start.split(b"\n", header_line)[header_line]
         self._runs = itertools.chain([(header_line + 1, body)], self._runs)
 
@@ -66,45 +72,67 @@ class DelimitedSheet:
         self, first_line: int, run: bytes, text: Sequence[int], numeric: Sequence[int]
     ) -> Rows | None:
         """The fast way, for a run that needs no judgement. Anything odd gives None."""
-        if len(self.header) > WIDE or self.delimiter == ";" or not run:
+        if self.delimiter == ";" or not run:
             return None
         if self.delimiter == " ":
             run = run.replace(b"\t", b" ")
             if run.startswith(b" ") or any(gap in run for gap in (b"  ", b" \n", b"\n ")):
                 return None
-        types = {str(c): pa.string() for c in text} | {str(c): pa.float64() for c in numeric}
-        words = self.numbers.words
+        parse = self._parse_wide if len(self.header) > WIDE else self._parse_narrow
         try:
-            table = pyarrow.csv.read_csv(
-                pa.BufferReader(run),
-                pyarrow.csv.ReadOptions(
-                    column_names=[str(column) for column in range(len(self.header))],
-                    block_size=2**22,
-                ),
-                pyarrow.csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(
-                    column_types=types,
-                    include_columns=list(types),
-                    null_values=[*words, *(word.upper() for word in words), "NaN"],
-                ),
-            )
-        except pa.ArrowInvalid:
+            columns, values = parse(run, text, numeric)
+        except ValueError:  # pyarrow's errors are among these
             return None
-        if b'"' in run and table.num_rows != run.count(b"\n"):  # a line break within quotes
+        if np.isinf(values).any():
             return None
+        if not self.numbers.uses_points and (values > np.floor(values)).any():
+            column, row = np.unravel_index((values > np.floor(values)).argmax(), values.shape)
+            place = f"line {first_line + row}, column '{self.header[numeric[column]]}'"
+            self.numbers.saw_point(place, float(values[column, row]))
+        columns = [[cell.strip() for cell in column] for column in columns]
+        places = first_line + np.arange(values.shape[1])
+        return Rows(places, columns, iter([self.numbers.without_codes(values)]))
+
+    def _parse_narrow(
+        self, run: bytes, text: Sequence[int], numeric: Sequence[int]
+    ) -> tuple[list[list[str]], np.ndarray]:
+        types = dict.fromkeys(text, pa.string()) | dict.fromkeys(numeric, pa.float64())
+        table = self._read_csv(run, len(self.header), types)
+        if b'"' in run and table.num_rows != run.count(b"\n"):
+            raise ValueError("a line break within quotes upsets the line numbers")
         values = np.empty((len(numeric), table.num_rows))
         for row, column in zip(values, numeric, strict=True):
             row[:] = table[str(column)].to_numpy()
-        if np.isinf(values).any():
-            return None
-        for row, column in zip(values, numeric, strict=True):
-            if len(fractions := np.flatnonzero(row > np.floor(row))):
-                place = f"line {first_line + fractions[0]}, column '{self.header[column]}'"
-                self.numbers.saw_point(place, row[fractions[0]])
-                break
-        columns = [[cell.strip() for cell in table[str(c)].to_pylist()] for c in text]
-        places = first_line + np.arange(table.num_rows)
-        return Rows(places, columns, iter([self.numbers.without_codes(values)]))
+        return [table[str(column)].to_pylist() for column in text], values
+
+    def _parse_wide(
+        self, run: bytes, text: Sequence[int], numeric: Sequence[int]
+    ) -> tuple[list[list[str]], np.ndarray]:
+        """Take the labels off each line, and parse all the rest as one long column."""
+        mark, lead = self.delimiter.encode(), min(numeric, default=0)
+        lines = run.split(b"\n")[:-1]
+        if max(text) >= lead or any(line.count(mark) != len(self.header) - 1 for line in lines):
+            raise ValueError("not labels followed by numbers")
+        cells = [line.split(mark, lead) for line in lines]
+        if b'"' in run:
+            raise ValueError("quotes need the full parser")
+        stacked = b"\n".join([*(row[lead] for row in cells), b""]).replace(mark, b"\n")
+        values = self._read_csv(stacked, 1, {0: pa.float64()})["0"].to_numpy()
+        values = values.reshape(len(lines), -1).T[np.array(numeric) - lead]
+        return [[row[column].decode() for row in cells] for column in text], values
+
+    def _read_csv(self, data: bytes, width: int, types: dict[int, pa.DataType]) -> pa.Table:
+        words = self.numbers.words
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(column_names=list(map(str, range(width))), block_size=2**22),
+            pyarrow.csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(
+                column_types={str(column): kind for column, kind in types.items()},
+                include_columns=list(map(str, types)),
+                null_values=[*words, *(word.upper() for word in words), "NaN"],
+            ),
+        )
 
     def _checked_records(self, first_line: int, run: bytes) -> Iterator[tuple[int, list[str]]]:
         width = len(self.header)
@@ -126,6 +154,15 @@ class DelimitedSheet:
                 f"{self.path}, after line {line}: the quotes do not pair up ({error}). "
                 "Remove or close the stray quotation mark."
             ) from None
+
+
+def _has_row_names(header: list[str], rows: list[list[str]], id_names: Sequence[str]) -> bool:
+    """Whether each row starts with a cell that has no heading, as R writes them."""
+    if not any(row[-1] for row in rows) or any(len(row) != len(header) + 1 for row in rows):
+        return False
+    # Beside a column of IDs, row names are numbers or those IDs. Anything else is a fault.
+    named = [column for column, name in enumerate(header, 1) if plain_name(name) in id_names]
+    return not named or all(row[0].isdecimal() or row[0] == row[named[0]] for row in rows)
 
 
 def _records(text: str, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:

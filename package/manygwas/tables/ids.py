@@ -8,6 +8,8 @@ from manygwas.errors import InputError
 from manygwas.tables.sheet import ID_NAMES, plain_name
 from manygwas.tables.text import numbered_lines
 
+SEXES = dict.fromkeys(("1", "m", "male"), "male") | dict.fromkeys(("2", "f", "female"), "female")
+
 
 @dataclass(frozen=True)
 class SampleIds:
@@ -19,6 +21,7 @@ class SampleIds:
     places: list[int] = field(default_factory=list)
     families: list[str] = field(default_factory=list)  # empty when the file has none
     sexes: list[str] = field(default_factory=list)  # "male", "female" or ""; may be empty too
+    by_position: bool = False  # the file names no one, and `ids` only number its rows
 
 
 def word_rows(path: Path) -> list[tuple[int, list[str]]]:
@@ -46,13 +49,16 @@ def read_id_list(path: Path) -> SampleIds:
         column, family = (1, 0) if len(first) > 1 and first[1] else (0, None)
     samples = SampleIds(path)
     for number, cells in rows:
-        if len(cells) <= max(column, family or 0) or (len(first) == 1 and any(cells[1:])):
+        cells += [""] * (len(first) - len(cells))
+        if not cells[column] or (not family and column == 0 and any(cells[len(first) :])):
             raise InputError(
-                f"{path}, line {number}: {len(cells)} cells where the first line has "
-                f"{len(first)}. Give one ID on every line, or FID and IID on every line."
+                f"{path}, line {number}: this does not have the columns of the first line. "
+                "Give one ID on every line, or FID and IID on every line."
             )
         samples.ids.append(cells[column])
         samples.places.append(number)
         if family is not None:
             samples.families.append(cells[family])
+        if named and "sex" in first:
+            samples.sexes.append(SEXES.get(cells[first.index("sex")].lower(), ""))
     return samples

@@ -1,5 +1,6 @@
 """Cells of text as numbers. A cell that could mean two things is refused, never guessed."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -59,12 +60,21 @@ class Numbers:
         return found.to_numpy(zero_copy_only=False)
 
     def not_a_number(self, place: str, cell: object) -> InputError:
+        if re.fullmatch(r"[+-]?\d{1,3}([.,' \xa0\u202f]\d{3})+([.,]\d+)?", str(cell).strip()):
+            return InputError(
+                f"{self.path}, {place}: '{cell}' has thousands separators. Save the numbers "
+                "without them."
+            )
         chooser = "traits" if self.section == "phenotypes" else "columns"
         return InputError(
             f"{self.path}, {place}: '{str(cell)[:60]}' is not a finite number. Correct the cell, "
             f"add it to {self.section}.missing_codes if it means missing, or leave this one out "
             f"with {self.section}.{chooser}."
         )
+
+    @property
+    def uses_points(self) -> bool:
+        return "." in self._certain
 
     def saw_point(self, place: str, value: float) -> None:
         """For a reader that has parsed numbers with decimal points by itself."""

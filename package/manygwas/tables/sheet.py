@@ -36,34 +36,47 @@ def plain_name(name: str) -> str:
     return name.lstrip("#").strip().lower()
 
 
-def find_header(
-    records: Sequence[Sequence[str]], id_names: Sequence[str]
-) -> tuple[tuple[float, ...], int]:
-    """How surely these first records are a table, and which of them is its header."""
+@dataclass(frozen=True)
+class Header:
+    number: int  # among the first records
+    names_ids: bool  # whether it has a heading such as IID
+    fit: float  # the share of the following records that have as many cells
+
+
+def find_header(records: Sequence[Sequence[str]], id_names: Sequence[str]) -> Header | None:
+    """Which of a table's first records is its header, below any titles. None if it is no table."""
     # Delimiters at the end of a line are padding, as are those after a title.
     used = [
-        max((i + 1 for i, cell in enumerate(row) if cell.strip()), default=0) for row in records
+        max((n + 1 for n, cell in enumerate(row) if cell.strip()), default=0) for row in records
     ]
-    later = used[len(used) // 2 :]
-    width = max(later, default=0)
-    lengths = [len(row) for row in records[len(records) // 2 :]]
-    regular = max(map(lengths.count, lengths), default=0) / max(1, len(lengths))
     if max(used, default=0) < 2:
-        return (0, 0, 0), 0
-    named = [
-        (used[number] < width - 1, id_names.index(plain_name(cell)), number)
+        return None
+    width = max(used[len(used) // 2 :])
+
+    def is_title(number: int) -> bool:
+        row, following = records[number], records[number + 1 : number + 2]
+        if used[number] == 1 and (len(row) > 1 or any(not r[0].strip() for r in following)):
+            return True
+        return used[number] < width - 1 or row[0].startswith("##")
+
+    named = {
+        number: min(id_names.index(name) for name in found)
         for number, row in enumerate(records)
-        for cell in row
-        if used[number] >= 2 and plain_name(cell) in id_names
-    ]
-    if named and not min(named)[0]:
-        return (2, regular, 0), min(named)[2]
-    for number, row in enumerate(records):
-        unnamed_next = number + 1 < len(records) and not records[number + 1][0].strip()
-        is_title = used[number] == 1 and (unnamed_next or width > 2)
-        if used[number] >= width - 1 and not is_title and not row[0].startswith("##"):
-            return (1, regular if width > 1 else 0, 0), min(named)[2] if named else number
-    return (0, 0, 0), 0
+        if used[number] >= 2 and (found := set(map(plain_name, row)) & set(id_names))
+    }
+    # A title may hold the word "sample" or "ID", but hardly "IID".
+    number = min(
+        range(len(records)),
+        key=lambda n: (
+            is_title(n) and not (named.get(n) == 0 and "iid" in id_names),
+            named.get(n, len(id_names)),
+            n,
+        ),
+    )
+    # The right delimiter gives the rows as many cells as the header, or, from R, one more.
+    gaps = [len(row) - len(records[number]) for row in records[number + 1 :]]
+    fit = max(gaps.count(0), 0.9 * gaps.count(1)) / max(1, len(gaps))
+    return Header(number, number in named, fit if width > 1 else 0)
 
 
 def rows_from_cells(

@@ -1,6 +1,7 @@
 """Traits or covariates by sample, from a table in any format and either layout."""
 
 import fnmatch
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,12 +11,16 @@ from pathlib import Path
 import numpy as np
 
 from manygwas.errors import InputError, a_few, suggestion
+from manygwas.tables.columnar import MatrixSheet, ParquetSheet
 from manygwas.tables.delimited import DelimitedSheet
 from manygwas.tables.ids import SampleIds
 from manygwas.tables.numbers import Numbers
 from manygwas.tables.sheet import ID_NAMES, Rows, Sheet, plain_name
 
 OTHER_ID_NAMES = ("fid", "sid")
+
+
+MAX_TRAITS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,9 @@ class TableFile:
     traits_in_rows: bool = False
     id_column: str | None = None
     missing_codes: Sequence[float | str] = ()
+    sheet: str | None = None  # of a workbook
+    samples: Path | None = None  # the lists that label a .npy
+    names: Path | None = None
 
 
 @dataclass
@@ -73,87 +81,119 @@ class Table:
         self.file, self.selection = file, selection
         self.numbers = Numbers(file.path, file.section, file.missing_codes)
         id_names = [plain_name(file.id_column)] if file.id_column else list(ID_NAMES)
-        self.sheet: Sheet = DelimitedSheet(file.path, id_names, self.numbers)
+        self.sheet = _open_sheet(file, id_names, self.numbers)
         header = self.sheet.header
-        self._labels = self._label_columns(id_names)
-        skipped = {*ID_NAMES, *OTHER_ID_NAMES}
-        self._unnamed = [
-            column
-            for column, name in enumerate(header)
-            if not name and column > min(self._labels) and column not in self._labels
-        ]
-        self._columns = [
-            column
-            for column, name in enumerate(header)
-            if column not in self._labels
-            and name
-            and not (column == 0 and _is_unnamed(name))
-            and (plain_name(name) not in skipped or name in (selection.patterns or ()))
-            and selection.takes(name)
-        ]
-        self.names = [header[column] for column in self._columns]
-        self.samples = SampleIds(file.path, self.sheet.row_word)
+        annotations = _bed_annotations(header)
+        self.traits_in_rows = file.traits_in_rows or bool(annotations)
+        self._labels = self._label_columns(id_names, annotations)
+        others = [n for n in range(len(annotations), len(header)) if n not in self._labels]
+        self._unnamed = [n for n in others if not header[n] and n > min(self._labels)]
+        self._columns = [n for n in others if header[n] and not (n == 0 and _is_index(header[0]))]
+        self._name_places: list[int] = []
+        if self.traits_in_rows:
+            self.names: list[str] = []
+            ids, places = [header[n] for n in self._columns], [n + 1 for n in self._columns]
+            self.samples = SampleIds(file.path, "column", ids, places)
+        else:
+            self._columns = [n for n in self._columns if self._is_wanted(header[n])]
+            self.names = [header[n] for n in self._columns]
+            self.samples = SampleIds(file.path, self.sheet.row_word)
+            self._require_within_limit()
 
     def rectangles(self) -> Iterator[Rectangle]:
         """The selected values as numbers, a piece at a time, so that no panel is held whole."""
         for rows in self.sheet.rows([*self._labels, *self._unnamed], self._columns):
-            first_sample, first_name = len(self.samples.ids), 0
-            labelled = self._add_labels(rows)
+            first_row, first_column = (
+                len(self.names if self.traits_in_rows else self.samples.ids),
+                0,
+            )
+            unlabelled, kept = self._add_labels(rows)
             for values in rows.numbers:
-                if not labelled.all():
-                    self._require_empty(rows, ~labelled & ~np.isnan(values).all(axis=0))
-                    values = values[:, labelled]
-                yield Rectangle(first_name, first_sample, values)
-                first_name += len(values)
+                if not kept.all():
+                    self._require_empty(rows, unlabelled & ~np.isnan(values).all(axis=0))
+                    values = values[:, kept]
+                if self.traits_in_rows:
+                    yield Rectangle(first_row, first_column, values.T)
+                else:
+                    yield Rectangle(first_column, first_row, values)
+                first_column += len(values)
         self.numbers.finish()
         self._finish()
 
     def cells(self) -> list[list[str]]:
         """The selected values as text, a list for each name."""
         labels = [*self._labels, *self._unnamed]
-        cells: list[list[str]] = [[] for _ in self._columns]
+        columns: list[list[str]] = [[] for _ in self._columns]
         for rows in self.sheet.rows([*labels, *self._columns], []):
-            labelled = self._add_labels(rows)
-            for column, found in zip(cells, rows.text[len(labels) :], strict=True):
-                filled = np.array([not self.numbers.is_missing(cell) for cell in found], bool)
-                self._require_empty(rows, ~labelled & filled)
-                column += [cell for cell, kept in zip(found, labelled, strict=True) if kept]
+            unlabelled, kept = self._add_labels(rows)
+            for column, found in zip(columns, rows.text[len(labels) :], strict=True):
+                if unlabelled.any():
+                    filled = np.array([not self.numbers.is_missing(cell) for cell in found])
+                    self._require_empty(rows, unlabelled & filled)
+                column += itertools.compress(found, kept.tolist())
         self._finish()
-        return cells
+        return list(map(list, zip(*columns, strict=True))) if self.traits_in_rows else columns
 
     def place(self, name: int, sample: int) -> str:
-        return f"{self.sheet.row_word} {self.samples.places[sample]}, column '{self.names[name]}'"
+        if self.traits_in_rows:
+            row, heading = self._name_places[name], self.samples.ids[sample]
+        else:
+            row, heading = self.samples.places[sample], self.names[name]
+        return f"{self.sheet.row_word} {row}, column '{heading}'"
 
-    def _label_columns(self, id_names: Sequence[str]) -> list[int]:
-        """The ID column, then the family column if there is one."""
+    def _label_columns(self, id_names: Sequence[str], annotations: Sequence[str]) -> list[int]:
+        """The column that names each row, then the family column if there is one."""
         header, file = self.sheet.header, self.file
         plain = [plain_name(name) for name in header]
+        if self.traits_in_rows and not file.id_column:
+            stored_index = isinstance(self.sheet, ParquetSheet) and not header[-1]
+            return [3 if annotations else len(header) - 1 if stored_index else 0]
         found = [plain.index(name) for name in id_names if name in plain]
         if file.id_column in header:
             found = [header.index(file.id_column)]
-        if not found and (file.id_column or not _is_unnamed(header[0])):
+        if not found and (file.id_column or not _is_index(header[0])):
             wanted = f"'{file.id_column}'" if file.id_column else "IID, eid, ID or sample"
             raise InputError(
                 f"{file.path}: no column is named {wanted}; the header reads {a_few(header, 6)}. "
-                f"Name the column of sample IDs in {file.section}.id_column, or add a header."
+                f"Name the column of sample IDs in {file.section}.id_column, add a header, or "
+                f"set {file.section}.layout: traits-in-rows if the samples are in columns."
             )
         column = found[0] if found else 0
         return [column, plain.index("fid")] if "fid" in plain else [column]
 
-    def _add_labels(self, rows: Rows) -> np.ndarray:
+    def _is_wanted(self, name: str) -> bool:
+        is_id = plain_name(name) in (*ID_NAMES, *OTHER_ID_NAMES)
+        return (not is_id or name in (self.selection.patterns or ())) and self.selection.takes(name)
+
+    def _add_labels(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """Note who or what these rows are. Gives which have no label, and which to keep."""
         for column, cells in zip(self._unnamed, rows.text[len(self._labels) :], strict=False):
             if any(cells):
                 raise InputError(
                     f"{self.file.path}: column {column + 1} holds values but has no name. "
                     "Name it in the header, or delete it."
                 )
-        labelled = np.array([bool(label) for label in rows.text[0]], bool)
-        kept = np.flatnonzero(labelled).tolist()
-        self.samples.ids.extend(rows.text[0][row] for row in kept)
-        self.samples.places.extend(rows.places[labelled].tolist())
-        if len(self._labels) > 1:
-            self.samples.families.extend(rows.text[1][row] for row in kept)
-        return labelled
+        labels = rows.text[0]
+        kept = [bool(label) for label in labels]
+        unlabelled = ~np.array(kept, bool)
+        if self.traits_in_rows:
+            kept = [bool(label) and self._is_wanted(label) for label in labels]
+            self.names += itertools.compress(labels, kept)
+            self._name_places += itertools.compress(rows.places.tolist(), kept)
+            self._require_within_limit()
+        else:
+            self.samples.ids.extend(itertools.compress(labels, kept))
+            self.samples.places.extend(itertools.compress(rows.places.tolist(), kept))
+            if len(self._labels) > 1:
+                self.samples.families.extend(itertools.compress(rows.text[1], kept))
+        return unlabelled, np.array(kept, bool)
+
+    def _require_within_limit(self) -> None:
+        if len(self.names) > MAX_TRAITS:
+            raise InputError(
+                f"{self.file.path} has more than {MAX_TRAITS:,} traits, the limit for one table. "
+                "Split it, or select some with phenotypes.traits."
+            )
 
     def _require_empty(self, rows: Rows, offending: np.ndarray) -> None:
         if offending.any():
@@ -170,13 +210,37 @@ class Table:
             if count > 1:
                 raise InputError(f"{path}: '{name}' appears {count} times. Rename or remove one.")
         row_numbers = ([str(start + row) for row in range(len(ids))] for start in (0, 1))
-        if _is_unnamed(self.sheet.header[self._labels[0]]) and ids in row_numbers:
+        by_index = _is_index(self.sheet.header[self._labels[0]]) and not self.traits_in_rows
+        if by_index and ids in row_numbers:
             raise InputError(
                 f"{path}: the unnamed first column only counts the rows. Name the column of "
                 f"sample IDs in {self.file.section}.id_column, or head it IID."
             )
 
 
-def _is_unnamed(name: str) -> bool:
+def _open_sheet(file: TableFile, id_names: Sequence[str], numbers: Numbers) -> Sheet:
+    """By content, since a file's ending often lies."""
+    with file.path.open("rb") as stream:
+        magic = stream.read(6)
+    if magic.startswith(b"PAR1\x15"):
+        return ParquetSheet(file.path, numbers)
+    if magic == b"\x93NUMPY" and file.samples:
+        return MatrixSheet(file.path, file.samples, file.names, file.traits_in_rows, numbers)
+    if magic.startswith(b"PK\x03\x04") and file.path.suffix.lower() in (".xlsx", ".xlsm"):
+        from manygwas.tables.workbook import WorkbookSheet
+
+        return WorkbookSheet(file.path, file.sheet, id_names, numbers)
+    return DelimitedSheet(file.path, id_names, numbers)
+
+
+def _bed_annotations(header: Sequence[str]) -> Sequence[str]:
+    """The leading columns of a phenotype BED, as tensorQTL and QTLtools write it, if it is one."""
+    plain = [plain_name(name) for name in header[:6]]
+    if len(plain) < 5 or not plain[0].startswith("chr") or plain[1:3] != ["start", "end"]:
+        return []
+    return plain if plain[-1] == "strand" else plain[:4]
+
+
+def _is_index(name: str) -> bool:
     """Whether this heading marks a row index, as pandas, R or a trip through either wrote it."""
-    return name in ("", "Unnamed: 0", "...1", "__index_level_0__")
+    return name in ("", "Unnamed: 0", "...1")

@@ -1,0 +1,96 @@
+"""Choosing as many mutually unrelated samples as possible, and reading lists of related pairs."""
+
+import heapq
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from manygwas.errors import InputError
+from manygwas.tables.ids import SampleIds, word_rows
+from manygwas.tables.sheet import plain_name
+
+# Between second-degree and third-degree relatives.
+KINSHIP_CUTOFF = 0.0884
+# A tangle of up to this many samples is solved exactly.
+EXACT_SAMPLES = 40
+
+Graph = dict[int, set[int]]
+
+
+def samples_to_drop(pairs: Iterable[tuple[int, int]]) -> set[int]:
+    """Few samples whose removal leaves no pair. Among equals, the earlier sample stays."""
+    graph: Graph = defaultdict(set)
+    for first, second in pairs:
+        if first != second:
+            graph[first].add(second)
+            graph[second].add(first)
+    dropped, queue = set(graph), [(len(others), sample) for sample, others in graph.items()]
+    heapq.heapify(queue)
+    while queue:
+        degree, sample = heapq.heappop(queue)
+        if sample not in graph or len(graph[sample]) != degree:
+            continue
+        # If its relatives are all related to each other, keeping it is never a loss. In a tangle
+        # too large to search, keeping whoever has the fewest relatives is the usual heuristic.
+        others = graph[sample]
+        safe = all(others - {other} <= graph[other] for other in others)
+        tangle = None if safe else _small_component(graph, sample)
+        kept = _largest_unrelated(graph, tangle) if tangle else {sample}
+        dropped -= kept
+        for gone in tangle or {sample, *others}:
+            for other in graph.pop(gone):
+                graph[other].discard(gone)
+                heapq.heappush(queue, (len(graph[other]), other))
+    return dropped
+
+
+def _small_component(graph: Graph, start: int) -> frozenset[int] | None:
+    found, edge = {start}, {start}
+    while edge and len(found) <= EXACT_SAMPLES:
+        edge = {other for sample in edge for other in graph[sample]} - found
+        found |= edge
+    return None if edge else frozenset(found)
+
+
+def _largest_unrelated(graph: Graph, samples: frozenset[int]) -> frozenset[int]:
+    @cache
+    def best(left: frozenset[int]) -> frozenset[int]:
+        if not left:
+            return left
+        # Some largest set holds this sample or one of its relatives.
+        sample = min(left, key=lambda one: (len(graph[one] & left), one))
+        choices = [sample, *sorted(graph[sample] & left)]
+        return max((best(left - graph[one] - {one}) | {one} for one in choices), key=len)
+
+    return best(samples)
+
+
+def read_pairs(path: Path) -> tuple[SampleIds, SampleIds]:
+    """The two sides of each related pair: from KING, plink2 or UK Biobank, or two bare columns."""
+    rows = word_rows(path)
+    header = [re.sub(r"[_ ]", "", plain_name(cell)) for cell in rows[0][1]] if rows else []
+    stem = next(
+        (s for s in ("iid", "id", "eid", "sample") if {s + "1", s + "2"} <= set(header)), ""
+    )
+    if not stem and len(header) not in (0, 2):
+        raise InputError(
+            f"{path} is not a list of pairs. Give two IDs a line, or a header with ID1 and ID2 "
+            "(or IID1 and IID2), and optionally Kinship."
+        )
+    sides = SampleIds(path), SampleIds(path)
+    for number, cells in rows[bool(stem) :]:
+        row = dict(zip(header if stem else ["1", "2"], cells, strict=False))
+        try:
+            if len(cells) != len(header):
+                raise ValueError(f"{len(cells)} cells where the first line has {len(header)}")
+            related = float(row.get("kinship", "1")) > KINSHIP_CUTOFF
+        except ValueError as error:
+            raise InputError(f"{path}, line {number}: {error}. Correct the line.") from None
+        for side, digit in zip(sides, "12", strict=True) if related else ():
+            side.ids.append(row[stem + digit])
+            side.places.append(number)
+            if family := row.get("fid" + digit, row.get("fid")):
+                side.families.append(family)
+    return sides

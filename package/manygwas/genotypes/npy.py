@@ -1,0 +1,113 @@
+"""A NumPy matrix of genotypes, with samples in rows, and optional tables that label it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from manygwas.errors import InputError, a_few
+from manygwas.genotypes.files import GenotypeFile
+from manygwas.genotypes.plink_tables import read_samples, read_variants
+from manygwas.genotypes.source import VARIANT_SCHEMA, Block, encode_dosages, has_fractions
+from manygwas.tables.ids import SampleIds, read_id_list, word_rows
+from manygwas.tables.matrix import Matrix
+from manygwas.tables.sheet import plain_name
+
+# For each label: its default, and the headings it may have.
+VARIANT_COLUMNS = {
+    "chrom": ("0", ("chrom", "chr", "chromosome")),
+    "pos": (None, ("pos", "position", "bp")),
+    "id": (".", ("id", "rsid", "snp", "variant", "variant_id")),
+    "effect_allele": (".", ("effect_allele", "alt", "a1")),
+    "other_allele": (".", ("other_allele", "ref", "a2")),
+}
+
+
+class Source:
+    def __init__(self, file: GenotypeFile) -> None:
+        self.file, self.matrix = file, Matrix(Path(file.path))
+
+    def samples(self) -> SampleIds:
+        if self.file.samples is None:
+            rows = list(range(1, self.matrix.shape[0] + 1))
+            return SampleIds(self.matrix.path, "row", list(map(str, rows)), rows, by_position=True)
+        path = Path(self.file.samples)
+        samples = read_samples(path) if path.suffix in (".fam", ".psam") else read_id_list(path)
+        self._require_fit(path, len(samples.ids), 0)
+        return samples
+
+    def variants(self, notes: Path) -> Iterator[pa.Table]:
+        count = self.matrix.shape[1]
+        labels: dict[str, list] = {"id": [f"variant{number + 1}" for number in range(count)]}
+        if self.file.variants is not None:
+            path = Path(self.file.variants)
+            if {".bim", ".pvar"} & set(path.suffixes):
+                tables = list(read_variants(path, split_alleles=False))
+                self._require_fit(path, sum(map(len, tables)), 1)
+                yield from tables
+                return
+            labels = _read_labels(path)
+            self._require_fit(path, len(next(iter(labels.values()))), 1)
+        columns = [
+            labels.get(name, [default] * count if default else range(1, count + 1))
+            for name, (default, _) in VARIANT_COLUMNS.items()
+        ]
+        yield pa.table([*columns, np.arange(count), np.ones(count, int)], schema=VARIANT_SCHEMA)
+
+    def has_dosages(self) -> bool:
+        if self.matrix.dtype.kind != "f":
+            return False
+        along = int(self.matrix.fortran)  # the axis whose slices are contiguous
+        step = max(1, 2**24 // self.matrix.shape[1 - along])
+        runs = (slice(start, start + step) for start in range(0, self.matrix.shape[along], step))
+        pieces = ((slice(None), run) if along else (run, slice(None)) for run in runs)
+        return any(has_fractions(self.matrix.read(*piece)) for piece in pieces)
+
+    def reader(self, positions: np.ndarray, notes: Path) -> "Reader":
+        return Reader(self.matrix, positions)
+
+    def _require_fit(self, table: Path, entries: int, axis: int) -> None:
+        if entries != self.matrix.shape[axis]:
+            raise InputError(
+                f"{table} has {entries:,} entries, but {self.matrix.path} has shape "
+                f"{self.matrix.shape}. The matrix needs a row a sample and a column a variant."
+            )
+
+
+class Reader:
+    def __init__(self, matrix: Matrix, positions: np.ndarray) -> None:
+        self.matrix, self.positions = matrix, positions
+
+    def read(self, records: np.ndarray, alleles: np.ndarray) -> Block:
+        dosages = self.matrix.read(self.positions[:, None], records).T
+        return encode_dosages(dosages, str(self.matrix.path), records)
+
+    def close(self) -> None:
+        """Nothing stays open between reads."""
+
+
+def _read_labels(path: Path) -> dict[str, list]:
+    rows = word_rows(path)
+    header = [plain_name(cell) for cell in rows[0][1]] if rows else []
+    found = {
+        name: header.index(heading)
+        for name, (_, headings) in VARIANT_COLUMNS.items()
+        for heading in reversed(headings)
+        if heading in header
+    }
+    if not found and len(header) == 1:
+        return {"id": [cells[0] for _, cells in rows]}
+    if not found:
+        raise InputError(
+            f"{path} starts with {a_few(header)}. Give one variant ID a line, or a header with "
+            f"some of {', '.join(VARIANT_COLUMNS)}."
+        )
+    for number, cells in rows[1:]:
+        if len(cells) != len(header) or ("pos" in found and not cells[found["pos"]].isdecimal()):
+            raise InputError(
+                f"{path}, line {number}: expected {len(header)} cells, with a whole number for "
+                "the position. Correct the line."
+            )
+    labels: dict[str, list] = {n: [cells[i] for _, cells in rows[1:]] for n, i in found.items()}
+    return labels | ({"pos": list(map(int, labels["pos"]))} if "pos" in labels else {})

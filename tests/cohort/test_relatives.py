@@ -1,0 +1,119 @@
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from manygwas.cohort import kinship
+from manygwas.cohort.unrelated import samples_to_drop
+from manygwas.kernels.kinship import Counts, kinship_bound
+from manygwas.kernels.kinship import kinship as exact_kinship
+from outside import peer
+from studies import Study
+
+
+@pytest.fixture
+def families(tmp_path):
+    """A trio, a family of four, a duplicate, and two half-siblings with all their parents."""
+    study = Study(tmp_path, samples=150, variants=6000, traits=1)
+    calls, random = study.genotypes, study.random
+    for child, *parents in ((2, 0, 1), (5, 3, 4), (6, 3, 4), (10, 9, 20), (11, 9, 21)):
+        calls[child] = sum(random.binomial(1, calls[parent] / 2) for parent in parents)
+    calls[8] = calls[7]
+    calls[random.random(calls.shape) < 0.01] = np.nan
+    return study
+
+
+def test_kinship_agrees_with_plink2_and_keeps_the_most_samples(families, monkeypatch):
+    monkeypatch.setattr(kinship, "TILE_SAMPLES", 16)
+    monkeypatch.setattr(kinship, "MAX_MISSING", 1)
+    monkeypatch.setattr(kinship, "MIN_MAF", 0)
+    results = families.run(samples={"unrelated": True}, variants={"min_mac": 60})
+    prefix = families.folder / "g"
+    peer(
+        "plink2",
+        "--bfile",
+        prefix,
+        "--make-king-table",
+        "--king-table-filter",
+        0.0884,
+        "--out",
+        prefix,
+    )
+    theirs, ours = pd.read_csv(f"{prefix}.kin0", sep="\t"), families.read("kinship/pairs.tsv")
+    expected = {(row.IID2, row.IID1): row.KINSHIP for row in theirs.itertuples()}
+    assert len(expected) == 13
+    assert {(r.IID1, r.IID2): r.KINSHIP for r in ours.itertuples()} == pytest.approx(
+        expected, abs=2e-6
+    )
+
+    kept = families.read("prepared/samples.tsv")["IID"].str[1:].astype(int).to_numpy()
+    assert sorted(set(range(150)) - set(kept)) == [2, 5, 6, 8, 10, 11]
+    assert families.qc()["samples"][0]["dropped"]["related"] == 6
+    assert (results.trait("y0")["n"] == 144).all()
+
+
+def test_a_run_warns_of_relatives_and_only_of_real_ones(families):
+    families.run()
+    assert "holds relatives" in families.qc()["warnings"][0]
+    families.genotypes[:12] = families.random.binomial(
+        2, np.nanmean(families.genotypes, 0) / 2, (12, 6000)
+    )
+    families.genotypes = np.repeat(families.genotypes[:, :300], 20, axis=1)  # strong LD is noisy
+    families.run()
+    assert families.qc()["warnings"] == []
+    assert families.qc()["relatives"] == {"method": "quick check", "samples": 150, "pairs": 0}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "s0 s2\ns1 s2\ns7 stranger\n",
+        "ID1 ID2 HetHet IBS0 Kinship\ns0 s2 0 0 0.25\ns2 s1 0 0 0.24\ns5 s6 0 0 0.05\n",
+        "#FID1\tIID1\tFID2\tIID2\tKINSHIP\nf\ts0\tf\ts2\t0.25\nf\ts1\tf\ts2\t0.25\n",
+    ],
+)
+def test_a_ready_list_of_pairs(study, content):
+    (study.folder / "pairs").write_text(content)
+    results = study.run(samples={"unrelated": study.folder / "pairs"})
+    study.check(results, rows=np.arange(240) != 2)
+
+
+def test_too_few_variants_for_kinship_is_an_error(study):
+    assert "list of related pairs" in study.refusal(samples={"unrelated": True})
+
+
+@given(st.lists(st.tuples(st.integers(0, 10), st.integers(0, 10)), max_size=30))
+def test_no_larger_unrelated_set_exists(pairs):
+    pairs = [(a, b) for a, b in pairs if a != b]
+
+    def covers(dropped):
+        return all(a in dropped or b in dropped for a, b in pairs)
+
+    dropped = samples_to_drop(pairs)
+    assert covers(dropped)
+    assert not dropped or not any(map(covers, itertools.combinations(range(11), len(dropped) - 1)))
+
+
+def test_a_large_tangle_leaves_no_pair():
+    pairs = np.random.default_rng(0).integers(0, 3000, (6000, 2)).tolist()
+    dropped = samples_to_drop(pairs)
+    assert all(a == b or a in dropped or b in dropped for a, b in pairs)
+    with_kept_relative = {a for pair in pairs for a, b in (pair, pair[::-1]) if b not in dropped}
+    assert dropped <= with_kept_relative
+
+
+@given(st.integers(0, 1000), st.floats(0, 0.3))
+def test_the_screen_never_misses_a_pair(seed, missing):
+    random = np.random.default_rng(seed)
+    calls = random.binomial(2, 0.4, (12, 300)).astype(np.int8)
+    calls[1] = calls[0]
+    calls[random.random(calls.shape) < missing] = -9
+    calls = torch.from_numpy(calls)
+    counts = Counts.of(calls)
+    exact = exact_kinship(calls, calls, False)
+    assert (kinship_bound(calls, calls, counts, counts, False) >= exact - 1e-12).all()
+    assert exact[0, 1] == 0.5

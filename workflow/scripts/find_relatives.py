@@ -1,0 +1,5 @@
+from manygwas.cohort.relatives import find_relatives
+from manygwas.jobs import job
+
+with job(snakemake) as (layout, config):
+    find_relatives(layout, config)
