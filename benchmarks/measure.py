@@ -3,14 +3,16 @@
 import os
 import resource
 import shutil
-import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 import yaml
 
@@ -21,6 +23,7 @@ from manygwas.files import read_json
 class Cost:
     cpu: float
     wall: float
+    peak_mb: int  # of the whole process tree, sampled
 
 
 @dataclass(frozen=True)
@@ -40,17 +43,25 @@ def timed(command: Sequence[object], cores: int, folder: Path, env: Mapping[str,
 
     allowed = sorted(os.sched_getaffinity(0))[:cores]
     cpu, wall = children(), time.perf_counter()
-    done = subprocess.run(
-        list(map(str, command)),
-        cwd=folder,
-        env=os.environ | dict(env),
-        capture_output=True,
-        text=True,
-        preexec_fn=lambda: os.sched_setaffinity(0, allowed),
-    )
-    if done.returncode:
-        raise SystemExit(f"{command} failed:\n{done.stdout}{done.stderr}")
-    return Cost(children() - cpu, time.perf_counter() - wall)
+    peak = 0
+    with tempfile.TemporaryFile("w+") as printed:
+        process = psutil.Popen(
+            list(map(str, command)),
+            cwd=folder,
+            env=os.environ | dict(env),
+            stdout=printed,
+            stderr=printed,
+            preexec_fn=lambda: os.sched_setaffinity(0, allowed),
+        )
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                tree = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_info().rss for member in tree))
+            time.sleep(0.1)
+        if process.returncode:
+            printed.seek(0)
+            raise SystemExit(f"{command} failed:\n{printed.read()}")
+    return Cost(children() - cpu, time.perf_counter() - wall, peak // 2**20)
 
 
 def workflow(

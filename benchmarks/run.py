@@ -1,8 +1,11 @@
 """Prints the tables in docs/performance.md. Name some cases, or none to run them all."""
 
 import argparse
+import json
 import platform
 import re
+import statistics
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -46,6 +49,28 @@ def scan(inputs: Inputs) -> Iterator[Row]:
     yield "plink2 over manygwas", f"{theirs / ours:,.0f}"
 
 
+def tables(inputs: Inputs) -> Iterator[Row]:
+    """Reading and preparing traits against parsing them alone, in turns, on two cores."""
+    settings = json.dumps(config(inputs, inputs.bed(100), inputs.traits(TRAITS)))
+    seconds: dict[str, list[float]] = {"pyarrow": [], "manygwas": []}
+    for _ in range(5):
+        for what, times in seconds.items():
+            script = Path(__file__).with_name("preparation.py").absolute()
+            timed([sys.executable, script, what, settings], 2, inputs.folder)
+            times.append(float((inputs.folder / "seconds").read_text()))
+    parsing, ours = (statistics.median(times) for times in seconds.values())
+    yield "pyarrow parses the TSV", f"{parsing:.2f} s"
+    yield "manygwas parses, aligns and prepares it", f"{ours:.2f} s"
+    yield "twice pyarrow plus one second", f"{2 * parsing + 1:.2f} s"
+
+
+def wide(inputs: Inputs) -> Iterator[Row]:
+    small = Inputs(inputs.folder, samples=1000)
+    found = workflow(small.folder, config(small, small.bed(2000), small.traits(200_000)), cores=2)
+    yield "1,000 samples x 200,000 traits x 2,000 variants, from TSV", f"{found.cost.wall:.0f} s"
+    yield "peak memory of all processes together", f"{found.cost.peak_mb:,} MiB"
+
+
 def plink2(inputs: Inputs, traits: int, few: int, many: int) -> float:
     """CPU seconds for each further variant."""
     seconds = []
@@ -67,7 +92,7 @@ def hardware() -> str:
     )
 
 
-CASES: dict[str, Callable[[Inputs], Iterator[Row]]] = {"scan": scan}
+CASES: dict[str, Callable[[Inputs], Iterator[Row]]] = {"scan": scan, "tables": tables, "wide": wide}
 
 
 def main() -> None:

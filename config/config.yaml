@@ -2,12 +2,13 @@
 output: results
 
 genotypes:
-  path: data/example/genotypes.bed  # .bed or .pgen; also data/chr{chrom}.pgen, or a list
+  path: data/example/genotypes.bed  # .bed, .pgen, .bgen or .npy; also data/chr{chrom}.pgen, or a list
 
 phenotypes:
   path: data/example/traits.tsv     # a row a sample, with a column named IID, eid, ID or sample
   traits: null                      # names or globs, such as [height, "volume_*"]; null takes all
   missing_codes: []                 # such as [-9]; empty cells, NA, NaN and . are always missing
+  transform: none                   # or rank-normal
 
 covariates:
   path: data/example/covariates.tsv # null for none; an intercept is always fitted
@@ -17,6 +18,7 @@ covariates:
 samples:
   keep: null                        # files with one ID a line
   remove: null
+  unrelated: false                  # true drops relatives, by KING-robust kinship
 
 variants:                           # each trait applies these on its own samples
   min_mac: 5

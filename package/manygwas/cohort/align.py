@@ -24,6 +24,7 @@ from manygwas.files import file_digest, write_json
 from manygwas.genotypes.files import GenotypeFile
 from manygwas.genotypes.source import open_source
 from manygwas.layout import Layout
+from manygwas.pipeline import prefetched
 from manygwas.tables.ids import SampleIds, read_id_list
 from manygwas.tables.spool import Spool
 from manygwas.tables.table import Rectangle, Selection, Table, TableFile
@@ -132,7 +133,9 @@ def _read_traits(config: Config, tables: Tables, folder: Path) -> tuple[list[dic
     for number, path in enumerate(config.phenotypes.path):
         table = _open(path, "phenotypes", config.phenotypes, selection)
         held: list[tuple[int, np.ndarray]] = []
-        spool = Spool.write(folder / f"traits{number}.f64", _counting(table.rectangles(), held))
+        spool = Spool.write(
+            folder / f"traits{number}.f64", _counting(prefetched(table.rectangles()), held)
+        )
         by_sample = np.zeros(len(table.samples.ids), int)
         for first, counts in held:
             by_sample[first : first + len(counts)] += counts

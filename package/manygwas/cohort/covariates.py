@@ -35,8 +35,9 @@ def read_covariates(
     path, numbers = str(table.file.path), table.numbers
     for column, cells in enumerate(table.cells()):
         name, place = table.names[column], partial(table.place, column)
-        filled = np.array([not numbers.is_missing(cell) for cell in cells], bool)
         numeric = numbers.look_like_numbers(cells)
+        filled = numeric.copy()
+        filled[~numeric] = [not numbers.is_missing(cells[row]) for row in np.flatnonzero(~numeric)]
         listed = categorical.takes(name)
         if numeric[filled].all() or (not listed and 2 * numeric.sum() >= filled.sum()):
             values, levels = numbers.parse(pa.array(cells, pa.string()), place), None

@@ -21,7 +21,7 @@ class Match:
 
 def withdrawn(samples: SampleIds) -> np.ndarray:
     """UK Biobank replaces the ID of someone who withdraws with a negative number."""
-    return np.array([_NEGATIVE.fullmatch(name) is not None for name in samples.ids], bool)
+    return np.array([name < "." and bool(_NEGATIVE.fullmatch(name)) for name in samples.ids], bool)
 
 
 def split_joined_ids(genotyped: SampleIds, tables: Sequence[SampleIds]) -> SampleIds:

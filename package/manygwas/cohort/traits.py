@@ -11,7 +11,7 @@ TESTED = "tested"
 HANDFUL = 5
 # Covariates explain a trait when they leave less than this share of its standard deviation.
 EXPLAINED = 1e-5
-CACHE_VALUES = 2**17
+CACHE_VALUES = 2**19
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from manygwas.files import write_json
 from manygwas.genotypes.index import read_index, read_rows
 from manygwas.genotypes.source import Block
 from manygwas.layout import Layout
+from manygwas.pipeline import in_order
 from manygwas.progress import Progress
 from manygwas.provenance import peak_memory_mb
 from manygwas.results.store import PART_VARIANTS
@@ -26,7 +27,6 @@ from manygwas.scan.engine import Scanner, Tests, block_variants, choose_backend
 from manygwas.scan.operands import PanelOperands
 from manygwas.scan.panel import Dither, Panel
 from manygwas.scan.part import Part
-from manygwas.scan.pipeline import in_order
 from manygwas.scan.plan import Plan
 from manygwas.scan.prepared import PreparedCohort
 

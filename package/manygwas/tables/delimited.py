@@ -36,7 +36,7 @@ class DelimitedSheet:
         self.path, self.numbers = path, numbers
         self._runs = _balanced(line_runs(path))
         _, start = next(self._runs, (1, b""))
-        while start.count(b"\n") < 3 and (more := next(self._runs, None)):
+        while _is_short(start) and (more := next(self._runs, None)):
             start += more[1]
         lines = start.split(b"\n", 20 * TITLE_ROWS)[: 20 * TITLE_ROWS]
         head = b"\n".join(lines[: _lines_within(lines, 8 * SNIFFED_CELLS)]).decode()
@@ -192,6 +192,11 @@ def _balanced(runs: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
         if b'"' in run and run.count(b'"') % 2:
             run += next(runs, (0, b""))[1]
         yield line, run
+
+
+def _is_short(start: bytes) -> bool:
+    """Whether more is needed to be sure of seeing the header and some rows."""
+    return len(start) < 2**16 or (len(start) < 2**27 and start.count(b"\n") < 12)
 
 
 def _lines_within(lines: list[bytes], size: int) -> int:

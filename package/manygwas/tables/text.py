@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from manygwas.errors import InputError
 
-RUN_BYTES = 2**25
+RUN_BYTES = 2**24
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",

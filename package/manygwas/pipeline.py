@@ -1,8 +1,8 @@
-"""Overlapping the stages of a scan, with results in order and a bounded number in flight."""
+"""Overlapping the stages of a job, with results in order and a bounded number in flight."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -24,3 +24,12 @@ def in_order(
     finally:
         for future in pending:
             future.cancel()
+
+
+def prefetched(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items, each made by another thread while the caller works on the one before."""
+    with ThreadPoolExecutor(1) as pool:
+        pending = pool.submit(next, items, None)
+        while (item := pending.result()) is not None:
+            pending = pool.submit(next, items, None)
+            yield item

@@ -1,0 +1,37 @@
+"""Times parsing and preparing a study's tables in a fresh process, start-up aside."""
+
+import json
+import shutil
+import sys
+import time
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.csv
+
+from manygwas.allocator import reuse_freed_memory
+from manygwas.cohort.align import align_samples
+from manygwas.config import parse_config
+from manygwas.genotypes.index import index_variants
+from manygwas.run import Run
+from manygwas.scan.prepare import prepare_traits
+
+
+def main(what: str, settings: str) -> None:
+    run = Run(parse_config(json.loads(settings), "the benchmark"))
+    shutil.rmtree(run.layout.root, ignore_errors=True)
+    index_variants(run.layout, run.files, 22)
+    pa.array([0])  # makes pyarrow import pandas, which is start-up
+    start = time.perf_counter()
+    if what == "pyarrow":
+        options = pyarrow.csv.ParseOptions(delimiter="\t")
+        pyarrow.csv.read_csv(run.config.phenotypes.path[0], parse_options=options)
+    else:
+        reuse_freed_memory()
+        align_samples(run.layout, run.config, run.files)
+        prepare_traits(run.layout, run.config)
+    Path("seconds").write_text(str(time.perf_counter() - start))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
