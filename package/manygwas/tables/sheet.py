@@ -52,12 +52,13 @@ def find_header(records: Sequence[Sequence[str]], id_names: Sequence[str]) -> He
     if max(used, default=0) < 2:
         return None
     width = max(used[len(used) // 2 :])
+    cells = min(map(len, records[len(used) // 2 :]))
 
     def is_title(number: int) -> bool:
         row, following = records[number], records[number + 1 : number + 2]
         if used[number] == 1 and (len(row) > 1 or any(not r[0].strip() for r in following)):
             return True
-        return used[number] < width - 1 or row[0].startswith("##")
+        return used[number] < width - 1 or len(row) < cells - 1 or row[0].startswith("##")
 
     named = {
         number: min(id_names.index(name) for name in found)
