@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: example test lint benchmark schema
+.PHONY: example test test-gpu lint benchmark schema
 
 example: .venv/installed
 	$(BIN)/manygwas run config/config.yaml
 
 test: .venv/installed
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+# Uses whichever Python has a CUDA build of torch, with NumPy, pandas and pyarrow. Installs nothing.
+test-gpu: GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+test-gpu:
+	PYTHONPATH=package:tests $(GPU_PYTHON) tests/gpu/test_device.py
+	PYTHONPATH=package $(GPU_PYTHON) benchmarks/gpu.py
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -1,6 +1,4 @@
-"""Runs the workflow on config/config.yaml, or on the file given with --configfile."""
-
-
+# Runs the workflow on config/config.yaml, or on the file given with --configfile.
 include: "workflow/Snakefile"
 
 

@@ -112,7 +112,7 @@ class Study:
             assert (found["n"] == analysed.sum()).all()
 
 
-def run_stages(given, threads=1):
+def run_stages(given, threads=1, fresh=True):
     """What the workflow's rules do, in this process, which saves seconds of start-up."""
     from manygwas.cohort.align import align_samples
     from manygwas.cohort.relatives import find_relatives
@@ -124,17 +124,38 @@ def run_stages(given, threads=1):
 
     run = Run(parse_config(given, "config"))
     config, layout = run.config, run.layout
-    shutil.rmtree(layout.root, ignore_errors=True)
-    run.begin()
+    if fresh:
+        shutil.rmtree(layout.root, ignore_errors=True)
+    layout.root.mkdir(exist_ok=True)
+    layout.marker.touch()
     index_variants(layout, run.files, config.genotypes.autosomes)
     align_samples(layout, config, run.files)
     find_relatives(layout, config)
     prepare_traits(layout, config)
     plan_shards(layout, config)
     for name in run.shards():
-        scan_shard(layout, name, config.scan.device, threads)
+        if not layout.manifest(name).exists():
+            scan_shard(layout, name, config.scan.device, threads)
     merge_shards(layout, config, run.warnings)
     return run
+
+
+def snapshot(output):
+    """Every bit of every result."""
+    results = manygwas.open_results(output)
+    tables = [results.trait(name).to_dict("list") for name in results.traits]
+    return tables, [(output / name).read_bytes() for name in ("results.tsv.gz", "traits.tsv")]
+
+
+def tile_ids(output):
+    """What changes when a part is computed again."""
+    return {
+        f"{path.parent.name}/{path.name.split('.')[0]}": (
+            path.stat().st_ino,
+            path.stat().st_mtime_ns,
+        )
+        for path in output.glob("store/*/part*.panel0.parquet")
+    }
 
 
 def command(program, *arguments, cwd, env=None):
@@ -147,5 +168,6 @@ def command(program, *arguments, cwd, env=None):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         timeout=600,
+        start_new_session=True,
     )
     return done.returncode, done.stdout

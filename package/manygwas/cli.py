@@ -20,6 +20,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return launch(options, others)
         if others:
             parser.error(f"unrecognized arguments: {' '.join(others)}")
+        if options.command == "status":
+            from manygwas.status import status_report
+
+            print(status_report(options.folder))
+            return 0
         init_project(options.folder, options.example)
         step = "" if options.example else "edit config/config.yaml, then "
         print(f"Wrote {options.folder}. In that folder, {step}run: manygwas run")
@@ -42,6 +47,9 @@ def _parser() -> argparse.ArgumentParser:
     init = commands.add_parser("init", help="write a project folder")
     init.add_argument("folder", type=Path, metavar="DIR")
     init.add_argument("--example", action="store_true", help="add a simulated cohort")
+
+    status = commands.add_parser("status", help="show which shards are done, running and failed")
+    status.add_argument("folder", type=Path, metavar="RESULTS")
 
     run = commands.add_parser(
         "run",

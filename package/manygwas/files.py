@@ -44,6 +44,11 @@ def file_digest(path: Path) -> str:
         return "sha256:" + hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+def fingerprint(path: Path) -> list[int]:
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns]
+
+
 def sampled_digest(path: Path) -> str:
     """For genotypes, which may be terabytes: the size and 4 MiB spread evenly over the file."""
     size = path.stat().st_size

@@ -1,21 +1,26 @@
 """What surrounds each rule's work: its log, its stamp, and turning a failure into one message."""
 
+import errno
+import faulthandler
 import logging
 import os
 import shutil
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from manygwas.allocator import reuse_freed_memory
 from manygwas.config import Config
 from manygwas.errors import AccuracyError, InputError
+from manygwas.files import write_json
+from manygwas.joblogs import FAILED, FINISHED, STARTED
 from manygwas.layout import Layout
+from manygwas.locks import keep_fresh, this_process, try_lock
+from manygwas.receipts import receipt
 
-FAILURE_MARK = "ERROR: "
 logger = logging.getLogger("manygwas")
 
 
@@ -23,50 +28,66 @@ logger = logging.getLogger("manygwas")
 def job(snakemake: Any) -> Iterator[tuple[Layout, Config]]:
     """Wrap the body of a rule's script."""
     config, log = Config.model_validate(snakemake.config), Path(snakemake.log[0])
-    layout = Layout(Path(config.output))
+    layout, stamp = Layout(Path(config.output)), snakemake.output.get("stamp")
     reuse_freed_memory()
-    logger.setLevel(logging.INFO)
-    with log.open("w", encoding="utf-8", buffering=1) as stream:
-        for target, prefix in ((stream, "%(asctime)s"), (sys.stderr, f"[{log.stem}]")):
-            handler = logging.StreamHandler(target)
-            handler.setFormatter(logging.Formatter(f"{prefix} %(message)s"))
-            logger.addHandler(handler)
-        try:
-            stamp = snakemake.output.get("stamp")
+    try:
+        with log.open("w", encoding="utf-8", buffering=1) as stream:
+            _start_log(log, stream)
             if stamp:
-                _clear_stage(Path(snakemake.output[0]).parent, Path(stamp))
-            if not stamp:  # the store is about to change, so the folder stops being a result
-                for path in layout.results:
-                    path.unlink(missing_ok=True)
-            yield layout, config
-            if stamp:
-                Path(stamp).touch()
-        except (InputError, AccuracyError) as error:
-            message = str(error)
-        except Exception as error:
-            traceback.print_exc(file=stream)
-            message = f"{log.stem} failed: {type(error).__name__}: {error}. See {log}."
-        else:
-            return
-        print(FAILURE_MARK + " ".join(message.split("\n")), file=stream)
-    sys.stderr.flush()
+                with _stage(layout, Path(stamp)):
+                    yield layout, config
+            else:
+                yield layout, config
+            print(FINISHED, file=stream)
+        return
+    except (InputError, AccuracyError) as error:
+        message, details = str(error), ""
+    except Exception as error:
+        message = f"{log.stem} failed: {type(error).__name__}: {error}. See {log}."
+        details = traceback.format_exc()
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            message = (
+                f"The disk that holds {layout.root} is full, or your quota there is used up. Free "
+                "some space and run the same command again: finished work is kept."
+            )
+    try:
+        with log.open("a", encoding="utf-8") as stream:
+            print(details + FAILED + " ".join(message.split("\n")), file=stream)
+    except OSError:
+        print(f"Error: {message}", file=sys.stderr, flush=True)
     os._exit(1)  # at once: threads may still be blocked in a reader
 
 
-def failures(layout: Layout, since: float) -> list[str]:
-    """The distinct messages of the jobs that have failed since then."""
-    messages = []
-    for log in sorted(layout.logs.rglob("*.log")):
-        if log.stat().st_mtime >= since - 1:
-            lines = log.read_text(encoding="utf-8", errors="replace").split("\n")
-            messages += [
-                line[len(FAILURE_MARK) :] for line in lines if line.startswith(FAILURE_MARK)
-            ]
-    return list(dict.fromkeys(messages))
+def asked_for_gpu(resources: Any) -> bool:
+    """Whether the scheduler gave this job a GPU, in the words of any of the executors."""
+    named = any(resources.get(key) for key in ("gpu", "gpus", "nvidia_gpu"))
+    return named or "gpu" in str(resources.get("gres") or "")
 
 
-def _clear_stage(folder: Path, stamp: Path) -> None:
-    for old in stamp.parent.glob(f"{stamp.stem}.*"):
-        old.unlink()
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True, exist_ok=True)
+def _start_log(log: Path, stream: TextIO) -> None:
+    print(STARTED + this_process(), file=stream)
+    if slurm_job := os.environ.get("SLURM_JOB_ID"):
+        print(f"Slurm job {slurm_job}", file=stream)
+    keep_fresh(log)
+    faulthandler.enable(stream)
+    logging.raiseExceptions = False  # a full disk is reported once, by what fails to write data
+    logger.setLevel(logging.INFO)
+    for target, prefix in ((stream, "%(asctime)s"), (sys.stderr, f"[{log.stem}]")):
+        handler = logging.StreamHandler(target)
+        handler.setFormatter(logging.Formatter(f"{prefix} %(message)s"))
+        logger.addHandler(handler)
+
+
+@contextmanager
+def _stage(layout: Layout, stamp: Path) -> Iterator[None]:
+    """Start a stage from nothing, and stamp it with a receipt if it succeeds."""
+    stage, owned = stamp.stem, layout.owned_by(stamp.stem)
+    stamp.parent.mkdir(parents=True, exist_ok=True)
+    with stamp.with_name(f".{stage}.lock").open("a") as lock:
+        try_lock(lock, wait=True)  # a dead run may have left this very job running
+        for path in [*stamp.parent.glob(f"{stage}.*"), *owned]:
+            with suppress(FileNotFoundError):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        yield
+        files = [file for path in owned for file in (path, *path.rglob("*")) if file.is_file()]
+        write_json(stamp, {"files": receipt(layout.root, files)})

@@ -3,7 +3,6 @@
 import argparse
 import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,9 @@ import yaml
 
 from manygwas.config import parse_config, read_config_file
 from manygwas.errors import InputError
-from manygwas.jobs import failures
-from manygwas.project import bundled
+from manygwas.joblogs import failures
+from manygwas.project import PROFILES, bundled
+from manygwas.recovery import is_driver, require_no_driver
 from manygwas.results.summary import summary
 from manygwas.run import QUIET_VARIABLE, Run
 
@@ -30,24 +30,50 @@ def launch(options: argparse.Namespace, flags: list[str]) -> int:
     run = Run(parse_config(given, origin))
     path = Path(origin)
     if options.genotypes or options.output or options.config:
-        run.begin()
+        require_no_driver(run.layout)
         path = run.layout.logs / "config.yaml"
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(yaml.safe_dump(given), encoding="utf-8")
+    if not any(flag in ("-n", "--dry-run", "--dryrun") for flag in flags):
+        require_no_driver(run.layout)
 
-    command = [sys.executable, "-m", "snakemake", "--configfile", str(path), "--snakefile"]
-    command += [str(bundled("workflow/Snakefile")), *flags]
+    arguments = ["--configfile", str(path), "--snakefile", str(bundled("workflow/Snakefile"))]
+    arguments += map(_with_bundled_profile, ["", *flags], flags)
     if not any(SETS_CORES.fullmatch(flag) for flag in flags):
-        command += ["--cores", "all"]
+        arguments += ["--cores", "all"]
     if not flags:  # each job reports for itself, in a line or two
-        command += ["--quiet", "rules", "host"]
-    status = subprocess.run(command, env=os.environ | {QUIET_VARIABLE: "1"}).returncode
+        arguments += ["--quiet", "rules", "host"]
+    status = _snakemake(arguments)
     if status != 0:
         for message in failures(run.layout, run.started):
             print(f"Error: {message}", file=sys.stderr)
     elif run.is_complete():
         print(summary(run.layout))
+    elif is_driver(run.layout):  # jobs ran, so this was no dry run or listing
+        print(f"{run.layout.root} is not complete. Run again without a target.", file=sys.stderr)
+        return 1
     return status
+
+
+def _snakemake(arguments: list[str]) -> int:
+    """In this process, so that ending this one cannot leave a driver running."""
+    from snakemake.cli import main
+
+    os.environ[QUIET_VARIABLE] = "1"
+    try:
+        main(arguments)
+    except SystemExit as ending:
+        return ending.code if isinstance(ending.code, int) else int(ending.code is not None)
+    return 0
+
+
+def _with_bundled_profile(before: str, flag: str) -> str:
+    """The shipped profiles work in any folder, unless it has its own of that name."""
+    name = flag.removeprefix("--profile=")
+    is_profile = before == "--profile" or name != flag
+    if is_profile and name in PROFILES and not Path(name).exists():
+        return flag.removesuffix(name) + str(bundled(f"profiles/{name}"))
+    return flag
 
 
 def _pop_config(flags: list[str]) -> str | None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 FORMAT_VERSION = 1
+STAGES = ("index", "align", "kinship", "prepare", "plan", "merge")
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,18 @@ class Layout:
     def manifest(self, shard: str) -> Path:
         return self.shards / f"{shard}.json"
 
+    def part_record(self, shard: str, part: int) -> Path:
+        return self.shards / shard / f"part{part}.json"
+
+    def part_hits(self, shard: str, part: int) -> Path:
+        return self.shards / shard / f"part{part}.hits.parquet"
+
+    def histogram(self, shard: str, part: int, panel: int) -> Path:
+        return self.shards / shard / f"part{part}.panel{panel}.histogram"
+
+    def shard_log(self, shard: str) -> Path:
+        return self.logs / "scan" / f"{shard}.log"
+
     def stamp(self, stage: str, digest: str) -> Path:
         return self.root / "stamps" / f"{stage}.{digest}"
 
@@ -84,8 +97,9 @@ class Layout:
     def results(self) -> list[Path]:
         return [self.run, self.qc, self.hits, self.traits]
 
-    @property
-    def replaced(self) -> list[Path]:
-        """The files and folders that a run overwrites or clears."""
-        stages = (self.prep, self.aligned, self.index, self.relatives, self.plan)
-        return [*self.results, self.store, self.shards, *(path.parent for path in stages)]
+    def owned_by(self, stage: str) -> list[Path]:
+        """The files and folders that a stage clears and writes."""
+        if stage == "merge":
+            return [*self.results, self.store / "traits.parquet"]
+        outputs = (self.index, self.aligned, self.relatives, self.prep, self.plan)
+        return [outputs[STAGES.index(stage)].parent]

@@ -5,6 +5,7 @@ from pathlib import Path
 from manygwas.errors import InputError
 
 EXAMPLE_FOLDER = Path("data/example")
+PROFILES = ("local", "slurm-cpu", "slurm-gpu")
 SNAKEFILE = '''\
 """Runs the installed manygwas workflow on config/config.yaml. Add your own rules below."""
 
@@ -36,12 +37,16 @@ def init_project(folder: Path, example: bool) -> None:
         "config/config.yaml": config,
         "config/README.md": bundled("config/README.md").read_text(encoding="utf-8"),
     }
-    for name in [*contents, *([str(EXAMPLE_FOLDER)] if example else [])]:
+    for name in (f"profiles/{profile}/profile.yaml" for profile in PROFILES):
+        contents[name] = bundled(name).read_text(encoding="utf-8")
+    for name in [*contents, *PROFILES, *([str(EXAMPLE_FOLDER)] if example else [])]:
         if (folder / name).exists():
             raise InputError(f"{folder / name} exists already. Choose a new folder, or remove it.")
     for name, text in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
+    for profile in PROFILES:  # `--profile NAME` looks in the working directory
+        (folder / profile).symlink_to(f"profiles/{profile}", target_is_directory=True)
     if example:
         from manygwas.example import write_example
 

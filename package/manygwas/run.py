@@ -13,12 +13,13 @@ from typing import Any, NoReturn
 
 from manygwas.config import Config, input_paths, parse_config, read_config_file
 from manygwas.errors import InputError
-from manygwas.files import digest_of, read_json
+from manygwas.files import digest_of, fingerprint, read_json
 from manygwas.genotypes.files import find_genotypes, require_file
-from manygwas.jobs import failures
-from manygwas.layout import Layout
+from manygwas.joblogs import failures
+from manygwas.layout import STAGES, Layout
 from manygwas.project import EXAMPLE_FOLDER
 from manygwas.provenance import code_digest
+from manygwas.recovery import become_driver, recover
 from manygwas.results.summary import summary
 from manygwas.scan.plan import Plan, Shard
 
@@ -44,32 +45,29 @@ class Run:
         self._shards: tuple[int, dict[str, Shard]] = (0, {})
 
     @staticmethod
-    def load(given: Mapping[str, Any], origins: Sequence[object]) -> "Run":
+    def load(given: Mapping[str, Any], origins: Sequence[object], is_driver: bool) -> "Run":
         try:
             for origin in origins or ([] if given else ["config/config.yaml"]):
                 read_config_file(Path(str(origin)))  # for the faults that Snakemake lets through
-            return Run(parse_config(given, ", ".join(map(str, origins)) or "The config"))
+            run = Run(parse_config(given, ", ".join(map(str, origins)) or "The config"))
         except InputError as error:
             stop(error)
+        if is_driver:
+            recover(run.layout, run.stamps, run.stamp("plan"))
+        return run
 
     @cached_property
     def settings(self) -> dict[str, Any]:
         """For each stage, all that it depends on, through the stages before it too."""
         config = self.config.model_dump()
         genotypes = [code_digest(), config["genotypes"]]
-        genotypes += [_fingerprint(path) for file in self.files for path in file.parts]
+        genotypes += [fingerprint(path) for file in self.files for path in file.parts]
         tables = ("phenotypes", "covariates", "samples")
         align = [genotypes, {section: config[section] for section in tables}, self._files(*tables)]
         prepare = [align, config["seed"]]
         scan = {key: value for key, value in config["scan"].items() if key != "device"}
         plan = [prepare, config["variants"], scan, self._files("variants")]
-        return {
-            "index": genotypes,
-            "align": align,
-            "kinship": align,
-            "prepare": prepare,
-            "plan": plan,
-        }
+        return dict(zip(STAGES, (genotypes, align, align, prepare, plan, plan), strict=True))
 
     def stamp(self, stage: str) -> str:
         """An output whose name changes with the stage's settings and inputs.
@@ -100,16 +98,23 @@ class Run:
         """Traits are streamed, so only the covariates' cells grow with the input."""
         return 3000 + 40 * sum(Path(p).stat().st_size for p in self.tables("covariates")) // 2**20
 
-    def kinship_mem_mb(self) -> int:
+    def kinship_mem_mb(self, wildcards: object) -> int:
         """Estimating kinship holds 20,000 calls for each sample."""
         if self.config.samples.unrelated is not True or not self.layout.aligned.exists():
             return 3000
         lists = read_json(self.layout.aligned)["lists"]
         return 3000 + int(max(entry["genotyped"] for entry in lists)) // 50
 
+    def missing_manifests(self) -> list[str]:
+        """Snakemake remakes a missing file only if something asks for it by name."""
+        present = set(os.listdir(self.layout.shards)) if self.layout.shards.is_dir() else set()  # noqa: PTH208
+        return [str(self.layout.manifest(n)) for n in self.shards() if f"{n}.json" not in present]
+
     def begin(self) -> None:
-        self.layout.root.mkdir(parents=True, exist_ok=True)
-        self.layout.marker.touch()
+        try:
+            become_driver(self.layout)
+        except InputError as error:
+            stop(error)
 
     def is_complete(self) -> bool:
         """Whether the folder's results are whole, and newer than the plan for this config."""
@@ -127,7 +132,7 @@ class Run:
                 print(f"Error: {message}", file=sys.stderr)
 
     def _files(self, *sections: str) -> list[Any]:
-        return [_fingerprint(Path(path)) for path in self.tables(*sections)]
+        return [fingerprint(Path(path)) for path in self.tables(*sections)]
 
     def _check_output(self) -> None:
         layout = self.layout
@@ -136,11 +141,12 @@ class Run:
             raise InputError(
                 f"output: {existing} is not a folder you can write in. Choose another."
             )
-        if "{" in str(layout.root) or "}" in str(layout.root):
-            raise InputError(f"output: {layout.root} has braces in its name. Choose another.")
         inputs = [*self.tables(*Config.model_fields), *self.genotype_paths]
+        for name in (str(layout.root), *inputs):
+            if "{" in name or "}" in name:
+                raise InputError(f"{name}: Snakemake cannot take braces in a path. Rename it.")
         real = [Path(path).resolve() for path in inputs]
-        for path in layout.replaced:
+        for path in [path for stage in STAGES for path in layout.owned_by(stage)]:
             is_input = any(other.is_relative_to(path.resolve()) for other in real)
             if is_input or (path.exists() and not self._is_ours()):
                 raise InputError(
@@ -156,8 +162,3 @@ def stop(error: InputError) -> NoReturn:
     """Snakemake would add a traceback to anything but SystemExit."""
     print(f"Error: {error}", file=sys.stderr)
     raise SystemExit(1)
-
-
-def _fingerprint(path: Path) -> list[int]:
-    status = path.stat()
-    return [status.st_size, status.st_mtime_ns]

@@ -73,6 +73,7 @@ def test_a_run_warns_of_relatives_and_only_of_real_ones(families):
     [
         "s0 s2\ns1 s2\ns7 stranger\n",
         "ID1 ID2 HetHet IBS0 Kinship\ns0 s2 0 0 0.25\ns2 s1 0 0 0.24\ns5 s6 0 0 0.05\n",
+        "IID1 IID2 PI_HAT\ns0 s2 0.5\ns1 s2 0.5\ns5 s6 0.15\n",
         "#FID1\tIID1\tFID2\tIID2\tKINSHIP\nf\ts0\tf\ts2\t0.25\nf\ts1\tf\ts2\t0.25\n",
     ],
 )

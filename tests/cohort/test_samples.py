@@ -105,3 +105,11 @@ def test_matrices_and_traits_in_rows(study):
 def test_too_many_samples_are_refused(study, monkeypatch):
     monkeypatch.setattr(align, "MAX_SAMPLES", 100)
     assert "g.fam lists 240 samples" in study.refusal()
+
+
+def test_iids_that_number_a_familys_members_never_match_across_families(study):
+    study.families, study.ids = [f"F{n // 4}" for n in range(240)], [str(n % 4) for n in range(240)]
+    study.ids[0] = "5"
+    table = study.traits.assign(FID=["F33", *study.families[1:]], IID=study.ids)
+    results = study.run(phenotypes=write(study, table), covariates={"path": None})
+    study.check(results, rows=slice(1, None), design=np.empty((240, 0)))

@@ -129,6 +129,8 @@ def test_hundreds_of_levels(tmp_path):
         ([f"name{n}" for n in range(240)], "'extra' has 240 categories"),
         (["unknown", *range(239)], "line 2, column 'extra': 'unknown'"),
         (["male", "Male", "female"] * 80, "differ only in case"),
+        (["M", "F", "-9"] * 80, "missing_codes: [-9]"),
+        ([f"{n % 30} y" for n in range(240)], "begin like one"),
         ([np.nan] * 240, "empty covariate 'extra'"),
     ],
 )
@@ -143,3 +145,27 @@ def test_unknown_names_and_too_many_covariates_are_refused(study, monkeypatch):
     assert "covariates.categorical" in study.refusal(covariates={"categorical": ["site"]})
     monkeypatch.setattr(covariates, "MAX_COLUMNS", 1)
     assert "pass the limit" in study.refusal()
+
+
+def test_a_missing_code_is_found_in_float32_and_beside_other_codes(study):
+    study.traits["y1"] = (170 + 8 * study.traits["y1"]).round()
+    study.traits.loc[:30, "y1"], study.traits.loc[50, "y1"] = -9, -1
+    assert "missing_codes: [-9]" in study.refusal()
+    path = study.folder / "y.parquet"
+    study.traits.replace(-9, -999.9).astype("float32").assign(IID=study.ids)[:-1].sample(
+        frac=1, random_state=0
+    ).to_parquet(path)
+    results = study.run(phenotypes={"path": path, "missing_codes": [-999.9, -1]})
+    assert results.trait("y1")["n"][0] == 240 - 31 - 1 - 1
+
+
+def test_a_trait_may_be_named_like_an_id(study):
+    study.traits.columns = ["y0", "SID", "y2", "fid"]
+    study.check(study.run())
+    assert study.qc()["samples"][0]["tables"][0]["id_columns"] == ["IID"]
+
+
+def test_an_absurd_value_cannot_make_covariates_collinear(study):
+    study.covariates = study.covariates.astype(float)
+    study.covariates.loc[0] = 1e12
+    assert "Covariate 'age' has a value of size 1e+12" in study.refusal()

@@ -69,7 +69,7 @@ def test_version_1_1_with_a_sample_file(study):
 )
 def test_a_sample_file_that_does_not_fit_is_refused(study, change, message):
     path = write_bgen(study.folder / "g.bgen", study.ids, imputed(study))
-    path.with_suffix(".sample").write_text("ID\n0\n" + "\n".join(study.ids[change]))
+    path.with_suffix(".sample").write_text("ID\n0\n" + "\n".join([*study.ids[change][:-1], "-1"]))
     assert message in study.refusal(genotypes={"path": path})
 
 

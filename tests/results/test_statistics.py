@@ -1,11 +1,13 @@
 import mpmath
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from manygwas.results.statistics import histogram, lambda_gc, neg_log10_p, t_cut
+from manygwas.kernels.summaries import histogram
+from manygwas.results.statistics import HISTOGRAM_BINS, lambda_gc, neg_log10_p, t_cut
 
 
 @pytest.mark.parametrize("df", [1, 2, 7, 370, 35_351, 2_000_000])
@@ -38,6 +40,7 @@ def test_lambda_is_the_median_chi_square(variants, spread, df):
     t = (spread * np.random.default_rng(variants).standard_t(df, (1, variants))).astype(np.float32)
     p = 2 * stats.t.sf(np.median(np.abs(t)), df)
     expected = stats.chi2.isf(p, 1) / stats.chi2.median(1)
-    counts = histogram(np.hstack([t, np.full((1, 9), np.nan, np.float32)]))
+    untested = np.full((1, 9), np.nan, np.float32)
+    counts = histogram(torch.from_numpy(np.hstack([t, untested])), HISTOGRAM_BINS).numpy()
     assert counts.sum() == variants
     assert lambda_gc(counts, np.array([df]))[0] == pytest.approx(expected, rel=5e-3, abs=2e-3)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from manygwas import InputError, scan_arrays
 from manygwas.errors import AccuracyError
 from manygwas.scan import arrays, engine
-from manygwas.scan.operands import Backend
+from manygwas.scan.backend import Backend, choose_backend
 from oracle import assert_accurate, least_squares
 
 TAILS = {
@@ -86,7 +86,7 @@ def test_a_trait_is_the_same_alone_as_in_a_panel(cohort):
 def test_block_size_and_product_change_no_bit(cohort, height):
     usual = scan_arrays(*cohort)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(arrays, "block_variants", lambda *_: height)
+        patch.setattr(Backend, "block_variants", lambda *_: height)
         patch.setattr(arrays, "choose_backend", lambda _: Backend(torch.device("cpu"), False))
         other = scan_arrays(*cohort)
     np.testing.assert_array_equal(usual.t, other.t)
@@ -171,4 +171,4 @@ def test_bad_arrays_are_refused(change, message):
 def test_cuda_without_a_gpu_is_an_error(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(InputError, match="no GPU"):
-        engine.choose_backend.__wrapped__("cuda")
+        choose_backend.__wrapped__("cuda")

@@ -9,7 +9,7 @@ from scipy import stats
 
 from manygwas import InputError
 from manygwas.layout import Layout
-from manygwas.scan import planner, shard
+from manygwas.scan import shard, workload
 from manygwas.scan.merge import merge_shards
 from studies import Study, run_stages, write_plink
 
@@ -49,9 +49,9 @@ def test_shards_parts_passes_and_threads_change_no_bit(tmp_path, monkeypatch):
 
     table, *rest = outputs(scan={"hit_p": 0.3})
     monkeypatch.setattr(shard, "PART_VARIANTS", 24)
-    monkeypatch.setattr(shard, "block_variants", lambda *_: 5)
+    monkeypatch.setattr(shard.Backend, "block_variants", lambda *_: 5)
     monkeypatch.setattr("manygwas.scan.prepare.panel_traits", lambda *_: 2)
-    monkeypatch.setattr(planner, "PART_VARIANTS", 2**24)  # so that each panel needs its own pass
+    monkeypatch.setattr(workload, "PART_VARIANTS", 2**24)  # so that each panel needs its own pass
     other_table, *other_rest = outputs(threads=3, scan={"hit_p": 0.3, "shard_variants": 61})
     assert len(json.loads(Layout(study.output).plan.read_text())["passes"][0]) > 1
     pd.testing.assert_frame_equal(table, other_table, check_exact=True)

@@ -78,7 +78,7 @@ def test_every_way_of_saving_gives_the_same_table(
 
     rows = [[id_name, *names], *([name, *map(cell, row)] for name, row in expected.iterrows())]
     rows = list(map(list, zip(*rows, strict=True))) if transposed else rows
-    if len(title) == 2 and len(rows[0]) < 4:
+    if len(title) == 2 and len(rows[0]) < 5:
         title = []  # as wide as the header, such a title is refused and not skipped
     if "padding" in extras:
         rows = [[*row, "", ""] for row in rows] if delimiter != " " else rows
@@ -150,6 +150,7 @@ def test_hand_made_files(tmp_path, content):
         ("s1 s1 0.5\ns2 s2 0.7\n", r"add a header"),
         (",a\n0,1.5\n1,2.5\n", r"only counts the rows"),
         ('IID,a\ns1,1\n"s2,2\ns3,3\n', r"quotes do not pair up"),
+        ('IID,a,b\ns1,1,"\ns2,2,3\ns3,3,"\n', r"takes in whole rows"),
         ("IID\ta\n", r"no rows"),
         ("", r"holds no table"),
         (gzip.compress(b"IID\ta\n" + b"s\t1\n" * 99)[:-9], r"cut short"),
@@ -249,3 +250,17 @@ def test_too_many_traits_are_refused_at_the_header(tmp_path, monkeypatch):
 def test_id_lists(tmp_path, content):
     (tmp_path / "ids").write_text(content, encoding="utf-8")
     assert read_id_list(tmp_path / "ids").ids == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "sample,a,state\ns1,1,ID\ns2,,OR\n",
+        ",a,group\ns1,1,Sample\ns2,,Control\n",
+        "IID\ta\tb\t\ns1\t1\t2\ns2\t\t2\n",
+        "IID\ta\tb\ns1\t1\t2\t\ns2\t\t2\t\n",
+    ],
+)
+def test_neither_values_nor_padding_mislead_the_search_for_the_header(tmp_path, content):
+    expected = pd.DataFrame({"a": [1, np.nan]}, ["s1", "s2"]).rename_axis("IID")
+    same(read_text(tmp_path, content, select=["a"]), expected)

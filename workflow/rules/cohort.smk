@@ -14,8 +14,8 @@ rule align_samples:
         "../../envs/cpu.yaml"
     threads: 4
     resources:
-        mem_mb=RUN.table_mem_mb(),
-        runtime=120,
+        mem_mb=growing(RUN.table_mem_mb()),
+        runtime=growing(120),
     params:
         files=RUN.files,
     script:
@@ -36,10 +36,10 @@ rule find_relatives:
         BENCHMARKS / "find_relatives.tsv"
     conda:
         "../../envs/cpu.yaml"
-    threads: 16 if RUN.config.samples.unrelated is True else 1
+    threads: 4 if RUN.config.samples.unrelated is True else 1
     resources:
-        mem_mb=lambda wildcards: RUN.kinship_mem_mb(),
-        runtime=480 if RUN.config.samples.unrelated is True else 30,
+        mem_mb=growing(RUN.kinship_mem_mb),
+        runtime=growing(480 if RUN.config.samples.unrelated is True else 30),
     script:
         "../scripts/find_relatives.py"
 
@@ -60,7 +60,7 @@ rule residualize:
     conda:
         "../../envs/cpu.yaml"
     resources:
-        mem_mb=RUN.table_mem_mb(),
-        runtime=120,
+        mem_mb=growing(RUN.table_mem_mb()),
+        runtime=growing(120),
     script:
         "../scripts/residualize.py"

@@ -1,3 +1,4 @@
+from manygwas.resources import gpu_request, growing
 from manygwas.run import Run
 
 # A config given by name stands alone: Snakemake would merge it with the default one.
@@ -6,7 +7,7 @@ if not workflow.overwrite_configfiles and Path("config/config.yaml").exists():
     configfile: "config/config.yaml"
 
 
-RUN = Run.load(config, workflow.configfiles)
+RUN = Run.load(config, workflow.configfiles, workflow.is_main_process)
 LAYOUT = RUN.layout
 BENCHMARKS = LAYOUT.logs / "benchmarks"
 
@@ -17,9 +18,22 @@ wildcard_constraints:
 
 def planned_manifests(wildcards):
     checkpoints.plan_shards.get()
-    return [LAYOUT.manifest(name) for name in RUN.shards()]
+    return [str(LAYOUT.manifest(name)) for name in RUN.shards()]
 
 
-def planned(wildcards):
+def missing_manifests(wildcards):
     checkpoints.plan_shards.get()
-    return RUN.shards()[wildcards.shard]
+    return RUN.missing_manifests()
+
+
+def shard_mem_mb(wildcards):
+    return RUN.shards()[wildcards.shard].mem_mb
+
+
+def shard_minutes(wildcards):
+    return RUN.shards()[wildcards.shard].minutes
+
+
+def keep_going():
+    """One failed shard must not stop the others, with or without a profile."""
+    workflow.scheduler.keepgoing = True

@@ -12,8 +12,8 @@ rule index_variants:
     conda:
         "../../envs/cpu.yaml"
     resources:
-        mem_mb=2000,
-        runtime=240,
+        mem_mb=growing(2000),
+        runtime=growing(240),
     params:
         files=RUN.files,
     script:
@@ -33,11 +33,12 @@ checkpoint plan_shards:
         LAYOUT.logs / "plan_shards.log",
     benchmark:
         BENCHMARKS / "plan_shards.tsv"
+    localrule: True
     conda:
         "../../envs/cpu.yaml"
     resources:
-        mem_mb=4000,
-        runtime=30,
+        mem_mb=growing(4000),
+        runtime=growing(30),
     script:
         "../scripts/plan_shards.py"
 
@@ -45,20 +46,20 @@ checkpoint plan_shards:
 rule scan_shard:
     """Test one shard's variants against every trait."""
     input:
-        plan=LAYOUT.plan,
-        stamp=RUN.stamp("plan"),
+        plan=ancient(LAYOUT.plan),  # a new plan retires just the shards that it changes
     output:
         manifest=LAYOUT.manifest("{shard}"),
     log:
-        LAYOUT.logs / "scan" / "{shard}.log",
+        LAYOUT.shard_log("{shard}"),
     benchmark:
         BENCHMARKS / "scan" / "{shard}.tsv"
     conda:
-        "../../envs/cpu.yaml"
+        "../../envs/cpu.yaml" if RUN.config.scan.device == "cpu" else "../../envs/gpu.yaml"
     threads: 4
     resources:
-        mem_mb=lambda wildcards: planned(wildcards).mem_mb,
-        runtime=lambda wildcards: planned(wildcards).minutes,
+        **gpu_request(),
+        mem_mb=growing(shard_mem_mb),
+        runtime=growing(shard_minutes),
     script:
         "../scripts/scan_shard.py"
 
@@ -67,9 +68,11 @@ rule merge_shards:
     """Check the shards, then write the hits, the trait table and the QC."""
     input:
         manifests=planned_manifests,
+        plan=LAYOUT.plan,
         relatives=LAYOUT.relatives,
     output:
-        LAYOUT.results,
+        results=LAYOUT.results,
+        stamp=RUN.stamp("merge"),
     log:
         LAYOUT.logs / "merge_shards.log",
     benchmark:
@@ -77,8 +80,8 @@ rule merge_shards:
     conda:
         "../../envs/cpu.yaml"
     resources:
-        mem_mb=4000,
-        runtime=120,
+        mem_mb=growing(4000),
+        runtime=growing(120),
     params:
         warnings=RUN.warnings,
     script:

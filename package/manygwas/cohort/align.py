@@ -43,6 +43,7 @@ class Tables:
     keep: SampleIds | None = None
     remove: SampleIds | None = None
     warnings: list[str] = field(default_factory=list)
+    id_columns: dict[Path, list[str]] = field(default_factory=dict)
 
 
 def align_samples(layout: Layout, config: Config, files: Sequence[GenotypeFile]) -> None:
@@ -122,6 +123,7 @@ def _read_covariates(config: Config, tables: Tables) -> int:
         covariates, warnings = read_covariates(table, settings, categorical)
         tables.covariates.append((table.samples, covariates))
         tables.warnings += warnings
+        tables.id_columns[table.file.path] = table.id_columns
     unselected = _check_names(opened, selection, "covariates.columns")
     categorical.require_all("covariates.categorical", [table.file.path for table in opened])
     return unselected
@@ -141,6 +143,7 @@ def _read_traits(config: Config, tables: Tables, folder: Path) -> tuple[list[dic
             by_sample[first : first + len(counts)] += counts
         logger.info(f"{path}: {len(table.names):,} traits, {len(by_sample):,} samples")
         opened.append(table)
+        tables.id_columns[table.file.path] = table.id_columns
         tables.traits.append((table.samples, by_sample))
         entries.append(
             {"path": path, "names": table.names, "spool": spool.path.name, "pieces": spool.pieces}
@@ -229,6 +232,7 @@ def _align(genotyped: SampleIds, tables: Tables, path: Path) -> dict[str, Any]:
     rows_in_tables = [
         {
             "path": str(ids.path),
+            "id_columns": tables.id_columns[ids.path],
             "rows": len(ids.ids),
             "genotyped": int((match.rows >= 0).sum()),
             "withdrawn": (gone := int(withdrawn(ids).sum())),

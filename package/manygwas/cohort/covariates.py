@@ -1,5 +1,6 @@
 """Covariate tables as columns of numbers or categories, and then as a design matrix."""
 
+import re
 import unicodedata
 from dataclasses import dataclass
 from functools import partial
@@ -7,12 +8,14 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from manygwas.cohort.sentinels import check_sentinels
+from manygwas.cohort.sentinels import CODES, check_sentinels
 from manygwas.config import Covariates
 from manygwas.errors import InputError
 from manygwas.tables.table import Selection, Table
 
 MAX_COLUMNS = 2000
+# This many categories such as "54 y" are more likely a measurement with its unit.
+MANY_MEASURES = 10
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ def read_covariates(
                 values = np.where(np.isnan(values), np.nan, np.searchsorted(distinct, values))
         else:
             values, levels = _text_levels(table, column, cells, filled, numeric)
+            _require_categories(table, column, values, levels, settings, listed)
         covariates.append(Covariate(name, path, values, levels))
     numbers.finish()
     return covariates, warnings
@@ -76,6 +80,34 @@ def _text_levels(
             )
     index = {level: float(number) for number, level in enumerate(levels)}
     return np.array([index.get(cell, np.nan) for cell in cells]), levels
+
+
+def _require_categories(
+    table: Table,
+    column: int,
+    values: np.ndarray,
+    levels: list[str],
+    settings: Covariates,
+    listed: bool,
+) -> None:
+    def where(level: str) -> str:
+        first = int(np.argmax(values == levels.index(level)))
+        return f"{table.file.path}, {table.place(column, first)}: '{level}'"
+
+    for code in (f"{code:g}" for code in CODES if code not in settings.real_values):
+        if code in levels:
+            raise InputError(
+                f"{where(code)} would be a category. If it means missing, set "
+                f"covariates.missing_codes: [{code}]; if not, covariates.real_values: [{code}]."
+            )
+    measures = [level for level in levels if re.match(r"[-+<>~$€£]? ?\.?\d", level)]
+    if not listed and len(measures) >= MANY_MEASURES:
+        odd = ~table.numbers.look_like_numbers(levels)
+        raise InputError(
+            f"{where(levels[int(odd.argmax())])} is not a number, yet {len(measures):,} different "
+            "values in that column begin like one. Write plain numbers, add the text to "
+            "covariates.missing_codes, or list the column in covariates.categorical."
+        )
 
 
 def _as_number(cell: str) -> float:

@@ -40,9 +40,8 @@ def split_joined_ids(genotyped: SampleIds, tables: Sequence[SampleIds]) -> Sampl
 
 def match_table(genotyped: SampleIds, table: SampleIds) -> Match:
     """Match on IID, and on FID too where an IID repeats."""
-    repeated = _repeated(genotyped) | _repeated(table)
-    use_families = bool(genotyped.families and table.families)
-    ours, theirs = (_keys(side, repeated if use_families else set()) for side in (genotyped, table))
+    needed = _needing_family(genotyped, table, _repeated(genotyped) | _repeated(table))
+    ours, theirs = _keys(genotyped, needed), _keys(table, needed)
     _require_distinct(table, theirs, set(theirs))
     _require_distinct(genotyped, ours, set(theirs))
     rows = _rows(ours, theirs)
@@ -53,7 +52,7 @@ def match_table(genotyped: SampleIds, table: SampleIds) -> Match:
 
 def in_list(genotyped: SampleIds, listed: SampleIds) -> Match:
     """As `match_table`, but a list may name a sample twice, and need not name any."""
-    repeated = _repeated(genotyped) if genotyped.families and listed.families else set()
+    repeated = _needing_family(genotyped, listed, _repeated(genotyped))
     return _with_warning(
         genotyped, listed, _rows(_keys(genotyped, repeated), _keys(listed, repeated))
     )
@@ -61,7 +60,7 @@ def in_list(genotyped: SampleIds, listed: SampleIds) -> Match:
 
 def find_listed(genotyped: SampleIds, listed: SampleIds) -> np.ndarray:
     """The other way round: for each entry of a list, its genotyped sample, or -1."""
-    repeated = _repeated(genotyped) if genotyped.families and listed.families else set()
+    repeated = _needing_family(genotyped, listed, _repeated(genotyped))
     return _rows(_keys(listed, repeated), _keys(genotyped, repeated))
 
 
@@ -76,6 +75,18 @@ def nothing_in_common(genotyped: SampleIds, other: SampleIds) -> InputError:
         f"{a_few(other.ids)}, the genotyped ones like {a_few(genotyped.ids)}. "
         + (cause or "Check that both come from one study, and check id_column and layout.")
     )
+
+
+def _needing_family(genotyped: SampleIds, other: SampleIds, repeated: set[str]) -> set[str]:
+    """The IIDs that identify someone only with their FID."""
+    if not (repeated and genotyped.families and other.families):
+        return set()
+    # Where the files agree on families, IIDs number their members, even an IID that occurs once.
+    known = set(genotyped.families)
+    agree = 2 * sum(name in known for name in other.families) >= min(
+        len(genotyped.ids), len(other.ids)
+    )
+    return {*genotyped.ids, *other.ids} if agree else repeated
 
 
 def _rows(wanted: list[str | None], among: list[str | None]) -> np.ndarray:

@@ -4,9 +4,12 @@ Matrices hold one covariate or trait a row. The intercept is handled by centring
 a row.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+
+from manygwas.errors import InputError
 
 # Values that differ by less than this share of their size differ by rounding alone.
 ROUNDING = 5e-14
@@ -87,6 +90,23 @@ class Projection:
 class Covariates:
     design: np.ndarray  # (covariates, samples), of full rank, in the user's units
     basis: np.ndarray  # the same shape
+
+    @staticmethod
+    def of(design: np.ndarray, names: Sequence[str]) -> tuple["Covariates", list[str]]:
+        """Also gives the verdict on each row, as `orthonormal_basis` does."""
+        basis, verdicts = orthonormal_basis(design)
+        ordinary = np.square(basis).sum(axis=0) < 0.99
+        if "collinear" in verdicts and 2 < ordinary.sum() < len(ordinary):
+            # One absurd value can swamp the rest, and a trait without that sample needs them.
+            for row, name in enumerate(names):
+                others = np.abs(design[row, ordinary]).max()
+                extreme = np.abs(design[row]).max()
+                if extreme > 1e6 * others > 0:
+                    raise InputError(
+                        f"Covariate '{name}' has a value of size {extreme:g}, where the others "
+                        f"reach {others:g}. Correct it, or add it to covariates.missing_codes."
+                    )
+        return Covariates(design[np.array(verdicts, str) == "kept"], basis), verdicts
 
     def on(self, present: np.ndarray) -> Projection:
         """The projection on a subset, which may have lost a level, a sex or most samples."""

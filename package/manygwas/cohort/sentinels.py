@@ -30,7 +30,7 @@ def check_sentinels(
                 f"measurement, set {section}.real_values: [{code:g}]."
             )
             where = f"{place(int(row), int(holders[0]))}: {code:g} occurs {len(holders):,} time(s)"
-            if len(rest) and (rest.min() >= 0 or rest.min() - code > _wide_gap(rest)):
+            if len(rest) and _stands_apart(code, rest):
                 raise InputError(
                     f"{where}, apart from the other values, which run from {rest.min():g} to "
                     f"{rest.max():g}. {advice}"
@@ -40,6 +40,12 @@ def check_sentinels(
     return warnings
 
 
-def _wide_gap(values: np.ndarray) -> float:
-    """More than separates a true minimum from the next value; few values leave wider gaps."""
-    return float(values.std()) * (2 if len(values) >= 30 else 4)
+def _stands_apart(code: float, rest: np.ndarray) -> bool:
+    """Other codes, such as -1 for "do not know", must not hide it, so the bulk counts too."""
+    few = len(rest) < 30  # few values leave wide gaps
+    negatives = np.unique(rest[rest < 0])
+    if len(negatives) <= (0 if few else 2) and np.isin(negatives, range(-8, 0)).all():
+        return bool((rest >= 0).any())
+    low, high = np.quantile(rest, [0.05, 0.95])
+    far_from_bulk = not few and low - code > 1.5 * (high - low) > 0
+    return bool(far_from_bulk or rest.min() - code > rest.std() * (4 if few else 2))

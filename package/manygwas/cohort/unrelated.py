@@ -15,6 +15,8 @@ from manygwas.tables.sheet import plain_name
 KINSHIP_CUTOFF = 0.0884
 # A tangle of up to this many samples is solved exactly.
 EXACT_SAMPLES = 40
+# The headings of measures of relatedness, and what turns each into kinship.
+KINSHIP_COLUMNS = {"kinship": 1.0, "kin": 1.0, "pihat": 0.5}
 
 Graph = dict[int, set[int]]
 
@@ -79,13 +81,21 @@ def read_pairs(path: Path) -> tuple[SampleIds, SampleIds]:
             f"{path} is not a list of pairs. Give two IDs a line, or a header with ID1 and ID2 "
             "(or IID1 and IID2), and optionally Kinship."
         )
+    measure = next((name for name in KINSHIP_COLUMNS if name in header), "")
+    if not measure and any(
+        not name.endswith(("1", "2")) and name != "fid" for name in header if stem
+    ):
+        raise InputError(
+            f"{path} has more columns than the IDs, but none named Kinship, kin or PI_HAT. Rename "
+            "that column, or keep only the IDs of the pairs that are related."
+        )
     sides = SampleIds(path), SampleIds(path)
     for number, cells in rows[bool(stem) :]:
         row = dict(zip(header if stem else ["1", "2"], cells, strict=False))
         try:
             if len(cells) != len(header):
                 raise ValueError(f"{len(cells)} cells where the first line has {len(header)}")
-            related = float(row.get("kinship", "1")) > KINSHIP_CUTOFF
+            related = not measure or float(row[measure]) * KINSHIP_COLUMNS[measure] > KINSHIP_CUTOFF
         except ValueError as error:
             raise InputError(f"{path}, line {number}: {error}. Correct the line.") from None
         for side, digit in zip(sides, "12", strict=True) if related else ():

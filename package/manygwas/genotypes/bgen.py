@@ -46,10 +46,8 @@ class Source:
         listed = _read_sample_file(Path(self.file.samples))
         # Placeholders, as in UK Biobank, differ from the real IDs; the same IDs must line up.
         joined = list(map("_".join, zip(listed.families, listed.ids, strict=False)))
-        shuffled = any(
-            embedded != names and sorted(embedded or ()) == sorted(names)
-            for names in (listed.ids, joined)
-            if names
+        shuffled = embedded is not None and any(
+            _out_of_order(embedded, names) for names in (listed.ids, joined)
         )
         if len(listed.ids) != count or shuffled:
             problem = "in another order" if shuffled else f"where it has {count:,}"
@@ -120,6 +118,15 @@ class Source:
 
     def _from_index(self, bgen: BgenFile) -> Iterator[Record]:
         return (_indexed(bgen, row) for row in self._index_rows())
+
+
+def _out_of_order(embedded: list[str], names: list[str]) -> bool:
+    """Placeholders that only count the samples may coincide with a few real IDs, but not most."""
+    known = set(embedded)
+    shared = [
+        ours == theirs for ours, theirs in zip(embedded, names, strict=False) if theirs in known
+    ]
+    return 2 * len(shared) > len(embedded) and not all(shared)
 
 
 def _indexed(bgen: BgenFile, row: tuple) -> Record:

@@ -100,7 +100,14 @@ class Reader:
     ) -> None:
         logging.getLogger().addHandler(_Malformed(logging.WARNING))
         self.file = BgenFile(path, path.open("rb"))
-        self.decoder: Decoder = (BgenPackage if library == "bgen" else BgenReaderCore)(self.file)
+        try:
+            self.decoder: Decoder = (BgenPackage if library == "bgen" else BgenReaderCore)(
+                self.file
+            )
+        except InputError:
+            raise
+        except (ValueError, RuntimeError, IndexError, MemoryError) as error:
+            raise self.file.damaged(str(error)) from None
         self.samples, self.marks_haploids = len(positions), marks_haploids
         self.subset = positions if self.samples < self.file.samples else slice(None)
 

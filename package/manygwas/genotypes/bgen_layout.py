@@ -47,10 +47,12 @@ class BgenFile:
     def embedded_ids(self) -> list[str] | None:
         if not self._has_ids:
             return None
-        self.stream.seek(self._length + 8)
-        if self._number(4) != self.samples:
-            raise self.damaged("its header states two different numbers of samples")
-        return [self._text(2) for _ in range(self.samples)]
+        self.stream.seek(self._length + 4)
+        length, count = self._number(4), self._number(4)
+        ids = [self._text(2) for _ in range(count if count == self.samples else 0)]
+        if count != self.samples or self.stream.tell() != self._length + 4 + length:
+            raise self.damaged("its list of samples does not fit its header")
+        return ids
 
     def record(self, start: int) -> Record:
         self.stream.seek(start)

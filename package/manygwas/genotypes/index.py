@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -12,9 +12,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from manygwas.errors import InputError
-from manygwas.files import file_digest, read_json, sampled_digest, write_json
+from manygwas.files import file_digest, fingerprint, read_json, sampled_digest, write_json
 from manygwas.genotypes.chromosomes import chromosome_name, is_autosome
 from manygwas.genotypes.files import GenotypeFile
+from manygwas.genotypes.packed import PackedReader
+from manygwas.genotypes.plink_headers import BED, SAMPLE_COUNT, read_header
 from manygwas.genotypes.source import VARIANT_SCHEMA, Reader, open_source
 from manygwas.layout import Layout
 
@@ -29,6 +31,7 @@ class IndexedFile:
     first_variant: int  # variants are numbered through all files
     chromosomes: dict[str, int]  # variants on each, in order of first appearance
     digests: dict[str, str]  # by path
+    fingerprint: list[int]  # size and time, if the file's digest is of a sample only
 
     @property
     def variants(self) -> int:
@@ -40,6 +43,16 @@ class IndexedFile:
 
     def reader(self, layout: Layout, positions: np.ndarray) -> Reader:
         return open_source(self.file).reader(positions, _notes(layout, self.number))
+
+    @property
+    def can_pack(self) -> bool:
+        return self.file.path.endswith(".bed") and read_header(Path(self.file.path)).mode == BED
+
+    def packed_reader(
+        self, layout: Layout, positions: np.ndarray, allocate: Callable[[int], np.ndarray]
+    ) -> PackedReader:
+        samples = int((_notes(layout, self.number) / SAMPLE_COUNT).read_text())
+        return PackedReader(Path(self.file.path), samples, positions, allocate)
 
 
 def index_variants(layout: Layout, files: Sequence[GenotypeFile], autosomes: int) -> None:
@@ -60,8 +73,9 @@ def index_variants(layout: Layout, files: Sequence[GenotypeFile], autosomes: int
         digests = {file.path: sampled_digest(file.parts[0])}
         digests |= {str(path): file_digest(path) for path in file.parts[1:]}
         first = sum(entry.variants for entry in indexed)
+        seen = fingerprint(file.parts[0]) if digests[file.path].startswith("sampled") else []
         indexed.append(
-            IndexedFile(number, file, source.has_dosages(), first, dict(chromosomes), digests)
+            IndexedFile(number, file, source.has_dosages(), first, dict(chromosomes), digests, seen)
         )
         logger.info(f"{file.path}: {indexed[-1].variants:,} variants")
     write_json(layout.index, [asdict(entry) for entry in indexed])

@@ -11,14 +11,13 @@ import pyarrow as pa
 
 from manygwas.errors import InputError
 from manygwas.genotypes.files import GenotypeFile
-from manygwas.genotypes.plink_headers import BED, check_fit, read_header
+from manygwas.genotypes.plink_headers import BED, SAMPLE_COUNT, check_fit, read_header
 from manygwas.genotypes.plink_tables import read_samples, read_variants
 from manygwas.genotypes.source import Block
 from manygwas.tables.ids import SampleIds
 
 DOSAGE_UNIT = 2**14
 ALLELE_OFFSETS = "allele_offsets.npy"
-SAMPLE_COUNT = "samples.txt"
 
 
 class Source:

@@ -14,6 +14,8 @@ BED, FIXED_CALLS, FIXED_DOSAGES, FIXED_PHASED_DOSAGES, STANDARD = 0x01, 0x02, 0x
 RECORDS_PER_BLOCK = 2**16
 DOSAGE_BITS = 0x60
 PROBED_RECORDS = 512
+# A .bed does not state its number of samples, so indexing leaves it in a note of this name.
+SAMPLE_COUNT = "samples.txt"
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,9 @@ def check_fit(
         if not _last_byte_fits(path, samples, records):
             raise InputError(
                 f"{path} does not hold the {samples:,} samples in {sample_table}: lines seem to "
-                "have been added or removed there. Restore the file that came with the genotypes."
+                "have been added or removed there. Restore the file that came with the genotypes. "
+                "If its last sample really has two copies of every first allele, convert the "
+                "files with plink2 --make-pgen."
             )
     elif (header.samples, header.records) != (samples, records):
         raise InputError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Protocol
@@ -43,6 +44,18 @@ class Block:
         padded[:, samples:] = 0
         return Block(padded, samples, unit)
 
+    def __len__(self) -> int:
+        return len(self.padded)
+
+    def __getitem__(self, variants: slice) -> "Block":
+        extras = (None if one is None else one[variants] for one in (self.unrounded, self.haploid))
+        return Block(self.padded[variants], self.samples, self.unit, *extras)
+
+    def checksums(self) -> np.ndarray:
+        """One for each variant. A weighted sum of words is several times faster than a CRC."""
+        words = self.padded.view(np.uint64)
+        return np.einsum("ij,j->i", words, _odd_weights(words.shape[1]))
+
     @property
     def codes(self) -> np.ndarray:
         return self.padded[:, : self.samples]
@@ -52,6 +65,11 @@ class Block:
         codes = self.codes[variants]
         values = codes / self.unit if self.unrounded is None else self.unrounded[variants]
         return np.where(codes < 0, np.nan, values.astype(np.float64))
+
+
+@cache
+def _odd_weights(count: int) -> np.ndarray:
+    return np.random.PCG64(0).random_raw(count) | np.uint64(1)
 
 
 class Reader(Protocol):

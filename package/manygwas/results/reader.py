@@ -11,9 +11,7 @@ import pyarrow.compute as pc
 from manygwas.errors import InputError, suggestion
 from manygwas.files import read_json
 from manygwas.layout import FORMAT_VERSION, Layout
-from manygwas.results.store import Store, result_table
-
-BY_PATTERN = ("genotype_ss", "eaf", "info")
+from manygwas.results.store import BY_PATTERN, Store, result_table
 
 
 class Results:
@@ -53,12 +51,13 @@ class Results:
             t_column = f"t_{entry['number']}"
             columns = {f"{kind}_{entry['pattern']}": kind for kind in BY_PATTERN}
             for shard in self._run["shards"]:
+                store = Store(self._store.folder, shard["key"])
                 for part in range(shard["parts"] if shard["cohort"] == entry["cohort"] else 0):
-                    tile = self._store.tile(shard["name"], part, entry["panel"])
-                    stored = self._store.read(tile, [t_column, *columns])
+                    tile = store.tile(shard["name"], part, entry["panel"])
+                    stored = store.read(tile, [t_column, *columns])
                     t = stored[t_column].to_numpy()
                     tested = ~np.isnan(t)
-                    labels = self._store.read(self._store.variants(shard["name"], part))
+                    labels = store.read(store.variants(shard["name"], part))
                     labels = labels.filter(tested)
                     by_pattern = {
                         kind: stored[column].to_numpy()[tested]

@@ -87,22 +87,11 @@ def t_cut(p: float, df: np.ndarray) -> np.ndarray:
     return 2 ** low[where] * (1 - 1e-6)
 
 
-def histogram(t: np.ndarray) -> np.ndarray:
-    """Counts of |t| / (1 + |t|) in equal bins, by trait. Counts add up however shards are cut."""
-    counts = np.empty((len(t), HISTOGRAM_BINS), np.int32)
-    batch = max(1, min(32, 2**16 // max(1, t.shape[1])))
-    for start in range(0, len(t), batch):
-        bins = HISTOGRAM_BINS - HISTOGRAM_BINS / (1 + np.abs(t[start : start + batch]))
-        bins = np.fmin(np.minimum(bins, HISTOGRAM_BINS - 1), HISTOGRAM_BINS).astype(np.intp)
-        width = HISTOGRAM_BINS + 1  # NaN falls in a last bin, which is dropped
-        bins += width * np.arange(len(bins))[:, None]
-        found = np.bincount(bins.ravel(), minlength=width * len(bins)).reshape(-1, width)
-        counts[start : start + batch] = found[:, :-1]
-    return counts
-
-
 def lambda_gc(counts: np.ndarray, df: np.ndarray) -> np.ndarray:
-    """By trait, the chi-square with the median test's p value, over its null expectation."""
+    """By trait, the chi-square with the median test's p value, over its null expectation.
+
+    `counts` are histograms of |t| / (1 + |t|).
+    """
     cumulative = counts.cumsum(axis=1)
     tests, rows = cumulative[:, -1], np.arange(len(counts))
     median = np.zeros(len(counts))

@@ -1,7 +1,7 @@
 """The dense store: Parquet tiles of variants by traits. docs/results.md gives the format."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from manygwas.layout import FORMAT_VERSION
 from manygwas.results.statistics import effects
 
 PART_VARIANTS = 2**14
+BY_PATTERN = ("genotype_ss", "eaf", "info")
 STATISTIC = "least-squares-t"
 TRAIT_SCHEMA = pa.schema(
     [
@@ -34,7 +35,7 @@ TRAIT_SCHEMA = pa.schema(
 @dataclass(frozen=True)
 class Store:
     folder: Path
-    key: str  # the run's; every file carries it, so that files of two runs cannot be mixed
+    key: str  # of the run or of a shard. Every file carries it, so that runs cannot be mixed.
 
     @property
     def traits(self) -> Path:
@@ -77,6 +78,17 @@ class Store:
             column_encoding={"variant": "DELTA_BINARY_PACKED"},
             write_statistics=["variant"],
         )
+
+    def read_tile(
+        self, path: Path, traits: np.ndarray, patterns: int
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        table = self.read(path)
+
+        def rows(name: str, numbers: Iterable[int]) -> np.ndarray:
+            return np.stack([table[f"{name}_{number}"].to_numpy() for number in numbers])
+
+        held = [name for name in BY_PATTERN if f"{name}_0" in table.column_names]
+        return rows("t", traits), {name: rows(name, range(patterns)) for name in held}
 
     def write(
         self, path: Path, table: pa.Table, contents: Mapping[str, object] = {}, **options: object

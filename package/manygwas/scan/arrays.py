@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from manygwas.cohort.projection import Covariates, orthonormal_basis
+from manygwas.cohort.projection import Covariates
 from manygwas.errors import InputError
 from manygwas.genotypes.source import encode_dosages
 from manygwas.results.statistics import effects
-from manygwas.scan.engine import Scanner, block_variants, choose_backend
+from manygwas.scan.backend import choose_backend
+from manygwas.scan.engine import Scanner
 from manygwas.scan.filters import Filters
 from manygwas.scan.panel import Dither, build_panel, panel_traits
 
@@ -47,20 +48,20 @@ def scan_arrays(
         raise InputError("No sample has a trait and every covariate. Samples go in rows.")
     traits, design = traits.take(samples, axis=1), design.take(samples, axis=1)
 
-    basis, verdicts = orthonormal_basis(design)
-    cohort = Covariates(design[np.array(verdicts, str) == "kept"], basis)
+    cohort = Covariates.of(design, [f"column {row}" for row in range(len(design))])[0]
     dither = Dither.of(seed, samples)
     scanner = Scanner(cohort, traits.__getitem__, dither, Filters(), choose_backend(device))
-    width = panel_traits(len(samples), len(basis), not np.isnan(traits).any())
+    width = panel_traits(len(samples), len(cohort.basis), not np.isnan(traits).any())
     built = [
         build_panel(traits[first : first + width], first, cohort, dither)[0]
         for first in range(0, len(traits), width)
     ]
     panels = [scanner.load(panel) for panel in built if panel is not None]
 
+    host = scanner.backend.host
     shape = (dosages.shape[1], len(traits))
     results = ArrayResults(*(np.full(shape, np.nan) for _ in range(4)))
-    height = block_variants(len(samples), dosages.dtype.kind == "f")
+    height = scanner.backend.block_variants(len(samples), dosages.dtype.kind == "f")
     for first in range(0, shape[0], height):
         variants = slice(first, first + height)
         block = encode_dosages(
@@ -68,8 +69,8 @@ def scan_arrays(
         )
         for operands, tests in zip(panels, scanner.test(block, panels, first == 0), strict=True):
             panel = operands.panel
-            genotype_ss = tests.by_pattern["genotype_ss"][panel.pattern]
-            found = effects(tests.t.T, genotype_ss.T, panel.scale, panel.df[panel.pattern])
+            genotype_ss = host(tests.by_pattern["genotype_ss"])[panel.pattern]
+            found = effects(host(tests.t).T, genotype_ss.T, panel.scale, panel.df[panel.pattern])
             for name, values in found.items():
                 getattr(results, name)[variants, panel.traits] = values
     return results

@@ -2,37 +2,44 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from manygwas.cohort.projection import Covariates
-from manygwas.errors import AccuracyError, InputError
+from manygwas.errors import InputError
+from manygwas.genotypes.packed import PackedBlock
 from manygwas.genotypes.source import Block
 from manygwas.kernels import linear
+from manygwas.kernels.packed import unpack
 from manygwas.kernels.planes import Genotypes, Planes, haploid_plane, to_planes
-from manygwas.kernels.probe import int8_is_best
-from manygwas.scan import float64
+from manygwas.scan.backend import Backend
 from manygwas.scan.filters import Filters, Outcome
-from manygwas.scan.operands import Backend, PanelOperands
+from manygwas.scan.operands import PanelOperands
 from manygwas.scan.panel import Dither, Panel
+from manygwas.scan.recompute import Columns, Recomputer
 
-ACCURACY = 1e-3
 # Where dosages had to be rounded, a smaller variance would let that rounding show in t.
 MIN_ROUNDED_VARIANCE = 1e-4
-CHECKED_VARIANTS = 16
-CHECKED_TRAITS = 8
 
 
 @dataclass(frozen=True)
 class Tests:
-    """One panel's results on a block of variants."""
+    """One panel's results on some variants, on the device."""
 
-    t: np.ndarray  # (traits, variants) float32, NaN where there is no test
-    by_pattern: dict[str, np.ndarray]  # genotype_ss, eaf and info, as (patterns, variants) float32
-    outcome: np.ndarray  # (variants,): the furthest that any of the traits got
+    t: Tensor  # (traits, variants) float32, NaN where there is no test
+    by_pattern: dict[str, Tensor]  # genotype_ss, eaf and info, as (patterns, variants) float32
+    outcome: Tensor  # (variants,): the furthest that any of the traits got
+
+    @staticmethod
+    def joined(blocks: Sequence["Tests"]) -> "Tests":
+        by_pattern = {
+            name: torch.cat([block.by_pattern[name] for block in blocks], 1)
+            for name in blocks[0].by_pattern
+        }
+        t, outcome = torch.cat([b.t for b in blocks], 1), torch.cat([b.outcome for b in blocks])
+        return Tests(t, by_pattern, outcome)
 
 
 @dataclass(frozen=True)
@@ -43,23 +50,6 @@ class _Shared:
     cohort_sums: list[Tensor]  # the cohort's basis times the called plane, then the missing one
     haploid: Planes | None
     rounded: bool
-
-
-@cache
-def choose_backend(device: str) -> Backend:
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    if device.startswith("cuda") and not torch.cuda.is_available():
-        raise InputError(
-            f"The device is '{device}', but torch {torch.__version__} finds no GPU on this "
-            "machine. Run where there is one, with a CUDA build of torch, or set scan.device: cpu."
-        )
-    return Backend(torch.device(device), int8_is_best(torch.device(device)))
-
-
-def block_variants(samples: int, has_dosages: bool) -> int:
-    """Enough variants to keep the product at full speed, in a few tens of megabytes."""
-    return int(np.clip(2**25 // (samples * (4 if has_dosages else 1)) // 128 * 128, 128, 1024))
 
 
 class Scanner:
@@ -75,36 +65,73 @@ class Scanner:
         haploid: np.ndarray | None = None,
     ) -> None:
         """INFO is computed if `haploid` is given: by sample, for blocks that do not say."""
-        self.haploid = haploid
-        self.covariates, self.read_residuals = covariates, read_residuals
-        self.dither, self.filters, self.backend = dither, filters, backend
+        self.dither, self.filters, self.backend, self.haploid = dither, filters, backend, haploid
+        self.recomputer = Recomputer(covariates, read_residuals)
         self.basis = dither.round_basis(covariates.basis)[0]
-        self.basis_weights = backend.basis_weights(self.basis)
+        self.most_variants = 2**31  # lowered when the device runs out of memory
+        with backend.stream():
+            self.basis_weights = backend.basis_weights(self.basis)
 
     def load(self, panel: Panel) -> PanelOperands:
-        return PanelOperands(panel, self.read_residuals, self.basis, self.dither, self.backend)
+        with self.backend.stream():
+            read_residuals = self.recomputer.read_residuals
+            return PanelOperands(panel, read_residuals, self.basis, self.dither, self.backend)
 
-    def test(self, block: Block, panels: Sequence[PanelOperands], check: bool) -> list[Tests]:
+    def test(
+        self, block: Block | PackedBlock, panels: Sequence[PanelOperands], check: bool
+    ) -> list[Tests]:
         """With `check`, a spread of the results must also agree with plain float64."""
-        codes = self.backend.tensor(block.padded)
-        genotypes = to_planes(codes, block.unit, self.backend.use_int8)
-        planes = [genotypes.called] + ([genotypes.missing] if genotypes.missing else [])
-        shared = _Shared(
-            genotypes,
-            [plane.times(self.basis_weights) for plane in planes],
-            self._haploid_calls(block, codes),
-            block.unrounded is not None,
-        )
-        results = []
+        if len(block) <= self.most_variants:
+            try:
+                with self.backend.stream():
+                    return self._test(block, panels, check)
+            except torch.OutOfMemoryError:
+                if len(block) == 1:
+                    raise InputError(
+                        f"{self.backend.hardware} has too little free memory for this cohort. "
+                        "Use a GPU that nothing else is using, a larger one, or scan.device: cpu."
+                    ) from None
+                self.most_variants = min(self.most_variants, -(-len(block) // 2))
+        half = len(block) // 2
+        halves = self.test(block[:half], panels, check), self.test(block[half:], panels, False)
+        with self.backend.stream():
+            return [Tests.joined(pair) for pair in zip(*halves, strict=True)]
+
+    def _test(
+        self, block: Block | PackedBlock, panels: Sequence[PanelOperands], check: bool
+    ) -> list[Tests]:
+        shared, results = self._share(block), []
         for operands in panels:
             t, by_pattern, outcome, doubtful = self._fixed_point(shared, operands)
-            arrays = {name: _host(values.float(), block) for name, values in by_pattern.items()}
-            tests = Tests(_host(t.float(), block), arrays, _host(outcome, block))
-            self._recompute(block, operands, tests, _host(doubtful, block))
-            if check:
-                self._check(block, operands, tests)
-            results.append(Tests(tests.t, arrays, tests.outcome.max(axis=0)))
+            t, outcome, doubtful = (one[:, : len(block)] for one in (t.float(), outcome, doubtful))
+            by_pattern = {name: rows[:, : len(block)].float() for name, rows in by_pattern.items()}
+            # Only the variants that need float64 come back to the host.
+            wanted = (doubtful.view(torch.int8).amax(0) | check).nonzero()[:, 0]
+            if len(wanted):
+                arrays = t, by_pattern["genotype_ss"], outcome
+                host = self.backend.host
+                found = Columns(host(wanted), *(host(array[:, wanted]) for array in arrays))
+                self.recomputer.redo(block, operands, found, host(doubtful[:, wanted]))
+                if check:
+                    self.recomputer.check(block, operands, found)
+                for array, fixed in zip(
+                    arrays, (found.t, found.genotype_ss, found.outcome), strict=True
+                ):
+                    array[:, wanted] = self.backend.tensor(fixed.copy())
+            results.append(Tests(t, by_pattern, outcome.amax(0)))
         return results
+
+    def _share(self, block: Block | PackedBlock) -> _Shared:
+        tensor, haploid = self.backend.tensor, None
+        if isinstance(block, PackedBlock):
+            codes, unit, rounded = unpack(tensor(block.data), tensor(block.positions)), 1, False
+        else:
+            codes, unit, rounded = tensor(block.padded), block.unit, block.unrounded is not None
+            haploid = self._haploid_calls(block, codes)
+        genotypes = to_planes(codes, unit, self.backend.use_int8)
+        planes = [genotypes.called] + ([genotypes.missing] if genotypes.missing else [])
+        sums = [plane.times(self.basis_weights) for plane in planes]
+        return _Shared(genotypes, sums, haploid, rounded)
 
     def _haploid_calls(self, block: Block, codes: Tensor) -> Planes | None:
         if self.haploid is None:
@@ -113,7 +140,7 @@ class Scanner:
         return haploid_plane(self.backend.tensor(haploid), codes) if haploid.any() else None
 
     def _fixed_point(
-        self, shared: "_Shared", operands: PanelOperands
+        self, shared: _Shared, operands: PanelOperands
     ) -> tuple[Tensor, dict[str, Tensor], Tensor, Tensor]:
         """t, the arrays by pattern, their outcomes, and which tests rounding may have harmed."""
 
@@ -183,64 +210,3 @@ class Scanner:
         for reason in sorted(failures, reverse=True):
             outcome.masked_fill_(failures[reason], reason)
         return outcome
-
-    def _recompute(
-        self, block: Block, operands: PanelOperands, tests: Tests, doubtful: np.ndarray
-    ) -> None:
-        """Redo doubtful tests in float64, one variant at a time so that no batch shapes them."""
-        panel = operands.panel
-        for pattern in np.unique(panel.pattern[doubtful.any(axis=1)]):
-            projection = self.covariates.on(operands.present[pattern])
-            members = np.flatnonzero(panel.pattern == pattern)
-            for variant in np.flatnonzero(doubtful[members].any(axis=0)):
-                [residuals], [genotype_ss] = float64.variant_residuals(
-                    block.dosages(np.array([variant])), projection
-                )
-                stored = tests.by_pattern["genotype_ss"]
-                # Decided without regard to any trait, so that no trait affects another.
-                if np.isnan(genotype_ss) or not _agree(stored[pattern, variant], genotype_ss):
-                    stored[pattern, variant] = genotype_ss
-                if np.isnan(genotype_ss):
-                    tests.outcome[pattern, variant] = Outcome.COLLINEAR_WITH_COVARIATES
-                    tests.t[members, variant] = np.nan
-                    continue
-                for row in members[doubtful[members, variant]]:
-                    tests.t[row, variant] = float64.t_statistic(
-                        residuals, genotype_ss, self._trait(panel, row), projection.df
-                    )
-
-    def _check(self, block: Block, operands: PanelOperands, tests: Tests) -> None:
-        panel = operands.panel
-        rows = _spread(np.arange(len(panel.traits)), CHECKED_TRAITS)
-        for pattern in np.unique(panel.pattern[rows]):
-            projection = self.covariates.on(operands.present[pattern])
-            tested = np.flatnonzero(tests.outcome[pattern] == Outcome.TESTED)
-            variants = _spread(tested, CHECKED_VARIANTS)
-            residuals, genotype_ss = float64.variant_residuals(block.dosages(variants), projection)
-            for row in rows[panel.pattern[rows] == pattern]:
-                trait = self._trait(panel, row)
-                for variant, dosages, ss in zip(variants, residuals, genotype_ss, strict=True):
-                    expected = float64.t_statistic(dosages, ss, trait, projection.df)
-                    found = tests.t[row, variant]
-                    if not abs(found - expected) <= ACCURACY * max(1, abs(expected)):
-                        raise AccuracyError(
-                            f"The self-check failed on {self.backend.device}: the fast path gave "
-                            f"t = {found:.6g} where float64 gives {expected:.6g}. Nothing was "
-                            "kept. Run on another machine or device, and please report this."
-                        )
-
-    def _trait(self, panel: Panel, row: int) -> np.ndarray:
-        return np.nan_to_num(self.read_residuals(panel.traits[[row]])[0])
-
-
-def _host(values: Tensor, block: Block) -> np.ndarray:
-    return values[:, : len(block.codes)].cpu().numpy()
-
-
-def _agree(found: float, expected: float) -> bool:
-    return bool(abs(found - expected) <= 1e-4 * expected)
-
-
-def _spread(items: np.ndarray, count: int) -> np.ndarray:
-    """Up to `count` items, evenly spaced from the first to the last."""
-    return items[np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(int)]

@@ -21,8 +21,9 @@ from manygwas.provenance import versions
 from manygwas.results.statistics import HISTOGRAM_BINS, lambda_gc
 from manygwas.results.store import TRAIT_SCHEMA, Store
 from manygwas.results.tsv import write_tsv
+from manygwas.scan.checkpoints import checked_manifest
 from manygwas.scan.panel import Panel
-from manygwas.scan.plan import Plan, Shard
+from manygwas.scan.plan import Plan
 from manygwas.scan.prepared import PreparedCohort
 from manygwas.scan.summaries import read_histogram
 
@@ -31,7 +32,7 @@ NO_VARIANT = "no variant passed the filters"
 
 def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> None:
     plan, prep, index = Plan.load(layout), read_json(layout.prep), read_index(layout)
-    manifests = {shard.name: _verified(layout, plan, shard) for shard in plan.shards}
+    manifests = _verified(layout, plan)
     outcomes = Counter[str]()
     for manifest in manifests.values():
         outcomes.update(manifest["outcomes"])
@@ -48,7 +49,7 @@ def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> Non
     store.write(store.traits, constants)
     hits = np.zeros(len(names), np.int64)
     has_info = any(index[shard.file].has_dosages for shard in plan.shards)
-    write_tsv(layout.hits, _hit_tables(layout, plan, store, manifests, prep, hits, has_info))
+    write_tsv(layout.hits, _hit_tables(layout, plan, manifests, prep, hits, has_info))
     traits = _trait_table(layout, plan, prep, manifests, constants, hits)
     unit = {"none": "as given", "rank-normal": "standard deviations after rank-normal transform"}
     traits = traits.append_column("unit", [[unit[config.phenotypes.transform]] * len(names)])
@@ -82,7 +83,7 @@ def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> Non
     write_json(layout.qc, qc)
 
     digests = {path: digest for entry in index for path, digest in entry.digests.items()}
-    about_shards = ("parts", "device", "hardware", "product", "threads", "peak_mb", "seconds")
+    about_shards = ("key", "parts", "peak_mb", "seconds")
     run = {
         "format_version": FORMAT_VERSION,
         "run_key": plan.key,
@@ -90,33 +91,35 @@ def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> Non
         "config": config.model_dump(),
         "inputs": digests | prep["digests"] | plan.digests,
         "versions": versions(),
-        "devices": sorted({manifest["device"] for manifest in manifests.values()}),
+        "devices": sorted({manifest["machine"]["device"] for manifest in manifests.values()}),
         "timings": _timings(layout, manifests),
         "shards": [
             {"name": shard.name, "chrom": shard.chrom, "cohort": shard.cohort}
             | {"variants": shard.variants}
             | {key: manifests[shard.name][key] for key in about_shards}
+            | manifests[shard.name]["machine"]
             for shard in plan.shards
         ],
     }
     write_json(layout.run, run)
 
 
-def _verified(layout: Layout, plan: Plan, shard: Shard) -> dict[str, Any]:
-    manifest: dict[str, Any] = read_json(layout.manifest(shard.name))
-    fix = f"Delete {layout.manifest(shard.name)} and run again."
-    if manifest["run_key"] != plan.key or sum(manifest["outcomes"].values()) != shard.variants:
-        raise InputError(f"Shard {shard.name} belongs to another run. {fix}")
-    for name, size in manifest["files"].items():
-        path = layout.root / name
-        if not path.is_file() or path.stat().st_size != size:
-            raise InputError(f"Shard {shard.name} is damaged: {path} is missing or changed. {fix}")
-    return manifest
+def _verified(layout: Layout, plan: Plan) -> dict[str, dict[str, Any]]:
+    checked = {shard.name: checked_manifest(layout, plan, shard) for shard in plan.shards}
+    if refused := [f"{name} ({problem})" for name, (_, problem) in checked.items() if problem]:
+        more = f" and {len(refused) - 10:,} more" if len(refused) > 10 else ""
+        raise InputError(
+            f"These shards cannot be merged: {', '.join(refused[:10])}{more}. Run the same command "
+            "again, which redoes just those."
+        )
+    return {name: manifest for name, (manifest, _) in checked.items()}
 
 
 def _remove_strays(layout: Layout, manifests: dict[str, dict[str, Any]]) -> None:
     """Files of an earlier plan would be counted twice by a query over the whole store."""
     wanted = {layout.root / name for manifest in manifests.values() for name in manifest["files"]}
+    for name, manifest in manifests.items():
+        wanted |= {layout.part_record(name, part) for part in range(manifest["parts"])}
     for parent in (layout.store, layout.shards):
         for entry in parent.glob("chr*-*"):
             if entry.stem not in manifests:
@@ -147,7 +150,6 @@ def _trait_constants(layout: Layout, plan: Plan, prep: dict[str, Any]) -> pa.Tab
 def _hit_tables(
     layout: Layout,
     plan: Plan,
-    store: Store,
     manifests: dict[str, dict[str, Any]],
     prep: dict[str, Any],
     counts: np.ndarray,
@@ -157,7 +159,7 @@ def _hit_tables(
     names = pa.array(prep["traits"], pa.string())
     for shard in plan.shards:
         for part in range(manifests[shard.name]["parts"]):
-            table = store.read(layout.shards / shard.name / f"part{part}.hits.parquet")
+            table = Store(layout.store, shard.key).read(layout.part_hits(shard.name, part))
             np.add.at(counts, table["trait"].to_numpy(), 1)
             table = table.set_column(1, "trait", names.take(table["trait"]))
             if has_info and "info" not in table.column_names:
@@ -188,8 +190,7 @@ def _trait_table(
             total = np.zeros((members.sum(), HISTOGRAM_BINS), np.int64)
             for shard in plan.shards:
                 for part in range(manifests[shard.name]["parts"] if shard.cohort == cohort else 0):
-                    path = layout.shards / shard.name / f"part{part}.panel{panel}.histogram"
-                    total += read_histogram(path, len(total))
+                    total += read_histogram(layout.histogram(shard.name, part, panel), len(total))
             rows = columns["number"][members & inside] - start
             counts[rows] += total[inside[members]]
             df[rows] = np.maximum(df[rows], columns["df"][members & inside])

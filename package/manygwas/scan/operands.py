@@ -4,33 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from manygwas.kernels.planes import Planes
-from manygwas.kernels.product import Weights, split
-from manygwas.scan.panel import BASIS_LIMBS, Dither, Panel
-
-
-@dataclass(frozen=True)
-class Backend:
-    device: torch.device
-    use_int8: bool
-
-    def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)
-
-    def column(self, array: np.ndarray) -> Tensor:
-        """float64, with a last axis that broadcasts over variants."""
-        return self.tensor(array.astype(np.float64))[..., None]
-
-    def weights(self, integers: np.ndarray, limbs: int) -> Weights:
-        return split(self.tensor(integers), limbs, self.use_int8)
-
-    def basis_weights(self, integers: np.ndarray) -> Weights:
-        """A rounded basis below a row of ones, which counts the alleles."""
-        ones = np.ones((1, integers.shape[1]), np.int32)
-        return self.weights(np.vstack([ones, integers]), BASIS_LIMBS)
+from manygwas.kernels.product import Weights
+from manygwas.scan.backend import Backend
+from manygwas.scan.panel import Dither, Panel
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from manygwas.scan.filters import Filters
 @dataclass(frozen=True)
 class Shard:
     name: str
+    key: str  # a digest of all that decides its tests: code, settings and inputs, but no path
     chrom: str
     file: int
     cohort: int
@@ -24,12 +25,13 @@ class Shard:
 
 @dataclass(frozen=True)
 class Plan:
-    key: str  # a digest of everything that decides the results, and of no path
+    key: str  # as a shard's, for the whole run and whatever the shard size
     seed: int
     hit_p: float
     filters: Filters
     passes: list[list[list[int]]]  # by cohort: the panels that each pass over the genotypes serves
     shards: list[Shard]
+    genotype_files: list[list[int]]  # size and time of each file that is too large to digest whole
     dropped: dict[str, int]  # variants that no shard holds, by reason
     digests: dict[str, str]
     warnings: list[str]

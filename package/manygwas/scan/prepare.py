@@ -1,5 +1,6 @@
 """Trait QC and residualisation for each cohort, one panel of traits at a time."""
 
+import hashlib
 import logging
 import re
 from collections import Counter
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from manygwas.cohort.covariates import Covariate, design_matrix
-from manygwas.cohort.projection import Covariates, orthonormal_basis
+from manygwas.cohort.projection import Covariates
 from manygwas.cohort.sentinels import check_sentinels
 from manygwas.cohort.traits import TESTED
 from manygwas.cohort.transforms import rank_normalise, remove_outliers
@@ -145,6 +146,7 @@ def _prepare(
     return cohort.report | {
         "folder": str(prepared.folder.relative_to(layout.prep.parent)),
         "samples": count,
+        "key": hashlib.sha256(samples.positions.data).hexdigest()[:16],
         "chromosomes": cohort.chromosomes,
         "covariates": columns,
         **{name: np.array(values).tolist() for name, values in found.items()},
@@ -157,12 +159,12 @@ def _covariates(aligned: dict[str, Any], cohort: Cohort) -> tuple[Covariates, li
         for about, values in zip(aligned["covariates"], cohort.samples.covariates, strict=True)
     ]
     design, names = design_matrix(given, len(cohort.samples.ids))
-    basis, verdicts = orthonormal_basis(design)
+    covariates, verdicts = Covariates.of(design, [column for _, column in names])
     columns = [
         {"covariate": name, "column": column, "status": verdict}
         for (name, column), verdict in zip(names, verdicts, strict=True)
     ]
-    return Covariates(design[np.array(verdicts, str) == "kept"], basis), columns
+    return covariates, columns
 
 
 def _sex_warning(

@@ -1,135 +1,205 @@
-"""Scanning one shard. Threads decode and test blocks while the caller's thread writes."""
+"""Running one shard: keep the parts that are already done, and scan the rest.
 
+Two copies may run at once. Each writes the same bytes under a private name and renames them.
+"""
+
+import hashlib
 import logging
-import platform
-import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from contextlib import closing, suppress
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 
+from manygwas.errors import InputError
 from manygwas.files import write_json
 from manygwas.genotypes.index import read_index, read_rows
-from manygwas.genotypes.source import Block
 from manygwas.layout import Layout
 from manygwas.pipeline import in_order
 from manygwas.progress import Progress
 from manygwas.provenance import peak_memory_mb
+from manygwas.receipts import receipt
 from manygwas.results.store import PART_VARIANTS
-from manygwas.scan.engine import Scanner, Tests, block_variants, choose_backend
+from manygwas.scan.backend import Backend, choose_backend, claim_device
+from manygwas.scan.checkpoints import Record, read_record, record_problem
+from manygwas.scan.engine import Scanner
 from manygwas.scan.operands import PanelOperands
 from manygwas.scan.panel import Dither, Panel
 from manygwas.scan.part import Part
 from manygwas.scan.plan import Plan
 from manygwas.scan.prepared import PreparedCohort
+from manygwas.scan.stream import Pass, Scanned, read_block, scan_passes
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Task:
-    """One block of a part, against the panels of one pass."""
+def scan_shard(
+    layout: Layout, name: str, device: str, threads: int, scheduled_gpu: bool = False
+) -> None:
+    job = ShardJob(layout, name, threads)
+    parts = range(-(-job.shard.variants // PART_VARIANTS))
+    records = {number: record for number in parts if (record := job.reusable(number))}
+    if records:
+        logger.info(f"{len(records):,} of {len(parts):,} parts were already done")
+    if pending := [number for number in parts if number not in records]:
+        with claim_device(device, scheduled_gpu) as claimed:
+            records |= dict(job.scan(pending, choose_backend(claimed)))
 
-    part: Part
-    start: int
-    stop: int
-    panels: dict[int, PanelOperands]
-    check: bool
-    last_pass: bool
-
-
-def scan_shard(layout: Layout, name: str, device: str, threads: int) -> None:
-    started = time.monotonic()
-    plan = Plan.load(layout)
-    shard = plan.shard(name)
-    indexed, cohort = read_index(layout)[shard.file], PreparedCohort(layout.cohort(shard.cohort))
-    passes, positions = plan.passes[shard.cohort], cohort.positions()
-    backend, dither = choose_backend(device), Dither.of(plan.seed, positions)
-    haploid = cohort.haploid(shard.chrom) if indexed.has_dosages else None
-    scanner = Scanner(
-        cohort.covariates(), cohort.read_residuals, dither, plan.filters, backend, haploid
+    outcomes = Counter[str]()
+    for record in records.values():
+        outcomes.update(record["outcomes"])
+    job.commit(
+        layout.manifest(name),
+        {
+            "parts": len(parts),
+            "outcomes": outcomes,
+            "files": {name: entry for n in parts for name, entry in records[n]["files"].items()},
+            "machine": records[parts[-1]]["machine"],
+            "peak_mb": max(record["peak_mb"] for record in records.values()),
+            "seconds": round(sum(record["seconds"] for record in records.values()), 3),
+        },
     )
-    numbers = np.load(layout.shard_numbers(shard.file), mmap_mode="r")
-    span = numbers[shard.first_row : shard.last_row + 1]
-    rows = shard.first_row + np.flatnonzero(span == shard.number)
-    height = block_variants(len(positions), indexed.has_dosages)
-
-    @lru_cache(maxsize=1)
-    def load(pass_number: int) -> dict[int, PanelOperands]:
-        return {n: scanner.load(Panel.load(cohort.panel(n))) for n in passes[pass_number]}
-
-    def tasks() -> Iterator[Task]:
-        for number, first in enumerate(range(0, len(rows), PART_VARIANTS)):
-            chosen = rows[first : first + PART_VARIANTS]
-            variants = read_rows(layout.variants(shard.file), chosen)
-            variants = variants.append_column("variant", pa.array(indexed.first_variant + chosen))
-            part = Part(layout, plan, shard, number, variants)
-            for pass_number in range(len(passes)):
-                for start in range(0, len(chosen), height):
-                    stop, check = min(len(chosen), start + height), number == start == 0
-                    last_pass = pass_number == len(passes) - 1
-                    yield Task(part, start, stop, load(pass_number), check, last_pass)
-
-    local = threading.local()
-
-    def read(task: Task) -> tuple[Task, Block]:
-        if not hasattr(local, "reader"):
-            local.reader = readers.enter_context(closing(indexed.reader(layout, positions)))
-        variants = task.part.variants[task.start : task.stop]
-        return task, local.reader.read(variants["record"].to_numpy(), variants["allele"].to_numpy())
-
-    def test(item: tuple[Task, Block]) -> tuple[Task, list[Tests]]:
-        task, block = item
-        return task, scanner.test(block, list(task.panels.values()), task.check)
-
-    outcomes, parts, files = Counter[str](), 0, dict[str, int]()
-    progress = Progress("variants scanned", len(rows))
-    # Hard calls decode ten times faster than they are tested.
-    decoders = threads if indexed.has_dosages else 1 + threads // 8
-    with (
-        ExitStack() as readers,
-        ThreadPoolExecutor(decoders) as reading,
-        # A block for each thread scales better than threads within each operation.
-        ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as testing,
-    ):
-        blocks = in_order(reading, read, tasks(), decoders)
-        for task, results in in_order(testing, test, blocks, threads):
-            part, part_done = task.part, task.stop == len(task.part.variants)
-            for (number, operands), tests in zip(task.panels.items(), results, strict=True):
-                part.add(number, task.start, tests)
-                if part_done:
-                    part.write_tile(number, operands.panel)
-            if task.last_pass:
-                progress.advance(task.stop - task.start)
-            if task.last_pass and part_done:
-                outcomes.update(part.finish())
-                parts += 1
-                files |= {str(p.relative_to(layout.root)): p.stat().st_size for p in part.files}
-
-    manifest = {
-        "run_key": plan.key,
-        "parts": parts,
-        "outcomes": outcomes,
-        "files": files,
-        "device": str(backend.device),
-        "hardware": _hardware(backend.device),
-        "product": "int8" if backend.use_int8 else "float32",
-        "threads": threads,
-        "peak_mb": peak_memory_mb(),
-        "seconds": round(time.monotonic() - started, 3),
-    }
-    write_json(layout.manifest(name), manifest)
-    logger.info(f"{outcomes['tested']:,} of {len(rows):,} variants tested")
+    logger.info(f"{outcomes['tested']:,} of {job.shard.variants:,} variants tested")
 
 
-def _hardware(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    return f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+class ShardJob:
+    def __init__(self, layout: Layout, name: str, threads: int) -> None:
+        self.layout, self.threads, self.plan = layout, threads, Plan.load(layout)
+        self.shard, self._inputs = self.plan.shard(name), self._current_inputs()
+        self.file = read_index(layout)[self.shard.file]
+        self.cohort = PreparedCohort(layout.cohort(self.shard.cohort))
+        self.passes, self.positions = self.plan.passes[self.shard.cohort], self.cohort.positions()
+        numbers = np.load(layout.shard_numbers(self.shard.file), mmap_mode="r")
+        span = numbers[self.shard.first_row : self.shard.last_row + 1]
+        self.rows = self.shard.first_row + np.flatnonzero(span == self.shard.number)
+
+    def part(self, number: int) -> Part:
+        rows = self.rows[number * PART_VARIANTS : (number + 1) * PART_VARIANTS]
+        variants = read_rows(self.layout.variants(self.shard.file), rows)
+        variants = variants.append_column("variant", pa.array(self.file.first_variant + rows))
+        return Part(self.layout, self.shard, number, variants, self.plan.hit_p)
+
+    def reusable(self, number: int) -> Record | None:
+        """The record of a part that an earlier job finished, brought up to date."""
+        path = self.layout.part_record(self.shard.name, number)
+        record = read_record(path)
+        if record_problem(self.layout, self.shard, record):
+            return None
+        same_file = record["genotype_file"] == self.plan.genotype_files[self.shard.file]
+        if same_file and record["hit_p"] == self.plan.hit_p:
+            return record
+        part = self.part(number)
+        if not same_file and self._read_again(part, record["packed"]) != record["genotypes"]:
+            return None
+        if record["hit_p"] != self.plan.hit_p:
+            for panel in (panel for panels in self.passes for panel in panels):
+                part.reselect_hits(panel, Panel.load(self.cohort.panel(panel)))
+            part.write_hits()
+            record["files"] |= receipt(self.layout.root, part.files)
+        return self.commit(path, record)
+
+    def scan(self, numbers: list[int], backend: Backend) -> Iterator[tuple[int, Record]]:
+        started = time.monotonic()
+        self._require_current()
+        for path in self.layout.results:  # the store is about to change, so it is no result now
+            path.unlink(missing_ok=True)
+        haploid = self.cohort.haploid(self.shard.chrom) if self.file.has_dosages else None
+        dither, covariates = Dither.of(self.plan.seed, self.positions), self.cohort.covariates()
+        scanner = Scanner(
+            covariates, self.cohort.read_residuals, dither, self.plan.filters, backend, haploid
+        )
+        packed = backend.is_gpu and self.file.can_pack
+
+        @lru_cache(maxsize=1)
+        def load(index: int) -> list[PanelOperands]:
+            return [scanner.load(Panel.load(self.cohort.panel(n))) for n in self.passes[index]]
+
+        def write(scanned: Scanned) -> Scanned:
+            part, index = scanned.request.label
+            panels = zip(self.passes[index], scanned.request.panels, scanned.tests, strict=True)
+            for number, operands, blocks in panels:
+                part.write_tile(number, operands.panel, blocks, backend)
+            return scanned
+
+        passes = (
+            Pass(part.variants, load(index), part.number == numbers[0], (part, index))
+            for part in map(self.part, numbers)
+            for index in range(len(self.passes))
+        )
+        variants = sum(len(self.rows[n * PART_VARIANTS :][:PART_VARIANTS]) for n in numbers)
+        progress = Progress("variants scanned", variants)
+        # On a CPU, hard calls decode and tiles are written ten times faster than they are tested.
+        decoders = self.threads if self.file.has_dosages or backend.is_gpu else 1
+        writers = self.threads if backend.is_gpu else 1
+        stream = scan_passes(
+            scanner,
+            lambda: self._reader(packed, backend.staging),
+            passes,
+            backend.block_variants(len(self.positions), self.file.has_dosages, self.threads),
+            self.threads,
+            decoders,
+            lambda count: progress.advance(count / len(self.passes)),
+        )
+        machine = {"device": str(backend.device), "hardware": backend.hardware}
+        machine["product"] = "int8" if backend.use_int8 else "float32"
+        with closing(stream), ThreadPoolExecutor(writers) as writing:
+            for scanned in in_order(writing, write, stream, writers - 1):
+                part, index = scanned.request.label
+                if index < len(self.passes) - 1:
+                    continue
+                part.write_hits()
+                record = {
+                    "outcomes": part.write_variants(),
+                    "files": receipt(self.layout.root, part.files),
+                    "packed": packed,
+                    "genotypes": _digest([scanned.checksums]),
+                    "machine": machine | {"threads": self.threads},
+                    "peak_mb": peak_memory_mb(),
+                    "seconds": time.monotonic() - started,
+                }
+                started = time.monotonic()
+                path = self.layout.part_record(self.shard.name, part.number)
+                yield part.number, self.commit(path, record)
+
+    def commit(self, path: Any, content: Record) -> Record:
+        self._require_current()
+        record = content | {"key": self.shard.key, "hit_p": self.plan.hit_p}
+        record["genotype_file"] = self.plan.genotype_files[self.shard.file]
+        write_json(path, record)
+        return record
+
+    def _reader(self, packed: bool, allocate: Any) -> Any:
+        if packed:
+            return self.file.packed_reader(self.layout, self.positions, allocate)
+        return self.file.reader(self.layout, self.positions)
+
+    def _read_again(self, part: Part, packed: bool) -> str:
+        """The run key samples a large genotype file. If that file is not the very one that a part
+        was read from, the part stands only if its own genotypes prove to be the same."""
+        height = max(1, 2**23 // len(self.positions))
+        with closing(self._reader(packed, lambda size: np.empty(size, np.uint8))) as reader:
+            starts = range(0, len(part.variants), height)
+            blocks = (read_block(reader, part.variants[start : start + height]) for start in starts)
+            return _digest(block.checksums() for block in blocks)
+
+    def _current_inputs(self) -> list[Any]:
+        """Changes when another run replaces what this job is reading."""
+        with suppress(OSError):
+            return [hash(path.read_bytes()) for path in (self.layout.plan, self.layout.prep)]
+        return []
+
+    def _require_current(self) -> None:
+        if self._current_inputs() != self._inputs:
+            raise InputError(
+                f"{self.layout.root} was planned again while shard {self.shard.name} was running, "
+                "so it stopped. Run again."
+            )
+
+
+def _digest(checksums: Iterable[np.ndarray]) -> str:
+    return hashlib.sha256(np.hstack(list(checksums)).data).hexdigest()[:16]

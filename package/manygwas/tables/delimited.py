@@ -137,9 +137,11 @@ class DelimitedSheet:
     def _checked_records(self, first_line: int, run: bytes) -> Iterator[tuple[int, list[str]]]:
         width = len(self.header)
         named = max(column + 1 for column, name in enumerate(self.header) if name)
-        line = first_line - 1
+        line, quoted = first_line - 1, b'"' in run
         try:
             for number, row in _records(run.decode(), self.delimiter, strict=True):
+                if quoted and any("\n" in c and c.count(self.delimiter) >= named - 1 for c in row):
+                    raise csv.Error("a quoted cell takes in whole rows")
                 line = first_line + number - 1
                 if len(row) >= named and not "".join(row[width:]).strip():
                     yield line, row[:width] + [""] * (width - len(row))

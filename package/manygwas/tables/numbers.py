@@ -36,7 +36,8 @@ class Numbers:
 
     def without_codes(self, values: np.ndarray) -> np.ndarray:
         for code in self.codes:
-            values[values == code] = np.nan
+            with np.errstate(over="ignore"):  # a file of float32 holds -999.9 only roughly
+                values[(values == code) | (values == float(np.float32(code)))] = np.nan
         return values
 
     def parse(self, cells: pa.Array, place: Callable[[int], str]) -> np.ndarray:

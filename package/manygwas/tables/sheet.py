@@ -1,5 +1,6 @@
 """What every table format provides: a header, then rectangles of cells."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from manygwas.errors import InputError
-from manygwas.tables.numbers import Numbers
+from manygwas.tables.numbers import NUMBER, Numbers
 
 ID_NAMES = ("iid", "eid", "id", "sample")
 TITLE_ROWS = 60
@@ -60,24 +61,28 @@ def find_header(records: Sequence[Sequence[str]], id_names: Sequence[str]) -> He
             return True
         return used[number] < width - 1 or len(row) < cells - 1 or row[0].startswith("##")
 
-    named = {
-        number: min(id_names.index(name) for name in found)
-        for number, row in enumerate(records)
-        if used[number] >= 2 and (found := set(map(plain_name, row)) & set(id_names))
-    }
-    # A title may hold the word "sample" or "ID", but hardly "IID".
-    number = min(
-        range(len(records)),
-        key=lambda n: (
-            is_title(n) and not (named.get(n) == 0 and "iid" in id_names),
-            named.get(n, len(id_names)),
-            n,
-        ),
-    )
+    def rank(number: int) -> int:
+        """Lowest for the surest heading. Titles and values may read "ID" too, but hardly "IID"."""
+        row = records[number]
+        found = set(map(plain_name, row)) & set(id_names) if used[number] >= 2 else set()
+        if found & {id_names[0], "eid"}:
+            return 0
+        if is_title(number):
+            return 4
+        has_numbers = any(re.fullmatch(NUMBER, cell.strip()) for cell in row[:100])
+        if has_numbers and not all(map(is_title, range(number))):
+            return 3
+        return 1 if found or not row[0].strip() else 2
+
+    number = min(range(len(records)), key=rank)
+    header, below = records[number], range(number + 1, len(records))
     # The right delimiter gives the rows as many cells as the header, or, from R, one more.
-    gaps = [len(row) - len(records[number]) for row in records[number + 1 :]]
-    fit = max(gaps.count(0), 0.9 * gaps.count(1)) / max(1, len(gaps))
-    return Header(number, number in named, fit if width > 1 else 0)
+    same = sum(len(records[n]) >= used[number] and used[n] <= len(header) for n in below)
+    longer = sum(len(records[n]) == len(header) + 1 for n in below)
+    names_ids = not set(map(plain_name, header)).isdisjoint(id_names)
+    return Header(
+        number, names_ids, max(same, 0.9 * longer) / len(below) if width > 1 and below else 0
+    )
 
 
 def rows_from_cells(

@@ -87,15 +87,26 @@ class Table:
         self.traits_in_rows = file.traits_in_rows or bool(annotations)
         self._labels = self._label_columns(id_names, annotations)
         others = [n for n in range(len(annotations), len(header)) if n not in self._labels]
+        if isinstance(self.sheet, ParquetSheet):  # there, only pandas' row index has no name
+            others = [n for n in others if header[n]]
         self._unnamed = [n for n in others if not header[n] and n > min(self._labels)]
         self._columns = [n for n in others if header[n] and not (n == 0 and _is_index(header[0]))]
         self._name_places: list[int] = []
         if self.traits_in_rows:
             self.names: list[str] = []
-            ids, places = [header[n] for n in self._columns], [n + 1 for n in self._columns]
-            self.samples = SampleIds(file.path, "column", ids, places)
+            self.id_columns = [header[self._labels[0]]]
+            named, places = [header[n] for n in self._columns], [n + 1 for n in self._columns]
+            self.samples = SampleIds(file.path, "column", named, places)
         else:
-            self._columns = [n for n in self._columns if self._is_wanted(header[n])]
+            ids = _id_block(header, self._labels[0])
+            self.id_columns = [
+                header[n] for n in ids if header[n] not in (selection.patterns or ())
+            ]
+            self._columns = [
+                n
+                for n in self._columns
+                if header[n] not in self.id_columns and selection.takes(header[n])
+            ]
             self.names = [header[n] for n in self._columns]
             self.samples = SampleIds(file.path, self.sheet.row_word)
             self._require_within_limit()
@@ -159,11 +170,7 @@ class Table:
                 f"set {file.section}.layout: traits-in-rows if the samples are in columns."
             )
         column = found[0] if found else 0
-        return [column, plain.index("fid")] if "fid" in plain else [column]
-
-    def _is_wanted(self, name: str) -> bool:
-        is_id = plain_name(name) in (*ID_NAMES, *OTHER_ID_NAMES)
-        return (not is_id or name in (self.selection.patterns or ())) and self.selection.takes(name)
+        return [column, *[n for n in _id_block(header, column) if plain[n] == "fid"][:1]]
 
     def _add_labels(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """Note who or what these rows are. Gives which have no label, and which to keep."""
@@ -177,7 +184,7 @@ class Table:
         kept = [bool(label) for label in labels]
         unlabelled = ~np.array(kept, bool)
         if self.traits_in_rows:
-            kept = [bool(label) and self._is_wanted(label) for label in labels]
+            kept = [bool(label) and self.selection.takes(label) for label in labels]
             self.names += itertools.compress(labels, kept)
             self._name_places += itertools.compress(rows.places.tolist(), kept)
             self._require_within_limit()
@@ -231,6 +238,23 @@ def _open_sheet(file: TableFile, id_names: Sequence[str], numbers: Numbers) -> S
 
         return WorkbookSheet(file.path, file.sheet, id_names, numbers)
     return DelimitedSheet(file.path, id_names, numbers)
+
+
+def _id_block(header: Sequence[str], column: int) -> range:
+    """The ID column and its neighbours with names such as FID. Elsewhere those are traits."""
+
+    def is_id(other: int) -> bool:
+        return 0 <= other < len(header) and plain_name(header[other]) in (
+            *ID_NAMES,
+            *OTHER_ID_NAMES,
+        )
+
+    first = last = column
+    while is_id(first - 1):
+        first -= 1
+    while is_id(last + 1):
+        last += 1
+    return range(first, last + 1)
 
 
 def _bed_annotations(header: Sequence[str]) -> Sequence[str]:

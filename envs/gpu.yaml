@@ -1,0 +1,20 @@
+# For the scan shards under `--sdm conda`. On Linux, PyPI's torch is a CUDA build.
+# Jobs take manygwas itself from the installation that started the run.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pip
+  - pip:
+      - bgen>=1.10.3,<2
+      - cbgen>=1.0.6
+      - numpy>=2.0
+      - openpyxl>=3.1
+      - pandas>=2.2
+      - pgenlib>=0.94
+      - pyarrow>=17
+      - pydantic>=2.7
+      - pyyaml>=6
+      - scipy>=1.13
+      - torch==2.13.0

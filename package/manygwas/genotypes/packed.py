@@ -1,0 +1,55 @@
+"""A .bed's bytes as they are, for a device that unpacks them itself. Needs no library."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from zlib import crc32
+
+import numpy as np
+
+from manygwas.errors import InputError
+
+_COPIES = np.array([2, np.nan, 1, 0])
+
+
+@dataclass(frozen=True)
+class PackedBlock:
+    data: np.ndarray  # (variants, bytes) of uint8, with every sample of the file
+    positions: np.ndarray  # the samples wanted
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __getitem__(self, variants: slice) -> "PackedBlock":
+        return PackedBlock(self.data[variants], self.positions)
+
+    def dosages(self, variants: np.ndarray) -> np.ndarray:
+        return _COPIES[self.data[variants][:, self.positions // 4] >> self.positions % 4 * 2 & 3]
+
+    def checksums(self) -> np.ndarray:
+        return np.array([crc32(row) for row in self.data], np.uint64)
+
+
+class PackedReader:
+    def __init__(
+        self, path: Path, samples: int, positions: np.ndarray, allocate: Callable[[int], np.ndarray]
+    ) -> None:
+        """`allocate` gives that many bytes, such as in pinned memory."""
+        self.path, self.positions, self.allocate = path, positions, allocate
+        self.width, self.stream = -(-samples // 4), path.open("rb")
+
+    def read(self, records: np.ndarray, alleles: np.ndarray) -> PackedBlock:
+        data = self.allocate(len(records) * self.width).reshape(-1, self.width)
+        for start, stop in pairwise(
+            [0, *(np.flatnonzero(np.diff(records) != 1) + 1), len(records)]
+        ):
+            self.stream.seek(3 + int(records[start]) * self.width)
+            if self.stream.readinto(data[start:stop].data) != data[start:stop].size:
+                raise InputError(
+                    f"{self.path} has been cut short since it was indexed. Restore it."
+                )
+        return PackedBlock(data, self.positions)
+
+    def close(self) -> None:
+        self.stream.close()

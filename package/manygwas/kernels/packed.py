@@ -1,0 +1,16 @@
+"""Unpacking a .bed's two-bit calls where they will be used, so that a quarter of the bytes move."""
+
+import torch
+from torch import Tensor
+
+
+def unpack(packed: Tensor, samples: Tensor) -> Tensor:
+    """int8 copies of the first allele (variants, samples), or -1 where missing.
+
+    packed: (variants, bytes) of uint8; samples: the places in the file of the ones wanted.
+    """
+    shifts = torch.arange(0, 8, 2, dtype=torch.uint8, device=packed.device)
+    pairs = (packed[:, :, None] >> shifts).flatten(1).index_select(1, samples).view(torch.int8)
+    low, high = pairs & 1, (pairs >> 1) & 1
+    # (high, low) is 00 for two copies, 01 if missing, 10 for one copy and 11 for none.
+    return 2 - high - low * (3 - 2 * high)

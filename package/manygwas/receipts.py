@@ -1,0 +1,65 @@
+"""Receipts: what a job wrote, kept so that later damage is noticed without reading it all again."""
+
+import os
+import zlib
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from manygwas.files import write_json
+
+# By path within the results folder: size, checksum (or None), and the time of the last change.
+Receipt = dict[str, list]
+# Large arrays that are cheap to make again get no checksum, and count as damaged if merely touched.
+UNCHECKED = (".npy", ".f64")
+
+
+def receipt(root: Path, paths: Iterable[Path]) -> Receipt:
+    found = {}
+    for path in paths:
+        status, checked = path.stat(), path.suffix not in UNCHECKED
+        checksum = _checksum(path) if checked else None
+        found[str(path.relative_to(root))] = [status.st_size, checksum, _changed(status, checked)]
+    return found
+
+
+def first_damaged(root: Path, record: dict[str, Any], saved_at: Path | None = None) -> str | None:
+    """Checks the receipt in record["files"], reading only files that have changed since.
+
+    Files that were copied or touched but are whole get their new times, in `saved_at` too, so that
+    they are read once and not at every start.
+    """
+    moved = False
+    for name, entry in record["files"].items():
+        size, checksum, changed = entry
+        try:
+            status = os.stat(f"{root}/{name}")  # noqa: PTH116 (pathlib triples the time)
+        except OSError:
+            return name
+        now = _changed(status, checksum is not None)
+        if status.st_size != size:
+            return name
+        if now != changed:
+            if checksum is None or checksum != _checksum(root / name):
+                return name
+            entry[2], moved = now, True
+    if moved and saved_at:
+        with suppress(OSError):
+            written = saved_at.stat()
+            write_json(saved_at, record)
+            os.utime(saved_at, ns=(written.st_atime_ns, written.st_mtime_ns))
+    return None
+
+
+def _changed(status: os.stat_result, strict: bool) -> int:
+    # No program can set the status time back, but copying or chmod moves it too.
+    return status.st_ctime_ns if strict else status.st_mtime_ns
+
+
+def _checksum(path: Path) -> int:
+    value = 0
+    with path.open("rb") as stream:
+        while data := stream.read(2**20):
+            value = zlib.crc32(data, value)
+    return value

@@ -1,0 +1,108 @@
+"""Picking up after a run that died or whose files were damaged, and never disturbing a live one."""
+
+import atexit
+import base64
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from manygwas.errors import InputError
+from manygwas.files import digest_of
+from manygwas.layout import Layout
+from manygwas.locks import is_alive, keep_fresh, this_process, try_lock
+from manygwas.receipts import first_damaged
+from manygwas.scan.checkpoints import read_record, retire_manifests
+from manygwas.scan.plan import Plan
+
+SNAKEMAKE = Path(".snakemake")
+SHOWN_SHARDS = 10
+_held: list[IO] = []  # locks last as long as their files stay open
+
+
+def recover(layout: Layout, stamps: list[str], plan_stamp: str) -> None:
+    """Called before Snakemake looks at any file, by every driver, dry runs included."""
+    with suppress(PermissionError):  # someone else's folder can still be looked at
+        SNAKEMAKE.mkdir(exist_ok=True)
+        presence = (SNAKEMAKE / f"manygwas-{digest_of(str(layout.root.resolve()))}.lock").open("a+")
+        _held.append(presence)
+        if try_lock(presence) and not live_driver(layout):
+            _clear_locks(layout)
+            _retire_damaged(layout, stamps, plan_stamp)
+        try_lock(presence, shared=True, wait=True)
+
+
+def live_driver(layout: Layout) -> str | None:
+    """Which other process is running the workflow on this folder."""
+    with suppress(OSError):
+        process = layout.marker.read_text()
+        if process != this_process() and is_alive(process, layout.marker):
+            return "process {1} on {0}".format(*process.split())
+    return None
+
+
+def is_driver(layout: Layout) -> bool:
+    return layout.marker.exists() and layout.marker.read_text() == this_process()
+
+
+def require_no_driver(layout: Layout) -> None:
+    if driver := live_driver(layout):
+        raise InputError(
+            f"Another run is working on {layout.root} ({driver}). Wait for it, or end it. A run "
+            "that died on another machine is known to be dead after two minutes."
+        )
+
+
+def become_driver(layout: Layout) -> None:
+    """Snakemake's own lock covers one working directory. This one covers the results folder."""
+    layout.root.mkdir(parents=True, exist_ok=True)
+    with layout.marker.open("a+") as marker:
+        try_lock(marker, wait=True)
+        require_no_driver(layout)
+        marker.truncate(0)
+        marker.write(this_process())
+    keep_fresh(layout.marker)
+    atexit.register(_step_down, layout.marker.absolute())
+
+
+def _step_down(marker: Path) -> None:
+    with suppress(OSError):
+        marker.write_text("")
+
+
+def _clear_locks(layout: Layout) -> None:
+    """Every output is renamed into place when whole, so none is ever really incomplete."""
+    root = layout.root.resolve()
+
+    def is_ours(name: str) -> bool:
+        return Path(name).resolve().is_relative_to(root)
+
+    for lock in SNAKEMAKE.glob("locks/*.output.lock"):
+        if any(map(is_ours, lock.read_text().splitlines())):
+            lock.with_name(lock.name.replace("output", "input")).unlink(missing_ok=True)
+            lock.unlink()
+    for lock in SNAKEMAKE.glob("locks/*.input.lock"):
+        if any(map(is_ours, lock.read_text().splitlines())):
+            lock.unlink()
+    for mark in (path for path in SNAKEMAKE.glob("incomplete/**/*") if path.is_file()):
+        encoded = "".join(mark.relative_to(SNAKEMAKE / "incomplete").parts).replace("@", "")
+        with suppress(ValueError):
+            if is_ours(base64.urlsafe_b64decode(encoded).decode()):
+                mark.unlink()
+
+
+def _retire_damaged(layout: Layout, stamps: list[str], plan_stamp: str) -> None:
+    for stamp in filter(Path.exists, map(Path, stamps)):
+        record = read_record(stamp)
+        if name := (first_damaged(layout.root, record, stamp) if record else stamp.name):
+            print(
+                f"{layout.root / name} is missing or changed, and will be made again.",
+                file=sys.stderr,
+            )
+            stamp.unlink()
+    if Path(plan_stamp).exists():
+        retired = list(retire_manifests(layout, Plan.load(layout)).items())
+        for name, why in retired[:SHOWN_SHARDS]:
+            print(f"Shard {name} will run again: {why}.", file=sys.stderr)
+        if len(retired) > SHOWN_SHARDS:
+            print(f"So will {len(retired) - SHOWN_SHARDS:,} more.", file=sys.stderr)

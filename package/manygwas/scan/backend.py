@@ -1,0 +1,135 @@
+"""The device that a scan computes on. All that differs between a CPU and a GPU is here."""
+
+import itertools
+import logging
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from manygwas.errors import InputError
+from manygwas.kernels.probe import int8_is_best
+from manygwas.kernels.product import Weights, split
+from manygwas.locks import try_lock
+from manygwas.scan.panel import BASIS_LIMBS
+
+logger = logging.getLogger(__name__)
+
+MAX_GPU_VARIANTS = 4096
+
+
+@dataclass(frozen=True)
+class Backend:
+    device: torch.device
+    use_int8: bool
+    _streams: threading.local = field(default_factory=threading.local, compare=False)
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def hardware(self) -> str:
+        if self.is_gpu:
+            return torch.cuda.get_device_name(self.device)
+        return f"{os.uname().machine} {torch.backends.cpu.get_cpu_capability()}"
+
+    @contextmanager
+    def stream(self) -> Iterator[None]:
+        """Queue work on this thread's own stream, and wait for it at the end.
+
+        One thread's transfers then overlap another's products, and what a thread hands on is
+        complete.
+        """
+        if not self.is_gpu:
+            yield
+            return
+        if not hasattr(self._streams, "own"):
+            self._streams.own = torch.cuda.Stream(self.device)
+        with torch.cuda.device(self.device), torch.cuda.stream(self._streams.own):
+            try:
+                yield
+            finally:
+                self._streams.own.synchronize()
+
+    def staging(self, size: int) -> np.ndarray:
+        """Bytes on the host that the device can read directly."""
+        return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=self.is_gpu).numpy()
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """A pinned array must stay as it is until the end of `stream`."""
+        return torch.from_numpy(np.ascontiguousarray(array)).to(self.device, non_blocking=True)
+
+    def column(self, array: np.ndarray) -> Tensor:
+        """float64, with a last axis that broadcasts over variants."""
+        return self.tensor(array.astype(np.float64))[..., None]
+
+    def host(self, tensor: Tensor) -> np.ndarray:
+        if self.is_gpu:
+            pinned = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=True)
+            tensor = pinned.copy_(tensor)
+        return tensor.numpy()
+
+    def weights(self, integers: np.ndarray, limbs: int) -> Weights:
+        return split(self.tensor(integers), limbs, self.use_int8)
+
+    def basis_weights(self, integers: np.ndarray) -> Weights:
+        """A rounded basis below a row of ones, which counts the alleles."""
+        ones = np.ones((1, integers.shape[1]), np.int32)
+        return self.weights(np.vstack([ones, integers]), BASIS_LIMBS)
+
+    def block_variants(self, samples: int, has_dosages: bool, threads: int = 1) -> int:
+        """Enough to keep the product at full speed: tens of megabytes, or what a GPU has free."""
+        size = samples * (4 if has_dosages else 1)
+        if not self.is_gpu:
+            return int(np.clip(2**25 // size // 128 * 128, 128, 1024))
+        # Half is left for panels and tiles. A block has about 8 copies, and its statistics.
+        share = torch.cuda.mem_get_info(self.device)[0] // 2 // threads
+        on_host = 2**28 // size
+        return int(
+            np.clip(min(share // (8 * size + 2**18), on_host) // 32 * 32, 32, MAX_GPU_VARIANTS)
+        )
+
+
+@cache
+def choose_backend(device: str) -> Backend:
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    if not device.startswith(("cpu", "cuda")):
+        raise InputError(f"The device is '{device}'. Use cpu, cuda or auto.")
+    if device.startswith("cuda") and not torch.cuda.is_available():
+        raise InputError(
+            f"A GPU was asked for, but torch {torch.__version__} finds no GPU on "
+            f"{os.uname().nodename}. Run where there is one, with a CUDA build of torch, or set "
+            "scan.device: cpu."
+        )
+    return Backend(torch.device(device), int8_is_best(torch.device(device)))
+
+
+@contextmanager
+def claim_device(device: str, scheduled_gpu: bool) -> Iterator[str]:
+    """Resolve a shard's device. Without a scheduler, wait for a GPU that no other shard has."""
+    if device != "cpu" and scheduled_gpu:
+        yield "cuda"
+    elif device == "cpu" or not torch.cuda.is_available():
+        yield device
+    else:
+        numbers = range(torch.cuda.device_count())
+        for attempt, number in enumerate(itertools.cycle(numbers), 1):
+            name = f"manygwas-{os.getuid()}-{torch.cuda.get_device_properties(number).uuid}.lock"
+            with Path(tempfile.gettempdir(), name).open("a") as lock:
+                if try_lock(lock):
+                    yield f"cuda:{number}"
+                    return
+            if attempt == len(numbers):
+                logger.info("waiting for a free GPU")
+            time.sleep(0.1 if attempt >= len(numbers) else 0)

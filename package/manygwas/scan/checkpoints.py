@@ -1,0 +1,66 @@
+"""Records of finished work: one for each part, and a manifest for each whole shard.
+
+Both hold the shard's key, a receipt for their files, and which genotype file they were read from.
+The workflow checks the manifests whenever it starts, so this imports nothing heavy.
+"""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from manygwas.files import read_json
+from manygwas.layout import Layout
+from manygwas.receipts import first_damaged
+from manygwas.scan.plan import Plan, Shard
+
+Record = dict[str, Any]
+
+
+def read_record(path: Path) -> Record:
+    """Empty if there is none that can be read."""
+    with suppress(OSError, ValueError):
+        if isinstance(record := read_json(path), dict):
+            return record
+    return {}
+
+
+def record_problem(
+    layout: Layout, shard: Shard, record: Record, saved_at: Path | None = None
+) -> str | None:
+    if not {"key", "files"} <= record.keys():
+        return "its record is missing or damaged"
+    if record["key"] != shard.key:
+        return "it comes from other inputs, settings or code"
+    if name := first_damaged(layout.root, record, saved_at):
+        return f"{name} is missing or damaged"
+    return None
+
+
+def checked_manifest(
+    layout: Layout, plan: Plan, shard: Shard, update: bool = True
+) -> tuple[Record, str | None]:
+    """A shard's manifest, and why it cannot be merged, if so."""
+    path = layout.manifest(shard.name)
+    manifest = read_record(path)
+    if problem := record_problem(layout, shard, manifest, path if update else None):
+        return manifest, problem
+    if manifest["hit_p"] != plan.hit_p:
+        return manifest, "its hits are for another scan.hit_p"
+    if manifest["genotype_file"] != plan.genotype_files[shard.file]:
+        return manifest, "its genotype file may have changed"
+    return manifest, None
+
+
+def retire_manifests(layout: Layout, plan: Plan) -> dict[str, str]:
+    """Remove each manifest that cannot be merged, so that its shard runs again, and say why.
+
+    The shard's sound parts keep their own records, and are not recomputed.
+    """
+    present = set(os.listdir(layout.shards)) if layout.shards.is_dir() else set()  # noqa: PTH208
+    retired = {}
+    for shard in plan.shards:
+        if f"{shard.name}.json" in present and (why := checked_manifest(layout, plan, shard)[1]):
+            layout.manifest(shard.name).unlink(missing_ok=True)
+            retired[shard.name] = why
+    return retired

@@ -1,0 +1,61 @@
+"""Which variants are to be scanned, by `variants.extract` and `variants.exclude`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from manygwas.config import Variants
+from manygwas.errors import a_few
+from manygwas.files import file_digest
+from manygwas.genotypes.index import IndexedFile
+from manygwas.layout import Layout
+from manygwas.tables.ids import word_rows
+
+REASONS = {"extract": "not_in_extract", "exclude": "in_exclude"}
+
+
+class VariantSelection:
+    def __init__(self, layout: Layout, settings: Variants) -> None:
+        self.layout = layout
+        self.paths = {key: Path(path) for key in REASONS if (path := getattr(settings, key))}
+        # Every word of a list is an ID, as in PLINK.
+        self.lists = {
+            key: pa.array([cell for _, cells in word_rows(path) for cell in cells], pa.string())
+            for key, path in self.paths.items()
+        }
+        self.digests = {str(path): file_digest(path) for path in self.paths.values()}
+        self.dropped, self._matched = Counter(dict.fromkeys(REASONS.values(), 0)), Counter[str]()
+
+    def by_chromosome(self, file: IndexedFile) -> Iterator[tuple[str, np.ndarray]]:
+        """The selected rows of a file's index, for each chromosome that has any."""
+        columns = ["chrom", "id"] if self.lists else ["chrom"]
+        table = pq.read_table(self.layout.variants(file.number), columns=columns)
+        selected = np.ones(len(table), bool)
+        for key, names in self.lists.items():
+            listed = pc.is_in(table["id"], names).to_numpy()
+            unwanted = listed if key == "exclude" else ~listed
+            self._matched[key] += int(listed.sum())
+            self.dropped[REASONS[key]] += int((selected & unwanted).sum())
+            selected &= ~unwanted
+        codes = pc.index_in(table["chrom"], pa.array(list(file.chromosomes))).to_numpy()[selected]
+        rows = np.flatnonzero(selected)[np.argsort(codes, kind="stable")]
+        ends = np.cumsum(np.bincount(codes, minlength=len(file.chromosomes)))
+        for chrom, found in zip(file.chromosomes, np.split(rows, ends[:-1]), strict=True):
+            if len(found):
+                yield chrom, found
+
+    def warnings(self) -> list[str]:
+        return [
+            f"variants.{key}: no ID in {self.paths[key]} is in the genotypes. Its IDs look like "
+            f"{a_few(names[:5].to_pylist())}, theirs like {a_few(self._first_ids())}."
+            for key, names in self.lists.items()
+            if len(names) and not self._matched[key]
+        ]
+
+    def _first_ids(self) -> list[str]:
+        return next(pq.ParquetFile(self.layout.variants(0)).iter_batches(5))["id"].to_pylist()

@@ -1,0 +1,79 @@
+"""Streaming blocks through the engine: threads decode and test while the caller writes."""
+
+import threading
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from manygwas.pipeline import in_order
+from manygwas.scan.engine import Scanner, Tests
+from manygwas.scan.operands import PanelOperands
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Some variants, to be tested against the panels that fit in memory together."""
+
+    variants: pa.Table  # rows of the index
+    panels: Sequence[PanelOperands]
+    check: bool  # whether to check its first block against float64
+    label: Any  # the caller's own
+
+
+@dataclass(frozen=True)
+class Scanned:
+    request: Pass
+    tests: list[list[Tests]]  # by panel, then by block
+    checksums: np.ndarray  # of each variant's genotypes
+
+
+def scan_passes(
+    scanner: Scanner,
+    open_reader: Callable[[], Any],
+    passes: Iterable[Pass],
+    height: int,
+    threads: int,
+    decoders: int,
+    advance: Callable[[int], None] = lambda tests: None,
+) -> Generator[Scanned, None, None]:
+    local = threading.local()
+
+    def read(item: tuple[Pass, int]) -> tuple[Pass, int, Any, np.ndarray]:
+        request, start = item
+        if not hasattr(local, "reader"):
+            local.reader = readers.enter_context(closing(open_reader()))
+        block = read_block(local.reader, request.variants[start : start + height])
+        return request, start, block, block.checksums()
+
+    def test(item: tuple[Pass, int, Any, np.ndarray]) -> tuple[Pass, list[Tests], np.ndarray]:
+        request, start, block, checksums = item
+        return request, scanner.test(block, request.panels, request.check and not start), checksums
+
+    with (
+        ExitStack() as readers,
+        ThreadPoolExecutor(decoders) as reading,
+        # A block for each thread scales better than threads within each operation.
+        ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as testing,
+    ):
+        starts = ((one, start) for one in passes for start in range(0, len(one.variants), height))
+        blocks: list[list[Tests]] = []
+        sums: list[np.ndarray] = []
+        for request, tests, checksums in in_order(
+            testing, test, in_order(reading, read, starts, decoders), threads
+        ):
+            blocks.append(tests)
+            sums.append(checksums)
+            advance(len(checksums))
+            if sum(map(len, sums)) == len(request.variants):
+                yield Scanned(request, list(map(list, zip(*blocks, strict=True))), np.hstack(sums))
+                blocks, sums = [], []
+
+
+def read_block(reader: Any, variants: pa.Table) -> Any:
+    return reader.read(variants["record"].to_numpy(), variants["allele"].to_numpy())

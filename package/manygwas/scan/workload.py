@@ -1,0 +1,59 @@
+"""What scanning a cohort takes in time, memory and disk."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from manygwas.results.statistics import HISTOGRAM_BINS
+from manygwas.results.store import PART_VARIANTS
+
+# Cautious speeds for one core: multiply-adds of one limb, and the statistics of one test.
+LIMB_PRODUCTS_PER_SECOND = 2e11
+TESTS_PER_SECOND = 3e7
+# A dosage has two or three limbs of its own, and takes longer to decode.
+DOSAGE_SLOWDOWN = 3
+LABEL_BYTES, HIT_BYTES = 30, 100
+
+
+@dataclass(frozen=True)
+class Workload:
+    passes: list[list[int]]  # the panels that are held in memory together
+    mem_mb: int
+    hard_call_seconds: float  # for one variant
+    traits: int
+    patterns: int
+
+    @staticmethod
+    def of(cohort: dict[str, Any]) -> "Workload":
+        samples, panels = cohort["samples"], cohort["panels"]
+        basis_limbs = 3 * (1 + sum(column["status"] == "kept" for column in cohort["covariates"]))
+        # Enough for thousands of traits, so that decoding again is a small part of a further pass.
+        budget = int(np.clip(2**14 * samples, 2**29, 2**33))
+        passes: list[list[int]] = []
+        held: list[int] = []
+        seconds = 0.0
+        for number, panel in enumerate(panels):
+            limbs = samples * (2 * panel["traits"] + panel["patterns"])
+            limbs += basis_limbs * panel["gathered"]
+            size = limbs + 4 * PART_VARIANTS * (panel["traits"] + 3 * panel["patterns"])
+            if not passes or held[-1] + size > budget:
+                passes.append([])
+                held.append(0)
+            passes[-1].append(number)
+            held[-1] += size
+            seconds += limbs / LIMB_PRODUCTS_PER_SECOND + panel["traits"] / TESTS_PER_SECOND
+        seconds += len(passes) * samples * (100 + basis_limbs) / LIMB_PRODUCTS_PER_SECOND
+        # Twice a pass: the float32 fallback doubles the limbs, and passes overlap as they change.
+        working = 2 * max(held, default=0) + samples * (4096 + 16 * basis_limbs)
+        traits, patterns = (sum(panel[key] for panel in panels) for key in ("traits", "patterns"))
+        return Workload(passes, 3000 + working // 2**20, seconds, traits, patterns)
+
+    def seconds(self, variants: int, has_dosages: bool) -> float:
+        return variants * self.hard_call_seconds * (DOSAGE_SLOWDOWN if has_dosages else 1)
+
+    def disk_bytes(self, variants: int, has_dosages: bool, hit_p: float) -> int:
+        """The store, the histograms, and the hits that chance alone gives."""
+        tiles = 4 * (self.traits + (2 + has_dosages) * self.patterns)
+        histograms = self.traits * min(variants, HISTOGRAM_BINS * -(-variants // PART_VARIANTS))
+        return int(variants * (tiles + LABEL_BYTES + hit_p * self.traits * HIT_BYTES) + histograms)

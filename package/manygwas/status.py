@@ -1,0 +1,55 @@
+"""`manygwas status`: what is done, running and failed in a results folder. It changes nothing."""
+
+from collections import Counter
+from pathlib import Path
+
+from manygwas.errors import InputError
+from manygwas.joblogs import JobState, read_log
+from manygwas.layout import Layout
+from manygwas.receipts import first_damaged
+from manygwas.recovery import live_driver
+from manygwas.scan.checkpoints import checked_manifest, read_record
+from manygwas.scan.plan import Plan, Shard
+
+
+def status_report(folder: Path) -> str:
+    layout = Layout(folder)
+    if not (layout.marker.exists() or layout.run.exists()):
+        raise InputError(f"{folder} is not a results folder. Give the `output` of the config.")
+    jobs = {log.stem: (read_log(log), log) for log in sorted(layout.logs.glob("*.log"))}
+    lines, complete = [], layout.run.exists()
+    if layout.plan.exists():
+        plan = Plan.load(layout)
+        shards = {shard.name: _shard_state(layout, plan, shard) for shard in plan.shards}
+        counts = Counter(job.state for job in shards.values())
+        lines.append(
+            f"Shards: {counts['finished']:,} done, {counts['running']:,} running, "
+            f"{counts['failed']:,} failed, {counts['waiting']:,} waiting"
+        )
+        jobs |= {name: (job, layout.shard_log(name)) for name, job in shards.items()}
+        complete &= counts["finished"] == len(shards)
+        complete &= read_record(layout.run).get("run_key") == plan.key
+    elif not complete:
+        lines.append("Shards: not planned yet")
+    for stamp in layout.stamp("merge", "*").parent.glob("merge.*"):
+        complete &= not first_damaged(layout.root, read_record(stamp) or {"files": {}})
+
+    for state in ("running", "failed"):
+        for name, (job, log) in jobs.items():
+            if job.state == state:
+                lines += [f"{name} {state}: {job.detail}", f"    log: {log}"]
+    if driver := live_driver(layout):
+        verdict = f"a run is under way ({driver})"
+    elif complete:
+        verdict = "complete"
+    else:
+        verdict = "unfinished. Run the same command again: finished work is kept"
+    return "\n".join([f"{folder}: {verdict}.", *lines])
+
+
+def _shard_state(layout: Layout, plan: Plan, shard: Shard) -> JobState:
+    if layout.manifest(shard.name).exists():
+        problem = checked_manifest(layout, plan, shard, update=False)[1]
+        return JobState("failed", f"{problem}.") if problem else JobState("finished")
+    job = read_log(layout.shard_log(shard.name))
+    return JobState("waiting") if job.state == "finished" else job  # for an earlier plan

@@ -1,0 +1,102 @@
+"""The GPU's code path. Each test runs on the CPU too, and needs only torch, NumPy and pyarrow.
+
+`make test-gpu` runs this file as a script, since a GPU machine may not have pytest.
+"""
+
+import tempfile
+import unittest
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from manygwas import scan_arrays
+from manygwas.cohort.projection import Covariates
+from manygwas.example import write_bed
+from manygwas.genotypes.packed import PackedReader
+from manygwas.kernels.summaries import histogram, select_hits
+from manygwas.scan.backend import choose_backend
+from manygwas.scan.engine import Scanner
+from manygwas.scan.engine import Tests as Found
+from manygwas.scan.filters import Filters
+from manygwas.scan.panel import Dither, build_panel
+from manygwas.scan.stream import Pass, scan_passes
+from oracle import assert_accurate, least_squares
+
+DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+
+
+def cohort():
+    random = np.random.default_rng(0)
+    calls = random.binomial(2, random.uniform(0.02, 0.5, 70), (1503, 70)).astype(float)
+    traits = np.hstack([random.normal(size=(1503, 3)), random.lognormal(0, 2, (1503, 2))])
+    traits[:, 0] += 1e4 * calls[:, 0]
+    calls[:, 5:][random.random((1503, 65)) < 0.02] = np.nan
+    traits[random.random(traits.shape) < [0, 0.05, 0.7, 0, 0.05]] = np.nan
+    return calls, traits, np.column_stack([random.normal(size=(1503, 3)), calls[:, 1]])
+
+
+def streamed(device, calls, traits, covariates, positions, records):
+    """As a shard does it: packed bytes from staging buffers, on several threads."""
+    backend, dither = choose_backend(device), Dither.of(1, np.arange(len(positions)))
+    values = np.ascontiguousarray(traits[positions].T)
+    basis = Covariates.of(np.ascontiguousarray(covariates[positions].T), "abcd")[0]
+    panel = build_panel(values, 0, basis, dither)[0]
+    scanner = Scanner(basis, values.__getitem__, dither, Filters(), backend)
+    request = Pass(pa.table({"record": records, "allele": records}), [scanner.load(panel)], True, 0)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "g.bed")
+        write_bed(path, [np.nan_to_num(calls.T, nan=-1).astype(np.int8)])
+
+        def reader():
+            return PackedReader(path, len(calls), positions, backend.staging)
+
+        [scanned] = scan_passes(scanner, reader, [request], 13, threads=3, decoders=2)
+    return Found.joined(scanned.tests[0]).t
+
+
+class OnEachDevice(unittest.TestCase):
+    def test_hard_calls_and_dosages_are_accurate(self):
+        calls, traits, covariates = cohort()
+        dosages = np.abs(calls - np.random.default_rng(1).random(calls.shape) / 5)
+        for genotypes in (calls, dosages):
+            expected = least_squares(genotypes, traits, covariates)
+            for device in DEVICES:
+                found = scan_arrays(genotypes, traits, covariates, device=device)
+                assert_accurate(found.beta, found.se, found.t, expected)
+
+    def test_packed_streams_give_the_bits_of_a_plain_cpu_scan(self):
+        calls, traits, covariates = cohort()
+        positions, records = np.delete(np.arange(1503), [0, 9, 1500]), np.r_[0:20, 23, 30:70]
+        chosen = calls[positions][:, records], traits[positions], covariates[positions]
+        expected = scan_arrays(*chosen, device="cpu").t.T.astype(np.float32)
+        for device in DEVICES:
+            t = streamed(device, calls, traits, covariates, positions, records)
+            np.testing.assert_array_equal(t.cpu().numpy(), expected)
+            hits = torch.stack(select_hits(t, torch.full_like(t[:, :1], 1.5)), 1)
+            np.testing.assert_array_equal(hits.cpu().numpy(), np.argwhere(np.abs(expected) >= 1.5))
+            assert torch.equal(histogram(t, 64).cpu(), histogram(torch.from_numpy(expected), 64))
+
+    def test_blocks_are_halved_when_memory_runs_out(self):
+        real, refused = Scanner._test, []
+
+        def short_of_memory(scanner, block, *rest):
+            if len(block) > 9:
+                refused.append(len(block))
+                raise torch.OutOfMemoryError
+            return real(scanner, block, *rest)
+
+        for device in DEVICES:
+            expected = scan_arrays(*cohort(), device=device)
+            with mock.patch.object(Scanner, "_test", short_of_memory):
+                found = scan_arrays(*cohort(), device=device)
+            np.testing.assert_array_equal(found.t, expected.t)
+        assert refused == [70, 35, 17] * len(DEVICES)
+
+
+if __name__ == "__main__":
+    if "cuda" not in DEVICES:
+        raise SystemExit(f"torch {torch.__version__} finds no GPU.")
+    unittest.main()

@@ -1,0 +1,123 @@
+"""The CUDA path without a GPU: fake tensors, a wrong default device, and a pretended driver."""
+
+import subprocess
+import sys
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+from manygwas import InputError, scan_arrays
+from manygwas.kernels import linear
+from manygwas.kernels.packed import unpack
+from manygwas.kernels.planes import Planes
+from manygwas.kernels.product import split
+from manygwas.kernels.summaries import histogram
+from manygwas.scan import backend
+from manygwas.scan.backend import Backend, choose_backend, claim_device
+from outside import ROOT
+from studies import snapshot
+
+
+def test_no_tensor_is_made_on_the_default_device():
+    random = np.random.default_rng(0)
+    traits = random.lognormal(0, 2, (1200, 4))
+    traits[::9, 1] = traits[400:, 2] = np.nan
+    cohort = random.integers(-1, 3, (1200, 30)), traits, random.normal(size=(1200, 2))
+    expected = scan_arrays(*cohort, device="cpu")
+    with torch.device("meta"):
+        np.testing.assert_array_equal(scan_arrays(*cohort, device="cpu").t, expected.t)
+
+
+@pytest.mark.parametrize("use_int8", [True, False])
+def test_kernels_stay_on_the_device_of_their_inputs(use_int8):
+    with FakeTensorMode():
+
+        def on_device(*shape, dtype=torch.float64):
+            return torch.empty(shape, dtype=dtype, device="meta")
+
+        calls = unpack(on_device(16, 30, dtype=torch.uint8), on_device(112, dtype=torch.int64))
+        cross = Planes((calls,)).times(split(on_device(4, 112, dtype=torch.int8), 1, use_int8))
+        _, unexplained = linear.covariate_coordinates(on_device(1, 2, 16), on_device(1, 2, 2))
+        t, _ = linear.t_statistics(cross, unexplained, on_device(4, 1), on_device(4, 1))
+        counts = histogram(t.float(), 8)
+    assert (counts.device.type, counts.shape) == ("meta", (4, 8))
+
+
+def test_a_shard_gives_the_same_files_by_the_gpus_route(study, monkeypatch):
+    study.genotypes[::17, ::3] = study.covariates.loc[4, "pc"] = np.nan
+    study.run(scan={"hit_p": 0.3})
+    expected, calls = snapshot(study.output), []
+
+    class Pretended(Backend):
+        is_gpu, hardware = True, "pretended"
+        stream, staging, host = (
+            getattr(choose_backend("cpu"), n) for n in ("stream", "staging", "host")
+        )
+
+        def block_variants(self, *arguments):
+            calls.append(arguments)
+            return 7
+
+    monkeypatch.setattr(
+        "manygwas.scan.shard.choose_backend", lambda _: Pretended(torch.device("cpu"), False)
+    )
+    monkeypatch.setattr("manygwas.scan.shard.PART_VARIANTS", 11)
+    study.run(threads=3, scan={"hit_p": 0.3})
+    assert calls
+    assert '"packed": true' in (study.output / "shards/chr1-0001/part5.json").read_text()
+    assert snapshot(study.output) == expected
+
+
+def test_blocks_follow_a_gpus_free_memory(monkeypatch):
+    gpu, sizes = Backend(torch.device("cuda"), True), []
+    for free in (2**26, 2**32, 2**37):
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _, free=free: (free, free))
+        sizes.append(gpu.block_variants(35_365, False, threads=4))
+    assert 32 == sizes[0] < sizes[1] < sizes[2] == backend.MAX_GPU_VARIANTS
+
+
+def test_each_shard_on_a_workstation_gets_its_own_gpu(monkeypatch, tmp_path):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda n: SimpleNamespace(uuid=n))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    late = []
+
+    def third_shard():
+        with claim_device("auto", False) as device:
+            late.append(device)
+
+    with claim_device("auto", False) as first:
+        with claim_device("cuda", False) as second:
+            waiting = threading.Thread(target=third_shard)
+            waiting.start()
+            waiting.join(0.3)
+            assert (first, second, late) == ("cuda:0", "cuda:1", [])
+        waiting.join()
+    assert late == ["cuda:1"]
+
+
+def test_a_job_that_asked_for_a_gpu_never_falls_back_in_silence(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with (
+        claim_device("auto", True) as device,
+        pytest.raises(InputError, match=r"scan\.device: cpu"),
+    ):
+        choose_backend.__wrapped__(device)
+    with claim_device("cpu", True) as device:
+        assert device == "cpu"
+
+
+def test_the_gpu_tests_and_benchmark_need_only_what_a_bare_gpu_machine_has(tmp_path):
+    script = (
+        "import sys; absent = 'snakemake pydantic pgenlib scipy yaml pytest bgen psutil';"
+        "sys.modules.update(dict.fromkeys(absent.split()));"
+        f"sys.path[:0] = [{str(ROOT)!r} + end for end in ('/tests', '/tests/gpu', '/benchmarks')];"
+        "import test_device, gpu; gpu.main('--device cpu --samples 300 --variants 2000'.split())"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=tmp_path)
+    assert "8,931,083" in printed

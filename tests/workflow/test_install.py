@@ -1,0 +1,64 @@
+"""The package as users install it: outside the checkout, in an environment that is not activated."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+
+import pytest
+
+from outside import ROOT, absent
+
+
+def run(*arguments, **options):
+    done = subprocess.run(list(map(str, arguments)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+@pytest.fixture
+def source(tmp_path):
+    """A git repository of the working tree as it stands."""
+    if not shutil.which("git") or not (ROOT / ".git").exists():
+        absent("needs git and a git checkout")
+    folder = tmp_path / "source"
+    listed = run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    for name in listed.splitlines():
+        if os.path.lexists(ROOT / name):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name, follow_symlinks=False)
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.org")
+    for arguments in (["init", "-q"], ["add", "-A"], [*identity, "commit", "-qm", "test"]):
+        run("git", *arguments, cwd=folder)
+    return folder
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_installed_copy_runs_its_example(tmp_path, source, origin):
+    # A new environment that borrows this one's libraries, but not its link to the checkout.
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
+    python = tmp_path / "env/bin/python"
+    libraries = next((tmp_path / "env").glob("lib/*/site-packages"))
+    (libraries / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    flags = ("--quiet", "--no-deps", "--no-build-isolation")
+    target = f"git+{source.as_uri()}"
+    if origin == "wheel":
+        run(python, "-m", "pip", "wheel", *flags, source, "--wheel-dir", tmp_path)
+        [target] = tmp_path.glob("*.whl")
+        names = zipfile.ZipFile(target).namelist()
+        assert "manygwas/bundled/profiles/slurm-gpu/profile.yaml" in names
+        assert not [name for name in names if "__pycache__" in name]
+    run(python, "-m", "pip", "install", *flags, "--ignore-installed", target)
+    shutil.rmtree(source)
+
+    bare = {"env": {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path)}}
+    manygwas, folder = python.with_name("manygwas"), tmp_path / "my study"
+    located = run(python, "-c", "import manygwas; print(manygwas.__file__)", cwd=tmp_path, **bare)
+    assert located.startswith(str(libraries))
+    run(manygwas, "init", folder, "--example", **bare)
+    start = (
+        [manygwas, "run"] if origin == "wheel" else [python, "-m", "snakemake", "--cores", "all"]
+    )
+    assert "in 12 traits" in run(*start, cwd=folder, **bare)
