@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from manygwas.project import bundled
 from measure import bare_product, timed, workflow
 from synthetic import Inputs
 
@@ -71,6 +72,28 @@ def wide(inputs: Inputs) -> Iterator[Row]:
     yield "peak memory of all processes together", f"{found.cost.peak_mb:,} MiB"
 
 
+def dry_run(inputs: Inputs) -> Iterator[Row]:
+    """Once planned, against a Snakefile that only has as many jobs: the median of three, in turns."""
+    small, shards = Inputs(inputs.folder, samples=100), 2500
+    settings = config(small, small.bed(shards), small.traits(4)) | {"scan": {"shard_variants": 1}}
+    with tempfile.TemporaryDirectory(dir=inputs.folder) as scratch:
+        folder = Path(scratch)
+        (folder / "config.yaml").write_text(json.dumps(settings))
+        (folder / "trivial.smk").write_text(
+            f'rule all:\n    input: expand("out/{{n}}", n=range({shards}))\n'
+            'rule job:\n    output: "out/{n}"\n    shell: "touch {output}"\n'
+        )
+        start = [sys.executable, "-m", "snakemake", "--cores", "1", "--snakefile"]
+        ours = [*start, bundled("workflow/Snakefile"), "--configfile", "config.yaml"]
+        timed([*ours, "--until", "plan_shards"], 2, folder)
+        commands = [[*start, "trivial.smk", "-n"], [*ours, "-n"]]
+        times = [[timed(command, 1, folder).cpu for command in commands] for _ in range(3)]
+    trivial, planned = map(statistics.median, zip(*times, strict=True))
+    yield f"a trivial Snakefile of {shards:,} jobs", f"{trivial:.1f} s"
+    yield f"manygwas with {shards:,} shards", f"{planned:.1f} s"
+    yield "ratio", f"{planned / trivial:.2f}"
+
+
 def plink2(inputs: Inputs, traits: int, few: int, many: int) -> float:
     """CPU seconds for each further variant."""
     seconds = []
@@ -92,7 +115,12 @@ def hardware() -> str:
     )
 
 
-CASES: dict[str, Callable[[Inputs], Iterator[Row]]] = {"scan": scan, "tables": tables, "wide": wide}
+CASES: dict[str, Callable[[Inputs], Iterator[Row]]] = {
+    "scan": scan,
+    "tables": tables,
+    "wide": wide,
+    "dry-run": dry_run,
+}
 
 
 def main() -> None:

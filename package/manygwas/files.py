@@ -24,6 +24,11 @@ def atomic(path: Path) -> Iterator[Path]:
         private.unlink(missing_ok=True)
 
 
+def unfinished_copies(path: Path) -> list[Path]:
+    """What killed writers of this path left behind."""
+    return list(path.parent.glob(f".*.{path.name}.partial"))
+
+
 def write_json(path: Path, content: Any) -> None:
     with atomic(path) as private:
         text = json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False)

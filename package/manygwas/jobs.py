@@ -15,7 +15,7 @@ from typing import Any, TextIO
 from manygwas.allocator import reuse_freed_memory
 from manygwas.config import Config
 from manygwas.errors import AccuracyError, InputError
-from manygwas.files import write_json
+from manygwas.files import unfinished_copies, write_json
 from manygwas.joblogs import FAILED, FINISHED, STARTED
 from manygwas.layout import Layout
 from manygwas.locks import keep_fresh, this_process, try_lock
@@ -85,7 +85,8 @@ def _stage(layout: Layout, stamp: Path) -> Iterator[None]:
     stamp.parent.mkdir(parents=True, exist_ok=True)
     with stamp.with_name(f".{stage}.lock").open("a") as lock:
         try_lock(lock, wait=True)  # a dead run may have left this very job running
-        for path in [*stamp.parent.glob(f"{stage}.*"), *owned]:
+        unfinished = [file for path in (stamp, *owned) for file in unfinished_copies(path)]
+        for path in [*stamp.parent.glob(f"{stage}.*"), *owned, *unfinished]:
             with suppress(FileNotFoundError):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
         yield

@@ -1,4 +1,4 @@
-"""The package as users install it: outside the checkout, in an environment that is not activated."""
+"""The package as users install it: outside the checkout, with no environment activated."""
 
 import os
 import shutil

@@ -1,6 +1,7 @@
 """Real runs that are killed, run out of disk or find damage. The same command then finishes."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -19,7 +20,8 @@ TRAP = """
 import os, signal, sys, time
 
 def hook(event, arguments):
-    if event == "os.rename" and str(arguments[1]).endswith(os.environ["TRAP_AT"]):
+    if event == "os.rename" and str(arguments[1]).endswith(tuple(os.environ["TRAP_AT"].split())):
+        print("Trapped at", os.path.basename(arguments[1]), flush=True)
         exec(os.environ["TRAP_DO"])
 
 sys.addaudithook(hook)
@@ -43,21 +45,20 @@ def prepared(study):
 
 def finished_work(output):
     records = [*output.glob("stamps/[a-z]*"), *output.glob("shards/*/part*.json")]
-    return {path: path.stat().st_ino for path in records}
+    return {path: path.stat().st_mtime_ns for path in records}
 
 
 def test_a_run_killed_in_each_stage(study):
     expected, config = prepared(study)
-    stages = ["aligned.json", "prep.json", "plan.json", "part0.json", "qc.json", "run.json"]
+    stages = {"index", "aligned", "relatives", "prep", "plan", "part0", "run"}
     done = {}
-    for name in ["index.json", *stages[:2], "relatives.json", *stages[2:]]:
-        if list(study.output.rglob(name)):  # a stage that runs beside another got there first
-            continue
-        environment = trapped(study.folder, name, KILL)
+    while stages:
+        environment = trapped(study.folder, " ".join(f"{name}.json" for name in stages), KILL)
         status, printed = command(
             "manygwas", "run", config, "-c1", cwd=study.folder, env=environment
         )
         assert status == -signal.SIGKILL, printed
+        stages.remove(re.search(r"Trapped at (\w+)", printed)[1])
         assert done.items() <= finished_work(study.output).items()
         done = finished_work(study.output)
         report = status_report(study.output)

@@ -121,7 +121,7 @@ def _remove_strays(layout: Layout, manifests: dict[str, dict[str, Any]]) -> None
     for name, manifest in manifests.items():
         wanted |= {layout.part_record(name, part) for part in range(manifest["parts"])}
     for parent in (layout.store, layout.shards):
-        for entry in parent.glob("chr*-*"):
+        for entry in [*parent.glob("chr*-*"), *parent.glob(".*.chr*.partial")]:
             if entry.stem not in manifests:
                 shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
             elif entry.is_dir():
