@@ -73,7 +73,7 @@ def wide(inputs: Inputs) -> Iterator[Row]:
 
 
 def dry_run(inputs: Inputs) -> Iterator[Row]:
-    """Once planned, against a Snakefile that only has as many jobs: the median of three, in turns."""
+    """Once planned, against a Snakefile that only has as many jobs: medians of three."""
     small, shards = Inputs(inputs.folder, samples=100), 2500
     settings = config(small, small.bed(shards), small.traits(4)) | {"scan": {"shard_variants": 1}}
     with tempfile.TemporaryDirectory(dir=inputs.folder) as scratch:

@@ -61,7 +61,11 @@ def test_a_run_killed_in_each_stage(study):
         stages.remove(re.search(r"Trapped at (\w+)", printed)[1])
         assert done.items() <= finished_work(study.output).items()
         done = finished_work(study.output)
-        report = status_report(study.output)
+        deadline = time.monotonic() + 30  # a killed job takes a moment to end
+        while (
+            " running: " in (report := status_report(study.output)) and time.monotonic() < deadline
+        ):
+            time.sleep(0.1)
         assert ("unfinished" in report, "was killed" in report) == (True, True), report
         with pytest.raises(InputError, match="no finished run"):
             open_results(study.output)
