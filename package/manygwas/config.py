@@ -135,20 +135,53 @@ class Variants(Section):
 class Scan(Section):
     model: Literal["fixed"] = Field("fixed", description="Ordinary least squares.")
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where shards compute.")
-    store: Literal["full"] = Field("full", description="Every test is kept, in about 4 bytes.")
+    store: Literal["full", "compact", "hits"] = Field(
+        "full", description="Keep every test in about 4 bytes, in about 2, or only the hits."
+    )
     hit_p: float = Field(5e-8, gt=0, le=1, description="The largest p in results.tsv.gz.")
     shard_variants: int | None = Field(None, ge=1, description="By default sized from the work.")
+    top_k: int = Field(0, ge=0, le=10_000, description="Also keep each trait's k best variants.")
+    condition: Names = Field([], description="Variant IDs to adjust for.")
+    interaction: str | None = Field(None, description="A covariate to test each variant against.")
+    robust: bool = Field(False, description="Robust standard errors for the interaction tests.")
+    multivariate: bool = Field(False, description="Test each variant against all traits jointly.")
+
+    @model_validator(mode="after")
+    def _needs_interaction(self) -> "Scan":
+        if self.robust and self.interaction is None:
+            raise ValueError("robust applies to interaction tests only; add scan.interaction")
+        return self
+
+
+class Loci(Section):
+    p: float | None = Field(None, gt=0, le=1, description="The largest p that is clumped.")
+    r2: float = Field(0.1, gt=0, le=1, description="The least r2 with a clump's index variant.")
+    window_bp: int = Field(500_000, ge=0, description="The furthest from that variant.")
+    genes: FilePath | None = Field(None, description="A GTF or BED file, for the nearest gene.")
 
 
 class Config(Section):
     output: FilePath = Field("results", description="The results folder.")
     seed: int = Field(1, ge=0, description="Seeds the rounding to fixed point.")
+    genome_build: Literal["GRCh37", "GRCh38"] | None = Field(None, description="For exports.")
     genotypes: Genotypes
     phenotypes: Phenotypes
     covariates: Covariates = Covariates.model_validate({})
     samples: Samples = Samples.model_validate({})
     variants: Variants = Variants.model_validate({})
     scan: Scan = Scan.model_validate({})
+    loci: Loci = Loci.model_validate({})
+
+    @property
+    def clump_p(self) -> float:
+        """A lax `hit_p` is a way to list many tests, and would make all the genome one locus."""
+        return self.loci.p or (self.scan.hit_p if self.scan.hit_p <= 1e-3 else 5e-8)
+
+    @model_validator(mode="after")
+    def _clumps_are_hits(self) -> "Config":
+        if (self.loci.p or 0) > self.scan.hit_p:
+            raise ValueError("loci.p is above scan.hit_p, and only hits are clumped; lower it")
+        return self
 
 
 def read_config_file(path: Path) -> dict[str, Any]:
@@ -229,6 +262,6 @@ def _explain(problem: Any) -> str:
     if problem["type"] == "model_type":
         return f"'{key or 'the config'}' must hold keys, such as 'path: ...', not a single value."
     if problem["type"] == "value_error":
-        return f"{key}: {problem['ctx']['error']}."
+        return f"{key}: {problem['ctx']['error']}.".removeprefix(": ")
     key = ".".join(map(str, problem["loc"][:2]))
     return f"{key} is {problem['input']!r}: {problem['msg'][0].lower()}{problem['msg'][1:]}."
