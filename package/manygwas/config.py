@@ -23,6 +23,7 @@ PATH_KEYS = (
     "remove",
     "extract",
     "exclude",
+    "genes",
     "unrelated",
     "sample",
     "names",
@@ -234,7 +235,7 @@ def input_paths(config: Config, *sections: str) -> list[tuple[str, str]]:
                     ("path", "sample", "names"), (path, *section.lists_of(path)), strict=True
                 )
                 found += [(f"{name}.{key}", file) for key, file in files if file]
-        elif isinstance(section, Samples | Variants):
+        elif isinstance(section, Samples | Variants | Loci):
             paths = {key: getattr(section, key, None) for key in PATH_KEYS}
             found += [(f"{name}.{key}", p) for key, p in paths.items() if isinstance(p, str)]
     return found

@@ -29,8 +29,36 @@ class Layout:
         return self.root / "traits.tsv"
 
     @property
+    def multivariate(self) -> Path:
+        return self.root / "multivariate.tsv.gz"
+
+    @property
+    def loci(self) -> Path:
+        return self.root / "loci.tsv"
+
+    @property
+    def clumps(self) -> Path:
+        return self.root / "clumps.tsv.gz"
+
+    @property
+    def report(self) -> Path:
+        return self.root / "report.html"
+
+    @property
+    def figures(self) -> Path:
+        return self.root / "figures"
+
+    @property
     def store(self) -> Path:
         return self.root / "store"
+
+    @property
+    def trait_plots(self) -> Path:
+        return self.store / "plots.parquet"
+
+    @property
+    def genome_bins(self) -> Path:
+        return self.store / "bins.parquet"
 
     @property
     def prep(self) -> Path:
