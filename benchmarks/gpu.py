@@ -20,7 +20,7 @@ from manygwas.receipts import receipt
 from manygwas.results.store import PART_VARIANTS
 from manygwas.scan.backend import choose_backend
 from manygwas.scan.engine import Scanner
-from manygwas.scan.filters import Filters
+from manygwas.scan.filters import Filters, Keep
 from manygwas.scan.panel import Dither, build_panel
 from manygwas.scan.part import Part
 from manygwas.scan.plan import Shard
@@ -65,7 +65,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         for name, finish in (("warm-up", None), ("read and test", None), ("with the store", write)):
             parts = [
                 Part(
-                    Layout(Path(folder)), shard, number, index[start : start + PART_VARIANTS], 5e-8
+                    Layout(Path(folder)),
+                    shard,
+                    number,
+                    index[start : start + PART_VARIANTS],
+                    Keep(),
+                    2**20,
                 )
                 for number, start in enumerate(range(0, len(index), PART_VARIANTS))
             ]

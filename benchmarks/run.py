@@ -84,7 +84,7 @@ def dry_run(inputs: Inputs) -> Iterator[Row]:
             'rule job:\n    output: "out/{n}"\n    shell: "touch {output}"\n'
         )
         start = [sys.executable, "-m", "snakemake", "--cores", "1", "--snakefile"]
-        ours = [*start, bundled("workflow/Snakefile"), "--configfile", "config.yaml"]
+        ours = [*start, str(bundled("workflow/Snakefile")), "--configfile", "config.yaml"]
         timed([*ours, "--until", "plan_shards"], 2, folder)
         commands = [[*start, "trivial.smk", "-n"], [*ours, "-n"]]
         times = [[timed(command, 1, folder).cpu for command in commands] for _ in range(3)]

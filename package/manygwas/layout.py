@@ -127,7 +127,20 @@ class Layout:
 
     def owned_by(self, stage: str) -> list[Path]:
         """The files and folders that a stage clears and writes."""
-        if stage == "merge":
-            return [*self.results, self.store / "traits.parquet"]
-        outputs = (self.index, self.aligned, self.relatives, self.prep, self.plan)
-        return [outputs[STAGES.index(stage)].parent]
+        in_store = [self.store / "traits.parquet", self.trait_plots, self.genome_bins]
+        return {
+            "index": [self.index.parent],
+            "align": [self.aligned.parent],
+            "kinship": [self.relatives.parent],
+            "prepare": [self.prep.parent],
+            "plan": [self.plan.parent],
+            "merge": [*self.results, self.multivariate, *in_store],
+            "loci": [self.loci, self.clumps],
+            "report": [self.report, self.figures],
+        }[stage]
+
+    def withdraw_results(self) -> None:
+        """So that nothing from an earlier run can pass for a result of this one."""
+        made_from_them = [self.multivariate, self.loci, self.clumps, self.report]
+        for path in (*self.results, *made_from_them, *self.figures.glob("*")):
+            path.unlink(missing_ok=True)

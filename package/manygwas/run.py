@@ -39,7 +39,7 @@ class Run:
         self.files, self.warnings = find_genotypes(
             given.path, given.sample, given.variants, given.reader
         )
-        for key, path in input_paths(config, "phenotypes", "covariates", "samples", "variants"):
+        for key, path in input_paths(config, *Config.model_fields):
             require_file(path, key)
         self._check_output()
         self._shards: tuple[int, dict[str, Shard]] = (0, {})
@@ -64,10 +64,13 @@ class Run:
         genotypes += [fingerprint(path) for file in self.files for path in file.parts]
         tables = ("phenotypes", "covariates", "samples")
         align = [genotypes, {section: config[section] for section in tables}, self._files(*tables)]
-        prepare = [align, config["seed"]]
+        model = [config["scan"][key] for key in ("condition", "interaction", "multivariate")]
+        prepare = [align, config["seed"], model]
         scan = {key: value for key, value in config["scan"].items() if key != "device"}
         plan = [prepare, config["variants"], scan, self._files("variants")]
-        return dict(zip(STAGES, (genotypes, align, align, prepare, plan, plan), strict=True))
+        last = [plan, config["loci"], config["genome_build"], self._files("loci")]  # in run.json
+        stages = genotypes, align, align, prepare, plan, last, last, last
+        return dict(zip(STAGES, stages, strict=False))
 
     def stamp(self, stage: str) -> str:
         """An output whose name changes with the stage's settings and inputs.

@@ -16,7 +16,7 @@ from manygwas import scan_arrays
 from manygwas.cohort.projection import Covariates
 from manygwas.example import write_bed
 from manygwas.genotypes.packed import PackedReader
-from manygwas.kernels.summaries import histogram, select_hits
+from manygwas.kernels.summaries import histogram, kth_largest
 from manygwas.scan.backend import choose_backend
 from manygwas.scan.engine import Scanner
 from manygwas.scan.engine import Tests as Found
@@ -75,8 +75,8 @@ class OnEachDevice(unittest.TestCase):
         for device in DEVICES:
             t = streamed(device, calls, traits, covariates, positions, records)
             np.testing.assert_array_equal(t.cpu().numpy(), expected)
-            hits = torch.stack(select_hits(t, torch.full_like(t[:, :1], 1.5)), 1)
-            np.testing.assert_array_equal(hits.cpu().numpy(), np.argwhere(np.abs(expected) >= 1.5))
+            third = np.sort(np.nan_to_num(np.abs(expected), nan=-1))[:, -3:-2]
+            np.testing.assert_array_equal(kth_largest(t.abs(), 3).cpu().numpy(), third)
             assert torch.equal(histogram(t, 64).cpu(), histogram(torch.from_numpy(expected), 64))
 
     def test_blocks_are_halved_when_memory_runs_out(self):

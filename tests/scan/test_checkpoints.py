@@ -177,5 +177,6 @@ def test_a_store_that_would_not_fit_stops_the_plan(tmp_path, monkeypatch):
 
     usage = shutil.disk_usage(tmp_path)._replace(free=10**6)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
-    assert "has room for 1.0 MB" in study.refusal()
+    message = study.refusal()
+    assert all(part in message for part in ("room for 1.0 MB", "store: compact", "store: hits"))
     assert not (study.output / "store").exists()

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from manygwas.cohort.sentinels import CODES, check_sentinels
 from manygwas.config import Covariates
-from manygwas.errors import InputError
+from manygwas.errors import InputError, suggestion
 from manygwas.tables.table import Selection, Table
 
 MAX_COLUMNS = 2000
@@ -112,6 +112,24 @@ def _require_categories(
 
 def _as_number(cell: str) -> float:
     return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+
+
+def exposure(covariates: list[Covariate], name: str) -> np.ndarray:
+    """The covariate that variants interact with. Of two categories, the later in sorting is 1."""
+    known = {covariate.name: covariate for covariate in covariates}
+    if name not in known:
+        raise InputError(
+            f"scan.interaction: '{name}' is not among the covariates.{suggestion(name, known)} "
+            "Add it to them."
+        )
+    values = known[name].values
+    if known[name].levels is None:
+        return values
+    if (count := len(np.unique(values))) > 2:
+        raise InputError(
+            f"scan.interaction: '{name}' has {count} categories. Give a number or two categories."
+        )
+    return (values > values.min()).astype(float)
 
 
 def design_matrix(covariates: list[Covariate], samples: int) -> tuple[np.ndarray, list[list[str]]]:

@@ -6,6 +6,7 @@ a row.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -88,12 +89,13 @@ class Projection:
 
 @dataclass(frozen=True)
 class Covariates:
-    design: np.ndarray  # (covariates, samples), of full rank, in the user's units
+    design: np.ndarray  # (covariates, samples), of full rank; NaN is a variant's missing call
     basis: np.ndarray  # the same shape
 
     @staticmethod
     def of(design: np.ndarray, names: Sequence[str]) -> tuple["Covariates", list[str]]:
         """Also gives the verdict on each row, as `orthonormal_basis` does."""
+        given, design = design, _imputed(design)
         basis, verdicts = orthonormal_basis(design)
         ordinary = np.square(basis).sum(axis=0) < 0.99
         if "collinear" in verdicts and 2 < ordinary.sum() < len(ordinary):
@@ -106,21 +108,26 @@ class Covariates:
                         f"Covariate '{name}' has a value of size {extreme:g}, where the others "
                         f"reach {others:g}. Correct it, or add it to covariates.missing_codes."
                     )
-        return Covariates(design[np.array(verdicts, str) == "kept"], basis), verdicts
+        return Covariates(given[np.array(verdicts, str) == "kept"], basis), verdicts
 
     def on(self, present: np.ndarray) -> Projection:
         """The projection on a subset, which may have lost a level, a sex or most samples."""
         absent = np.flatnonzero(~present)
         if not len(absent):
             return Projection(present, True, self.basis, np.eye(len(self.basis)))
-        if 2 * len(absent) <= len(present):
+        if 2 * len(absent) <= len(present) and not self._has_gaps:
             whitening = self._whitening(present, absent)
             if whitening is not None:
                 return Projection(present, True, self.basis, whitening)
-        own = orthonormal_basis(self.design[:, present])[0]
+        own = orthonormal_basis(_imputed(self.design[:, present]))[0]
         basis = np.zeros_like(self.basis)
         basis[: len(own), present] = own
         return Projection(present, False, basis, np.eye(len(own), len(basis)))
+
+    @cached_property
+    def _has_gaps(self) -> bool:
+        """Each subset fills them with its own mean, and so needs its own basis."""
+        return bool(np.isnan(self.design).any())
 
     def _whitening(self, present: np.ndarray, absent: np.ndarray) -> np.ndarray | None:
         """Found from the absent samples alone; None if the cohort's basis suits the subset ill."""
@@ -134,3 +141,9 @@ class Covariates:
             if remains.var(axis=1).max() * remains.shape[1] > 1e-25:
                 return None
         return (directions[:, ~weak] / np.sqrt(shares[~weak])).T
+
+
+def _imputed(design: np.ndarray) -> np.ndarray:
+    gaps = np.isnan(design)
+    mean = np.nansum(design, axis=1, keepdims=True) / (~gaps).sum(axis=1, keepdims=True).clip(1)
+    return np.where(gaps, mean, design)

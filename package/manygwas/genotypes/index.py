@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from manygwas.errors import InputError
@@ -30,6 +29,7 @@ class IndexedFile:
     has_dosages: bool
     first_variant: int  # variants are numbered through all files
     chromosomes: dict[str, int]  # variants on each, in order of first appearance
+    extents: dict[str, list[int]]  # the first and last position on each
     digests: dict[str, str]  # by path
     fingerprint: list[int]  # size and time, if the file's digest is of a sample only
 
@@ -59,14 +59,22 @@ def index_variants(layout: Layout, files: Sequence[GenotypeFile], autosomes: int
     indexed: list[IndexedFile] = []
     for number, file in enumerate(files):
         source, chromosomes = open_source(file), Counter[str]()
+        extents: dict[str, list[int]] = {}
         _notes(layout, number).mkdir(parents=True, exist_ok=True)
         with pq.ParquetWriter(layout.variants(number), VARIANT_SCHEMA) as writer:
             for table in source.variants(_notes(layout, number)):
                 raw = table["chrom"].combine_chunks().dictionary_encode()
                 names = [chromosome_name(name, autosomes) for name in raw.dictionary.to_pylist()]
                 chrom = pa.array(names, pa.string()).take(raw.indices)
-                for found in pc.value_counts(chrom).to_pylist():
-                    chromosomes[found["values"]] += found["counts"]
+                spans = pa.table({"chrom": chrom, "pos": table["pos"]}).group_by(
+                    "chrom", use_threads=False
+                )
+                for row in spans.aggregate(
+                    [("pos", n) for n in ("count", "min", "max")]
+                ).to_pylist():
+                    chromosomes[row["chrom"]] += row["pos_count"]
+                    ends = [row["pos_min"], row["pos_max"], *extents.get(row["chrom"], [])]
+                    extents[row["chrom"]] = [min(ends), max(ends)]
                 writer.write_table(table.set_column(0, "chrom", chrom), row_group_size=2**16)
         if not chromosomes:
             raise InputError(f"{file.path} holds no variant. Remove it from genotypes.path.")
@@ -75,7 +83,9 @@ def index_variants(layout: Layout, files: Sequence[GenotypeFile], autosomes: int
         first = sum(entry.variants for entry in indexed)
         seen = fingerprint(file.parts[0]) if digests[file.path].startswith("sampled") else []
         indexed.append(
-            IndexedFile(number, file, source.has_dosages(), first, dict(chromosomes), digests, seen)
+            IndexedFile(
+                number, file, source.has_dosages(), first, dict(chromosomes), extents, digests, seen
+            )
         )
         logger.info(f"{file.path}: {indexed[-1].variants:,} variants")
     write_json(layout.index, [asdict(entry) for entry in indexed])

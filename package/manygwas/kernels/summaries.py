@@ -3,11 +3,24 @@
 import torch
 from torch import Tensor
 
+from manygwas.kernels.linear import snap
 
-def select_hits(t: Tensor, cut: Tensor) -> tuple[Tensor, Tensor]:
-    """Rows and columns where |t| reaches its row's cut. t: (traits, variants); cut: (traits, 1)"""
-    rows, columns = (t.abs() >= cut).nonzero().unbind(1)
-    return rows, columns
+
+def kth_largest(size: Tensor, k: int) -> Tensor:
+    """By row, as (rows, 1), leaving NaN aside; -1 if there are fewer than k values."""
+    return size.nan_to_num(-1.0).topk(min(k, size.shape[1]), dim=1).values[:, -1:]
+
+
+def peaks(t: Tensor, bin_of: Tensor, bins: int) -> Tensor:
+    """The largest |t| of each row in each bin of columns, or -1 where there is none."""
+    largest = torch.full((len(t), bins), -1.0, dtype=t.dtype, device=t.device)
+    return largest.scatter_reduce_(1, bin_of.expand_as(t), t.abs().nan_to_num_(-1.0), "amax")
+
+
+def explained_share(t: Tensor, df: float) -> Tensor:
+    """The sum of each variant's squared correlations with uncorrelated traits, in any order."""
+    squares = t.double().square()
+    return snap(squares / (squares + df), 2.0**-48).sum(0)
 
 
 def histogram(t: Tensor, bins: int) -> Tensor:

@@ -1,7 +1,9 @@
 """Reading a finished results folder."""
 
 import os
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,8 +12,19 @@ import pyarrow.compute as pc
 
 from manygwas.errors import InputError, suggestion
 from manygwas.files import read_json
+from manygwas.genotypes.chromosomes import chromosome_name
 from manygwas.layout import FORMAT_VERSION, Layout
-from manygwas.results.store import BY_PATTERN, Store, result_table
+from manygwas.results.store import (
+    BY_PATTERN,
+    BY_TEST,
+    Store,
+    in_column_order,
+    is_reported,
+    result_table,
+)
+
+# A column of the variants, and which of its values are wanted.
+Choice = tuple[str, Callable[[pa.ChunkedArray], Any]]
 
 
 class Results:
@@ -24,50 +37,140 @@ class Results:
                 f"{folder} holds no finished run: it has no run.json. Check the path; if a run "
                 "failed or is under way there, let the same command finish it."
             )
-        self._run = read_json(layout.run)
-        if self._run["format_version"] > FORMAT_VERSION:
+        self.run: dict[str, Any] = read_json(layout.run)
+        if self.run["format_version"] > FORMAT_VERSION:
             raise InputError(
-                f"{folder} is in format {self._run['format_version']}, and this manygwas reads up "
+                f"{folder} is in format {self.run['format_version']}, and this manygwas reads up "
                 f"to {FORMAT_VERSION}. Upgrade manygwas."
             )
-        self._store = Store(layout.store, self._run["run_key"])
+        self._store = Store(layout.store, self.run["run_key"])
         self._traits = self._store.read(self._store.traits)
+        self._names = self._traits.sort_by("number").select(["number", "trait"])
 
     @property
     def traits(self) -> list[str]:
         """The names of the tested traits."""
-        return pc.unique(self._traits.sort_by("number")["trait"]).to_pylist()
+        return pc.unique(self._names["trait"]).to_pylist()
 
     def trait(self, name: str) -> pd.DataFrame:
         """A row for each variant that was tested against this trait, in file order."""
-        entries = self._traits.filter(pc.equal(self._traits["trait"], str(name))).to_pylist()
-        if not entries:
+        return self._frame(self.run["shards"], None, [name]).drop(columns="trait")
+
+    def variant(self, id: str, traits: Sequence[str] | None = None) -> pd.DataFrame:
+        """A row for each trait that was tested against the variant, or variants, with this ID."""
+        seen = []
+
+        def is_wanted(ids: pa.ChunkedArray) -> Any:
+            wanted = pc.equal(ids, str(id))
+            seen.append(pc.any(wanted).as_py())
+            return wanted
+
+        frame = self._frame(self.run["shards"], ("id", is_wanted), traits)
+        if not any(seen):
+            raise InputError(f"No variant of this run is named '{id}'. Check the ID.")
+        return frame
+
+    def region(
+        self, chrom: str, start: int, end: int, traits: Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """Every test from `start` to `end`, both included, by variant and then by trait."""
+        name = chromosome_name(str(chrom), self.run["config"]["genotypes"]["autosomes"])
+        shards = [shard for shard in self.run["shards"] if shard["chrom"] == name]
+        choice: Choice = (
+            "pos",
+            lambda pos: pc.and_(pc.greater_equal(pos, start), pc.less_equal(pos, end)),
+        )
+        return self._frame(shards, choice, traits)
+
+    def _frame(
+        self, shards: list[dict[str, Any]], choice: Choice | None, traits: Sequence[str] | None
+    ) -> pd.DataFrame:
+        entries = self._entries([traits] if isinstance(traits, str) else traits)
+        tables = [table for shard in shards for table in self._tests(shard, choice, entries)]
+        if not tables:  # no rows, but the run's columns
+            first, nothing = self.run["shards"][0], ("pos", lambda pos: pc.is_null(pos))
+            tables = [next(self._tests(first, nothing, self._traits, skip_empty=False))]
+        table = pa.concat_tables(tables, promote_options="default")
+        variants, numbers = table["variant"].to_numpy(), table["trait"].to_numpy()
+        if not (np.diff(variants) > 0).all():
+            order = np.lexsort((numbers, variants))
+            table, numbers = table.take(order), numbers[order]
+        names = self._names["trait"].take(
+            np.searchsorted(self._names["number"].to_numpy(), numbers)
+        )
+        return in_column_order(table).add_column(0, "trait", names).to_pandas()
+
+    def _entries(self, traits: Sequence[str] | None) -> pa.Table:
+        if traits is None:
+            return self._traits
+        wanted = pa.array(list(map(str, traits)), pa.string())
+        entries = self._traits.filter(pc.is_in(self._traits["trait"], wanted))
+        for name in sorted(set(wanted.to_pylist()) - set(entries["trait"].to_pylist())):
             raise InputError(
-                f"'{name}' is not a tested trait of this run.{suggestion(str(name), self.traits)} "
+                f"'{name}' is not a tested trait of this run.{suggestion(name, self.traits)} "
                 "traits.tsv gives each trait's status."
             )
-        tables, numbers = [], []
-        for entry in entries:
-            t_column = f"t_{entry['number']}"
-            columns = {f"{kind}_{entry['pattern']}": kind for kind in BY_PATTERN}
-            for shard in self._run["shards"]:
-                store = Store(self._store.folder, shard["key"])
-                for part in range(shard["parts"] if shard["cohort"] == entry["cohort"] else 0):
-                    tile = store.tile(shard["name"], part, entry["panel"])
-                    stored = store.read(tile, [t_column, *columns])
-                    t = stored[t_column].to_numpy()
-                    tested = ~np.isnan(t)
-                    labels = store.read(store.variants(shard["name"], part))
-                    labels = labels.filter(tested)
-                    by_pattern = {
-                        kind: stored[column].to_numpy()[tested]
-                        for column, kind in columns.items()
-                        if column in stored.column_names
-                    }
-                    tables.append(result_table(labels, t[tested], by_pattern, entry))
-                    numbers.append(labels["variant"].to_numpy())
-        table = pa.concat_tables(tables, promote_options="default")
-        return table.take(np.argsort(np.concatenate(numbers), kind="stable")).to_pandas()
+        return entries
+
+    def _tests(
+        self,
+        shard: dict[str, Any],
+        choice: Choice | None,
+        entries: pa.Table,
+        skip_empty: bool = True,
+    ) -> Iterator[pa.Table]:
+        """With `variant` and `trait` as numbers. Only the tiles and columns needed are read."""
+        store = Store(self._store.folder, shard["key"])
+        entries = entries.filter(pc.equal(entries["cohort"], shard["cohort"]))
+        for part in range(shard["parts"]):
+            path, rows = store.variants(shard["name"], part), None
+            if choice is not None:
+                rows = np.flatnonzero(choice[1](store.read(path, [choice[0]])[choice[0]]))
+                if skip_empty and not len(rows):
+                    continue
+            if self.run["config"]["scan"]["store"] == "hits":
+                hits = store.read(store.hits(shard["name"], part))
+                hits = hits.filter(pc.is_in(hits["trait"], entries["number"].cast(pa.int64())))
+                hits = hits.filter(choice[1](hits[choice[0]])) if choice else hits
+                yield self._reported(hits)
+                continue
+            labels = store.read(path)
+            for panel in pc.unique(entries["panel"]).to_pylist():
+                members = entries.filter(pc.equal(entries["panel"], panel))
+                yield _dense_tests(
+                    store, store.tile(shard["name"], part, panel), labels, rows, members
+                )
+
+    def _reported(self, hits: pa.Table) -> pa.Table:
+        """A part also holds its own best variants, of which only some are the trait's top_k."""
+        last = self._traits.take(
+            pc.index_in(hits["trait"], self._traits["number"].cast(pa.int64()))
+        )
+        return hits.filter(
+            is_reported(hits, last["last_p"].to_numpy(), last["last_variant"].to_numpy())
+        )
+
+
+def _dense_tests(
+    store: Store, tile: Path, labels: pa.Table, rows: np.ndarray | None, traits: pa.Table
+) -> pa.Table:
+    numbers, patterns = traits["number"].to_numpy(), traits["pattern"].to_numpy()
+    keys = dict.fromkeys(BY_TEST, numbers) | dict.fromkeys(BY_PATTERN, patterns)
+    wanted = {f"{name}_{key}": None for name, each in keys.items() for key in each.tolist()}
+    stored = store.read(tile, list(wanted))
+    columns = dict(zip(stored.column_names, stored.columns, strict=True))
+    chosen = np.arange(len(labels)) if rows is None else rows
+    arrays = {  # (traits, variants)
+        name: np.stack([columns[f"{name}_{key}"].to_numpy()[chosen] for key in each.tolist()])
+        for name, each in keys.items()
+        if f"{name}_{each[0]}" in columns
+    }
+    trait, variant = np.nonzero(~np.isnan(arrays["t"]))
+    values = {name: array[trait, variant] for name, array in arrays.items()}
+    values |= {name: traits[name].to_numpy()[trait] for name in ("n", "df", "scale")}
+    labels = labels.take(chosen[variant])
+    table = result_table(labels, values).append_column("variant", labels["variant"])
+    return table.append_column("trait", [numbers[trait]])
 
 
 def open_results(folder: str | os.PathLike[str]) -> Results:

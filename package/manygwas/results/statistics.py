@@ -21,32 +21,40 @@ def effects(
 
 def neg_log10_p(t: ArrayLike, df: ArrayLike) -> np.ndarray:
     """Two-sided, from Student's distribution, in log space so that it never underflows."""
-    half = np.asarray(df, np.float64) / 2
-    distinct, where = np.unique(half, return_inverse=True)
-    log_beta = (_lgamma(distinct) + math.lgamma(0.5) - _lgamma(distinct + 0.5))[where]
-    arrays = np.broadcast_arrays(np.asarray(t, np.float64), half, log_beta.reshape(half.shape))
+    return neg_log10_p_of_f(np.square(np.asarray(t, np.float64)), 1, df)
+
+
+def neg_log10_p_of_f(f: ArrayLike, effects: int, df: ArrayLike) -> np.ndarray:
+    """The upper tail of the F distribution with `effects` and `df` degrees of freedom."""
+    a, b = np.asarray(df, np.float64) / 2, effects / 2
+    distinct, where = (
+        (a.flat[:1], np.zeros(a.size, int))
+        if a.size and a.min() == a.max()
+        else np.unique(a, return_inverse=True)
+    )
+    log_beta = (_lgamma(distinct) + math.lgamma(b) - _lgamma(distinct + b))[where]
+    arrays = np.broadcast_arrays(np.asarray(f, np.float64), a, log_beta.reshape(a.shape))
     log_p = np.empty(arrays[0].size)
     for start in range(0, len(log_p), 2**14):  # runs that stay in the cache
         run = slice(start, start + 2**14)
-        log_p[run] = _log_p(*(array.flat[run] for array in arrays))
+        log_p[run] = _log_tail(arrays[0].flat[run], arrays[1].flat[run], b, arrays[2].flat[run])
     return np.abs(log_p / math.log(10)).reshape(arrays[0].shape)
 
 
-def _log_p(t: np.ndarray, half: np.ndarray, log_beta: np.ndarray) -> np.ndarray:
-    """log I_x(df/2, 1/2) at x = df / (df + t^2), the regularised incomplete beta function."""
-    ratio = t * t / (2 * half)
-    x, rest = 1 / (1 + ratio), ratio / (1 + ratio)
-    with np.errstate(divide="ignore"):
-        front = 0.5 * np.log(rest) - half * np.log1p(ratio) - log_beta
-    log_p = np.full(len(t), np.nan)
+def _log_tail(f: np.ndarray, a: np.ndarray, b: float, log_beta: np.ndarray) -> np.ndarray:
+    """log I_x(a, b) at x = a / (a + b f), the regularised incomplete beta function."""
+    ratio = f * b / a
+    with np.errstate(divide="ignore", invalid="ignore"):
+        x, rest = 1 / (1 + ratio), ratio / (1 + ratio)
+        front = b * np.log(rest) - a * np.log1p(ratio) - log_beta
+    log_p = np.full(len(f), np.nan)
     # Each side of the turning point has its own quickly converging form.
-    tail = rest * (half + 2.5) > 1.5
-    body = ~tail & ~np.isnan(t)
-    a, b = half[tail], half[body]
-    log_p[tail] = front[tail] + np.log(_beta_fraction(a, np.full_like(a, 0.5), x[tail]) / a)
-    log_p[body] = np.log1p(
-        -2 * np.exp(front[body]) * _beta_fraction(np.full_like(b, 0.5), b, rest[body])
-    )
+    tail = rest * (a + b + 2) > b + 1
+    body = ~tail & (rest >= 0)
+    far, near = a[tail], a[body]
+    log_p[tail] = front[tail] + np.log(_beta_fraction(far, np.full_like(far, b), x[tail]) / far)
+    fraction = _beta_fraction(np.full_like(near, b), near, rest[body])
+    log_p[body] = np.log1p(-np.exp(front[body]) * fraction / b)
     return log_p
 
 
@@ -87,20 +95,26 @@ def t_cut(p: float, df: np.ndarray) -> np.ndarray:
     return 2 ** low[where] * (1 - 1e-6)
 
 
-def lambda_gc(counts: np.ndarray, df: np.ndarray) -> np.ndarray:
-    """By trait, the chi-square with the median test's p value, over its null expectation.
+def f2_cut(p: float, df: np.ndarray) -> np.ndarray:
+    """As `t_cut`, for an F statistic of two effects, whose tail has a closed form."""
+    return df / 2 * np.expm1((-2 * math.log(p) / df).clip(max=80)) * (1 - 1e-6)
 
-    `counts` are histograms of |t| / (1 + |t|).
-    """
-    cumulative = counts.cumsum(axis=1)
-    tests, rows = cumulative[:, -1], np.arange(len(counts))
-    median = np.zeros(len(counts))
-    for rank in ((tests + 1) // 2, tests // 2 + 1):  # the middle one or two
-        bins = (cumulative >= rank[:, None]).argmax(axis=1)
-        above = (cumulative[rows, bins] - rank + 0.5) / counts[rows, bins].clip(1)
-        position = (bins + 1 - above) / HISTOGRAM_BINS
-        median += position / (1 - position) / 2
+
+def ranked_t(counts: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """|t| at some ranks (from 1, the smallest), from each row's histogram of |t| / (1 + |t|)."""
+    cumulative, rows = counts.cumsum(axis=1), np.arange(len(counts))[:, None]
+    lift = rows * (cumulative.max(initial=0) + 2)  # makes one sorted run of all the rows
+    bins = np.searchsorted((cumulative + lift).ravel(), ranks + lift) - rows * HISTOGRAM_BINS
+    above = (cumulative[rows, bins] - ranks + 0.5) / counts[rows, bins]
+    position = (bins + 1 - above) / HISTOGRAM_BINS
+    return position / (1 - position)
+
+
+def lambda_gc(counts: np.ndarray, df: np.ndarray) -> np.ndarray:
+    """By trait, the chi-square with the median test's p value, over its null expectation."""
+    tests = counts.sum(axis=1, keepdims=True)
+    median = ranked_t(counts, np.hstack([(tests + 1) // 2, tests // 2 + 1])).mean(axis=1)
     normal = NormalDist()
     p = 10 ** -neg_log10_p(median, df).clip(max=300)
     z = np.array([normal.inv_cdf(value / 2) for value in p]) / normal.inv_cdf(0.25)
-    return np.where(tests > 0, z * z, np.nan)
+    return z * z

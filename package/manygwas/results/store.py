@@ -1,7 +1,8 @@
 """The dense store: Parquet tiles of variants by traits. docs/results.md gives the format."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,9 +14,12 @@ from manygwas.errors import InputError
 from manygwas.files import atomic
 from manygwas.genotypes.source import LABELS
 from manygwas.layout import FORMAT_VERSION
-from manygwas.results.statistics import effects
+from manygwas.results.statistics import effects, neg_log10_p, neg_log10_p_of_f
 
 PART_VARIANTS = 2**14
+COLUMNS: tuple[str, ...] = (*LABELS, "eaf", "n", "beta", "se", "t", "neg_log10_p", "info")
+COLUMNS += ("beta_int", "se_int", "t_int", "neg_log10_p_int", "neg_log10_p_joint")
+BY_TEST = ("t", "t_int", "se_int", "f_joint")
 BY_PATTERN = ("genotype_ss", "eaf", "info")
 STATISTIC = "least-squares-t"
 TRAIT_SCHEMA = pa.schema(
@@ -29,6 +33,10 @@ TRAIT_SCHEMA = pa.schema(
         ("df", pa.int64()),
         ("scale", pa.float64()),
     ]
+)
+PLOT_SCHEMA = pa.schema(
+    [("trait", pa.string()), ("number", pa.int32())]
+    + [(name, pa.list_(pa.float32())) for name in ("manhattan", "qq_expected", "qq_observed")]
 )
 
 
@@ -47,23 +55,30 @@ class Store:
     def tile(self, shard: str, part: int, panel: int) -> Path:
         return self.folder / shard / f"part{part}.panel{panel}.parquet"
 
+    def hits(self, shard: str, part: int) -> Path:
+        return self.folder / shard / f"part{part}.hits.parquet"
+
     def write_tile(
         self,
         path: Path,
-        variants: np.ndarray,
+        variants: pa.ChunkedArray,
         cohort: int,
         traits: np.ndarray,
-        t: np.ndarray,
+        by_test: Mapping[str, np.ndarray],
         by_pattern: Mapping[str, np.ndarray],
+        compact: bool,
     ) -> None:
-        """t is (traits, variants); the others are (patterns, variants)."""
+        """The arrays are (traits, variants) and (patterns, variants), of float32."""
         columns = {"variant": variants, "cohort": np.full(len(variants), cohort, np.int32)}
-        columns |= {f"t_{trait}": row for trait, row in zip(traits, t, strict=True)}
+        for name, rows in by_test.items():
+            narrow = compact and name == "t"
+            for trait, row in zip(traits.tolist(), rows, strict=True):
+                columns[f"{name}_{trait}"] = _half_precision(row) if narrow else row
         for name, rows in by_pattern.items():
             columns |= {f"{name}_{pattern}": row for pattern, row in enumerate(rows)}
         contents = {
             "statistic": STATISTIC,
-            "by_test": ["t"],
+            "by_test": list(by_test),
             "by_pattern": list(by_pattern),
             "by_variant": ["variant", "cohort"],
             "by_trait": ["n", "df", "scale"],
@@ -81,26 +96,36 @@ class Store:
 
     def read_tile(
         self, path: Path, traits: np.ndarray, patterns: int
-    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    ) -> list[dict[str, np.ndarray]]:
+        """The arrays by test, and those by pattern."""
         table = self.read(path)
-
-        def rows(name: str, numbers: Iterable[int]) -> np.ndarray:
-            return np.stack([table[f"{name}_{number}"].to_numpy() for number in numbers])
-
-        held = [name for name in BY_PATTERN if f"{name}_0" in table.column_names]
-        return rows("t", traits), {name: rows(name, range(patterns)) for name in held}
+        return [
+            {
+                name: np.stack([table[f"{name}_{key}"].to_numpy() for key in keys])
+                for name in names
+                if f"{name}_{keys[0]}" in table.column_names
+            }
+            for names, keys in ((BY_TEST, traits.tolist()), (BY_PATTERN, range(patterns)))
+        ]
 
     def write(
         self, path: Path, table: pa.Table, contents: Mapping[str, object] = {}, **options: object
     ) -> None:
-        schema = pa.schema([field.with_nullable(False) for field in table.schema])
+        with self.writer(path, table.schema, contents, **options) as write:
+            write(table)
+
+    @contextmanager
+    def writer(
+        self, path: Path, schema: pa.Schema, contents: Mapping[str, object] = {}, **options: object
+    ) -> Iterator[Callable[[pa.Table], None]]:
+        schema = pa.schema([field.with_nullable(False) for field in schema])
         options = {"compression": "zstd", "write_page_checksum": True, **options}
         about = {"format_version": FORMAT_VERSION, "run_key": self.key, **contents}
         with (
             atomic(path) as private,
             pq.ParquetWriter(private, schema, store_schema=False, **options) as writer,
         ):
-            writer.write_table(pa.table(table.columns, schema=schema))
+            yield lambda table: writer.write_table(pa.table(table.columns, schema=schema))
             writer.add_key_value_metadata({"manygwas": json.dumps(about)})
 
     def read(self, path: Path, columns: Sequence[str] | None = None) -> pa.Table:
@@ -118,17 +143,34 @@ class Store:
         raise InputError(f"{path} {problem}. Restore it, or run the workflow again to rebuild it.")
 
 
-def result_table(
-    labels: pa.Table,
-    t: np.ndarray,
-    by_pattern: Mapping[str, np.ndarray],
-    by_trait: Mapping[str, np.ndarray],
-) -> pa.Table:
-    """The columns users see, from stored values that line up row by row or are scalars."""
-    columns = {name: labels[name] for name in LABELS}
-    columns["eaf"] = by_pattern["eaf"].astype(np.float64)
-    columns["n"] = np.broadcast_to(by_trait["n"], t.shape).astype(np.int64)
-    columns |= effects(t, by_pattern["genotype_ss"], by_trait["scale"], by_trait["df"])
-    if "info" in by_pattern:
-        columns["info"] = by_pattern["info"].astype(np.float64)
+def _half_precision(t: np.ndarray) -> np.ndarray:
+    """float16, unless some value is beyond it; the others are rounded alike either way."""
+    with np.errstate(over="ignore"):
+        rounded = t.astype(np.float16)
+    beyond = np.isinf(rounded)
+    return np.where(beyond, t, rounded) if beyond.any() else rounded
+
+
+def result_table(labels: pa.Table, stored: Mapping[str, np.ndarray]) -> pa.Table:
+    """The columns users see, from stored values by test, pattern and trait that line up by row."""
+    values = {name: array.astype(np.float64) for name, array in stored.items()}
+    columns = {name: labels[name] for name in LABELS} | {"eaf": values["eaf"], "n": stored["n"]}
+    columns |= effects(values["t"], values["genotype_ss"], values["scale"], values["df"])
+    if "info" in values:
+        columns["info"] = values["info"]
+    if "t_int" in values:
+        t, se, df = values["t_int"], values["se_int"] * values["scale"], (values["df"] - 1).clip(1)
+        columns |= {"beta_int": t * se, "se_int": se, "t_int": t}
+        columns["neg_log10_p_int"] = neg_log10_p(t, df)
+        columns["neg_log10_p_joint"] = neg_log10_p_of_f(values["f_joint"], 2, df)
     return pa.table(columns)
+
+
+def in_column_order(table: pa.Table) -> pa.Table:
+    return table.select([name for name in COLUMNS if name in table.column_names])
+
+
+def is_reported(hits: pa.Table, last_p: np.ndarray, last_variant: np.ndarray) -> np.ndarray:
+    """Which rows are hits, or rank no lower than the last of their trait's top_k."""
+    p, variants = hits["neg_log10_p"].to_numpy(), hits["variant"].to_numpy()
+    return hits["hit"].to_numpy() | (p > last_p) | ((p == last_p) & (variants <= last_variant))

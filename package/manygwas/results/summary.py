@@ -21,6 +21,11 @@ def summary(layout: Layout) -> str:
         f"  {'hits':<11}{qc['hits']:,} at p <= {run['config']['scan']['hit_p']:g}, "
         f"in {qc['traits_with_hits']:,} traits"
     )
+    if joint := qc.get("multivariate"):
+        lines.append(
+            f"  {'joint':<11}{joint['hits']:,} variants; {joint['effective_traits']:,g} effective "
+            f"traits give a study-wide p of {joint['study_wide_p']:.2g}"
+        )
     lines.append(f"  {'results':<11}{layout.hits}; beside it traits.tsv, qc.json and store/")
     lines += [f"Warning: {warning}" for warning in qc["warnings"][:SHOWN_WARNINGS]]
     if len(qc["warnings"]) > SHOWN_WARNINGS:

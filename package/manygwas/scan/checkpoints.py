@@ -45,8 +45,8 @@ def checked_manifest(
     manifest = read_record(path)
     if problem := record_problem(layout, shard, manifest, path if update else None):
         return manifest, problem
-    if manifest["hit_p"] != plan.hit_p:
-        return manifest, "its hits are for another scan.hit_p"
+    if manifest["selection"] != plan.keep.selection:
+        return manifest, "its hits are for another scan.hit_p or top_k"
     if manifest["genotype_file"] != plan.genotype_files[shard.file]:
         return manifest, "its genotype file may have changed"
     return manifest, None

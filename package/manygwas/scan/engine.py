@@ -16,6 +16,7 @@ from manygwas.kernels.packed import unpack
 from manygwas.kernels.planes import Genotypes, Planes, haploid_plane, to_planes
 from manygwas.scan.backend import Backend
 from manygwas.scan.filters import Filters, Outcome
+from manygwas.scan.interaction import Interaction
 from manygwas.scan.operands import PanelOperands
 from manygwas.scan.panel import Dither, Panel
 from manygwas.scan.recompute import Columns, Recomputer
@@ -28,18 +29,24 @@ MIN_ROUNDED_VARIANCE = 1e-4
 class Tests:
     """One panel's results on some variants, on the device."""
 
-    t: Tensor  # (traits, variants) float32, NaN where there is no test
+    by_test: dict[str, Tensor]  # t and any others, (traits, variants) float32, NaN if untested
     by_pattern: dict[str, Tensor]  # genotype_ss, eaf and info, as (patterns, variants) float32
     outcome: Tensor  # (variants,): the furthest that any of the traits got
 
+    @property
+    def t(self) -> Tensor:
+        return self.by_test["t"]
+
     @staticmethod
     def joined(blocks: Sequence["Tests"]) -> "Tests":
-        by_pattern = {
-            name: torch.cat([block.by_pattern[name] for block in blocks], 1)
-            for name in blocks[0].by_pattern
-        }
-        t, outcome = torch.cat([b.t for b in blocks], 1), torch.cat([b.outcome for b in blocks])
-        return Tests(t, by_pattern, outcome)
+        def side_by_side(groups: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+            return {name: torch.cat([group[name] for group in groups], 1) for name in groups[0]}
+
+        return Tests(
+            side_by_side([block.by_test for block in blocks]),
+            side_by_side([block.by_pattern for block in blocks]),
+            torch.cat([block.outcome for block in blocks]),
+        )
 
 
 @dataclass(frozen=True)
@@ -63,10 +70,11 @@ class Scanner:
         filters: Filters,
         backend: Backend,
         haploid: np.ndarray | None = None,
+        interaction: Interaction | None = None,
     ) -> None:
         """INFO is computed if `haploid` is given: by sample, for blocks that do not say."""
         self.dither, self.filters, self.backend, self.haploid = dither, filters, backend, haploid
-        self.recomputer = Recomputer(covariates, read_residuals)
+        self.recomputer, self.interaction = Recomputer(covariates, read_residuals), interaction
         self.basis = dither.round_basis(covariates.basis)[0]
         self.most_variants = 2**31  # lowered when the device runs out of memory
         with backend.stream():
@@ -118,7 +126,10 @@ class Scanner:
                     arrays, (found.t, found.genotype_ss, found.outcome), strict=True
                 ):
                     array[:, wanted] = self.backend.tensor(fixed.copy())
-            results.append(Tests(t, by_pattern, outcome.amax(0)))
+            by_test = {"t": t}
+            if self.interaction and not operands.panel.joint:
+                by_test |= self.interaction.test(block, operands, t, self.backend)
+            results.append(Tests(by_test, by_pattern, outcome.amax(0)))
         return results
 
     def _share(self, block: Block | PackedBlock) -> _Shared:

@@ -1,4 +1,4 @@
-"""Variant filters, which each trait applies on its own samples."""
+"""Which variants each trait tests, on its own samples, and which results are kept."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -22,3 +22,16 @@ class Filters:
     min_maf: float = 0
     max_missing: float = 1
     min_info: float | None = None
+
+
+@dataclass(frozen=True)
+class Keep:
+    """Which results are stored."""
+
+    store: str = "full"
+    hit_p: float = 5e-8
+    top_k: int = 0
+
+    @property
+    def selection(self) -> list[float]:
+        return [self.hit_p, self.top_k]

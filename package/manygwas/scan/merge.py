@@ -4,7 +4,7 @@ import csv
 import datetime
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,20 +18,21 @@ from manygwas.files import read_json, write_json
 from manygwas.genotypes.index import read_index
 from manygwas.layout import FORMAT_VERSION, Layout
 from manygwas.provenance import versions
-from manygwas.results.statistics import HISTOGRAM_BINS, lambda_gc
-from manygwas.results.store import TRAIT_SCHEMA, Store
+from manygwas.results.store import PLOT_SCHEMA, TRAIT_SCHEMA, Store
 from manygwas.results.tsv import write_tsv
 from manygwas.scan.checkpoints import checked_manifest
+from manygwas.scan.distributions import distributions, genome_bins
+from manygwas.scan.hits import MergedHits
 from manygwas.scan.panel import Panel
 from manygwas.scan.plan import Plan
 from manygwas.scan.prepared import PreparedCohort
-from manygwas.scan.summaries import read_histogram
 
 NO_VARIANT = "no variant passed the filters"
 
 
 def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> None:
     plan, prep, index = Plan.load(layout), read_json(layout.prep), read_index(layout)
+    layout.withdraw_results()
     manifests = _verified(layout, plan)
     outcomes = Counter[str]()
     for manifest in manifests.values():
@@ -44,13 +45,23 @@ def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> Non
         )
     _remove_strays(layout, manifests)
 
-    store, names = Store(layout.store, plan.key), pa.array(prep["traits"], pa.string())
-    constants = _trait_constants(layout, plan, prep)
+    store, names = Store(layout.store, plan.key), prep["traits"]
+    parts = {name: manifest["parts"] for name, manifest in manifests.items()}
+    merged, constants = MergedHits(layout, plan, parts, names), _trait_constants(layout, plan, prep)
+    for name, values in zip(("last_p", "last_variant"), merged.last_kept, strict=True):
+        constants = constants.append_column(name, [values[constants["number"].to_numpy()]])
     store.write(store.traits, constants)
-    hits = np.zeros(len(names), np.int64)
     has_info = any(index[shard.file].has_dosages for shard in plan.shards)
-    write_tsv(layout.hits, _hit_tables(layout, plan, manifests, prep, hits, has_info))
-    traits = _trait_table(layout, plan, prep, manifests, constants, hits)
+    write_tsv(layout.hits, merged.tables(has_info))
+    joint = {}
+    if config.scan.multivariate:
+        write_tsv(layout.multivariate, merged.joint_tables(prep["cohorts"]))
+        largest = prep["cohorts"][max(plan.shards, key=lambda shard: shard.variants).cohort]
+        joint["multivariate"] = largest["multivariate"] | {"hits": merged.joint_count}
+    hits = merged.counts
+    traits = _trait_table(
+        prep, constants, hits, *_write_plots(layout, plan, parts, constants, names)
+    )
     unit = {"none": "as given", "rank-normal": "standard deviations after rank-normal transform"}
     traits = traits.append_column("unit", [[unit[config.phenotypes.transform]] * len(names)])
     write_tsv(layout.traits, [traits])
@@ -79,6 +90,7 @@ def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> Non
         "tests": int(traits["variants"].to_numpy().sum()),
         "hits": int(hits.sum()),
         "traits_with_hits": int(np.count_nonzero(hits)),
+        **joint,
     }
     write_json(layout.qc, qc)
 
@@ -132,7 +144,7 @@ def _remove_strays(layout: Layout, manifests: dict[str, dict[str, Any]]) -> None
 def _trait_constants(layout: Layout, plan: Plan, prep: dict[str, Any]) -> pa.Table:
     names, tables = pa.array(prep["traits"], pa.string()), []
     for cohort in sorted({shard.cohort for shard in plan.shards}):
-        for number in range(len(prep["cohorts"][cohort]["panels"])):
+        for number in range(sum(not one["joint"] for one in prep["cohorts"][cohort]["panels"])):
             panel = Panel.load(PreparedCohort(layout.cohort(cohort)).panel(number))
             same, pattern = np.ones(len(panel.traits), int), panel.pattern
             columns = [
@@ -147,60 +159,41 @@ def _trait_constants(layout: Layout, plan: Plan, prep: dict[str, Any]) -> pa.Tab
     return pa.concat_tables(tables)
 
 
-def _hit_tables(
-    layout: Layout,
-    plan: Plan,
-    manifests: dict[str, dict[str, Any]],
-    prep: dict[str, Any],
-    counts: np.ndarray,
-    has_info: bool,
-) -> Iterator[pa.Table]:
-    """A part at a time, adding each trait's hits to `counts`."""
-    names = pa.array(prep["traits"], pa.string())
-    for shard in plan.shards:
-        for part in range(manifests[shard.name]["parts"]):
-            table = Store(layout.store, shard.key).read(layout.part_hits(shard.name, part))
-            np.add.at(counts, table["trait"].to_numpy(), 1)
-            table = table.set_column(1, "trait", names.take(table["trait"]))
-            if has_info and "info" not in table.column_names:
-                table = table.append_column("info", pa.nulls(len(table), pa.float64()))
-            yield table.drop_columns("variant")
+def _write_plots(
+    layout: Layout, plan: Plan, parts: dict[str, int], constants: pa.Table, names: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Gives each trait's number of tests, and its lambda."""
+    store, tests, inflation = (
+        Store(layout.store, plan.key),
+        np.zeros(len(names), int),
+        np.full(len(names), np.nan),
+    )
+    store.write(layout.genome_bins, genome_bins(plan))
+    with store.writer(layout.trait_plots, PLOT_SCHEMA) as write:
+        for found in distributions(layout, plan, parts, constants):
+            tests[found.numbers], inflation[found.numbers] = found.tests, found.inflation
+            plots = [
+                pa.FixedSizeListArray.from_arrays(rows.astype(np.float32).ravel(), rows.shape[1])
+                for rows in found.plots.values()
+            ]
+            labels = [[names[number] for number in found.numbers], found.numbers]
+            write(pa.table([*labels, *plots], names=PLOT_SCHEMA.names))
+    return tests, inflation
 
 
 def _trait_table(
-    layout: Layout,
-    plan: Plan,
     prep: dict[str, Any],
-    manifests: dict[str, dict[str, Any]],
     constants: pa.Table,
     hits: np.ndarray,
+    variants: np.ndarray,
+    inflation: np.ndarray,
 ) -> pa.Table:
     traits, cohorts = len(prep["traits"]), prep["cohorts"]
-    columns = {name: constants[name].to_numpy() for name in ("number", "cohort", "panel", "df")}
-    variants, inflation = np.zeros(traits, np.int64), np.full(traits, np.nan)
-    # A run of traits at a time, since 200,000 histograms would take gigabytes.
-    for start in range(0, traits, 4096):
-        stop = min(traits, start + 4096)
-        counts, df = np.zeros((stop - start, HISTOGRAM_BINS), np.int64), np.ones(stop - start)
-        inside = (columns["number"] >= start) & (columns["number"] < stop)
-        for cohort, panel in set(
-            zip(columns["cohort"][inside], columns["panel"][inside], strict=True)
-        ):
-            members = (columns["cohort"] == cohort) & (columns["panel"] == panel)
-            total = np.zeros((members.sum(), HISTOGRAM_BINS), np.int64)
-            for shard in plan.shards:
-                for part in range(manifests[shard.name]["parts"] if shard.cohort == cohort else 0):
-                    total += read_histogram(layout.histogram(shard.name, part, panel), len(total))
-            rows = columns["number"][members & inside] - start
-            counts[rows] += total[inside[members]]
-            df[rows] = np.maximum(df[rows], columns["df"][members & inside])
-        variants[start:stop], inflation[start:stop] = counts.sum(axis=1), lambda_gc(counts, df)
-
     # Where sample lists differ, a trait is described on the list that has most of it.
     samples = np.array([cohort["n"] for cohort in cohorts])
     status = np.array([cohort["status"] for cohort in cohorts], object)
     status = status[samples.argmax(axis=0), np.arange(traits)]
-    status[columns["number"]] = NO_VARIANT
+    status[constants["number"].to_numpy()] = NO_VARIANT
     status[variants > 0] = TESTED
     outliers = np.array([cohort["outliers"] for cohort in cohorts])
     return pa.table(
@@ -234,5 +227,6 @@ def _timings(layout: Layout, manifests: dict[str, dict[str, Any]]) -> dict[str, 
         with path.open() as stream:
             for row in csv.DictReader(stream, delimiter="\t"):
                 timings[path.stem] = float(row["s"])
-    timings.pop("merge_shards", None)
+    for later in ("merge_shards", "find_loci", "write_report"):  # those are of an earlier run
+        timings.pop(later, None)
     return timings | {"scan_shard": round(sum(m["seconds"] for m in manifests.values()), 3)}

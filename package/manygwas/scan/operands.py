@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from manygwas.kernels.planes import Planes
@@ -39,7 +40,8 @@ class PanelOperands:
         backend: Backend,
     ) -> None:
         """`read_residuals` gives rows of the cohort's residuals; `basis` is its rounded basis."""
-        self.panel = panel
+        self.panel, self._read_residuals, self._backend = panel, read_residuals, backend
+        self._float_traits: dict[int, Tensor] = {}
         integers = np.empty((len(panel.traits), basis.shape[1]), np.int32)
         self.present = np.empty((len(panel.df), basis.shape[1]), bool)
         batch = max(1, 2**18 // basis.shape[1])
@@ -79,6 +81,14 @@ class PanelOperands:
         self.trait_ss = backend.column(panel.trait_ss)
         self.df = backend.column(panel.df[panel.pattern])
         self.min_residual_ss = backend.column(panel.min_residual_ss)
+
+    def float_traits(self, pattern: int) -> Tensor:
+        """A pattern's traits on its own samples, in float64, for the tests that need them so."""
+        if pattern not in self._float_traits:
+            rows = self._read_residuals(self.panel.traits[self.panel.pattern == pattern])
+            present = torch.from_numpy(rows.compress(self.present[pattern], axis=1))
+            self._float_traits[pattern] = present.to(self._backend.device)  # waits for the copy
+        return self._float_traits[pattern]
 
     def by_trait(self, by_pattern: Tensor) -> Tensor:
         """A pattern's row for each of its traits; a single pattern is left to broadcast."""

@@ -82,6 +82,7 @@ class Panel:
     basis_step: np.ndarray  # (patterns, covariates)
     min_unexplained: np.ndarray  # below this share, the rounded basis is too coarse
     own_bases: np.ndarray  # (covariates, samples of the patterns that do not share), side by side
+    joint: bool  # whether its traits are the components of the joint test
 
     def save(self, path: Path) -> None:
         np.savez(path, **{field.name: getattr(self, field.name) for field in fields(self)})
@@ -96,6 +97,7 @@ class Panel:
         gathered = np.where(self.shared, samples - self.samples, self.samples)
         return {
             "traits": len(self.traits),
+            "joint": int(self.joint),
             "patterns": len(self.df),
             "gathered": int(gathered.sum()),
         }
@@ -146,7 +148,7 @@ def build_panel(
     columns = {name: column[order] for name, column in columns.items()}
     columns["traits"] += first_trait
     columns |= {name: np.stack([part[name] for part in by_pattern]) for name in by_pattern[0]}
-    return Panel(**columns, own_bases=np.hstack(own_bases)), checks
+    return Panel(**columns, own_bases=np.hstack(own_bases), joint=False), checks
 
 
 def _trait_constants(batch: Residuals, pattern: int, dither: Dither) -> dict[str, np.ndarray]:

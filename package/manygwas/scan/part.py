@@ -9,84 +9,143 @@ import torch
 from torch import Tensor
 
 from manygwas.genotypes.source import LABELS
-from manygwas.kernels.summaries import histogram, select_hits
+from manygwas.kernels.summaries import explained_share, histogram, kth_largest, peaks
 from manygwas.layout import Layout
-from manygwas.results.statistics import HISTOGRAM_BINS, t_cut
+from manygwas.results.statistics import HISTOGRAM_BINS, f2_cut, t_cut
 from manygwas.results.store import Store, result_table
 from manygwas.scan.backend import Backend
 from manygwas.scan.engine import Tests
-from manygwas.scan.filters import Outcome
+from manygwas.scan.filters import Keep, Outcome
 from manygwas.scan.panel import Panel
 from manygwas.scan.plan import Shard
-from manygwas.scan.summaries import write_histogram
+from manygwas.scan.summaries import Summary
 
 STATUSES = [outcome.name.lower() for outcome in Outcome]
 
 
 class Part:
     def __init__(
-        self, layout: Layout, shard: Shard, number: int, variants: pa.Table, hit_p: float
+        self,
+        layout: Layout,
+        shard: Shard,
+        number: int,
+        variants: pa.Table,
+        keep: Keep,
+        bin_width: int,
     ) -> None:
         """`variants` are rows of the index, with their numbers in a column `variant`."""
         self.layout, self.shard, self.number = layout, shard, number
-        self.variants, self.hit_p = variants, hit_p
+        self.variants, self.keep, self.bin_width = variants, keep, bin_width
         self.store = Store(layout.store, shard.key)
         self.outcomes: list[np.ndarray] = []
         self.hits: list[pa.Table] = []
+        self.joint: list[tuple[np.ndarray, np.ndarray]] = []
         self.files: list[Path] = []
 
     def write_tile(self, number: int, panel: Panel, blocks: list[Tests], backend: Backend) -> None:
-        path = self.store.tile(self.shard.name, self.number, number)
-        summary = self.layout.histogram(self.shard.name, self.number, number)
+        host = backend.host
         with backend.stream():
             tests = Tests.joined(blocks)
             blocks.clear()
-            # On a CPU, a few traits at a time stay in the cache.
-            runs = tests.t.split(len(tests.t) if backend.is_gpu else 2**17 // len(self.variants))
-            counts = backend.host(torch.cat([histogram(run, HISTOGRAM_BINS) for run in runs]))
-            self.add_hits(panel, tests.t, tests.by_pattern, backend)
-            self.outcomes.append(backend.host(tests.outcome))
-            t = backend.host(tests.t)
-            by_pattern = {name: backend.host(rows) for name, rows in tests.by_pattern.items()}
-        numbers = self.variants["variant"].to_numpy()
-        self.store.write_tile(path, numbers, self.shard.cohort, panel.traits, t, by_pattern)
-        write_histogram(summary, counts)
-        self.files += [path, summary]
+            if panel.joint:
+                share = explained_share(tests.t, float(panel.df[0]))
+                self.joint.append((host(share), host(tests.by_pattern["eaf"][0])))
+                return
+            summary = self._summarise(tests.t, backend)
+            self.add_hits(panel, tests.by_test, tests.by_pattern, backend)
+            self.outcomes.append(host(tests.outcome))
+            dense = [] if self.keep.store == "hits" else [tests.by_test, tests.by_pattern]
+            arrays = [{name: host(rows) for name, rows in group.items()} for group in dense]
+        summary.save(path := self.layout.histogram(self.shard.name, self.number, number))
+        self.files.append(path)
+        if arrays:
+            path, numbers = (
+                self.store.tile(self.shard.name, self.number, number),
+                self.variants["variant"],
+            )
+            compact = self.keep.store == "compact"
+            self.store.write_tile(
+                path, numbers, self.shard.cohort, panel.traits, arrays[0], arrays[1], compact
+            )
+            self.files.append(path)
 
     def reselect_hits(self, number: int, panel: Panel) -> None:
-        """From a stored tile, which is all that a new threshold takes."""
-        path = self.store.tile(self.shard.name, self.number, number)
-        t, by_pattern = self.store.read_tile(path, panel.traits, len(panel.df))
-        tensors = {name: torch.from_numpy(rows) for name, rows in by_pattern.items()}
-        self.add_hits(panel, torch.from_numpy(t), tensors, Backend(torch.device("cpu"), False))
+        """From a tile of the full store, which is all that a new threshold takes."""
+        if not panel.joint:
+            path = self.store.tile(self.shard.name, self.number, number)
+            by_test, by_pattern = (
+                {name: torch.from_numpy(rows) for name, rows in group.items()}
+                for group in self.store.read_tile(path, panel.traits, len(panel.df))
+            )
+            self.add_hits(panel, by_test, by_pattern, Backend(torch.device("cpu"), False))
 
     def add_hits(
-        self, panel: Panel, t: Tensor, by_pattern: Mapping[str, Tensor], backend: Backend
+        self,
+        panel: Panel,
+        by_test: Mapping[str, Tensor],
+        by_pattern: Mapping[str, Tensor],
+        backend: Backend,
     ) -> None:
-        """Chosen on the device by a cut on t, so that p is computed only for what is reported."""
-        df, samples = panel.df[panel.pattern], panel.samples[panel.pattern]
-        rows, columns = select_hits(t, backend.column(t_cut(self.hit_p, df)).float())
-        patterns = backend.tensor(panel.pattern)[rows]
-        values = {name: backend.host(all_[patterns, columns]) for name, all_ in by_pattern.items()}
-        found, traits = backend.host(t[rows, columns]), backend.host(rows)
-        labels = self.variants.take(backend.host(columns))
-        constants = {"n": samples[traits], "df": df[traits], "scale": panel.scale[traits]}
-        table = result_table(labels, found, values, constants)
+        """Chosen on the device by a cut on each statistic, so that p is computed only for them."""
+        df, samples, host = panel.df[panel.pattern], panel.samples[panel.pattern], backend.host
+        size, hit_p = by_test["t"].abs(), self.keep.hit_p
+        cut = backend.column(t_cut(hit_p, df)).float()
+        if self.keep.top_k:
+            cut = torch.minimum(cut, kth_largest(size, self.keep.top_k))
+        chosen = size >= cut
+        if "t_int" in by_test:
+            fewer = (df - 1).clip(1)
+            chosen |= by_test["t_int"].abs() >= backend.column(t_cut(hit_p, fewer)).float()
+            chosen |= by_test["f_joint"] >= backend.column(f2_cut(hit_p, fewer)).float()
+        rows, columns = chosen.nonzero().unbind(1)
+        patterns, traits = backend.tensor(panel.pattern)[rows], host(rows)
+        values = {name: host(array[rows, columns]) for name, array in by_test.items()}
+        values |= {name: host(array[patterns, columns]) for name, array in by_pattern.items()}
+        values |= {"n": samples[traits], "df": df[traits], "scale": panel.scale[traits]}
+        labels = self.variants.take(host(columns))
+        table = result_table(labels, values)
+        p = [
+            table[name].to_numpy() for name in table.column_names if name.startswith("neg_log10_p")
+        ]
+        hit = np.fmax.reduce(p) >= -np.log10(hit_p)
         table = table.add_column(0, "trait", pa.array(panel.traits[traits]))
-        table = table.add_column(0, "variant", labels["variant"])
-        self.hits.append(table.filter(table["neg_log10_p"].to_numpy() >= -np.log10(self.hit_p)))
+        table = table.add_column(0, "variant", labels["variant"]).append_column(
+            "hit", pa.array(hit)
+        )
+        self.hits.append(table if self.keep.top_k else table.filter(hit))
 
     def write_hits(self) -> None:
         order = [("variant", "ascending"), ("trait", "ascending")]
-        self.files.append(self.layout.part_hits(self.shard.name, self.number))
-        self.store.write(self.files[-1], pa.concat_tables(self.hits).sort_by(order))
+        hits = pa.concat_tables(self.hits).sort_by(order)
+        paths = [self.layout.part_hits(self.shard.name, self.number)]
+        if self.keep.store == "hits":  # they are then the store, which must stand alone
+            paths.append(self.store.hits(self.shard.name, self.number))
+        for path in paths:
+            self.store.write(path, hits)
+        self.files += paths
 
     def write_variants(self) -> dict[str, int]:
         """Gives how many had each outcome."""
         outcome = np.max(self.outcomes, axis=0)
         table = self.variants.select(["variant", *LABELS])
+        table = table.append_column("status", pa.array(STATUSES).take(outcome))
+        if self.joint:
+            table = table.append_column("joint_r2", [sum(share for share, _ in self.joint)])
+            table = table.append_column("joint_eaf", [self.joint[0][1]])
         self.files.append(self.store.variants(self.shard.name, self.number))
-        status = pa.array(STATUSES).take(outcome)
-        self.store.write(self.files[-1], table.append_column("status", status))
+        self.store.write(self.files[-1], table)
         counts = np.bincount(outcome, minlength=len(STATUSES))
         return dict(zip(STATUSES, counts.tolist(), strict=True))
+
+    def _summarise(self, t: Tensor, backend: Backend) -> Summary:
+        bins, place = np.unique(
+            self.variants["pos"].to_numpy() // self.bin_width, return_inverse=True
+        )
+        # On a CPU, a few traits at a time stay in the cache.
+        runs, columns = (
+            t.split(len(t) if backend.is_gpu else 2**17 // t.shape[1]),
+            backend.tensor(place),
+        )
+        counts = torch.cat([histogram(run, HISTOGRAM_BINS) for run in runs])
+        largest = torch.cat([peaks(run, columns, len(bins)) for run in runs])
+        return Summary(backend.host(counts), bins, backend.host(largest))

@@ -5,7 +5,7 @@ from typing import Any
 
 from manygwas.files import read_json, write_json
 from manygwas.layout import Layout
-from manygwas.scan.filters import Filters
+from manygwas.scan.filters import Filters, Keep
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,10 @@ class Shard:
 class Plan:
     key: str  # as a shard's, for the whole run and whatever the shard size
     seed: int
-    hit_p: float
+    keep: Keep
+    interaction: str | None  # "classical" or "robust"
+    bin_width: int  # of the Manhattan plot, in base pairs
+    bins: dict[str, list[int]]  # by chromosome, the first and last of pos // bin_width
     filters: Filters
     passes: list[list[list[int]]]  # by cohort: the panels that each pass over the genotypes serves
     shards: list[Shard]
@@ -44,6 +47,7 @@ class Plan:
         saved: dict[str, Any] = read_json(layout.plan)
         saved["shards"] = [Shard(**shard) for shard in saved["shards"]]
         saved["filters"] = Filters(**saved["filters"])
+        saved["keep"] = Keep(**saved["keep"])
         return Plan(**saved)
 
     def shard(self, name: str) -> Shard:

@@ -19,7 +19,7 @@ from manygwas.layout import Layout
 from manygwas.progress import duration, size_text
 from manygwas.provenance import code_digest
 from manygwas.scan.checkpoints import retire_manifests
-from manygwas.scan.filters import Filters
+from manygwas.scan.filters import Filters, Keep
 from manygwas.scan.plan import Plan, Shard
 from manygwas.scan.selection import VariantSelection
 from manygwas.scan.workload import Workload
@@ -34,9 +34,12 @@ USUAL_SHARDS, SHARD_LIMIT = 2000, 50_000
 def plan_shards(layout: Layout, config: Config) -> None:
     index, prep = read_index(layout), read_json(layout.prep)
     selection, warnings = VariantSelection(layout, config.variants), _check_info(config, index)
-    workloads = [Workload.of(cohort) for cohort in prep["cohorts"]]
+    scan, (bin_width, bins) = config.scan, _manhattan_bins(index, len(prep["traits"]))
+    keep = Keep(scan.store, scan.hit_p, scan.top_k)
+    interaction = scan.interaction and ("robust" if scan.robust else "classical")
+    workloads = [Workload.of(cohort, interaction) for cohort in prep["cohorts"]]
     layout.plan.parent.mkdir(parents=True, exist_ok=True)
-    shards = list(_shards(layout, config, index, prep, selection, workloads))
+    shards = list(_shards(layout, config, index, prep, selection, workloads, bin_width))
     warnings += selection.warnings()
     if not shards:
         advice = "No variant is left. Check variants.extract and variants.exclude."
@@ -46,15 +49,18 @@ def plan_shards(layout: Layout, config: Config) -> None:
     for shard in shards:
         workload, has_dosages = workloads[shard.cohort], index[shard.file].has_dosages
         seconds += workload.seconds(shard.variants, has_dosages)
-        disk += workload.disk_bytes(shard.variants, has_dosages, config.scan.hit_p)
+        disk += workload.disk_bytes(shard.variants, has_dosages, keep)
     _require_space(layout, int(disk))
 
     inputs = [*prep["digests"].values(), *selection.digests.values()]
     inputs += [digest for entry in index for digest in entry.digests.values()]
     plan = Plan(
-        key=digest_of([code_digest(), inputs, _result_settings(config), config.scan.hit_p]),
+        key=digest_of([code_digest(), inputs, _result_settings(config), keep.selection]),
         seed=config.seed,
-        hit_p=config.scan.hit_p,
+        keep=keep,
+        interaction=interaction,
+        bin_width=bin_width,
+        bins=bins,
         filters=Filters(**config.variants.model_dump(exclude={"extract", "exclude"})),
         passes=[workload.passes for workload in workloads],
         shards=shards,
@@ -78,6 +84,7 @@ def _shards(
     prep: dict[str, Any],
     selection: VariantSelection,
     workloads: list[Workload],
+    bin_width: int,
 ) -> Iterator[Shard]:
     cohort_of = {
         (file, chrom): number
@@ -117,7 +124,7 @@ def _shards(
                 variants = hashlib.sha256((entry.first_variant + part).data).hexdigest()
                 yield Shard(
                     name=f"chr{label}-{counts[label.lower()]:04d}",
-                    key=digest_of([key, variants]),
+                    key=digest_of([key, variants, bin_width]),
                     chrom=chrom,
                     file=entry.number,
                     cohort=cohort,
@@ -133,13 +140,29 @@ def _shards(
 
 def _result_settings(config: Config) -> dict[str, Any]:
     """The settings that decide each test. A path counts only as being given or not."""
-    unused = {"scan": {"device", "shard_variants", "hit_p"}, "variants": {"extract", "exclude"}}
-    settings = config.model_dump(exclude={"output": True, **unused})
+    unused = {"scan": {"device", "shard_variants"}, "variants": {"extract", "exclude"}}
+    if config.scan.store == "full":  # only from that store can hits be selected again
+        unused["scan"] |= {"hit_p", "top_k"}
+    settings = config.model_dump(
+        exclude={"output": True, "loci": True, "genome_build": True, **unused}
+    )
     for section in settings.values():
         if isinstance(section, dict):
             for key in section.keys() & set(PATH_KEYS):
                 section[key] = bool(section[key])
     return settings
+
+
+def _manhattan_bins(index: list[IndexedFile], traits: int) -> tuple[int, dict[str, list[int]]]:
+    """The width is a power of two, so that a change to one file seldom changes it for the rest."""
+    ends: dict[str, list[int]] = {}
+    for entry in index:
+        for chrom, extent in entry.extents.items():
+            ends.setdefault(chrom, []).extend(extent)
+    length = sum(max(found) - min(found) + 1 for found in ends.values())
+    width = 1 << (length // (1400 if traits <= 5000 else 350)).bit_length()
+    order = sorted(ends, key=lambda name: (int(name) if name.isdecimal() else 2**31, name != "X"))
+    return width, {chrom: [min(ends[chrom]) // width, max(ends[chrom]) // width] for chrom in order}
 
 
 def _check_info(config: Config, index: list[IndexedFile]) -> list[str]:
@@ -160,6 +183,6 @@ def _require_space(layout: Layout, needed: int) -> None:
     if needed > free:
         raise InputError(
             f"The results need about {size_text(needed)}, and {layout.root} has room for "
-            f"{size_text(free)}. Free some space, choose another `output`, lower scan.hit_p, or "
-            "test fewer traits or variants."
+            f"{size_text(free)}. Free some space, choose another `output`, or keep less: under "
+            "`scan`, `store: compact` halves the store, and `store: hits` keeps only the hits."
         )

@@ -5,13 +5,14 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from manygwas.cohort.covariates import Covariate, design_matrix
+from manygwas.cohort.condition import conditioning_variants
+from manygwas.cohort.covariates import Covariate, design_matrix, exposure
 from manygwas.cohort.projection import Covariates
 from manygwas.cohort.sentinels import check_sentinels
 from manygwas.cohort.traits import TESTED
@@ -24,8 +25,9 @@ from manygwas.layout import Layout
 from manygwas.progress import Progress
 from manygwas.results.tsv import write_tsv
 from manygwas.scan.cohorts import Cohort, find_cohorts
+from manygwas.scan.components import Components
 from manygwas.scan.panel import Dither, build_panel, panel_traits
-from manygwas.scan.prepared import PreparedCohort
+from manygwas.scan.prepared import PreparedCohort, start_matrix
 from manygwas.tables.spool import Spool
 
 logger = logging.getLogger(__name__)
@@ -41,6 +43,15 @@ class Findings:
     warnings: list[str]
     two_valued: dict[str, None] = field(default_factory=dict)
     skewed: dict[str, None] = field(default_factory=dict)
+
+    def note_rank(self, joint: dict[str, Any]) -> None:
+        if joint["rank"] < joint["traits"]:
+            few = joint["rank"] < joint["independent"]
+            reason = "there are too few samples for more" if few else "some are collinear"
+            self.warnings.append(
+                f"The joint test uses {joint['rank']:,} principal components of "
+                f"{joint['traits']:,} traits, since {reason}."
+            )
 
     def messages(self) -> list[str]:
         messages = list(dict.fromkeys(self.warnings))
@@ -99,7 +110,7 @@ def _prepare(
     findings: Findings,
 ) -> dict[str, Any]:
     samples, settings = cohort.samples, config.phenotypes
-    covariates, columns = _covariates(aligned, cohort)
+    covariates, columns = _covariates(layout, config, aligned, cohort, prepared)
     findings.warnings += _sex_warning(cohort, covariates, columns)
     prepared.save(samples.positions, samples.sexes == "male", covariates)
     table = pa.table({"FID": samples.families, "IID": samples.ids})
@@ -112,8 +123,7 @@ def _prepare(
     progress = Progress("traits prepared", traits)
     found: dict[str, list] = {"status": [], "n": [], "outliers": [], "panels": []}
     with prepared.residuals.open("wb") as stream:
-        header = {"descr": "<f8", "fortran_order": True, "shape": (count, traits)}
-        np.lib.format.write_array_header_1_0(stream, header)
+        start_matrix(stream, count, traits)
         for path, names, values in _blocks(layout, aligned, samples.trait_rows, width):
             findings.warnings += check_sentinels(
                 values,
@@ -143,21 +153,61 @@ def _prepare(
             findings.skewed |= {names[n]: None for n in np.flatnonzero(skewed)}
             progress.advance(len(values))
     logger.info(f"{found['status'].count(TESTED):,} of {traits:,} traits can be tested")
+    joint = None
+    if config.scan.multivariate and found["panels"]:
+        joint = _add_components(prepared, covariates, dither, found)
+        findings.note_rank(joint)
     return cohort.report | {
+        "multivariate": joint,
         "folder": str(prepared.folder.relative_to(layout.prep.parent)),
         "samples": count,
-        "key": hashlib.sha256(samples.positions.data).hexdigest()[:16],
+        "key": hashlib.sha256(
+            samples.positions.tobytes() + covariates.design.tobytes()
+        ).hexdigest()[:16],
         "chromosomes": cohort.chromosomes,
         "covariates": columns,
         **{name: np.array(values).tolist() for name, values in found.items()},
     }
 
 
-def _covariates(aligned: dict[str, Any], cohort: Cohort) -> tuple[Covariates, list[dict[str, str]]]:
+def _add_components(
+    prepared: PreparedCohort, covariates: Covariates, dither: Dither, found: dict[str, list]
+) -> dict[str, Any]:
+    """Append the panels of the joint test."""
+    size, samples = covariates.basis.shape
+    tested, df = np.flatnonzero(np.array(found["status"]) == TESTED), samples - size - 2
+    components, first, rank = Components(prepared, tested, samples, df), len(found["status"]), 0
+    with prepared.components.open("wb") as stream:
+        start_matrix(stream, samples, components.rank)
+        for values in components.blocks(panel_traits(samples, size, complete=True)):
+            panel = build_panel(values, first, covariates, dither)[0]
+            stream.write(values.data)
+            first += len(values)
+            if panel is not None:
+                panel = replace(panel, joint=True)
+                panel.save(prepared.panel(len(found["panels"])))
+                found["panels"].append(panel.sizes(samples))
+                rank += len(panel.traits)
+    return components.report() | {"rank": rank, "df": df}
+
+
+def _covariates(
+    layout: Layout,
+    config: Config,
+    aligned: dict[str, Any],
+    cohort: Cohort,
+    prepared: PreparedCohort,
+) -> tuple[Covariates, list[dict[str, str]]]:
     given = [
         Covariate(values=values, **about)
         for about, values in zip(aligned["covariates"], cohort.samples.covariates, strict=True)
     ]
+    if config.scan.interaction is not None:
+        prepared.folder.mkdir(parents=True, exist_ok=True)
+        np.save(prepared.exposure, exposure(given, config.scan.interaction))
+    given += conditioning_variants(
+        layout, read_index(layout), config.scan.condition, cohort.samples
+    )
     design, names = design_matrix(given, len(cohort.samples.ids))
     covariates, verdicts = Covariates.of(design, [column for _, column in names])
     columns = [

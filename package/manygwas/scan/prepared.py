@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -17,6 +18,15 @@ class PreparedCohort:
     @property
     def residuals(self) -> Path:
         return self.folder / "residuals.npy"
+
+    @property
+    def components(self) -> Path:
+        """Laid out like the residuals, and numbered on from them."""
+        return self.folder / "components.npy"
+
+    @property
+    def exposure(self) -> Path:
+        return self.folder / "exposure.npy"
 
     def panel(self, number: int) -> Path:
         return self.folder / "panels" / f"{number}.npz"
@@ -42,12 +52,24 @@ class PreparedCohort:
 
     def read_residuals(self, traits: np.ndarray) -> np.ndarray:
         """(traits, samples). Read rather than mapped, so that the pages do not stay resident."""
-        with self.residuals.open("rb", buffering=0) as stream:
-            np.lib.format.read_magic(stream)
-            (samples, _), _, _ = np.lib.format.read_array_header_1_0(stream)
-            start, rows = stream.tell(), np.empty((len(traits), samples))
-            for row, trait in zip(rows, traits.tolist(), strict=True):
-                stream.seek(start + trait * row.nbytes)
-                if stream.readinto(row.data) != row.nbytes:
-                    raise OSError(f"{self.residuals} is cut short")
-        return rows
+        return _read_columns([self.residuals, self.components], traits)
+
+
+def start_matrix(stream: BinaryIO, samples: int, columns: int) -> None:
+    """Write the header of a .npy whose columns will follow one by one."""
+    header = {"descr": "<f8", "fortran_order": True, "shape": (samples, columns)}
+    np.lib.format.write_array_header_1_0(stream, header)
+
+
+def _read_columns(paths: list[Path], columns: np.ndarray) -> np.ndarray:
+    with paths[0].open("rb", buffering=0) as stream:
+        np.lib.format.read_magic(stream)
+        (samples, count), _, _ = np.lib.format.read_array_header_1_0(stream)
+        if columns[0] >= count:
+            return _read_columns(paths[1:], columns - count)
+        start, rows = stream.tell(), np.empty((len(columns), samples))
+        for row, column in zip(rows, columns.tolist(), strict=True):
+            stream.seek(start + column * row.nbytes)
+            if stream.readinto(row.data) != row.nbytes:
+                raise OSError(f"{paths[0]} is cut short")
+    return rows

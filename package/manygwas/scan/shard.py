@@ -28,6 +28,7 @@ from manygwas.results.store import PART_VARIANTS
 from manygwas.scan.backend import Backend, choose_backend, claim_device
 from manygwas.scan.checkpoints import Record, read_record, record_problem
 from manygwas.scan.engine import Scanner
+from manygwas.scan.interaction import Interaction
 from manygwas.scan.operands import PanelOperands
 from manygwas.scan.panel import Dither, Panel
 from manygwas.scan.part import Part
@@ -82,7 +83,7 @@ class ShardJob:
         rows = self.rows[number * PART_VARIANTS : (number + 1) * PART_VARIANTS]
         variants = read_rows(self.layout.variants(self.shard.file), rows)
         variants = variants.append_column("variant", pa.array(self.file.first_variant + rows))
-        return Part(self.layout, self.shard, number, variants, self.plan.hit_p)
+        return Part(self.layout, self.shard, number, variants, self.plan.keep, self.plan.bin_width)
 
     def reusable(self, number: int) -> Record | None:
         """The record of a part that an earlier job finished, brought up to date."""
@@ -91,12 +92,12 @@ class ShardJob:
         if record_problem(self.layout, self.shard, record):
             return None
         same_file = record["genotype_file"] == self.plan.genotype_files[self.shard.file]
-        if same_file and record["hit_p"] == self.plan.hit_p:
+        if same_file and record["selection"] == self.plan.keep.selection:
             return record
         part = self.part(number)
         if not same_file and self._read_again(part, record["packed"]) != record["genotypes"]:
             return None
-        if record["hit_p"] != self.plan.hit_p:
+        if record["selection"] != self.plan.keep.selection:
             for panel in (panel for panels in self.passes for panel in panels):
                 part.reselect_hits(panel, Panel.load(self.cohort.panel(panel)))
             part.write_hits()
@@ -106,12 +107,21 @@ class ShardJob:
     def scan(self, numbers: list[int], backend: Backend) -> Iterator[tuple[int, Record]]:
         started = time.monotonic()
         self._require_current()
-        for path in self.layout.results:  # the store is about to change, so it is no result now
-            path.unlink(missing_ok=True)
+        self.layout.withdraw_results()  # the store is about to change
         haploid = self.cohort.haploid(self.shard.chrom) if self.file.has_dosages else None
         dither, covariates = Dither.of(self.plan.seed, self.positions), self.cohort.covariates()
+        interaction = None
+        if self.plan.interaction:
+            robust = self.plan.interaction == "robust"
+            interaction = Interaction(covariates, np.load(self.cohort.exposure), robust)
         scanner = Scanner(
-            covariates, self.cohort.read_residuals, dither, self.plan.filters, backend, haploid
+            covariates,
+            self.cohort.read_residuals,
+            dither,
+            self.plan.filters,
+            backend,
+            haploid,
+            interaction,
         )
         packed = backend.is_gpu and self.file.can_pack
 
@@ -168,7 +178,7 @@ class ShardJob:
 
     def commit(self, path: Any, content: Record) -> Record:
         self._require_current()
-        record = content | {"key": self.shard.key, "hit_p": self.plan.hit_p}
+        record = content | {"key": self.shard.key, "selection": self.plan.keep.selection}
         record["genotype_file"] = self.plan.genotype_files[self.shard.file]
         write_json(path, record)
         return record

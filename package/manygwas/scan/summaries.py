@@ -1,21 +1,34 @@
-"""What shards gather about each trait, so that the merge never reads the dense store."""
+"""What shards gather about each trait, so that neither merge nor report reads the dense store."""
 
+import io
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from manygwas.files import atomic
-from manygwas.results.statistics import HISTOGRAM_BINS
-
-_COUNT = np.dtype("<u2")  # a part has fewer than 65,536 variants
 
 
-def write_histogram(path: Path, counts: np.ndarray) -> None:
-    with atomic(path) as private:
-        private.write_bytes(pa.compress(counts.astype(_COUNT).data, "zstd"))
+@dataclass(frozen=True)
+class Summary:
+    """Of one panel on one part."""
 
+    counts: np.ndarray  # (traits, bins of |t|); a part has fewer than 65,536 variants
+    bins: np.ndarray  # the stretches of the chromosome that the part touches, as pos // width
+    peaks: np.ndarray  # (traits, those stretches): the largest |t|, or -1 if there is no test
 
-def read_histogram(path: Path, traits: int) -> np.ndarray:
-    data = pa.decompress(path.read_bytes(), traits * HISTOGRAM_BINS * _COUNT.itemsize, "zstd")
-    return np.frombuffer(data, _COUNT).reshape(traits, HISTOGRAM_BINS)
+    def save(self, path: Path) -> None:
+        data = io.BytesIO()
+        for array in (self.counts.astype(np.uint16), self.bins, self.peaks):
+            np.save(data, array)
+        with atomic(path) as private:
+            packed = pa.compress(data.getbuffer(), "zstd", asbytes=True)
+            private.write_bytes(data.tell().to_bytes(8, "little") + packed)
+
+    @staticmethod
+    def load(path: Path) -> "Summary":
+        packed = path.read_bytes()
+        size = int.from_bytes(packed[:8], "little")
+        data = io.BytesIO(pa.decompress(packed[8:], size, "zstd", asbytes=True))
+        return Summary(*(np.load(data) for _ in range(3)))

@@ -7,6 +7,7 @@ import numpy as np
 
 from manygwas.results.statistics import HISTOGRAM_BINS
 from manygwas.results.store import PART_VARIANTS
+from manygwas.scan.filters import Keep
 
 # Cautious speeds for one core: multiply-adds of one limb, and the statistics of one test.
 LIMB_PRODUCTS_PER_SECOND = 2e11
@@ -23,9 +24,10 @@ class Workload:
     hard_call_seconds: float  # for one variant
     traits: int
     patterns: int
+    interaction: bool
 
     @staticmethod
-    def of(cohort: dict[str, Any]) -> "Workload":
+    def of(cohort: dict[str, Any], interaction: str | None) -> "Workload":
         samples, panels = cohort["samples"], cohort["panels"]
         basis_limbs = 3 * (1 + sum(column["status"] == "kept" for column in cohort["covariates"]))
         # Enough for thousands of traits, so that decoding again is a small part of a further pass.
@@ -37,6 +39,10 @@ class Workload:
             limbs = samples * (2 * panel["traits"] + panel["patterns"])
             limbs += basis_limbs * panel["gathered"]
             size = limbs + 4 * PART_VARIANTS * (panel["traits"] + 3 * panel["patterns"])
+            if interaction:  # float64 traits, three more arrays, and float64 products
+                size += panel["traits"] * (8 * samples + 12 * PART_VARIANTS)
+                products = panel["traits"] + 4 * basis_limbs * panel["patterns"]
+                limbs += samples * products * (200 if interaction == "robust" else 40)
             if not passes or held[-1] + size > budget:
                 passes.append([])
                 held.append(0)
@@ -46,14 +52,23 @@ class Workload:
         seconds += len(passes) * samples * (100 + basis_limbs) / LIMB_PRODUCTS_PER_SECOND
         # Twice a pass: the float32 fallback doubles the limbs, and passes overlap as they change.
         working = 2 * max(held, default=0) + samples * (4096 + 16 * basis_limbs)
-        traits, patterns = (sum(panel[key] for panel in panels) for key in ("traits", "patterns"))
-        return Workload(passes, 3000 + working // 2**20, seconds, traits, patterns)
+        traits, patterns = (
+            sum(panel[key] for panel in panels if not panel["joint"])
+            for key in ("traits", "patterns")
+        )
+        return Workload(
+            passes, 3000 + working // 2**20, seconds, traits, patterns, bool(interaction)
+        )
 
     def seconds(self, variants: int, has_dosages: bool) -> float:
         return variants * self.hard_call_seconds * (DOSAGE_SLOWDOWN if has_dosages else 1)
 
-    def disk_bytes(self, variants: int, has_dosages: bool, hit_p: float) -> int:
-        """The store, the histograms, and the hits that chance alone gives."""
-        tiles = 4 * (self.traits + (2 + has_dosages) * self.patterns)
-        histograms = self.traits * min(variants, HISTOGRAM_BINS * -(-variants // PART_VARIANTS))
-        return int(variants * (tiles + LABEL_BYTES + hit_p * self.traits * HIT_BYTES) + histograms)
+    def disk_bytes(self, variants: int, has_dosages: bool, keep: Keep) -> int:
+        """The store, the summaries, and the hits that chance alone gives."""
+        by_test = (2 if keep.store == "compact" else 4) + 12 * self.interaction
+        tiles = by_test * self.traits + 4 * (2 + has_dosages) * self.patterns
+        parts = -(-variants // PART_VARIANTS)
+        summaries = min(variants, HISTOGRAM_BINS * parts) + 4 * min(variants, 1400 + parts)
+        hits = min(variants, keep.hit_p * variants + keep.top_k * parts) * HIT_BYTES
+        dense = 0 if keep.store == "hits" else tiles
+        return int(variants * (dense + LABEL_BYTES) + self.traits * (summaries + hits))

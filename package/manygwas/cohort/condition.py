@@ -1,0 +1,47 @@
+"""Variants to condition on, read as covariates."""
+
+from collections.abc import Sequence
+from contextlib import closing
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from manygwas.cohort.aligned import AlignedSamples
+from manygwas.cohort.covariates import Covariate
+from manygwas.cohort.matching import find_listed, split_joined_ids
+from manygwas.errors import InputError
+from manygwas.genotypes.index import IndexedFile
+from manygwas.genotypes.source import open_source
+from manygwas.layout import Layout
+
+
+def conditioning_variants(
+    layout: Layout, index: Sequence[IndexedFile], names: Sequence[str], samples: AlignedSamples
+) -> list[Covariate]:
+    """Their dosages, with NaN for a missing call or a sample that their file lacks."""
+    found: dict[str, Covariate] = {}
+    for file in index if names else ():
+        variants = pq.read_table(layout.variants(file.number), filters=[("id", "in", names)])
+        if not len(variants):
+            continue
+        wanted, genotyped = AlignedSamples.union([samples]), open_source(file.file).samples()
+        places = samples.positions
+        if str(genotyped.path) != samples.source and not genotyped.by_position:
+            places = find_listed(split_joined_ids(genotyped, [wanted]), wanted)
+        positions = np.unique(places.clip(0))
+        with closing(file.reader(layout, positions)) as reader:
+            block = reader.read(variants["record"].to_numpy(), variants["allele"].to_numpy())
+        dosages = block.dosages(np.arange(len(variants)))[:, np.searchsorted(positions, places)]
+        for name, values in zip(variants["id"].to_pylist(), dosages, strict=True):
+            if name in found:
+                raise InputError(
+                    f"scan.condition: more than one variant in {file.file.path} is named '{name}'. "
+                    "Give them distinct IDs, as with plink2 --set-all-var-ids."
+                )
+            found[name] = Covariate(
+                name, file.file.path, np.where(places < 0, np.nan, values), None
+            )
+    for name in names:
+        if name not in found:
+            raise InputError(f"scan.condition: no variant is named '{name}'. Check the ID.")
+    return [found[name] for name in dict.fromkeys(names)]
