@@ -1,19 +1,25 @@
 """Prints the tables in docs/performance.md. Name some cases, or none to run them all."""
 
 import argparse
+import csv
 import json
 import platform
 import re
 import statistics
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 
+from manygwas import open_results
+from manygwas.files import read_json
 from manygwas.project import bundled
+from manygwas.results.statistics import neg_log10_p
 from measure import bare_product, timed, workflow
 from synthetic import Inputs
 
@@ -94,6 +100,43 @@ def dry_run(inputs: Inputs) -> Iterator[Row]:
     yield "ratio", f"{planned / trivial:.2f}"
 
 
+def store(inputs: Inputs) -> Iterator[Row]:
+    """Reading from a store of a million variants. Few samples make it quick to fill."""
+    small = Inputs(inputs.folder, samples=1100)
+    settings = config(small, small.bed(10**6), small.traits(TRAITS))
+    found = workflow(small.folder, settings, cores=2)
+    results = open_results(small.folder / "results")
+    for name, read in (
+        ("one trait", lambda: results.trait("y300")),
+        ("one variant", lambda: results.variant("rs654321")),
+    ):
+        read()
+        before, start = psutil.Process().io_counters().read_chars, time.process_time()
+        table = read()
+        seconds = time.process_time() - start
+        share = (psutil.Process().io_counters().read_chars - before) / found.store_bytes
+        start = time.process_time()
+        neg_log10_p(table["t"].to_numpy(), small.samples - small.covariates - 2)
+        alone = time.process_time() - start
+        yield name, f"{share:.1%} of the bytes, in {seconds:.3f} s; p values alone {alone:.3f} s"
+    settings = config(small, small.bed(FEW), small.traits(TRAITS))
+    settings["scan"]["store"] = "compact"
+    compact = workflow(small.folder, settings, cores=2)
+    yield "compact store, a test", f"{compact.store_bytes / (FEW * TRAITS):.2f} bytes"
+
+
+def many_hits(inputs: Inputs) -> Iterator[Row]:
+    small = Inputs(inputs.folder, samples=1100)
+    settings = config(small, small.bed(10**6), small.traits(TRAITS))
+    settings["scan"]["hit_p"] = 0.1
+    workflow(small.folder, settings, cores=2)
+    yield "hits", f"{read_json(small.folder / 'results/qc.json')['hits']:,}"
+    for rule in ("merge_shards", "find_loci", "write_report"):
+        with (small.folder / f"results/logs/benchmarks/{rule}.tsv").open() as stream:
+            [row] = csv.DictReader(stream, delimiter="\t")
+        yield rule, f"{float(row['s']):.0f} s, peak {float(row['max_rss']):,.0f} MiB"
+
+
 def plink2(inputs: Inputs, traits: int, few: int, many: int) -> float:
     """CPU seconds for each further variant."""
     seconds = []
@@ -120,6 +163,8 @@ CASES: dict[str, Callable[[Inputs], Iterator[Row]]] = {
     "tables": tables,
     "wide": wide,
     "dry-run": dry_run,
+    "store": store,
+    "many-hits": many_hits,
 }
 
 

@@ -27,4 +27,9 @@ variants:                           # each trait applies these on its own sample
 
 scan:
   device: auto                      # cpu, cuda or auto
+  store: full                       # full (4 bytes a test), compact (2), or hits
   hit_p: 5.0e-8                     # tests with p at most this go to results.tsv.gz
+  multivariate: false               # true also tests each variant against all traits jointly
+
+loci:
+  genes: null                       # a GTF or BED file, to name the nearest gene

@@ -26,10 +26,11 @@ def test_a_moved_folder_needs_only_the_store_and_never_imports_torch(study):
     assert printed.split() == [str(expected["t"].sum()), "False"]
 
 
-def test_the_documented_duckdb_query_gives_the_same_numbers(study, monkeypatch):
+@pytest.mark.parametrize("store", ["full", "compact"])
+def test_the_documented_duckdb_query_gives_the_same_numbers(study, monkeypatch, store):
     study.traits.loc[::7, "y1"] = None
     study.genotypes[:, 5] = 0
-    results = study.run(scan={"shard_variants": 25})
+    results = study.run(scan={"shard_variants": 25, "store": store})
     query = re.search(r"```sql\n(.*?)```", (ROOT / "docs/results.md").read_text(), re.S)[1]
     monkeypatch.chdir(study.folder)
     found = duckdb.sql(query).df()

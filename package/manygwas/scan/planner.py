@@ -35,7 +35,7 @@ def plan_shards(layout: Layout, config: Config) -> None:
     index, prep = read_index(layout), read_json(layout.prep)
     selection, warnings = VariantSelection(layout, config.variants), _check_info(config, index)
     scan, (bin_width, bins) = config.scan, _manhattan_bins(index, len(prep["traits"]))
-    keep = Keep(scan.store, scan.hit_p, scan.top_k)
+    keep = _keep(config)
     interaction = scan.interaction and ("robust" if scan.robust else "classical")
     workloads = [Workload.of(cohort, interaction) for cohort in prep["cohorts"]]
     layout.plan.parent.mkdir(parents=True, exist_ok=True)
@@ -132,10 +132,14 @@ def _shards(
                     number=number,
                     first_row=int(part[0]),
                     last_row=int(part[-1]),
-                    mem_mb=workload.mem_mb,
+                    mem_mb=workload.mem_mb(len(part), _keep(config)),
                     minutes=10 + math.ceil(4 * workload.seconds(len(part), entry.has_dosages) / 60),
                 )
         np.save(layout.shard_numbers(entry.number), numbers)
+
+
+def _keep(config: Config) -> Keep:
+    return Keep(config.scan.store, config.scan.hit_p, config.scan.top_k)
 
 
 def _result_settings(config: Config) -> dict[str, Any]:

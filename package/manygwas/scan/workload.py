@@ -20,7 +20,7 @@ LABEL_BYTES, HIT_BYTES = 30, 100
 @dataclass(frozen=True)
 class Workload:
     passes: list[list[int]]  # the panels that are held in memory together
-    mem_mb: int
+    base_mb: int
     hard_call_seconds: float  # for one variant
     traits: int
     patterns: int
@@ -59,6 +59,11 @@ class Workload:
         return Workload(
             passes, 3000 + working // 2**20, seconds, traits, patterns, bool(interaction)
         )
+
+    def mem_mb(self, variants: int, keep: Keep) -> int:
+        """A part's hits are sorted in memory, which matters only when `hit_p` is lax."""
+        hits = min(variants, PART_VARIANTS) * keep.hit_p + keep.top_k
+        return self.base_mb + int(4 * HIT_BYTES * self.traits * hits) // 2**20
 
     def seconds(self, variants: int, has_dosages: bool) -> float:
         return variants * self.hard_call_seconds * (DOSAGE_SLOWDOWN if has_dosages else 1)
