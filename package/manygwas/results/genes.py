@@ -1,0 +1,144 @@
+"""Genes from a GTF, GFF3 or BED file, and the one nearest to a position."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from urllib.parse import unquote
+
+import numpy as np
+
+from manygwas.errors import InputError, a_few
+from manygwas.genotypes.chromosomes import chromosome_name
+from manygwas.tables.text import numbered_lines
+
+FIRST_LINES = 1000
+ON_X = ("PAR", "PAR1", "PAR2", "XY")
+GENE_TYPES = ("gene", "ncRNA_gene", "pseudogene")
+FORMATS = (
+    "Give loci.genes a GTF or GFF3 file (9 columns with tabs between) or a BED file (chromosome, "
+    "start, end, name)."
+)
+_ATTRIBUTE = re.compile(r'([^\s;=]+)(?:=([^;]*)|\s+"([^"]*)"|\s+([^\s;]+))')
+
+
+@dataclass(frozen=True)
+class Feature:
+    chrom: str
+    start: int  # from 1
+    end: int  # included
+    name: str
+    gene_id: str | None = None  # of a gene's part, such as an exon
+
+
+class Genes:
+    def __init__(self, path: Path, chromosomes: Collection[str], autosomes: int) -> None:
+        found: dict[str, list[Feature]] = {}
+        for gene in _whole_genes(path):
+            found.setdefault(_home(chromosome_name(gene.chrom, autosomes)), []).append(gene)
+        if not found.keys() & map(_home, chromosomes):
+            raise InputError(
+                f"{path} shares no chromosome with the genotypes: it has {a_few(list(found))}, "
+                f"and they have {a_few(list(chromosomes))}. Rename those in its first column, or "
+                "give loci.genes another file."
+            )
+        self._genes = {
+            chrom: sorted(genes, key=lambda gene: (gene.start, gene.end, gene.name))
+            for chrom, genes in found.items()
+        }
+
+    def nearest(self, chrom: str, positions: np.ndarray) -> list[tuple[str | None, int | None]]:
+        """A name and a distance for each position. Of equally near genes, the first to start."""
+        if not (genes := self._genes.get(_home(chrom))):
+            return [(None, None)] * len(positions)
+        starts, ends = np.array([(gene.start, gene.end) for gene in genes]).T
+        distances = (np.maximum(starts - pos, pos - ends).clip(0) for pos in positions)
+        return [(genes[each.argmin()].name, int(each.min())) for each in distances]
+
+
+def check_genes(path: Path) -> None:
+    """Refuse a file whose first lines are wrong, before the scan has taken its hours."""
+    if not list(islice(_features(path), FIRST_LINES)):
+        raise _no_gene(path)
+
+
+def _whole_genes(path: Path) -> list[Feature]:
+    """A GTF need not have gene lines. Without them, a gene spans its parts."""
+    genes: list[Feature] = []
+    spans: dict[tuple[str, str], Feature] = {}
+    for feature in filter(None, _features(path)):
+        if feature.gene_id is None:
+            genes.append(feature)
+        elif not genes:
+            seen = spans.get(key := (feature.chrom, feature.gene_id), feature)
+            start, end = min(seen.start, feature.start), max(seen.end, feature.end)
+            spans[key] = Feature(feature.chrom, start, end, seen.name)
+    if not genes and not spans:
+        raise _no_gene(path)
+    return genes or list(spans.values())
+
+
+def _features(path: Path) -> Iterator[Feature | None]:
+    """One for each line of data; None where it is neither a gene nor a needed part of one."""
+    if not path.is_file():
+        raise InputError(f"loci.genes: there is no file {path}. Correct the path.")
+    is_bed, has_genes = None, False
+    for number, line in numbered_lines(path):
+        if line.startswith("##FASTA"):
+            return
+        if line.startswith(("#", "track ", "track\t", "browser ")):
+            continue
+        cells = line.split("\t") if "\t" in line else line.split()
+        if is_bed is None:
+            is_bed = not (len(cells) >= 8 and cells[3].isdecimal() and not cells[2].isdecimal())
+        try:
+            feature = _from_bed(cells) if is_bed else _from_gtf(cells, not has_genes)
+        except ValueError as error:
+            raise InputError(f"{path}, line {number:,}: {error}. {FORMATS}") from None
+        has_genes |= feature is not None and feature.gene_id is None
+        yield feature
+
+
+def _from_bed(cells: list[str]) -> Feature:
+    if len(cells) < 4 or not cells[3].strip():
+        raise ValueError("it has no name in a fourth column")
+    start, end = _span(cells[1], cells[2])
+    return Feature(cells[0], start + 1, max(end, start + 1), cells[3].strip())
+
+
+def _from_gtf(cells: list[str], wants_parts: bool) -> Feature | None:
+    if len(cells) != 9:
+        raise ValueError(f"it has {len(cells)} columns, not 9")
+    start, end = _span(cells[3], cells[4])
+    is_gene = cells[2] in GENE_TYPES
+    if not is_gene and not wants_parts:
+        return None
+    about = {
+        key: unquote(escaped) or quoted or bare
+        for key, escaped, quoted, bare in _ATTRIBUTE.findall(cells[8])
+    }
+    keys = ("gene_name", "Name", "gene", "gene_id", "ID")
+    name = next(filter(None, map(about.get, keys)), "")
+    if not is_gene:
+        gene_id = about.get("gene_id")
+        return Feature(cells[0], start, end, name, gene_id) if gene_id else None
+    if not name:
+        raise ValueError("the gene has no gene_name, Name, gene_id or ID in its last column")
+    return Feature(cells[0], start, end, name)
+
+
+def _span(start: str, end: str) -> tuple[int, int]:
+    if not all(cell.strip().isdecimal() and len(cell) < 19 for cell in (start, end)):
+        raise ValueError(f"its start and end, {a_few([start, end])}, are not both positions")
+    if int(start) > int(end):
+        raise ValueError(f"its start, {start}, is after its end, {end}")
+    return int(start), int(end)
+
+
+def _home(chrom: str) -> str:
+    return "X" if chrom in ON_X else chrom
+
+
+def _no_gene(path: Path) -> InputError:
+    return InputError(f"{path} holds no gene. {FORMATS}")
