@@ -18,7 +18,7 @@ ON_X = ("PAR", "PAR1", "PAR2", "XY")
 GENE_TYPES = ("gene", "ncRNA_gene", "pseudogene")
 FORMATS = (
     "Give loci.genes a GTF or GFF3 file (9 columns with tabs between) or a BED file (chromosome, "
-    "start, end, name)."
+    "start, end, name), with # before any header."
 )
 _ATTRIBUTE = re.compile(r'([^\s;=]+)(?:=([^;]*)|\s+"([^"]*)"|\s+([^\s;]+))')
 

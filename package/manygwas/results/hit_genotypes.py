@@ -11,6 +11,7 @@ from manygwas.genotypes.index import IndexedFile
 from manygwas.genotypes.source import Reader
 from manygwas.layout import Layout
 from manygwas.results.linkage import Dosages, HardCalls
+from manygwas.scan.prepared import PreparedCohort
 
 DECODED_CALLS = 2**23
 COMPARED_BYTES = 2**22
@@ -86,7 +87,7 @@ class HitGenotypes(ExitStack):
 
     def _reader(self, file: int, cohort: int) -> Reader:
         if file not in self.readers:
-            positions = np.load(self.layout.cohort(cohort) / "positions.npy")
+            positions = PreparedCohort(self.layout.cohort(cohort)).positions()
             reader = self.index[file].reader(self.layout, positions)
             self.readers[file] = self.enter_context(closing(reader))
         return self.readers[file]
@@ -96,13 +97,16 @@ def _common_samples(
     layout: Layout, cohorts: list[int]
 ) -> tuple[dict[int, np.ndarray | slice], np.ndarray]:
     """Where each cohort's samples lie among those of all, and which of all are male."""
-    males = {cohort: np.load(layout.cohort(cohort) / "males.npy") for cohort in cohorts}
+    males = {cohort: PreparedCohort(layout.cohort(cohort)).haploid("X") for cohort in cohorts}
     if len(cohorts) == 1:
         return {cohorts[0]: slice(None)}, males[cohorts[0]]
-    places: dict[str, int] = {}
+    places: dict[bytes, int] = {}
     columns: dict[int, np.ndarray | slice] = {}
-    for cohort in cohorts:
-        names = (layout.cohort(cohort) / "samples.tsv").read_text().splitlines()[1:]
+    lists = [(layout.cohort(n) / "samples.tsv").read_bytes().splitlines()[1:] for n in cohorts]
+    # Not every format has families, so they count only where an IID is not enough.
+    ids = [[line.partition(b"\t")[2] for line in lines] for lines in lists]
+    distinct = all(len(set(names)) == len(names) for names in ids)
+    for cohort, names in zip(cohorts, ids if distinct else lists, strict=True):
         columns[cohort] = np.array([places.setdefault(name, len(places)) for name in names])
     male = np.zeros(len(places), bool)
     for cohort in cohorts:
