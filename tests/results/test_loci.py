@@ -88,7 +88,7 @@ def test_missing_calls_dropped_samples_and_males_count_as_in_plink(linked, chrom
     linked.variants = [(chrom, *row[1:]) for row in linked.variants]
     linked.sexes = [1, 2] * 120
     if chrom == "X":
-        linked.genotypes[::2] = 2 * linked.haplotypes[0, ::2] + 0 * linked.genotypes[::2]
+        linked.genotypes[:160:2] = 2 * linked.haplotypes[0, :160:2]  # the rest have stray hets
     linked.covariates.loc[:50, "pc"] = np.nan
     for r2, window_bp in [(0.2, 20), (0.25, 1000), (0.4, 1000), (0.6, 1000)]:
         settings = LAX | {"loci": {"p": 1, "r2": r2, "window_bp": window_bp}}

@@ -18,7 +18,7 @@ class HardCalls:
     """
 
     def __init__(self, haploid: np.ndarray) -> None:
-        self.samples = len(haploid)
+        self.samples, self.is_haploid = len(haploid), haploid
         self.blank = np.zeros((3, -(-self.samples // 64)), np.uint64)
         self.haploid = self._bits(haploid) if haploid.any() else None
 
@@ -26,6 +26,7 @@ class HardCalls:
         """(variants, 3, words). `columns` are the places of the block's samples among all."""
         calls = np.full((len(block), self.samples), -1, np.int8)
         calls[:, columns] = block.codes
+        calls[(calls == 1) & self.is_haploid] = -1  # such a call is an error
         return np.stack([self._bits(calls == copies) for copies in range(3)], axis=1)
 
     def sums(self, one: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -71,16 +72,29 @@ class Dosages:
 
     def sums(self, one: np.ndarray, others: np.ndarray) -> np.ndarray:
         """(others, 6): n, and the sums of x, x^2, y, xy and y^2."""
-        called, x = one != NO_DOSAGE, one.astype(np.float64)
-        powers = np.stack([called, x * called, x * x * called], axis=1)  # (samples, 3)
-        present = others != NO_DOSAGE
-        y = (others * present).astype(np.float64)
-        return np.column_stack([present @ powers, y @ powers[:, :2], y**2 @ powers[:, 0]])
+        absent = np.flatnonzero(one == NO_DOSAGE)
+        x, y = one.astype(np.float64), np.empty(len(one))
+        x[absent] = 0
+        totals, sums = (len(x) - len(absent), x.sum(), _dot(x, x)), np.empty((len(others), 6))
+        # Missing calls are few, so taking them from the totals is faster than masking every row.
+        for found, other in zip(sums, others, strict=True):
+            missing = np.flatnonzero(other == NO_DOSAGE)
+            lost = x[missing[one[missing] != NO_DOSAGE]]
+            y[:] = other
+            y[missing] = y[absent] = 0
+            found[:3] = np.subtract(totals, (len(lost), lost.sum(), _dot(lost, lost)))
+            found[3:] = y.sum(), _dot(x, y), _dot(y, y)
+        return sums
 
     @staticmethod
     def r2(sums: np.ndarray) -> np.ndarray:
         n, x, xx, y, xy, yy = sums.T
         return _ratio((n * xy - x * y) ** 2, (n * xx - x * x) * (n * yy - y * y))
+
+
+def _dot(one: np.ndarray, other: np.ndarray) -> float:
+    """BLAS would wake its threads for each, which on busy cores takes longer than the sum."""
+    return np.einsum("i,i", one, other)
 
 
 def _pair_counts(one: np.ndarray, others: np.ndarray) -> np.ndarray:
