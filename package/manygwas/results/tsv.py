@@ -4,7 +4,7 @@ import gzip
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -16,21 +16,26 @@ from manygwas.files import atomic
 FORMULA = r"^([=@]|[+-].*[^0-9.])"
 
 
-def write_tsv(path: Path, tables: Iterable[pa.Table]) -> None:
+def write_tsv(path: Path, tables: Iterable[pa.Table], separator: str = "\t") -> None:
     """The first table, which may be empty, gives the header. A name ending in .gz compresses."""
     with atomic(path) as private, ExitStack() as stack:
         stream: Any = stack.enter_context(private.open("wb"))
         if path.suffix == ".gz":
             stream = stack.enter_context(gzip.GzipFile("", "wb", 2, stream, mtime=0))
-        for number, table in enumerate(tables):
-            if number == 0:
-                stream.write(("\t".join(table.column_names) + "\n").encode())
-            for batch in table.to_batches(max_chunksize=2**16):
-                if batch.num_rows:
-                    lines = pc.binary_join_element_wise(*map(_as_text, batch.columns), "\t")
-                    text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
-                    stream.write(text[0].as_buffer())
-                    stream.write(b"\n")
+        write_rows(stream, tables, separator)
+
+
+def write_rows(stream: BinaryIO, tables: Iterable[pa.Table], separator: str = "\t") -> None:
+    """Cells are quoted for tabs only, so they must not hold any other separator."""
+    for number, table in enumerate(tables):
+        if number == 0:
+            stream.write((separator.join(table.column_names) + "\n").encode())
+        for batch in table.to_batches(max_chunksize=2**16):
+            if batch.num_rows:
+                lines = pc.binary_join_element_wise(*map(_as_text, batch.columns), separator)
+                text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
+                stream.write(text[0].as_buffer())
+                stream.write(b"\n")
 
 
 def _as_text(column: pa.Array) -> pa.Array:
