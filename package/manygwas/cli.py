@@ -1,13 +1,18 @@
 """The `manygwas` command."""
 
 import argparse
+import logging
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from manygwas import __version__
 from manygwas.errors import InputError
 from manygwas.project import init_project
+
+EXPORT_FORMATS = ("gwas-ssf", "plink2", "regenie", "ldsc")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -25,6 +30,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
             print(status_report(options.folder))
             return 0
+        if options.command == "export":
+            return _export(options)
+        if options.command == "query":
+            return _query(options)
         init_project(options.folder, options.example)
         step = "" if options.example else "edit config/config.yaml, then "
         print(f"Wrote {options.folder}. In that folder, {step}run: manygwas run")
@@ -34,6 +43,53 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+def _export(options: argparse.Namespace) -> int:
+    from manygwas.results.export import export_results
+
+    with _messages():
+        export_results(
+            options.folder, options.format, options.output, options.traits, options.genome_build
+        )
+    return 0
+
+
+def _query(options: argparse.Namespace) -> int:
+    from manygwas.results.query import query_results
+    from manygwas.results.tsv import write_rows
+
+    with _messages():
+        table = query_results(options.folder, options.variant, options.region, options.traits)
+    try:
+        write_rows(sys.stdout.buffer, [table])
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        # A reader such as `head` has all it wants. Python would flush again on exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0
+
+
+@contextmanager
+def _messages() -> Iterator[None]:
+    """Show the package's log lines on standard error."""
+    logger, handler = logging.getLogger("manygwas"), logging.StreamHandler()
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+def _text(argument: str) -> str:
+    try:
+        argument.encode()
+    except UnicodeEncodeError:
+        raise argparse.ArgumentTypeError(f"{argument!a} is not valid UTF-8") from None
+    return argument
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -50,6 +106,34 @@ def _parser() -> argparse.ArgumentParser:
 
     status = commands.add_parser("status", help="show which shards are done, running and failed")
     status.add_argument("folder", type=Path, metavar="RESULTS")
+
+    export = commands.add_parser("export", help="write each trait's tests in another tool's format")
+    export.add_argument("--format", required=True, choices=EXPORT_FORMATS)
+    export.add_argument(
+        "--output", required=True, type=Path, metavar="DIR", help="the folder to write to"
+    )
+    export.add_argument(
+        "--genome-build",
+        choices=("GRCh37", "GRCh38"),
+        help="for gwas-ssf, where the run's config has no genome_build",
+    )
+
+    query = commands.add_parser("query", help="print the tests of a variant or a region as a TSV")
+    where = query.add_mutually_exclusive_group(required=True)
+    where.add_argument("--variant", type=_text, metavar="ID", help="an ID in the genotype files")
+    where.add_argument(
+        "--region", type=_text, metavar="CHR:A-B", help="both ends included, as in 2:1,000-5,000"
+    )
+    for reader in (export, query):
+        reader.add_argument("folder", type=Path, metavar="RESULTS")
+        reader.add_argument(
+            "--trait",
+            action="append",
+            dest="traits",
+            type=_text,
+            metavar="T",
+            help="only this trait; may be repeated (default: every tested trait)",
+        )
 
     run = commands.add_parser(
         "run",

@@ -1,0 +1,44 @@
+"""`manygwas query`: the tests of one variant or one region, across traits."""
+
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from manygwas.errors import InputError
+from manygwas.results.reader import open_results
+
+logger = logging.getLogger(__name__)
+
+# The chromosome takes all up to the last colon, since names of HLA contigs hold colons.
+REGION = re.compile(r"(.+):\s*([0-9][0-9,]{0,23})\s*-\s*([0-9][0-9,]{0,23})")
+LAST_POSITION = 2**63 - 1
+
+
+def query_results(
+    folder: Path, variant: str | None, region: str, traits: Sequence[str] | None
+) -> pa.Table:
+    """The tests of the variant, or without one, those of the region."""
+    results = open_results(folder)
+    chosen = list(dict.fromkeys(traits)) if traits else None
+    if variant is None:
+        found = results.region(*parse_region(region), traits=chosen)
+    else:
+        found = results.variant(variant, traits=chosen)
+    if results.run["config"]["scan"].get("store") == "hits":
+        logger.info("This run has scan.store: hits, so only its hits are shown.")
+    elif found.empty:
+        logger.info(f"The run has no test of these traits at {variant or region}.")
+    return pa.Table.from_pandas(found, preserve_index=False)
+
+
+def parse_region(text: str) -> tuple[str, int, int]:
+    match = REGION.fullmatch(text.strip())
+    if not match:
+        raise InputError(f"'{text}' is not a region. Write CHR:A-B, as in 2:1,000,000-1,500,000.")
+    start, end = (int(number.replace(",", "")) for number in match.group(2, 3))
+    if start > end:
+        raise InputError(f"The region '{text}' ends before it starts. Put the lower end first.")
+    return match[1].strip(), min(start, LAST_POSITION), min(end, LAST_POSITION)

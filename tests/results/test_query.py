@@ -1,0 +1,81 @@
+import io
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from manygwas import open_results
+from manygwas.cli import main
+from studies import Study
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    study = Study(tmp_path_factory.mktemp("query"), traits=3)
+    study.variants = [("1" if n < 30 else "X", f"v{n}", 1000 * n + 1, "A", "C") for n in range(60)]
+    study.traits["y0"] += 300 * study.genotypes[:, 3]
+    study.traits.columns = ["y0", "größe", "=cmd"]
+    study.run()
+    return str(study.output)
+
+
+def query(capsys, *arguments):
+    capsys.readouterr()
+    assert main(["query", *arguments]) == 0
+    return pd.read_csv(io.StringIO(capsys.readouterr().out), sep="\t")
+
+
+def test_a_variant_has_a_row_for_each_trait(folder, capsys):
+    table = query(capsys, folder, "--variant", "v3")
+    expected = open_results(folder).trait("y0")
+    assert list(table) == ["trait", *expected]
+    assert table["trait"].tolist() == ["y0", "größe", "'=cmd"]
+    numbers = ["pos", "eaf", "n", "beta", "se", "t", "neg_log10_p"]
+    np.testing.assert_allclose(table[numbers][:1], expected[numbers][3:4], rtol=1e-6)
+    assert 308 < table["neg_log10_p"][0] < np.inf
+
+
+@pytest.mark.parametrize(
+    ("region", "ids"),
+    [
+        ("1:1,001-3,001", ["v1", "v2", "v3"]),
+        ("chrX:0-31001", ["v30", "v31"]),
+        ("23:59001-99999999999999999999", ["v59"]),
+        ("1:2-3", []),
+    ],
+)
+def test_a_region_includes_both_ends(folder, capsys, region, ids):
+    table = query(capsys, folder, "--region", region, "--trait", "größe", "--trait", "größe")
+    assert table["id"].tolist() == ids
+    assert table["trait"].tolist() == ["größe"] * len(ids)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--region", "1"], "Write CHR:A-B"),
+        (["--region", "1:a-b"], "Write CHR:A-B"),
+        (["--region", "1:,-5"], "Write CHR:A-B"),
+        (["--region", "1:9-5"], "ends before it starts"),
+        (["--variant", "rs0"], "rs0"),
+        (["--variant", "v1", "--trait", "Y0"], "Did you mean 'y0'?"),
+    ],
+)
+def test_bad_input_gives_one_message(folder, capsys, arguments, message):
+    capsys.readouterr()
+    assert main(["query", folder, *arguments]) == 1
+    out, err = capsys.readouterr()
+    assert (out, err.count("\n")) == ("", 1)
+    assert message in err
+
+
+def test_a_closed_pipe_is_no_error(folder):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "manygwas", "query", folder, "--variant", "v1"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, timeout=120)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (0, b"")
