@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import yaml
+from scipy import stats
 from scipy.special import log_ndtr
 
 from manygwas import open_results
@@ -280,3 +281,27 @@ def test_the_command_offers_every_format_without_heavy_imports():
     assert set(EXPORT_FORMATS) == set(FORMATS)
     check = "import sys, manygwas.cli; print({'pandas', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
+
+
+def test_an_interaction_run_matches_plink2s_rows(study, tmp_path):
+    study.families = ["0"] * len(study.ids)
+    study.run(scan={"interaction": "pc"})
+    assert export(study, "plink2", tmp_path / "out", "--trait", "y0") == 0
+    peer(
+        *("plink2", "--bfile", tmp_path / "g", "--pheno", tmp_path / "traits.tsv"),
+        *("--covar", tmp_path / "covariates.tsv", "--out", tmp_path / "peer"),
+        *("--glm", "interaction", "omit-ref", "--parameters", "1-3,5", "--tests", "1,4"),
+    )
+    ours, theirs = read(tmp_path / "out/y0.tsv.gz"), read(tmp_path / "peer.y0.glm.linear")
+    assert list(ours.drop(columns="A1_FREQ")) == list(theirs)
+    found, expected = (table.set_index("TEST") for table in (ours, theirs))
+    numbers = ["BETA", "SE", "T_OR_F_STAT", "P"]
+    np.testing.assert_allclose(
+        found.loc["ADDxpc", numbers].astype(float),
+        expected.loc["ADDxpc", numbers].astype(float),
+        rtol=1e-3,
+        atol=1e-4,
+    )
+    # From plink2's F, because 2.00a3.5 takes its p on n degrees of freedom, not the residual ones.
+    joint = stats.f.sf(expected.loc["USER_2DF", "T_OR_F_STAT"], 2, len(study.ids) - 5)
+    np.testing.assert_allclose(found.loc["USER_2DF", "P"].astype(float), joint, rtol=1e-3)
