@@ -8,10 +8,12 @@ dependencies:
   - pip:
       - bgen>=1.10.3,<2
       - cbgen>=1.0.6
+      - matplotlib>=3.8
       - numpy>=2.0
       - openpyxl>=3.1
       - pandas>=2.2
       - pgenlib>=0.94
+      - plotly>=6
       - pyarrow>=17
       - pydantic>=2.7
       - pyyaml>=6

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 FORMAT_VERSION = 1
-STAGES = ("index", "align", "kinship", "prepare", "plan", "merge")
+STAGES = ("index", "align", "kinship", "prepare", "plan", "merge", "loci", "report")
 
 
 @dataclass(frozen=True)
@@ -118,8 +118,12 @@ class Layout:
     def shard_log(self, shard: str) -> Path:
         return self.logs / "scan" / f"{shard}.log"
 
+    @property
+    def stamps(self) -> Path:
+        return self.root / "stamps"
+
     def stamp(self, stage: str, digest: str) -> Path:
-        return self.root / "stamps" / f"{stage}.{digest}"
+        return self.stamps / f"{stage}.{digest}"
 
     @property
     def results(self) -> list[Path]:

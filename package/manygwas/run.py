@@ -70,7 +70,7 @@ class Run:
         plan = [prepare, config["variants"], scan, self._files("variants")]
         last = [plan, config["loci"], config["genome_build"], self._files("loci")]  # in run.json
         stages = genotypes, align, align, prepare, plan, last, last, last
-        return dict(zip(STAGES, stages, strict=False))
+        return dict(zip(STAGES, stages, strict=True))
 
     def stamp(self, stage: str) -> str:
         """An output whose name changes with the stage's settings and inputs.
@@ -158,7 +158,7 @@ class Run:
                 )
 
     def _is_ours(self) -> bool:
-        return self.layout.marker.exists() or self.layout.stamp("", "").parent.is_dir()
+        return self.layout.marker.exists() or self.layout.stamps.is_dir()
 
 
 def stop(error: InputError) -> NoReturn:

@@ -31,8 +31,9 @@ def status_report(folder: Path) -> str:
         complete &= read_record(layout.run).get("run_key") == plan.key
     elif not complete:
         lines.append("Shards: not planned yet")
-    for stamp in layout.stamp("merge", "*").parent.glob("merge.*"):
-        complete &= not first_damaged(layout.root, read_record(stamp) or {"files": {}})
+    for stage in ("merge", "loci", "report") if layout.plan.exists() else ():
+        records = [read_record(stamp) for stamp in layout.stamps.glob(f"{stage}.*")]
+        complete &= any(record and not first_damaged(layout.root, record) for record in records)
 
     for state in ("running", "failed"):
         for name, (job, log) in jobs.items():

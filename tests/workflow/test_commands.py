@@ -29,6 +29,8 @@ def test_the_example_finds_its_planted_effects(tmp_path):
     assert (
         pd.read_csv(project / "results/traits.tsv", sep="\t")["lambda_gc"].between(0.85, 1.2).all()
     )
+    loci = pd.read_csv(project / "results/loci.tsv", sep="\t")
+    assert sorted(loci["id"]) == sorted(planted["id"])
     run = json.loads((project / "results/run.json").read_text())
     assert run["format_version"] == 1
     logs = project / "results/logs"

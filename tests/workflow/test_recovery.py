@@ -74,7 +74,7 @@ def test_a_run_killed_in_each_stage(study):
     status, printed = command("manygwas", "run", config, cwd=study.folder)
     assert status == 0, printed
     assert done.items() <= finished_work(study.output).items()
-    assert "[chr1" not in printed
+    assert ("[chr1" in printed, (study.output / "report.html").exists()) == (False, True)
     assert snapshot(study.output) == expected
     assert not list(study.output.rglob("*.partial"))
 

@@ -71,7 +71,7 @@ def test_slurm_gpu_retries_a_cancelled_shard_and_matches_a_local_run(study, slur
 
     assert snapshot(study.output) == expected
     submitted = jobs(slurm)
-    assert len(submitted) == 8
+    assert len(submitted) == 10
     for job in submitted:
         is_scan = "scan_shard" in job["Comment"]
         assert ("gpu:1" in job.get("TresPerNode", ""), job["Partition"] == "gpu") == (

@@ -14,13 +14,12 @@ from manygwas.files import read_json
 from manygwas.genotypes.index import read_index
 from manygwas.layout import Layout
 from manygwas.results.clumping import Clumps, Hits, clump
-from manygwas.results.genes import Genes, check_genes
+from manygwas.results.genes import Genes
 from manygwas.results.hit_files import EFFECTS, HitFiles
 from manygwas.results.hit_genotypes import HitGenotypes
 from manygwas.results.tsv import write_tsv
 from manygwas.scan.plan import Plan, Shard
 
-__all__ = ["check_genes", "find_loci"]
 logger = logging.getLogger(__name__)
 
 ALLELES = ("effect_allele", "other_allele")

@@ -26,7 +26,10 @@ def summary(layout: Layout) -> str:
             f"  {'joint':<11}{joint['hits']:,} variants; {joint['effective_traits']:,g} effective "
             f"traits give a study-wide p of {joint['study_wide_p']:.2g}"
         )
-    lines.append(f"  {'results':<11}{layout.hits}; beside it traits.tsv, qc.json and store/")
+    with layout.loci.open("rb") as stream:
+        lines.append(f"  {'loci':<11}{sum(1 for _ in stream) - 1:,}")
+    lines.append(f"  {'report':<11}{layout.report}")
+    lines.append(f"  {'tables':<11}{layout.hits}, and beside it loci.tsv, traits.tsv and store/")
     lines += [f"Warning: {warning}" for warning in qc["warnings"][:SHOWN_WARNINGS]]
     if len(qc["warnings"]) > SHOWN_WARNINGS:
         lines.append(f"{len(qc['warnings']) - SHOWN_WARNINGS:,} more warnings are in {layout.qc}.")

@@ -7,6 +7,7 @@ import re
 import shutil
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from manygwas.genotypes.index import IndexedFile, read_index
 from manygwas.layout import Layout
 from manygwas.progress import duration, size_text
 from manygwas.provenance import code_digest
+from manygwas.results.genes import check_genes
 from manygwas.scan.checkpoints import retire_manifests
 from manygwas.scan.filters import Filters, Keep
 from manygwas.scan.plan import Plan, Shard
@@ -32,6 +34,8 @@ USUAL_SHARDS, SHARD_LIMIT = 2000, 50_000
 
 
 def plan_shards(layout: Layout, config: Config) -> None:
+    if config.loci.genes:  # now, rather than after the scan
+        check_genes(Path(config.loci.genes))
     index, prep = read_index(layout), read_json(layout.prep)
     selection, warnings = VariantSelection(layout, config.variants), _check_info(config, index)
     scan, (bin_width, bins) = config.scan, _manhattan_bins(index, len(prep["traits"]))
