@@ -1,0 +1,52 @@
+// Unpacking the page's data, and writing numbers as text.
+
+const element = (id) => document.getElementById(id);
+const indices = (list) => Array.from(list.keys());
+const whole = (number) => number.toLocaleString("en-US");
+
+async function unpack(text) {
+  const bytes = Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+  return new Uint8Array(await new Response(stream).arrayBuffer());
+}
+
+async function readContent() {
+  return JSON.parse(new TextDecoder().decode(await unpack(element("content").textContent)));
+}
+
+/** A trait's Manhattan and QQ values as traits.py packs them, or null if the page has none. */
+async function readTraitPlots({ plots, knee }, trait) {
+  const slot = plots.traits.indexOf(trait);
+  if (slot < 0) return null;
+  const packs = element("packs").textContent.split("\n");
+  const bytes = await unpack(packs[Math.floor(slot / plots.packTraits)]);
+  let next = (slot % plots.packTraits) * (plots.bins.chrom.length + 2 * plots.qqPoints);
+  const read = (length, steps) =>
+    Array.from({ length }, () => {
+      const code = bytes[next] + 256 * bytes[next + bytes.length / 2] - 1;
+      next += 1;
+      if (code < 0) return null;
+      const above = code - knee * steps;
+      return above > 0 ? knee * Math.exp(above / plots.logSteps) : code / steps;
+    });
+  return {
+    manhattan: read(plots.bins.chrom.length, plots.manhattanSteps),
+    expected: read(plots.qqPoints, plots.qqSteps),
+    observed: read(plots.qqPoints, plots.qqSteps),
+  };
+}
+
+/** Made from the logarithm, since p itself may be far below the smallest double. */
+function pText(negLog10P) {
+  if (negLog10P < 3) return (10 ** -negLog10P).toPrecision(2);
+  let power = Math.ceil(negLog10P);
+  let mantissa = (10 ** (power - negLog10P)).toFixed(1);
+  if (mantissa === "10.0") [mantissa, power] = ["1.0", power - 1];
+  return `${mantissa} × 10⁻${String(power).replace(/\d/g, (digit) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[digit])}`;
+}
+
+const rangeText = (chrom, start, end) => `${chrom}:${whole(start)}–${whole(end)}`;
+
+function binText(genome, bins, bin) {
+  return rangeText(genome.names[bins.chrom[bin]], bins.start[bin], bins.end[bin]);
+}

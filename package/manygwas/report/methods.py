@@ -1,0 +1,135 @@
+"""A methods paragraph, from the run's settings and counts."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from manygwas.report.findings import Findings
+
+MAX_NAMED = 12
+SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+def p_text(p: float) -> str:
+    if p >= 1e-3:
+        return f"{p:.3g}"
+    mantissa, exponent = f"{p:.2e}".split("e")
+    power = str(int(exponent)).translate(SUPERSCRIPTS)
+    return (
+        f"{float(mantissa):g}\N{NO-BREAK SPACE}\N{MULTIPLICATION SIGN}\N{NO-BREAK SPACE}10{power}"
+    )
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def methods_paragraph(found: Findings) -> str:
+    parts = (_model, _samples, _traits, _variants, _further_tests, _loci)
+    return " ".join(sentence for part in parts for sentence in part(found))
+
+
+def _model(found: Findings) -> list[str]:
+    qc, condition = found.qc, found.config.scan.condition
+    covariates = dict.fromkeys(
+        column["column"]
+        for cohort in qc["covariates"]
+        for column in cohort["columns"]
+        if column["status"] == "kept" and column["column"] not in condition
+    )
+    samples = max(cohort["kept"] for cohort in qc["samples"])
+    sentences = [
+        f"We tested {counted(qc['variants']['kept'], 'variant')} for association with "
+        f"{counted(qc['traits']['kept'], 'trait')} in up to {samples:,} samples, using manygwas "
+        f"{found.run['versions']['manygwas']}.",
+        "Each trait was regressed on effect-allele dosage by ordinary least squares, with "
+        f"{_listed(['an intercept', *covariates], 'covariates')} in the model, on the samples that "
+        f"had the trait{' and every covariate' if covariates else ''}.",
+        "Missing genotypes took the mean dosage of those samples, and two-sided p values came from "
+        "Student's t distribution.",
+    ]
+    if condition:
+        sentences.append(f"The dosages of {_listed(condition, 'variants')} were also covariates.")
+    return sentences
+
+
+def _samples(found: Findings) -> list[str]:
+    unrelated = found.config.samples.unrelated
+    if not unrelated:
+        return ["Relatives were neither removed nor modelled."]
+    dropped = max(cohort["dropped"].get("related", 0) for cohort in found.qc["samples"])
+    pairs = "with KING-robust kinship above 0.0884" if unrelated is True else "listed as related"
+    return [f"We removed {counted(dropped, 'sample')} so that no pair {pairs} remained."]
+
+
+def _traits(found: Findings) -> list[str]:
+    settings, sentences = found.config.phenotypes, []
+    if settings.outlier_sd:
+        sentences.append(
+            f"Trait values more than {settings.outlier_sd:g} standard deviations from the mean "
+            "were set to missing."
+        )
+    if settings.transform == "rank-normal":
+        sentences.append("Traits were rank-normalised before the covariates were fitted.")
+    return sentences
+
+
+def _variants(found: Findings) -> list[str]:
+    settings = found.config.variants
+    rules = [
+        (settings.min_mac, f"a minor allele count of at least {settings.min_mac:g}"),
+        (settings.min_maf, f"a minor allele frequency of at least {settings.min_maf:g}"),
+        (settings.max_missing < 1, f"at most {100 * settings.max_missing:g}% of calls missing"),
+        (settings.min_info, f"an imputation r² of at least {settings.min_info or 0:g}"),
+    ]
+    applied = [rule for active, rule in rules if active]
+    sentences = [f"A variant needed {_listed(applied, 'rules')}."] if applied else []
+    if settings.extract:
+        sentences.append("Only the variants on a given list were considered.")
+    if settings.exclude:
+        sentences.append("The variants on an exclusion list were left out.")
+    return sentences
+
+
+def _further_tests(found: Findings) -> list[str]:
+    scan, sentences = found.config.scan, []
+    if scan.interaction:
+        sentences.append(
+            f"In a second model we tested each variant's interaction with {scan.interaction}, "
+            "alone and jointly with the variant's own effect (2 degrees of freedom)"
+            + (", using heteroskedasticity-robust (HC3) standard errors." if scan.robust else ".")
+        )
+    if joint := found.qc.get("multivariate"):
+        reduced = f", reduced to rank {joint['rank']:,}" if joint["rank"] < joint["traits"] else ""
+        sentences.append(
+            f"Each variant was also tested against {counted(joint['traits'], 'trait')} jointly, by "
+            f"an F test that uses their residual correlation{reduced}. The effective number of "
+            f"traits was {joint['effective_traits']:,.1f}, which gives a study-wide threshold of "
+            f"p ≤ {p_text(joint['study_wide_p'])}."
+        )
+    return sentences
+
+
+def _loci(found: Findings) -> list[str]:
+    config = found.config
+    sentences = [
+        f"Each trait's associations at p ≤ {p_text(config.clump_p)} were clumped greedily on the "
+        f"cohort's genotypes (r² ≥ {config.loci.r2:g} within {config.loci.window_bp / 1000:,g} kb "
+        "of the index variant), and the clumps were merged across traits, which gave "
+        f"{counted(found.loci.total, 'locus', 'loci')}."
+    ]
+    inflation = found.traits.table["lambda_gc"].to_numpy()
+    if len(inflation := inflation[np.isfinite(inflation)]):
+        sentences.append(
+            f"The median genomic inflation factor was {np.median(inflation):.3f} (range "
+            f"{inflation.min():.3f} to {inflation.max():.3f}); no genomic control was applied."
+        )
+    if config.genome_build:
+        sentences.append(f"Positions are on {config.genome_build}.")
+    return sentences
+
+
+def _listed(names: Sequence[str], kind: str) -> str:
+    if len(names) > MAX_NAMED + 1:
+        names = [*names[:MAX_NAMED], f"{len(names) - MAX_NAMED:,} more {kind}"]
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
