@@ -1,0 +1,141 @@
+"""Headless Chromium, and results folders far larger than a test could compute."""
+
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from manygwas.config import parse_config
+from manygwas.files import read_json, write_json
+from manygwas.layout import Layout
+from manygwas.results.tsv import write_tsv
+from outside import absent
+from studies import Study
+
+CHROMOSOMES = [*map(str, range(1, 23)), "X"]
+BIN_BP = 3_000_000
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium")):
+        absent("needs the program chromium")
+    try:
+        from playwright.sync_api import sync_playwright
+    except ImportError:
+        absent("needs the Python package playwright")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a report. Any error, warning, dialog or request of the page fails the test."""
+    context = browser.new_context(viewport={"width": 1240, "height": 900}, offline=True)
+    context.set_default_timeout(8000)
+    problems = []
+
+    def open_report(path):
+        page, address = context.new_page(), path.as_uri()
+        page.on("pageerror", lambda error: problems.append(error.stack))
+        page.on("console", lambda m: m.type in ("error", "warning") and problems.append(m.text))
+        page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda sent: sent.url != address and problems.append(sent.url))
+        page.goto(address)
+        page.wait_for_selector("#unready", state="hidden")
+        return page
+
+    yield open_report
+    context.close()
+    assert problems == []
+
+
+@pytest.fixture
+def simulate(tmp_path, monkeypatch):
+    """A small real run, whose tables and plots are then replaced with those of a large one."""
+
+    def simulated(traits, loci=60, hits=3000, top=4000.0):
+        study, random = Study(tmp_path), np.random.default_rng(1)
+        study.run()
+        layout, names = Layout(study.output), np.array([f"protein_{n}" for n in range(traits)])
+        bins = _bins()
+        pq.write_table(pa.Table.from_pandas(bins), layout.genome_bins)
+        peaks = np.sort(random.choice(len(bins), loci, replace=False))
+        locus = random.integers(loci, size=hits)
+        ceiling = 12 + random.pareto(1, loci).clip(max=50) * 10
+        offset = random.normal(0, 2e5, hits).astype(int)
+        tests = pd.DataFrame(
+            {
+                "trait": (37 * locus + random.zipf(1.5, hits)) % traits,
+                "locus": locus + 1,
+                "chrom": bins["chrom"].to_numpy()[peaks[locus]],
+                "pos": bins["start"].to_numpy()[peaks[locus]] + BIN_BP // 2 + offset,
+                "id": [f"rs{n}" for n in range(hits)],
+                "effect_allele": "A",
+                "other_allele": "G",
+                "neg_log10_p": 7.31 + ceiling[locus] * random.random(hits) ** 3,
+            }
+        )
+        tests.loc[0, "neg_log10_p"] = top
+        heights = -np.log10((random.random((traits, len(bins)), "f4") / 1000).clip(6e-8))
+        np.maximum.at(heights, (tests["trait"], peaks[locus]), tests["neg_log10_p"].to_numpy())
+        counts = np.bincount(tests["trait"], minlength=traits)
+        _write_traits(layout, random, names, heights, counts)
+        tests["trait"] = names[tests["trait"]]
+        _write_hits(layout, tests)
+        qc = read_json(layout.qc) | {"hits": hits}
+        write_json(layout.qc, qc | {"traits": {"total": traits, "kept": traits, "dropped": {}}})
+
+        def region(chrom, start, end):
+            found = tests[(tests["chrom"] == chrom) & tests["pos"].between(start, end)]
+            lead = found.loc[found["neg_log10_p"].idxmax()]
+            null = -np.log10(random.random(traits))
+            strength = np.where(names == lead["trait"], lead["neg_log10_p"], null)
+            columns = {"trait": names, "beta": random.normal(size=traits), "se": 0.1}
+            return pd.DataFrame(lead.to_dict() | columns | {"neg_log10_p": strength})
+
+        results = SimpleNamespace(region=region)
+        monkeypatch.setattr("manygwas.report.loci.open_results", lambda folder: results)
+        config = parse_config(study.config(), "config")
+        return SimpleNamespace(layout=layout, config=config, heights=heights, tests=tests)
+
+    return simulated
+
+
+def _bins():
+    counts = np.linspace(75, 14, len(CHROMOSOMES)).round().astype(int)
+    start = np.concatenate([np.arange(count) for count in counts]) * BIN_BP + 1
+    chrom = np.repeat(CHROMOSOMES, counts)
+    return pd.DataFrame({"chrom": chrom, "start": start, "end": start + BIN_BP - 1})
+
+
+def _write_traits(layout, random, names, heights, hits):
+    inflation = random.normal(1.01, 0.015, len(names)).round(4)
+    expected = np.tile(np.linspace(0.1, 6.5, 40, dtype="f4"), (len(names), 1))
+    observed = np.sort(expected * random.normal(1, 0.02, expected.shape)).astype("f4")
+    observed[:, -1] = heights.max(axis=1)
+    lists = {"manhattan": heights, "qq_expected": expected, "qq_observed": observed}
+    plots = {"trait": names, "number": np.arange(len(names), dtype="i4")}
+    plots |= {name: list(values) for name, values in lists.items()}
+    pq.write_table(pa.table(plots), layout.trait_plots, row_group_size=4096)
+    table = {"trait": names, "status": ["tested"] * len(names)}
+    table |= {"n": random.integers(30_000, 40_000, len(names)), "lambda_gc": inflation}
+    write_tsv(layout.traits, [pa.table(table | {"hits": hits})])
+
+
+def _write_hits(layout, tests):
+    ranked = tests.sort_values("neg_log10_p", ascending=False)
+    clumps = ranked.drop_duplicates(["locus", "trait"])
+    loci = ranked.drop_duplicates("locus").sort_values("locus")
+    loci = loci.assign(start=loci["pos"] - 500_000, end=loci["pos"] + 500_000)
+    loci["n_traits"] = clumps.groupby("locus").size().to_numpy()
+    loci["nearest_gene"] = [f"GENE{number}" for number in loci["locus"]]
+    for path, table in ((layout.hits, tests), (layout.clumps, clumps), (layout.loci, loci)):
+        columns = {name: table[name].to_list() for name in table}
+        write_tsv(path, [pa.table(columns)])

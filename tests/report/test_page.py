@@ -1,0 +1,167 @@
+"""The report of real runs, used as a reader would use it."""
+
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from manygwas.config import parse_config
+from manygwas.files import read_json, write_json
+from manygwas.layout import Layout
+from manygwas.report.write import write_report
+from manygwas.results.loci import find_loci
+
+HOSTILE = [
+    "<script>alert(1)</script>",
+    "</script><!--",
+    "<b>bold</b> &amp;",
+    "$x$ and $\\frac$",
+    "=cmd|' /C calc'!A0",
+    "../a/b\\c",
+    '"quoted" %{x} ${style}',
+    "身長",
+]
+
+
+def report(study, **sections):
+    results = study.run(**sections)
+    layout, config = Layout(study.output), parse_config(study.config(**sections), "config")
+    find_loci(layout, config)
+    write_report(layout, config)
+    return layout, config, results
+
+
+def first_cells(page):
+    return page.locator("#trait-table tbody td:first-child").all_text_contents()
+
+
+def pick(page, name):
+    page.locator("#trait-table tbody tr").nth(first_cells(page).index(name)).click()
+    page.wait_for_selector(".picked")
+    page.locator("#trait-name").get_by_text(name, exact=True).wait_for()
+
+
+def heights(page, plot):
+    return page.evaluate(f"element('{plot}').data.flatMap((trace) => trace.y)")
+
+
+def test_search_sort_and_pick(study, visit):
+    study.traits["y10"] = study.random.normal(size=len(study.ids))
+    study.traits["flat"] = 1.0
+    layout, _, results = report(study)
+    page = visit(layout.report)
+    best = {name: results.trait(name)["neg_log10_p"].max() for name in results.traits}
+    assert first_cells(page) == [*sorted(best, key=best.get, reverse=True), "flat"]
+    assert page.inner_text("#trait-name") == "y0"
+
+    page.click("#trait-table th >> text=Trait")
+    assert first_cells(page) == ["flat", "y0", "y1", "y2", "y3", "y10"]
+    page.click("#trait-table th >> text=Trait")
+    assert first_cells(page) == ["y10", "y3", "y2", "y1", "y0", "flat"]
+    pick(page, "flat")
+    assert page.inner_text("#trait-note").startswith("Not tested")
+    page.fill("#trait-table input", "Y1")
+    assert first_cells(page) == ["y10", "y1"]
+    pick(page, "y1")
+    assert max(heights(page, "trait-manhattan")) == pytest.approx(best["y1"], abs=0.03)
+    assert max(heights(page, "trait-qq")) == pytest.approx(best["y1"], abs=0.03)
+    page.fill("#trait-table input", "absent")
+    assert first_cells(page) == []
+
+    lead = [results.trait(name).set_index("id")["neg_log10_p"]["v3"] for name in results.traits]
+    assert page.inner_text("#lead-name") == "v3 across traits"
+    np.testing.assert_allclose(sorted(heights(page, "lead")), sorted(lead), rtol=1e-5)
+
+    point = page.locator("#manhattan .scatterlayer .trace:nth-child(4) .point").first
+    point.scroll_into_view_if_needed()
+    point.click(force=True, delay=100)
+    page.wait_for_selector("#trait-name >> text='y0'")
+    assert page.input_value("#trait-table input") == ""
+
+
+def test_names_stay_text(study, visit):
+    study.traits = study.traits.iloc[:, :0]
+    for number, name in enumerate(HOSTILE):
+        study.traits[name] = study.genotypes[:, number] + study.random.normal(0, 0.7, 240)
+    study.covariates.columns = ["<i>age</i>", "pc"]
+    study.variants = [("1", f"=<b>v{n}</b>", 10**6 * n + 1, "A", "C") for n in range(60)]
+    layout, config, _ = report(study)
+    write_json(layout.qc, read_json(layout.qc) | {"warnings": HOSTILE})
+    write_report(layout, config)
+    page = visit(layout.report)
+
+    assert page.locator("main > :first-child li").all_text_contents() == HOSTILE
+    assert "<i>age</i>" in page.inner_text("#methods")
+    assert sorted(first_cells(page)) == sorted(HOSTILE)
+    for labels in ("#heat-map .ytick text", "#lead .xtick text"):
+        assert sorted(page.locator(labels).all_text_contents()) == sorted(HOSTILE)
+    assert "=<b>v0</b>" in page.locator("#heat-map .xtick text").all_text_contents()
+    for row, trait in enumerate(page.locator("#heat-map .ytick text").all_text_contents()):
+        page.evaluate(f"Plotly.Fx.hover('heat-map', {{xval: {row}, yval: {row}}})")
+        page.locator("#heat-map .hovertext").get_by_text(trait, exact=True).wait_for()
+    for name in HOSTILE:
+        pick(page, name)
+    assert page.locator("main script").count() == 0
+
+    figure = ElementTree.parse(layout.figures / "loci.svg")
+    assert {*HOSTILE, "=<b>v0</b>"} <= {text.text for text in figure.iterfind(".//{*}text")}
+    assert sorted(path.name for path in layout.figures.iterdir()) == [
+        f"{name}.{kind}" for name in ("calibration", "loci", "manhattan") for kind in ("png", "svg")
+    ]
+
+
+def test_a_run_without_hits(study, visit):
+    layout, config, _ = report(study, scan={"hit_p": 1e-200})
+    (layout.figures / "loci.png").write_bytes(b"of an earlier run")
+    write_report(layout, config)
+    page = visit(layout.report)
+    assert "there are no loci" in page.inner_text("#loci-note")
+    assert not (layout.figures / "loci.png").exists()
+    assert (layout.figures / "manhattan.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_filters_and_methods_follow_the_run(study, visit):
+    study.covariates.loc[:4, "pc"] = np.nan
+    study.genotypes[:, 10] = 0
+    layout, _, _ = report(
+        study,
+        phenotypes={"transform": "rank-normal"},
+        variants={"min_maf": 0.01},
+        loci={"r2": 0.2, "window_bp": 250_000},
+    )
+    page = visit(layout.report)
+    filters = page.inner_text("#filters")
+    assert "a covariate is missing\t\N{MINUS SIGN}5\nAnalysed\t235" in filters
+    assert "monomorphic\t\N{MINUS SIGN}1\nAnalysed\t59" in filters
+    for phrase in (
+        "59 variants for association with 4 traits in up to 235 samples",
+        "an intercept, age and pc",
+        "rank-normalised",
+        "frequency of at least 0.01",
+        "r² ≥ 0.2 within 250 kb",
+        "gave 1 locus.",
+    ):
+        assert phrase in page.inner_text("#methods")
+
+
+def test_further_tests_are_drawn_and_described(simulate, visit):
+    run = simulate(30)
+    scan = {"multivariate": True, "interaction": "age", "robust": True, "condition": ["rs7"]}
+    config = parse_config(run.config.model_dump() | {"scan": scan}, "config")
+    joint = {"traits": 30, "rank": 28, "effective_traits": 20.0, "study_wide_p": 2.5e-9}
+    write_json(run.layout.qc, read_json(run.layout.qc) | {"multivariate": joint})
+    run.tests.drop(columns="trait")[:50].to_csv(run.layout.multivariate, sep="\t", index=False)
+    write_report(run.layout, config)
+    page = visit(run.layout.report)
+    assert page.locator("#joint .point").count() == 50
+    assert "study-wide" in page.inner_text("#manhattan-note")
+    for phrase in ("rs7", "interaction with age", "HC3", "rank 28", "2.5\xa0\xd7\xa010⁻⁹"):
+        assert phrase in page.inner_text("#methods")
+    assert (run.layout.figures / "multivariate.svg").exists()
+
+
+def test_the_report_needs_no_torch():
+    code = "import sys, manygwas.report.write; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
