@@ -42,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
     values, dither = random.normal(size=(TRAITS, options.samples)), Dither.of(1, positions)
     covariates = Covariates.of(random.normal(size=(COVARIATES, options.samples)), [])[0]
-    panel = build_panel(values, 0, covariates, dither)[0]
+    panel = build_panel(values, 0, covariates, dither)
     assert panel is not None
     scanner = Scanner(covariates, values.__getitem__, dither, Filters(5, 0, 0.1), backend)
     operands = [scanner.load(panel)]

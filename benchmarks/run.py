@@ -63,7 +63,8 @@ def tables(inputs: Inputs) -> Iterator[Row]:
     for _ in range(5):
         for what, times in seconds.items():
             script = Path(__file__).with_name("preparation.py").absolute()
-            timed([sys.executable, script, what, settings], 2, inputs.folder)
+            one_thread = {"OPENBLAS_NUM_THREADS": "1"}  # as the rule has it
+            timed([sys.executable, script, what, settings], 2, inputs.folder, one_thread)
             times.append(float((inputs.folder / "seconds").read_text()))
     parsing, ours = (statistics.median(times) for times in seconds.values())
     yield "pyarrow parses the TSV", f"{parsing:.2f} s"

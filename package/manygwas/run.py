@@ -101,6 +101,15 @@ class Run:
         """Traits are streamed, so only the covariates' cells grow with the input."""
         return 3000 + 40 * sum(Path(p).stat().st_size for p in self.tables("covariates")) // 2**20
 
+    def prepare_mem_mb(self, wildcards: object) -> int:
+        """The joint test decomposes a square matrix, which takes about five copies of it."""
+        if not (self.config.scan.multivariate and self.layout.aligned.exists()):
+            return self.table_mem_mb()
+        aligned = read_json(self.layout.aligned)
+        traits = sum(len(table["names"]) for table in aligned["trait_tables"])
+        size = min(traits, 20_000, max(entry["genotyped"] for entry in aligned["lists"]))
+        return self.table_mem_mb() + int(40 * size**2 // 2**20)
+
     def kinship_mem_mb(self, wildcards: object) -> int:
         """Estimating kinship holds 20,000 calls for each sample."""
         if self.config.samples.unrelated is not True or not self.layout.aligned.exists():

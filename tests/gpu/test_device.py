@@ -43,7 +43,7 @@ def streamed(device, calls, traits, covariates, positions, records):
     backend, dither = choose_backend(device), Dither.of(1, np.arange(len(positions)))
     values = np.ascontiguousarray(traits[positions].T)
     basis = Covariates.of(np.ascontiguousarray(covariates[positions].T), "abcd")[0]
-    panel = build_panel(values, 0, basis, dither)[0]
+    panel = build_panel(values, 0, basis, dither)
     scanner = Scanner(basis, values.__getitem__, dither, Filters(), backend)
     request = Pass(pa.table({"record": records, "allele": records}), [scanner.load(panel)], True, 0)
     with tempfile.TemporaryDirectory() as folder:

@@ -60,7 +60,7 @@ rule residualize:
     conda:
         "../../envs/cpu.yaml"
     resources:
-        mem_mb=growing(RUN.table_mem_mb()),
+        mem_mb=growing(RUN.prepare_mem_mb),
         runtime=growing(120),
     script:
         "../scripts/residualize.py"

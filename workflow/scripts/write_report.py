@@ -1,6 +1,5 @@
-from manygwas.report.write import write_report
-
 from manygwas.jobs import job
+from manygwas.report.write import write_report
 
 with job(snakemake) as (layout, config):
     write_report(layout, config)

@@ -4,9 +4,9 @@ Matrices hold one covariate or trait a row. The intercept is handled by centring
 a row.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -112,6 +112,14 @@ class Covariates:
 
     def on(self, present: np.ndarray) -> Projection:
         """The projection on a subset, which may have lost a level, a sex or most samples."""
+        return self._recent(np.packbits(present).tobytes())
+
+    @cached_property
+    def _recent(self) -> Callable[[bytes], Projection]:
+        return lru_cache(maxsize=4)(self._project)
+
+    def _project(self, bits: bytes) -> Projection:
+        present = np.unpackbits(np.frombuffer(bits, np.uint8), count=self.basis.shape[1]).view(bool)
         absent = np.flatnonzero(~present)
         if not len(absent):
             return Projection(present, True, self.basis, np.eye(len(self.basis)))

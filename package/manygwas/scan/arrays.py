@@ -53,7 +53,7 @@ def scan_arrays(
     scanner = Scanner(cohort, traits.__getitem__, dither, Filters(), choose_backend(device))
     width = panel_traits(len(samples), len(cohort.basis), not np.isnan(traits).any())
     built = [
-        build_panel(traits[first : first + width], first, cohort, dither)[0]
+        build_panel(traits[first : first + width], first, cohort, dither)
         for first in range(0, len(traits), width)
     ]
     panels = [scanner.load(panel) for panel in built if panel is not None]

@@ -116,39 +116,64 @@ def panel_traits(samples: int, covariates: int, complete: bool) -> int:
     return max(1, limit)
 
 
-def build_panel(
-    values: np.ndarray, first_trait: int, covariates: Covariates, dither: Dither
-) -> tuple[Panel | None, Checks]:
-    """Turn `values` (traits, samples) into standardised residuals, in place, and describe them.
+class PanelBuilder:
+    """Takes a panel's traits a few at a time, so that they need never be in memory together."""
 
-    A trait that cannot be tested becomes NaN and is left out.
-    """
-    checks = Checks.empty(len(values))
-    by_trait: list[dict[str, np.ndarray]] = []
-    by_pattern: list[dict[str, np.ndarray]] = []
-    own_bases = [np.zeros((len(covariates.basis), 0), np.int32)]
-    shared_step = basis_steps(covariates.basis)
-    projection = None
-    for batch in residualise(values, covariates, checks):
-        if batch.projection is not projection:
-            projection, step = batch.projection, shared_step
+    def __init__(self, covariates: Covariates, dither: Dither) -> None:
+        self.covariates, self.dither = covariates, dither
+        self._by_trait: list[dict[str, np.ndarray]] = []
+        self._by_pattern: list[dict[str, np.ndarray]] = []
+        self._pattern_of: dict[bytes, int] = {}
+        self._own_bases = [np.zeros((len(covariates.basis), 0), np.int32)]
+        self._shared_step = basis_steps(covariates.basis)
+
+    def add(self, values: np.ndarray, first_trait: int) -> Checks:
+        """Turn `values` (traits, samples) into standardised residuals, in place.
+
+        A trait that cannot be tested becomes NaN and is left out of the panel.
+        """
+        checks = Checks.empty(len(values))
+        for batch in residualise(values, self.covariates, checks):
+            constants = _trait_constants(batch, self._pattern(batch.projection), self.dither)
+            self._by_trait.append(constants | {"traits": first_trait + batch.traits})
+            np.copyto(batch.values, np.nan, where=~batch.projection.present)
+            values[batch.traits] = batch.values
+        values[checks.status != TESTED] = np.nan
+        return checks
+
+    def finish(self, joint: bool = False) -> Panel | None:
+        by_trait, by_pattern = self._by_trait, self._by_pattern
+        if not by_trait:
+            return None
+        columns = {name: np.concatenate([part[name] for part in by_trait]) for name in by_trait[0]}
+        order = np.argsort(columns["traits"])
+        columns = {name: column[order] for name, column in columns.items()}
+        columns |= {name: np.stack([part[name] for part in by_pattern]) for name in by_pattern[0]}
+        return Panel(**columns, own_bases=np.hstack(self._own_bases), joint=joint)
+
+    def _pattern(self, projection: Projection) -> int:
+        key = np.packbits(projection.present).tobytes()
+        if key not in self._pattern_of:
+            step = self._shared_step
             if not projection.shared:
-                integers, step = dither.round_basis(projection.basis[:, projection.present])
-                own_bases.append(integers)
-            by_pattern.append(_pattern_constants(projection, step))
-        by_trait.append(_trait_constants(batch, len(by_pattern) - 1, dither))
-        np.copyto(batch.values, np.nan, where=~projection.present)
-        values[batch.traits] = batch.values
-    values[checks.status != TESTED] = np.nan
-    if not by_trait:
-        return None, checks
+                integers, step = self.dither.round_basis(projection.basis[:, projection.present])
+                self._own_bases.append(integers)
+            self._pattern_of[key] = len(self._by_pattern)
+            self._by_pattern.append(_pattern_constants(projection, step))
+        return self._pattern_of[key]
 
-    columns = {name: np.concatenate([part[name] for part in by_trait]) for name in by_trait[0]}
-    order = np.argsort(columns["traits"])
-    columns = {name: column[order] for name, column in columns.items()}
-    columns["traits"] += first_trait
-    columns |= {name: np.stack([part[name] for part in by_pattern]) for name in by_pattern[0]}
-    return Panel(**columns, own_bases=np.hstack(own_bases), joint=False), checks
+
+def build_panel(
+    values: np.ndarray,
+    first_trait: int,
+    covariates: Covariates,
+    dither: Dither,
+    joint: bool = False,
+) -> Panel | None:
+    """For traits that are in memory anyway. As `PanelBuilder.add`, it changes them in place."""
+    builder = PanelBuilder(covariates, dither)
+    builder.add(values, first_trait)
+    return builder.finish(joint)
 
 
 def _trait_constants(batch: Residuals, pattern: int, dither: Dither) -> dict[str, np.ndarray]:
@@ -161,7 +186,6 @@ def _trait_constants(batch: Residuals, pattern: int, dither: Dither) -> dict[str
     leak = np.round(leak / LEAK_GRID) * LEAK_GRID
     squares = np.einsum("ij,ij->i", integers, integers)
     return {
-        "traits": batch.traits,
         "pattern": np.full(count, pattern),
         "scale": batch.scale,
         "steps": steps,

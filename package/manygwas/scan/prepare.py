@@ -2,10 +2,9 @@
 
 import hashlib
 import logging
-import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,60 +14,24 @@ from manygwas.cohort.condition import conditioning_variants
 from manygwas.cohort.covariates import Covariate, design_matrix, exposure
 from manygwas.cohort.projection import Covariates
 from manygwas.cohort.sentinels import check_sentinels
-from manygwas.cohort.traits import TESTED
+from manygwas.cohort.traits import CACHE_VALUES, TESTED
 from manygwas.cohort.transforms import rank_normalise, remove_outliers
-from manygwas.config import Config
-from manygwas.errors import InputError, a_few
+from manygwas.config import Config, Phenotypes
+from manygwas.errors import InputError
 from manygwas.files import read_json, write_json
 from manygwas.genotypes.index import read_index
 from manygwas.layout import Layout
+from manygwas.pipeline import prefetched
 from manygwas.progress import Progress
 from manygwas.results.tsv import write_tsv
 from manygwas.scan.cohorts import Cohort, find_cohorts
 from manygwas.scan.components import Components
-from manygwas.scan.panel import Dither, build_panel, panel_traits
+from manygwas.scan.findings import Findings, sex_warning
+from manygwas.scan.panel import Dither, PanelBuilder, build_panel, panel_traits
 from manygwas.scan.prepared import PreparedCohort, start_matrix
 from manygwas.tables.spool import Spool
 
 logger = logging.getLogger(__name__)
-
-# An exponential distribution has this skewness. Beyond it, rare variants give false positives.
-MAX_SKEWNESS = 2
-
-
-@dataclass
-class Findings:
-    """Gathered over all cohorts, to be reported once."""
-
-    warnings: list[str]
-    two_valued: dict[str, None] = field(default_factory=dict)
-    skewed: dict[str, None] = field(default_factory=dict)
-
-    def note_rank(self, joint: dict[str, Any]) -> None:
-        if joint["rank"] < joint["traits"]:
-            few = joint["rank"] < joint["independent"]
-            reason = "there are too few samples for more" if few else "some are collinear"
-            self.warnings.append(
-                f"The joint test uses {joint['rank']:,} principal components of "
-                f"{joint['traits']:,} traits, since {reason}."
-            )
-
-    def messages(self) -> list[str]:
-        messages = list(dict.fromkeys(self.warnings))
-        if self.two_valued:
-            messages.append(
-                f"{len(self.two_valued):,} trait(s) take only two values "
-                f"({a_few([*self.two_valued])}) and were tested as quantitative: beta is a "
-                "difference, not a log odds ratio, and p is unreliable where one value and the "
-                "variant are both rare."
-            )
-        if self.skewed:
-            messages.append(
-                f"{len(self.skewed):,} trait(s) are very skewed ({a_few([*self.skewed])}), which "
-                "gives false positives at rare variants. Consider "
-                "phenotypes.transform: rank-normal."
-            )
-        return messages
 
 
 def prepare_traits(layout: Layout, config: Config) -> None:
@@ -111,7 +74,7 @@ def _prepare(
 ) -> dict[str, Any]:
     samples, settings = cohort.samples, config.phenotypes
     covariates, columns = _covariates(layout, config, aligned, cohort, prepared)
-    findings.warnings += _sex_warning(cohort, covariates, columns)
+    findings.warnings += sex_warning(cohort, covariates, columns)
     prepared.save(samples.positions, samples.sexes == "male", covariates)
     table = pa.table({"FID": samples.families, "IID": samples.ids})
     write_tsv(prepared.folder / "samples.tsv", [table])
@@ -122,36 +85,26 @@ def _prepare(
     dither = Dither.of(config.seed, samples.positions)
     progress = Progress("traits prepared", traits)
     found: dict[str, list] = {"status": [], "n": [], "outliers": [], "panels": []}
-    with prepared.residuals.open("wb") as stream:
+    builder, room = PanelBuilder(covariates, dither), width
+    # Other threads read the next traits and write the last ones while these are worked on.
+    with prepared.residuals.open("wb") as stream, ThreadPoolExecutor(1) as writer:
         start_matrix(stream, count, traits)
-        for path, names, values in _blocks(layout, aligned, samples.trait_rows, width):
-            findings.warnings += check_sentinels(
-                values,
-                "phenotypes",
-                settings.real_values,
-                lambda row, sample, path=path, names=names: (  # type: ignore[misc]
-                    f"{path}, trait '{names[row]}', sample '{samples.ids[sample]}'"
-                ),
-            )
-            if settings.outlier_sd is not None:
-                found["outliers"] += remove_outliers(values, settings.outlier_sd).tolist()
-            if settings.transform == "rank-normal":
-                rank_normalise(values)
-            found["n"] += [count - np.count_nonzero(np.isnan(row)) for row in values]
-            panel, checks = build_panel(values, len(found["status"]), covariates, dither)
-            stream.write(values.data)
-            if panel is not None:
-                panel.save(prepared.panel(len(found["panels"])))
-                found["panels"].append(panel.sizes(count))
+        writing = writer.submit(stream.write, memoryview(b""))
+        for path, names, values in prefetched(_blocks(layout, aligned, samples.trait_rows, width)):
+            _clean(values, settings, path, names, samples.ids, found, findings)
+            checks = builder.add(values, len(found["status"]))
+            writing.result()
+            writing = writer.submit(stream.write, values.data)
             found["status"] += checks.status.tolist()
-            tested = checks.status == TESTED
-            skewed = (np.abs(checks.skewness) > MAX_SKEWNESS) & (settings.transform == "none")
-            findings.two_valued |= {
-                names[n]: None for n in np.flatnonzero(tested & checks.two_valued)
-            }
-            skewed &= tested & ~checks.two_valued
-            findings.skewed |= {names[n]: None for n in np.flatnonzero(skewed)}
+            findings.note_checks(names, checks, settings.transform != "none")
+            room -= len(values)
+            if not room or len(found["status"]) == traits:
+                if (panel := builder.finish()) is not None:
+                    panel.save(prepared.panel(len(found["panels"])))
+                    found["panels"].append(panel.sizes(count))
+                builder, room = PanelBuilder(covariates, dither), width
             progress.advance(len(values))
+        writing.result()
     logger.info(f"{found['status'].count(TESTED):,} of {traits:,} traits can be tested")
     joint = None
     if config.scan.multivariate and found["panels"]:
@@ -170,6 +123,28 @@ def _prepare(
     }
 
 
+def _clean(
+    values: np.ndarray,
+    settings: Phenotypes,
+    path: str,
+    names: list[str],
+    ids: np.ndarray,
+    found: dict[str, list],
+    findings: Findings,
+) -> None:
+    """Check and transform some traits in place, and count what is left of each."""
+
+    def place(row: int, sample: int) -> str:
+        return f"{path}, trait '{names[row]}', sample '{ids[sample]}'"
+
+    findings.warnings += check_sentinels(values, "phenotypes", settings.real_values, place)
+    if settings.outlier_sd is not None:
+        found["outliers"] += remove_outliers(values, settings.outlier_sd).tolist()
+    if settings.transform == "rank-normal":
+        rank_normalise(values)
+    found["n"] += [len(ids) - np.count_nonzero(np.isnan(row)) for row in values]
+
+
 def _add_components(
     prepared: PreparedCohort, covariates: Covariates, dither: Dither, found: dict[str, list]
 ) -> dict[str, Any]:
@@ -180,11 +155,10 @@ def _add_components(
     with prepared.components.open("wb") as stream:
         start_matrix(stream, samples, components.rank)
         for values in components.blocks(panel_traits(samples, size, complete=True)):
-            panel = build_panel(values, first, covariates, dither)[0]
+            panel = build_panel(values, first, covariates, dither, joint=True)
             stream.write(values.data)
             first += len(values)
             if panel is not None:
-                panel = replace(panel, joint=True)
                 panel.save(prepared.panel(len(found["panels"])))
                 found["panels"].append(panel.sizes(samples))
                 rank += len(panel.traits)
@@ -217,29 +191,16 @@ def _covariates(
     return covariates, columns
 
 
-def _sex_warning(
-    cohort: Cohort, covariates: Covariates, columns: list[dict[str, str]]
-) -> list[str]:
-    sexes = cohort.samples.sexes
-    known = sexes != ""
-    if all(chrom != "X" for _, chrom in cohort.chromosomes):
-        return []
-    if 2 * known.sum() > len(known):
-        projection = covariates.on(known)
-        male = projection.centre((sexes == "male")[None].astype(float))
-        carried = np.square(projection.residuals(male)).sum() <= 0.2 * np.square(male).sum()
-    else:
-        carried = any(re.search("sex|gender|male", c["covariate"], re.I) for c in columns)
-    advice = "so a trait that differs between the sexes can give false associations there"
-    return [] if carried else [f"Chromosome X is scanned, but no covariate carries sex, {advice}."]
-
-
 def _blocks(
     layout: Layout, aligned: dict[str, Any], trait_rows: np.ndarray, width: int
 ) -> Iterator[tuple[str, list[str], np.ndarray]]:
-    """A table's path, some of its traits' names, and their values on the cohort's samples."""
+    """A table's path, a few of its traits' names, and their values on the cohort's samples.
+
+    No block spans two panels of this width.
+    """
+    room, height = width, max(1, CACHE_VALUES // trait_rows.shape[1])
     for table, rows in zip(aligned["trait_tables"], trait_rows, strict=True):
-        spool = Spool(layout.aligned.with_name(table["spool"]), table["pieces"])
-        for start in range(0, len(table["names"]), width):
-            names = table["names"][start : start + width]
+        spool, start = Spool(layout.aligned.with_name(table["spool"]), table["pieces"]), 0
+        while names := table["names"][start : start + min(room, height)]:
             yield table["path"], names, spool.read(start, start + len(names), rows)
+            start, room = start + len(names), (room - len(names)) or width
