@@ -1,7 +1,6 @@
 # For `--sdm conda`. Jobs take manygwas itself from the installation that started the run.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.11
   - pip

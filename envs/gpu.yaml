@@ -2,7 +2,6 @@
 # Jobs take manygwas itself from the installation that started the run.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.11
   - pip
