@@ -47,6 +47,8 @@ def scan(inputs: Inputs) -> Iterator[Row]:
     yield "whole workflow, a further variant", f"{ours * 1e6:,.0f} µs"
     yield "bare float32 product, a variant", f"{product * 1e6:,.0f} µs"
     yield "ratio", f"{ours / product:.2f}"
+    limbs = bare_product("int8", inputs.samples, TRAITS)
+    yield "bare two-limb int8 product, a variant", f"{limbs * 1e6:,.0f} µs"
     yield "product in use", many.run["shards"][0]["product"]
     yield f"a shard's peak memory at {FEW:,} variants", f"{few.peak_mb:,} MiB"
     yield f"a shard's peak memory at {MANY:,} variants", f"{many.peak_mb:,} MiB"
@@ -54,6 +56,24 @@ def scan(inputs: Inputs) -> Iterator[Row]:
     theirs = plink2(inputs, TRAITS, 100, 600)
     yield "plink2 --glm, a further variant", f"{theirs * 1e6:,.0f} µs"
     yield "plink2 over manygwas", f"{theirs / ours:,.0f}"
+
+
+def harder(inputs: Inputs) -> Iterator[Row]:
+    """As `scan`, on fewer variants, for the inputs and processors that cost more."""
+    complete, gaps = inputs.traits(TRAITS), inputs.traits(TRAITS, 0.05)
+    sizes = 1024, 1024 + 2**15
+    cases: dict[str, tuple[Callable[[int], Path], Path, dict[str, str]]] = {
+        "2% of calls missing": (lambda size: inputs.bed(size, 0.02), complete, {}),
+        "each trait lacks its own 5% of samples": (inputs.bed, gaps, {}),
+        "8-bit BGEN": (inputs.bgen, complete, {}),
+        "without VNNI": (inputs.bed, complete, {"ONEDNN_MAX_CPU_ISA": "AVX2"}),
+    }
+    for name, (genotypes, traits, env) in cases.items():
+        configs = [config(inputs, genotypes(size), traits) for size in sizes]
+        few, many = (workflow(inputs.folder, settings, env=env) for settings in configs)
+        ours = (many.cost.cpu - few.cost.cpu) / (sizes[1] - sizes[0])
+        ratio = ours / bare_product("float32", inputs.samples, TRAITS)
+        yield name, f"{ours * 1e6:,.0f} µs, {ratio:.2f} x a float32 product; {many.peak_mb:,} MiB"
 
 
 def tables(inputs: Inputs) -> Iterator[Row]:
@@ -161,6 +181,7 @@ def hardware() -> str:
 
 CASES: dict[str, Callable[[Inputs], Iterator[Row]]] = {
     "scan": scan,
+    "harder": harder,
     "tables": tables,
     "wide": wide,
     "dry-run": dry_run,

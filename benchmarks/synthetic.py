@@ -48,6 +48,34 @@ class Inputs:
             path.with_suffix(".fam").write_text("".join(f"{i} {i} 0 0 0 -9\n" for i in self.ids))
         return path
 
+    def bgen(self, variants: int) -> Path:
+        """8-bit, with zstd, and one call in ten uncertain. A small pool of variants repeats."""
+        import bgen
+
+        path = self.folder / f"n{self.samples}-m{variants}.bgen"
+        if path.exists():
+            return path
+        random = np.random.default_rng(1)
+        with atomic(path) as private:
+            with bgen.BgenWriter(
+                pool := private.with_suffix(".pool"), self.samples, self.ids
+            ) as out:
+                for number in range(256):
+                    calls = random.binomial(2, random.uniform(0.01, 0.5), self.samples)
+                    doubt = (random.random(self.samples) / 4 * (random.random(self.samples) < 0.1))[
+                        :, None
+                    ]
+                    rows = np.eye(3)[calls] * (1 - doubt) + doubt / 3
+                    out.add_variant("", f"rs{number}", "1", number + 1, ["G", "A"], rows)
+            data = pool.read_bytes()
+            start = 4 + int.from_bytes(data[:4], "little")
+            with private.open("wb") as stream:
+                stream.write(data[:8] + variants.to_bytes(4, "little") + data[12:start])
+                stream.writelines([data[start:]] * (variants // 256))
+            for scratch in self.folder.glob(f"{pool.name}*"):
+                scratch.unlink()
+        return path
+
     def traits(self, traits: int, missing: float = 0) -> Path:
         return self._table(f"n{self.samples}-traits{traits}-missing{missing}", "y", traits, missing)
 

@@ -104,3 +104,6 @@ def test_what_each_profile_asks_for(study):
     (study.folder / "slurm-cpu").unlink()  # the command then finds the one it ships with
     cpu = requests("manygwas", "run", "--profile", "slurm-cpu")["scan_shard"]
     assert ("gres" in cpu, "slurm_account=007" in cpu) == (False, True)
+    no_gpu = {"MANYGWAS_REQUEST_GPU": "1", "CUDA_VISIBLE_DEVICES": ""}  # as in a slurm-gpu job
+    status, printed = command("manygwas", "run", cwd=study.folder, env=os.environ | no_gpu)
+    assert (status, printed.count("finds no GPU"), "scan.device: cpu" in printed) == (1, 1, True)
