@@ -74,7 +74,7 @@ def test_search_sort_and_pick(study, visit):
     assert page.inner_text("#lead-name") == "v3 across traits"
     np.testing.assert_allclose(sorted(heights(page, "lead")), sorted(lead), rtol=1e-5)
 
-    point = page.locator("#manhattan .scatterlayer .trace:nth-child(4) .point").first
+    point = page.locator("#manhattan .point").last
     point.scroll_into_view_if_needed()
     point.click(force=True, delay=100)
     page.wait_for_selector("#trait-name >> text='y0'")
@@ -160,6 +160,18 @@ def test_further_tests_are_drawn_and_described(simulate, visit):
     for phrase in ("rs7", "interaction with age", "HC3", "rank 28", "2.5\xa0\xd7\xa010⁻⁹"):
         assert phrase in page.inner_text("#methods")
     assert (run.layout.figures / "multivariate.svg").exists()
+
+
+@pytest.mark.parametrize("store", ["compact", "hits"])
+def test_every_option_of_the_scan_at_once(study, visit, store):
+    study.traits["y0"] += study.genotypes[:, 3]
+    scan = {"store": store, "top_k": 5, "multivariate": True, "condition": ["v9"]}
+    layout, _, _ = report(study, scan=scan | {"interaction": "age"})
+    page = visit(layout.report)
+    assert page.locator("#joint .point").count() == len(study.read("multivariate.tsv.gz")) > 0
+    assert page.evaluate("readContent()")["peaks"]["id"] == ["v3"]
+    assert len(heights(page, "lead")) == 4 or "only its hits" in page.inner_text("#lead-note")
+    assert "an intercept, age and pc in the model" in page.inner_text("#methods")
 
 
 def test_the_report_needs_no_torch():

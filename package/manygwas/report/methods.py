@@ -115,7 +115,8 @@ def _loci(found: Findings) -> list[str]:
     sentences = [
         f"Each trait's associations at p ≤ {p_text(config.clump_p)} were clumped greedily on the "
         f"cohort's genotypes (r² ≥ {config.loci.r2:g} within {config.loci.window_bp / 1000:,g} kb "
-        "of the index variant), and the clumps were merged across traits, which gave "
+        "of the index variant). Clumps that overlapped or whose index variants were so linked were "
+        "merged across traits, which gave "
         f"{counted(found.loci.total, 'locus', 'loci')}."
     ]
     inflation = found.traits.table["lambda_gc"].to_numpy()

@@ -82,9 +82,10 @@ async function showLoci(data) {
   element("loci-part").hidden = false;
   const genes = loci.nearest_gene.some(Boolean);
   const table = new Listing(element("locus-table"), "Search loci", [
+    { title: "Locus", values: loci.locus },
     {
-      title: "Locus", values: loci.locus, searched: true,
-      text: (row) => `${loci.locus[row]} · ${rangeText(loci.chrom[row], loci.start[row], loci.end[row])}`,
+      title: "Region", values: loci.locus, searched: true,
+      text: (row) => rangeText(loci.chrom[row], loci.start[row], loci.end[row]),
     },
     { title: "Lead variant", values: loci.id, searched: true },
     ...(genes ? [{ title: "Nearest gene", values: loci.nearest_gene, searched: true }] : []),

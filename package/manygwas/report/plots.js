@@ -21,7 +21,7 @@ function short(name) {
 function draw(id, traces, layout) {
   const common = {
     font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: "#1c2530" },
-    margin: { l: 56, r: 8, t: 22, b: 44 },
+    margin: { l: 56, r: 8, t: 22, b: 52 },
     showlegend: false,
     hovermode: "closest",
     hoverlabel: { bgcolor: "#fff", bordercolor: GREY, font: { color: "#1c2530" }, align: "left" },
@@ -45,7 +45,7 @@ function heightScale({ knee, linearUpTo }, top, label = P_LABEL) {
       ticks.push(...(top < 2000 ? [1, 2, 5] : [1]).map((step) => step * power));
     }
     Object.assign(axis, { tickvals: ticks.map(at), ticktext: ticks.map(whole) });
-    axis.title.text += ` (log above ${knee})`;
+    axis.title.text += `<br><sup>log scale above ${knee}</sup>`;
   }
   return { at, axis };
 }
@@ -98,7 +98,7 @@ function genomeAxis(genome, pixels) {
   return {
     ...AXIS,
     range: [-0.005, 1.005],
-    title: { text: "Chromosome" },
+    title: { text: "Chromosome", standoff: 6 },
     tickangle: 0,
     tickvals: ticks.map((chrom) => genome.centre[chrom]),
     ticktext: ticks.map((chrom) => short(genome.names[chrom])),
@@ -184,10 +184,13 @@ function drawLead(id, data, lead) {
     const effect = `beta = ${beta?.toPrecision(3)}, se = ${se?.toPrecision(3)}`;
     return { x: trait + 1, value, trait, beta, text: lines(name[trait], effect, `p = ${pText(value)}`) };
   });
-  const traces = [
-    dots(points.filter(({ beta }) => beta >= 0), at, { symbol: "triangle-up", size: 9, color: ACCENT }),
-    dots(points.filter(({ beta }) => beta < 0), at, { symbol: "triangle-down", size: 9, color: DARK[0] }),
-  ];
+  const trace = dots(points, at, {
+    symbol: points.map(({ beta }) => (beta < 0 ? "triangle-down" : "triangle-up")),
+    color: points.map(({ beta }) => (beta < 0 ? DARK[0] : ACCENT)),
+    size: points.map(({ value }) => (value >= data.threshold ? 11 : 7)),
+    opacity: 1,
+    line: { width: 0 },
+  });
   const named = [];
   for (const point of points.slice(0, 30).filter(({ value }) => value >= data.threshold)) {
     const apart = (other) =>
@@ -199,7 +202,7 @@ function drawLead(id, data, lead) {
   const ticks = few
     ? { tickvals: name.map((_, row) => row + 1), ticktext: name.map(short), tickangle: -90, tickfont: { size: 10 } }
     : { title: { text: "Traits, in the order of traits.tsv" }, ticks: "outside", tickformat: ",d" };
-  return draw(id, traces.map((trace) => ({ ...trace, cliponaxis: false })), {
+  return draw(id, [{ ...trace, cliponaxis: false }], {
     xaxis: { ...AXIS, ...ticks, range: [-0.01 * name.length, 1.01 * name.length + 1] },
     yaxis: axis,
     shapes: thresholds(data, at),
@@ -220,7 +223,8 @@ function drawHeatMap(id, { heatMap, loci, traits, threshold }) {
     (names) => 24 + 7.5 * Math.min(32, largest(names.map((name) => name.length), 4)));
   const cell = Math.max(rows.length, columns.length) > 20 ? 18 : 26;
   const labels = (names) => ({
-    ...AXIS, showline: false, ticks: "", tickvals: indices(names), ticktext: names.map(short), tickfont: { size: 11 },
+    ...AXIS, showline: false, ticks: "", tickvals: indices(names), ticktext: names.map(short),
+    tickfont: { size: 11 }, ticklabelstandoff: 4,
   });
   const trace = {
     type: "heatmap",
@@ -234,7 +238,8 @@ function drawHeatMap(id, { heatMap, loci, traits, threshold }) {
     zmax: Math.log(high),
     colorscale: [[0, "#a9cfe5"], [0.5, "#3f82b8"], [1, "#0d2747"]],
     colorbar: {
-      title: { text: P_LABEL }, thickness: 12, outlinewidth: 0, lenmode: "pixels", len: 150, y: 1, yanchor: "top",
+      title: { text: P_LABEL, side: "right" }, thickness: 12, outlinewidth: 0, lenmode: "pixels", len: 150,
+      y: 1, yanchor: "top",
       tickvals: ticks.map(Math.log),
       ticktext: ticks.map((tick) => (tick < 100 ? tick.toFixed(1) : whole(Math.round(tick)))),
     },

@@ -103,7 +103,7 @@ def _timings(run: Mapping[str, Any]) -> str:
     hardware = ", ".join(sorted({shard["hardware"] for shard in shards}))
     note = (
         f"{counted(len(shards), 'shard')} on {hardware}. The slowest took "
-        f"{max(shard['seconds'] for shard in shards):,.1f} s, and the largest "
+        f"{max(shard['seconds'] for shard in shards):,.1f} s; peak memory was "
         f"{max(shard['peak_mb'] for shard in shards):,} MB."
     )
     return _card("Timings", note, rows)

@@ -38,7 +38,7 @@ class Listing {
   text(column, row) {
     if (column.values[row] === null) return "–";
     if (column.text) return column.text(row);
-    return column.number ? whole(column.values[row]) : column.values[row];
+    return column.number ? whole(column.values[row]) : String(column.values[row]);
   }
 
   /** Numbers start with the largest, a second call reverses, and empty cells are always last. */
