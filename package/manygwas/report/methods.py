@@ -104,8 +104,8 @@ def _further_tests(found: Findings) -> list[str]:
         sentences.append(
             f"Each variant was also tested against {counted(joint['traits'], 'trait')} jointly, by "
             f"an F test that uses their residual correlation{reduced}. The effective number of "
-            f"traits was {joint['effective_traits']:,.1f}, which gives a study-wide threshold of "
-            f"p ≤ {p_text(joint['study_wide_p'])}."
+            f"traits (Li and Ji, 2005) was {joint['effective_traits']:,.1f}, which gives a "
+            f"study-wide threshold of p ≤ {p_text(joint['study_wide_p'])}."
         )
     return sentences
 
