@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from manygwas.errors import InputError
+
 SAMPLED_RUNS = 64
 SAMPLED_BYTES = 2**16
 
@@ -36,7 +38,10 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def read_json(path: Path) -> Any:
-    return json.loads(path.read_bytes())
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError:
+        raise InputError(f"{path} is damaged. Restore it, or run the workflow again.") from None
 
 
 def digest_of(content: Any) -> str:

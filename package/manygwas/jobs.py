@@ -15,11 +15,11 @@ from typing import Any, TextIO
 from manygwas.allocator import reuse_freed_memory
 from manygwas.config import Config
 from manygwas.errors import AccuracyError, InputError
-from manygwas.files import unfinished_copies, write_json
+from manygwas.files import unfinished_copies
 from manygwas.joblogs import FAILED, FINISHED, STARTED
 from manygwas.layout import Layout
 from manygwas.locks import keep_fresh, this_process, try_lock
-from manygwas.receipts import receipt
+from manygwas.receipts import receipt, write_record
 
 logger = logging.getLogger("manygwas")
 
@@ -91,4 +91,4 @@ def _stage(layout: Layout, stamp: Path) -> Iterator[None]:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
         yield
         files = [file for path in owned for file in (path, *path.rglob("*")) if file.is_file()]
-        write_json(stamp, {"files": receipt(layout.root, files)})
+        write_record(stamp, {"files": receipt(layout.root, files)})

@@ -13,7 +13,7 @@ from manygwas.config import parse_config, read_config_file
 from manygwas.errors import InputError
 from manygwas.joblogs import failures
 from manygwas.project import PROFILES, bundled
-from manygwas.recovery import is_driver, require_no_driver
+from manygwas.recovery import only_looks, require_no_driver
 from manygwas.results.summary import summary
 from manygwas.run import QUIET_VARIABLE, Run
 
@@ -34,7 +34,7 @@ def launch(options: argparse.Namespace, flags: list[str]) -> int:
         path = run.layout.logs / "config.yaml"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(yaml.safe_dump(given), encoding="utf-8")
-    if not any(flag in ("-n", "--dry-run", "--dryrun") for flag in flags):
+    if not only_looks(flags):
         require_no_driver(run.layout)
 
     arguments = ["--configfile", str(path), "--snakefile", str(bundled("workflow/Snakefile"))]
@@ -49,7 +49,7 @@ def launch(options: argparse.Namespace, flags: list[str]) -> int:
             print(f"Error: {message}", file=sys.stderr)
     elif run.is_complete():
         print(summary(run.layout))
-    elif is_driver(run.layout):  # jobs ran, so this was no dry run or listing
+    elif not only_looks(flags):
         print(f"{run.layout.root} is not complete. Run again without a target.", file=sys.stderr)
         return 1
     return status

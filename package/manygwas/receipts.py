@@ -7,12 +7,27 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from manygwas.files import write_json
+from manygwas.files import digest_of, read_json, write_json
 
 # By path within the results folder: size, checksum (or None), and the time of the last change.
 Receipt = dict[str, list]
+Record = dict[str, Any]
 # Large arrays that are cheap to make again get no checksum, and count as damaged if merely touched.
 UNCHECKED = (".npy", ".f64")
+
+
+def write_record(path: Path, record: Record) -> None:
+    """Sealed with a digest, since a damaged record could otherwise vouch for anything."""
+    write_json(path, record | {"seal": digest_of(record)})
+
+
+def read_record(path: Path) -> Record:
+    """Empty if there is none that is whole."""
+    with suppress(OSError, ValueError):
+        record = read_json(path)
+        if isinstance(record, dict) and record.pop("seal", None) == digest_of(record):
+            return record
+    return {}
 
 
 def receipt(root: Path, paths: Iterable[Path]) -> Receipt:
@@ -24,7 +39,7 @@ def receipt(root: Path, paths: Iterable[Path]) -> Receipt:
     return found
 
 
-def first_damaged(root: Path, record: dict[str, Any], saved_at: Path | None = None) -> str | None:
+def first_damaged(root: Path, record: Record, saved_at: Path | None = None) -> str | None:
     """Checks the receipt in record["files"], reading only files that have changed since.
 
     Files that were copied or touched but are whole get their new times, in `saved_at` too, so that
@@ -47,7 +62,7 @@ def first_damaged(root: Path, record: dict[str, Any], saved_at: Path | None = No
     if moved and saved_at:
         with suppress(OSError):
             written = saved_at.stat()
-            write_json(saved_at, record)
+            write_record(saved_at, record)
             os.utime(saved_at, ns=(written.st_atime_ns, written.st_mtime_ns))
     return None
 

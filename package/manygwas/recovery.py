@@ -2,7 +2,9 @@
 
 import atexit
 import base64
+import re
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -11,12 +13,16 @@ from manygwas.errors import InputError
 from manygwas.files import digest_of
 from manygwas.layout import Layout
 from manygwas.locks import is_alive, keep_fresh, this_process, try_lock
-from manygwas.receipts import first_damaged
-from manygwas.scan.checkpoints import read_record, retire_manifests
+from manygwas.receipts import first_damaged, read_record
+from manygwas.scan.checkpoints import retire_manifests
 from manygwas.scan.plan import Plan
 
 SNAKEMAKE = Path(".snakemake")
-SHOWN_SHARDS = 10
+SHOWN_NOTES = 10
+LOOKING = re.compile(
+    r"-[kpqF]*[nlSD][kpqF]*|--(dry-?run|lint|list.*|(d3)?dag|(rule|file)graph|(detailed-)?summary"
+    r"|unlock|report|clean.*|conda-(create|cleanup).*|delete-.*|print-compilation)(=.*)?"
+)
 _held: list[IO] = []  # locks last as long as their files stay open
 
 
@@ -28,7 +34,7 @@ def recover(layout: Layout, stamps: list[str], plan_stamp: str) -> None:
         _held.append(presence)
         if try_lock(presence) and not live_driver(layout):
             _clear_locks(layout)
-            _retire_damaged(layout, stamps, plan_stamp)
+            _retire_damaged(layout, stamps, plan_stamp, act=not only_looks(sys.argv[1:]))
         try_lock(presence, shared=True, wait=True)
 
 
@@ -41,8 +47,9 @@ def live_driver(layout: Layout) -> str | None:
     return None
 
 
-def is_driver(layout: Layout) -> bool:
-    return layout.marker.exists() and layout.marker.read_text() == this_process()
+def only_looks(flags: Sequence[str]) -> bool:
+    """Whether Snakemake's flags ask for a dry run, a listing or upkeep, and not for jobs."""
+    return any(LOOKING.fullmatch(flag) for flag in flags)
 
 
 def require_no_driver(layout: Layout) -> None:
@@ -91,18 +98,24 @@ def _clear_locks(layout: Layout) -> None:
                 mark.unlink()
 
 
-def _retire_damaged(layout: Layout, stamps: list[str], plan_stamp: str) -> None:
+def _retire_damaged(layout: Layout, stamps: list[str], plan_stamp: str, act: bool) -> None:
+    """Say what will be redone. With `act`, remove what would keep Snakemake from redoing it."""
+    notes, planned = [], Path(plan_stamp).exists()
     for stamp in filter(Path.exists, map(Path, stamps)):
         record = read_record(stamp)
-        if name := (first_damaged(layout.root, record, stamp) if record else stamp.name):
-            print(
-                f"{layout.root / name} is missing or changed, and will be made again.",
-                file=sys.stderr,
-            )
-            stamp.unlink()
-    if Path(plan_stamp).exists():
-        retired = list(retire_manifests(layout, Plan.load(layout)).items())
-        for name, why in retired[:SHOWN_SHARDS]:
-            print(f"Shard {name} will run again: {why}.", file=sys.stderr)
-        if len(retired) > SHOWN_SHARDS:
-            print(f"So will {len(retired) - SHOWN_SHARDS:,} more.", file=sys.stderr)
+        if name := (
+            first_damaged(layout.root, record, stamp if act else None) if record else stamp
+        ):
+            notes.append(f"{name} is missing or changed, and will be made again.")
+            planned &= stamp != Path(plan_stamp)
+            if act:
+                stamp.unlink()
+    if planned:
+        retired = retire_manifests(layout, Plan.load(layout), act)
+        notes += [f"Shard {name} will run again: {why}." for name, why in retired.items()]
+    elif act:  # or Snakemake would read an outdated or damaged plan before it makes the new one
+        layout.plan.unlink(missing_ok=True)
+    if len(notes) > SHOWN_NOTES:
+        notes[SHOWN_NOTES:] = [f"So will {len(notes) - SHOWN_NOTES:,} more."]
+    for note in notes:
+        print(note, file=sys.stderr)

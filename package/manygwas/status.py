@@ -4,11 +4,12 @@ from collections import Counter
 from pathlib import Path
 
 from manygwas.errors import InputError
+from manygwas.files import read_json
 from manygwas.joblogs import JobState, read_log
-from manygwas.layout import Layout
-from manygwas.receipts import first_damaged
+from manygwas.layout import STAGES, Layout
+from manygwas.receipts import first_damaged, read_record
 from manygwas.recovery import live_driver
-from manygwas.scan.checkpoints import checked_manifest, read_record
+from manygwas.scan.checkpoints import checked_manifest
 from manygwas.scan.plan import Plan, Shard
 
 
@@ -28,10 +29,11 @@ def status_report(folder: Path) -> str:
         )
         jobs |= {name: (job, layout.shard_log(name)) for name, job in shards.items()}
         complete &= counts["finished"] == len(shards)
-        complete &= read_record(layout.run).get("run_key") == plan.key
-    elif not complete:
+        complete = complete and read_json(layout.run)["run_key"] == plan.key
+    else:
         lines.append("Shards: not planned yet")
-    for stage in ("merge", "loci", "report") if layout.plan.exists() else ():
+        complete = False
+    for stage in STAGES:
         records = [read_record(stamp) for stamp in layout.stamps.glob(f"{stage}.*")]
         complete &= any(record and not first_damaged(layout.root, record) for record in records)
 
@@ -43,6 +45,11 @@ def status_report(folder: Path) -> str:
         verdict = f"a run is under way ({driver})"
     elif complete:
         verdict = "complete"
+    elif layout.run.exists() and not layout.stamps.exists():
+        verdict, lines = (
+            "a copy of a run's results, without the records that would vouch for it",
+            [],
+        )
     else:
         verdict = "unfinished. Run the same command again: finished work is kept"
     return "\n".join([f"{folder}: {verdict}.", *lines])

@@ -66,3 +66,13 @@ def test_a_damaged_or_foreign_tile_is_never_read(study):
     shutil.copy(other.output / tile.relative_to(study.output), tile)
     with pytest.raises(InputError, match="another run"):
         results.trait("y0")
+
+
+@pytest.mark.parametrize("store", ["full", "compact", "hits"])
+def test_results_in_format_1_keep_opening(store):
+    """The folders were written once, by the release that introduced the format. Never redo them."""
+    folder = ROOT / "tests/results/formats/1"
+    expected = pd.read_csv(folder / "expected.tsv", sep="\t", dtype={"chrom": str})
+    found = open_results(folder / store).region("1", 0, 1000)
+    tolerance = 2e-3 if store == "compact" else 1e-6
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, rtol=tolerance)

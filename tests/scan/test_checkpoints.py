@@ -81,6 +81,16 @@ def test_damage_is_refused_by_name_and_only_that_part_is_redone(study, finished,
     assert snapshot(study.output) == expected
 
 
+def test_a_manifest_that_was_altered_vouches_for_nothing(study, finished):
+    run, expected, before = finished
+    manifest = run.layout.manifest("chr1-0001")
+    manifest.write_text(manifest.read_text().replace('"parts": 3', '"parts": 2'))
+    with pytest.raises(InputError, match=r"chr1-0001 \(its record is missing or damaged"):
+        merge_shards(run.layout, run.config, [])
+    run_stages(study.config(scan=SCAN), fresh=False)
+    assert (rewritten(before, study), snapshot(study.output)) == ([], expected)
+
+
 def test_two_copies_of_a_shard_at_once(study, finished):
     run, expected, _ = finished
     for folder in (run.layout.store, run.layout.shards):
@@ -158,11 +168,12 @@ def test_each_setting_reaches_just_the_stages_after_it(study):
         return [os.path.basename(new).split(".")[0] for old, new in pairs if old != new]  # noqa: PTH119
 
     config = study.config()
-    usual = stamps()
+    usual, last = stamps(), ["merge", "loci", "report"]
+    assert changed(loci={"r2": 0.5}) == last
     assert changed(scan={"device": "cpu"}) == []
-    assert changed(variants={"min_maf": 0.1}) == ["plan", "merge"]
-    assert changed(seed=5) == ["prepare", "plan", "merge"]
-    assert changed(covariates=None) == ["align", "kinship", "prepare", "plan", "merge"]
+    assert changed(variants={"min_maf": 0.1}) == ["plan", *last]
+    assert changed(seed=5) == ["prepare", "plan", *last]
+    assert changed(covariates=None) == ["align", "kinship", "prepare", "plan", *last]
 
 
 def test_a_store_that_would_not_fit_stops_the_plan(tmp_path, monkeypatch):

@@ -58,6 +58,13 @@ def test_a_run_without_a_config_never_serves_stale_results(study):
     assert status == 0, printed
     study.check(open_results(study.output))
 
+    # Asking for a late rule by name still brings all before it up to date.
+    changed = config | {"variants": {"min_maf": 0.3}}
+    (study.folder / "changed.json").write_text(json.dumps(changed))
+    status, printed = command("manygwas", "run", "changed.json", "write_report", cwd=study.folder)
+    assert status == 0, printed
+    assert open_results(study.output).trait("y0")["eaf"].between(0.3, 0.7).all()
+
 
 def missing_file(study):
     return study.save_config(phenotypes={"path": "absent.tsv"}), "absent.tsv does not exist"

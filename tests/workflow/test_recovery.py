@@ -96,6 +96,9 @@ def test_a_failed_shard_stops_no_other_and_damage_is_repaired(study):
     os.truncate(study.output / "store/chr1-0002/part0.panel0.parquet", 100)
     os.truncate(study.output / "prepared/residuals.npy", 200)
     assert "unfinished" in status_report(study.output)
+    records = finished_work(study.output)
+    assert "Shard chr1-0002 will run again" in command(*arguments, "-np", cwd=study.folder)[1]
+    assert finished_work(study.output) == records
     status, printed = command(*arguments, cwd=study.folder)
     assert (status, "[chr1-0001]" in printed) == (0, False), printed
     assert [name for name, tile in tile_ids(study.output).items() if before[name] != tile] == [

@@ -27,6 +27,7 @@ rule find_relatives:
     input:
         aligned=LAYOUT.aligned,
         variants=LAYOUT.index,
+        current=[RUN.stamp("align"), RUN.stamp("index")],
     output:
         relatives=LAYOUT.relatives,
         stamp=RUN.stamp("kinship"),
@@ -49,7 +50,8 @@ rule residualize:
     input:
         aligned=LAYOUT.aligned,
         variants=LAYOUT.index,
-        relatives=LAYOUT.relatives if RUN.config.samples.unrelated else [],
+        relatives=RUN.stamp("kinship") if RUN.config.samples.unrelated else [],
+        current=[RUN.stamp("align"), RUN.stamp("index")],
     output:
         prep=LAYOUT.prep,
         stamp=RUN.stamp("prepare"),

@@ -3,6 +3,7 @@ rule find_loci:
     input:
         run=LAYOUT.run,
         genes=RUN.tables("loci"),
+        current=RUN.stamp("merge"),
     output:
         loci=LAYOUT.loci,
         clumps=LAYOUT.clumps,
@@ -25,6 +26,7 @@ rule write_report:
     input:
         run=LAYOUT.run,
         loci=LAYOUT.loci,
+        current=RUN.stamp("loci"),
     output:
         report=LAYOUT.report,
         stamp=RUN.stamp("report"),

@@ -26,6 +26,7 @@ checkpoint plan_shards:
         variants=rules.index_variants.output.variants,
         prep=rules.residualize.output.prep,
         lists=RUN.tables("variants"),
+        current=RUN.stamp("prepare"),
     output:
         plan=LAYOUT.plan,
         stamp=RUN.stamp("plan"),
@@ -70,6 +71,7 @@ rule merge_shards:
         manifests=planned_manifests,
         plan=LAYOUT.plan,
         relatives=LAYOUT.relatives,
+        current=[RUN.stamp("plan"), RUN.stamp("kinship")],
     output:
         results=LAYOUT.results,
         stamp=RUN.stamp("merge"),

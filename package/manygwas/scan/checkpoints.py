@@ -5,30 +5,17 @@ The workflow checks the manifests whenever it starts, so this imports nothing he
 """
 
 import os
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from manygwas.files import read_json
 from manygwas.layout import Layout
-from manygwas.receipts import first_damaged
+from manygwas.receipts import Record, first_damaged, read_record
 from manygwas.scan.plan import Plan, Shard
-
-Record = dict[str, Any]
-
-
-def read_record(path: Path) -> Record:
-    """Empty if there is none that can be read."""
-    with suppress(OSError, ValueError):
-        if isinstance(record := read_json(path), dict):
-            return record
-    return {}
 
 
 def record_problem(
     layout: Layout, shard: Shard, record: Record, saved_at: Path | None = None
 ) -> str | None:
-    if not {"key", "files"} <= record.keys():
+    if not record:
         return "its record is missing or damaged"
     if record["key"] != shard.key:
         return "it comes from other inputs, settings or code"
@@ -52,7 +39,7 @@ def checked_manifest(
     return manifest, None
 
 
-def retire_manifests(layout: Layout, plan: Plan) -> dict[str, str]:
+def retire_manifests(layout: Layout, plan: Plan, act: bool = True) -> dict[str, str]:
     """Remove each manifest that cannot be merged, so that its shard runs again, and say why.
 
     The shard's sound parts keep their own records, and are not recomputed.
@@ -60,7 +47,10 @@ def retire_manifests(layout: Layout, plan: Plan) -> dict[str, str]:
     present = set(os.listdir(layout.shards)) if layout.shards.is_dir() else set()  # noqa: PTH208
     retired = {}
     for shard in plan.shards:
-        if f"{shard.name}.json" in present and (why := checked_manifest(layout, plan, shard)[1]):
-            layout.manifest(shard.name).unlink(missing_ok=True)
+        if f"{shard.name}.json" in present and (
+            why := checked_manifest(layout, plan, shard, act)[1]
+        ):
+            if act:
+                layout.manifest(shard.name).unlink(missing_ok=True)
             retired[shard.name] = why
     return retired

@@ -56,7 +56,8 @@ def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> Non
     joint = {}
     if config.scan.multivariate:
         write_tsv(layout.multivariate, merged.joint_tables(prep["cohorts"]))
-        largest = prep["cohorts"][max(plan.shards, key=lambda shard: shard.variants).cohort]
+        scanned = [prep["cohorts"][n] for n in sorted({shard.cohort for shard in plan.shards})]
+        largest = max(scanned, key=lambda cohort: cohort["samples"])
         joint["multivariate"] = largest["multivariate"] | {"hits": merged.joint_count}
     hits = merged.counts
     traits = _trait_table(
@@ -137,7 +138,7 @@ def _remove_strays(layout: Layout, manifests: dict[str, dict[str, Any]]) -> None
             if entry.stem not in manifests:
                 shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
             elif entry.is_dir():
-                for path in set(entry.iterdir()) - wanted:
+                for path in filter(Path.is_file, set(entry.iterdir()) - wanted):
                     path.unlink(missing_ok=True)
 
 

@@ -46,7 +46,8 @@ class Part:
         host = backend.host
         with backend.stream():
             tests = Tests.joined(blocks)
-            blocks.clear()
+        blocks.clear()  # only now, or their own streams could reuse them before they were copied
+        with backend.stream():
             if panel.joint:
                 share = explained_share(tests.t, float(panel.df[0]))
                 self.joint.append((host(share), host(tests.by_pattern["eaf"][0])))

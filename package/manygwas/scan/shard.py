@@ -11,22 +11,22 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from manygwas.errors import InputError
-from manygwas.files import write_json
 from manygwas.genotypes.index import read_index, read_rows
 from manygwas.layout import Layout
 from manygwas.pipeline import in_order
 from manygwas.progress import Progress
 from manygwas.provenance import peak_memory_mb
-from manygwas.receipts import receipt
+from manygwas.receipts import Record, read_record, receipt, write_record
 from manygwas.results.store import PART_VARIANTS
 from manygwas.scan.backend import Backend, choose_backend, claim_device
-from manygwas.scan.checkpoints import Record, read_record, record_problem
+from manygwas.scan.checkpoints import record_problem
 from manygwas.scan.engine import Scanner
 from manygwas.scan.interaction import Interaction
 from manygwas.scan.operands import PanelOperands
@@ -176,11 +176,11 @@ class ShardJob:
                 path = self.layout.part_record(self.shard.name, part.number)
                 yield part.number, self.commit(path, record)
 
-    def commit(self, path: Any, content: Record) -> Record:
+    def commit(self, path: Path, content: Record) -> Record:
         self._require_current()
         record = content | {"key": self.shard.key, "selection": self.plan.keep.selection}
         record["genotype_file"] = self.plan.genotype_files[self.shard.file]
-        write_json(path, record)
+        write_record(path, record)
         return record
 
     def _reader(self, packed: bool, allocate: Any) -> Any:
