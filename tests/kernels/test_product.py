@@ -15,7 +15,8 @@ from manygwas.kernels.product import multiply, split
 
 CPU = torch.device("cpu")
 # Without VNNI the int8 route may saturate, and the probe then keeps it out of use.
-ROUTES = [False, True] if probe.int8_is_best(CPU) else [False]
+EXTREMES = torch.full((32, 64), 127, dtype=torch.int8)
+ROUTES = [False, True] if (torch._int_mm(EXTREMES, EXTREMES.T) == 64 * 127**2).all() else [False]
 
 
 @given(

@@ -22,13 +22,16 @@ def int8_is_best(device: torch.device) -> bool:
     # The extremes are what saturates.
     integers[0], integers[1], calls[0], digits[0], digits[1] = 32639, -32896, 2, 127, -128
 
+    # On one thread and by its own clock, since a busy machine would otherwise decide the race.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
     try:
         int8_seconds = max(_seconds(integers, plane, True, device) for plane in (calls, digits))
-    except RuntimeError:  # no such kernel for this device
-        int8_seconds = float("inf")
-    if device.type == "cuda" and int8_seconds < float("inf"):
-        return True  # so small a product times only the kernel launches
-    float32_seconds = _seconds(integers, calls, False, device)
+        if device.type == "cuda" and int8_seconds < float("inf"):
+            return True  # so small a product times only the kernel launches
+        float32_seconds = _seconds(integers, calls, False, device)
+    finally:
+        torch.set_num_threads(threads)
     if min(int8_seconds, float32_seconds) == float("inf"):
         raise AccuracyError(
             f"Neither the int8 nor the float32 matrix product is exact on {device}. Turn off "
@@ -43,10 +46,13 @@ def _seconds(integers: Tensor, plane: Tensor, use_int8: bool, device: torch.devi
     expected = integers.double() @ plane.double().T
     weights, plane = split(integers.to(device), 2, use_int8), plane.to(device)
     best = float("inf")
-    for _ in range(3):
-        start = time.perf_counter()
-        found = multiply(weights, [plane]).cpu()
-        best = min(best, time.perf_counter() - start)
+    for _ in range(5):
+        start = time.thread_time()
+        try:
+            found = multiply(weights, [plane]).cpu()
+        except RuntimeError:  # no such kernel for this device
+            return float("inf")
+        best = min(best, time.thread_time() - start)
         if not torch.equal(found, expected):
             return float("inf")
     return best
