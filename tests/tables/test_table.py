@@ -153,7 +153,7 @@ def test_hand_made_files(tmp_path, content):
         ('IID,a,b\ns1,1,"\ns2,2,3\ns3,3,"\n', r"takes in whole rows"),
         ("IID\ta\n", r"no rows"),
         ("", r"holds no table"),
-        (gzip.compress(b"IID\ta\n" + b"s\t1\n" * 99)[:-9], r"cut short"),
+        (gzip.compress(b"IID\ta\n" + b"s\t1\n" * 99, mtime=0)[:-9], r"cut short"),
     ],
 )
 def test_refusals_name_the_place(tmp_path, content, message):
