@@ -167,7 +167,8 @@ class Run:
                 )
 
     def _is_ours(self) -> bool:
-        return self.layout.marker.exists() or self.layout.stamps.is_dir()
+        has_shards = any(self.layout.shards.glob("chr*-*.json"))  # copied from another cluster
+        return has_shards or self.layout.marker.exists() or self.layout.stamps.is_dir()
 
 
 def stop(error: InputError) -> NoReturn:

@@ -45,7 +45,7 @@ def status_report(folder: Path) -> str:
         verdict = f"a run is under way ({driver})"
     elif complete:
         verdict = "complete"
-    elif layout.run.exists() and not layout.stamps.exists():
+    elif layout.run.exists() and not (layout.stamps.exists() or layout.plan.exists()):
         verdict, lines = (
             "a copy of a run's results, without the records that would vouch for it",
             [],
