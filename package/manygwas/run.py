@@ -158,7 +158,8 @@ class Run:
             if "{" in name or "}" in name:
                 raise InputError(f"{name}: Snakemake cannot take braces in a path. Rename it.")
         real = [Path(path).resolve() for path in inputs]
-        for path in [path for stage in STAGES for path in layout.owned_by(stage)]:
+        staged = [path for stage in STAGES for path in layout.owned_by(stage)]
+        for path in (*staged, layout.store, layout.shards):
             is_input = any(other.is_relative_to(path.resolve()) for other in real)
             if is_input or (path.exists() and not self._is_ours()):
                 raise InputError(

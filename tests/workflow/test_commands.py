@@ -117,6 +117,8 @@ def test_a_named_config_stands_alone_and_a_dry_run_is_light(study):
 def test_a_run_never_overwrites_the_users_files(study):
     assert "would overwrite" in study.refusal(output=study.folder)
     assert (study.folder / "traits.tsv").read_text().startswith("IID\ty0")
+    (study.folder / "other/store/chr1-raw").mkdir(parents=True)
+    assert "would overwrite" in study.refusal(output=study.folder / "other")
 
 
 def test_importing_the_package_is_light():
