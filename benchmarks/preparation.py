@@ -21,6 +21,7 @@ def main(what: str, settings: str) -> None:
     run = Run(parse_config(json.loads(settings), "the benchmark"))
     shutil.rmtree(run.layout.root, ignore_errors=True)
     index_variants(run.layout, run.files, 22)
+    run.layout.marker.touch()
     pa.array([0])  # makes pyarrow import pandas, which is start-up
     start = time.perf_counter()
     if what == "pyarrow":
