@@ -24,7 +24,7 @@ from measure import bare_product, timed, workflow
 from synthetic import Inputs
 
 TRAITS = 512
-FEW, MANY = 16_384, 147_456
+FEW, MANY = 65_536, 262_144
 Row = tuple[str, str]
 
 
@@ -126,12 +126,13 @@ def store(inputs: Inputs) -> Iterator[Row]:
     small = Inputs(inputs.folder, samples=1100)
     settings = config(small, small.bed(10**6), small.traits(TRAITS))
     found = workflow(small.folder, settings, cores=2)
+    open_results(small.folder / "results").variant("rs1")  # start-up
     results = open_results(small.folder / "results")
     for name, read in (
-        ("one trait", lambda: results.trait("y300")),
         ("one variant", lambda: results.variant("rs654321")),
+        ("the first trait", lambda: results.trait("y300")),
+        ("a further trait", lambda: results.trait("y301")),
     ):
-        read()
         before, start = psutil.Process().io_counters().read_chars, time.process_time()
         table = read()
         seconds = time.process_time() - start

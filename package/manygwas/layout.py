@@ -54,11 +54,11 @@ class Layout:
 
     @property
     def trait_plots(self) -> Path:
-        return self.store / "plots.parquet"
+        return self.root / "plots" / "traits.parquet"
 
     @property
     def genome_bins(self) -> Path:
-        return self.store / "bins.parquet"
+        return self.root / "plots" / "bins.parquet"
 
     @property
     def prep(self) -> Path:
@@ -131,14 +131,14 @@ class Layout:
 
     def owned_by(self, stage: str) -> list[Path]:
         """The files and folders that a stage clears and writes."""
-        in_store = [self.store / "traits.parquet", self.trait_plots, self.genome_bins]
+        summaries = [self.store / "traits.parquet", self.trait_plots, self.genome_bins]
         return {
             "index": [self.index.parent],
             "align": [self.aligned.parent],
             "kinship": [self.relatives.parent],
             "prepare": [self.prep.parent],
             "plan": [self.plan.parent],
-            "merge": [*self.results, self.multivariate, *in_store],
+            "merge": [*self.results, self.multivariate, *summaries],
             "loci": [self.loci, self.clumps],
             "report": [self.report, self.figures],
         }[stage]

@@ -28,7 +28,7 @@ def test_smaller_stores_keep_the_same_hits_and_summaries(strong):
     full = everything(strong.run(scan=scan))
     files, plots = (
         snapshot(strong.output)[1],
-        pd.read_parquet(strong.output / "store/plots.parquet"),
+        pd.read_parquet(strong.output / "plots/traits.parquet"),
     )
     assert full["neg_log10_p"].max() > 1000
 
@@ -44,7 +44,9 @@ def test_smaller_stores_keep_the_same_hits_and_summaries(strong):
     pd.testing.assert_frame_equal(everything(results), listed, check_dtype=False, rtol=1e-6)
     assert results.variant("v3")["trait"].tolist() == listed.query("id == 'v3'")["trait"].tolist()
     assert (
-        pd.read_parquet(strong.output / "store/plots.parquet").astype(str).equals(plots.astype(str))
+        pd.read_parquet(strong.output / "plots/traits.parquet")
+        .astype(str)
+        .equals(plots.astype(str))
     )
 
 
@@ -84,7 +86,7 @@ def test_plots_are_gathered_in_the_shards(tmp_path):
     study = Study(tmp_path, variants=3000)
     study.variants = [(2 - n % 2, f"v{n}", 7919 * n % 10**6, "A", "C") for n in range(3000)]
     results = study.run(scan={"shard_variants": 700})
-    bins, plots = (pd.read_parquet(study.output / f"store/{n}.parquet") for n in ("bins", "plots"))
+    bins, plots = (pd.read_parquet(study.output / f"plots/{n}.parquet") for n in ("bins", "traits"))
     assert 700 <= len(bins) <= 1402
     for row in plots.itertuples():
         found = results.trait(row.trait)

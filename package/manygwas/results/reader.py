@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from manygwas.errors import InputError, suggestion
 from manygwas.files import read_json
 from manygwas.genotypes.chromosomes import chromosome_name
+from manygwas.genotypes.source import LABELS
 from manygwas.layout import FORMAT_VERSION, Layout
 from manygwas.results.store import (
     BY_PATTERN,
@@ -45,6 +46,7 @@ class Results:
             )
         self._store = Store(layout.store, self.run["run_key"])
         self._traits = self._store.read(self._store.traits)
+        self._labels: dict[Path, pa.Table] = {}
         self._names = self._traits.sort_by("number").select(["number", "trait"])
 
     @property
@@ -134,7 +136,10 @@ class Results:
                 hits = hits.filter(choice[1](hits[choice[0]])) if choice else hits
                 yield self._reported(hits)
                 continue
-            labels = store.read(path)
+            if (labels := self._labels.get(path)) is None:
+                labels = store.read(path, ["variant", *LABELS])
+            if choice is None:  # whoever reads one whole trait is likely to read another
+                self._labels[path] = labels
             for panel in pc.unique(entries["panel"]).to_pylist():
                 members = entries.filter(pc.equal(entries["panel"], panel))
                 yield _dense_tests(
@@ -168,7 +173,8 @@ def _dense_tests(
     trait, variant = np.nonzero(~np.isnan(arrays["t"]))
     values = {name: array[trait, variant] for name, array in arrays.items()}
     values |= {name: traits[name].to_numpy()[trait] for name in ("n", "df", "scale")}
-    labels = labels.take(chosen[variant])
+    if len(traits) > 1 or len(variant) < len(labels):
+        labels = labels.take(chosen[variant])
     table = result_table(labels, values).append_column("variant", labels["variant"])
     return table.append_column("trait", [numbers[trait]])
 
