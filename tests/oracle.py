@@ -29,6 +29,15 @@ def least_squares(genotypes, traits, covariates=None):
     return found
 
 
+def is_testable(trait, covariates):
+    """Clear of the rules by which QC skips a trait, which have their own tests."""
+    rows = ~np.isnan(trait)
+    values, frame = trait[rows], _span(covariates[rows])
+    commonest = np.unique(values, return_counts=True)[1].max() / len(values)
+    left = _without(frame, values).std()
+    return len(values) > frame.shape[1] + 1 and commonest < 0.9 and left > 2e-5 * values.std()
+
+
 def _span(covariates):
     varying = covariates[:, np.ptp(covariates, axis=0) > 0]
     varying = varying - varying[0]

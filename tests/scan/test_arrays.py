@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from manygwas import InputError, scan_arrays
 from manygwas.errors import AccuracyError
 from manygwas.scan import arrays, engine
 from manygwas.scan.backend import Backend, choose_backend
-from oracle import assert_accurate, least_squares
+from oracle import assert_accurate, is_testable, least_squares
 
 TAILS = {
     "normal": lambda random, shape: random.normal(size=shape),
@@ -52,6 +52,7 @@ def cohorts(draw):
     for trait in values.T:
         share = draw(st.sampled_from([0, 0, 0.05, 0.6, "one sex"]))
         trait[sex == 1 if share == "one sex" else random.random(samples) < share] = np.nan
+        assume(is_testable(trait, covariates))
     return genotypes, values, covariates
 
 
