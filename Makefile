@@ -30,7 +30,7 @@ schema: .venv/installed
 	$(BIN)/python -c "import json; from manygwas.config import Config; \
 		print(json.dumps(Config.model_json_schema(), indent=1))" > workflow/schemas/config.schema.json
 
-.venv/installed: pyproject.toml envs/requirements.lock
+.venv/installed: pyproject.toml envs/requirements.lock $(wildcard package/manygwas/kernels/compiled/*.[ch])
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint envs/requirements.lock --editable ".[test,lint]"
 	touch $@

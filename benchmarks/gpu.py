@@ -47,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     scanner = Scanner(covariates, values.__getitem__, dither, Filters(5, 0, 0.1), backend)
     operands = [scanner.load(panel)]
     height = backend.block_variants(options.samples, False, threads)
-    print(f"{backend.hardware}; int8: {backend.use_int8}; {threads} threads; blocks of {height}")
+    print(f"{backend.hardware}; {backend.product.name}; {threads} threads; blocks of {height}")
 
     with tempfile.TemporaryDirectory() as folder:
         bed = Inputs(Path(folder), options.samples).bed(options.variants)

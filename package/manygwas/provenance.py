@@ -18,7 +18,7 @@ def code_digest() -> str:
     """Snakemake does not notice when the package changes, so rules take this as a parameter."""
     package, digest = Path(manygwas.__file__).parent, hashlib.sha256()
     for path in sorted(package.rglob("*.*")):
-        is_source = path.suffix in (".py", ".js", ".css", ".html")
+        is_source = path.suffix in (".py", ".c", ".h", ".js", ".css", ".html")
         if is_source and path.relative_to(package).parts[0] != "bundled":
             digest.update(path.read_bytes())
     return digest.hexdigest()[:16]

@@ -8,50 +8,129 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from manygwas.errors import AccuracyError
+from manygwas.errors import AccuracyError, InputError
+from manygwas.example import write_bed
 from manygwas.kernels import linear, probe
-from manygwas.kernels.planes import to_planes
+from manygwas.kernels.compiled import library
+from manygwas.kernels.planes import TorchProduct
 from manygwas.kernels.product import multiply, split
+from manygwas.scan.backend import choose_backend
+from outside import absent
+from products import INT8_IS_EXACT, PRODUCTS
 
 CPU = torch.device("cpu")
-# Without VNNI the int8 route may saturate, and the probe then keeps it out of use.
-EXTREMES = torch.full((32, 64), 127, dtype=torch.int8)
-ROUTES = [False, True] if (torch._int_mm(EXTREMES, EXTREMES.T) == 64 * 127**2).all() else [False]
+UNITS = st.sampled_from([1, 1, 255, 2**14, 65535, 2**21])
+SEEDS, ANY_PRODUCT = st.integers(0, 2**32), st.sampled_from(PRODUCTS)
+
+
+def random_codes(random, variants, samples, unit):
+    """From monomorphic to dense, since runs of zeros take a route of their own."""
+    codes = random.integers(-1, 2 * unit + 1, (variants, samples))
+    codes *= random.random(codes.shape) < random.choice([0, 0.003, 0.1, 1], (variants, 1))
+    return codes.astype(np.int8 if unit == 1 else np.int32)
+
+
+def called(codes, genotypes):
+    return (codes.astype(np.int64) - genotypes.origin) * (codes >= 0)
 
 
 @given(
-    seed=st.integers(0, 2**32),
-    shape=st.tuples(st.integers(1, 30), st.integers(1, 1300), st.integers(1, 20)),
+    seed=SEEDS,
+    shape=st.tuples(st.integers(1, 70), st.integers(1, 2300), st.sampled_from([1, 5, 20, 400])),
     limbs=st.integers(1, 3),
     outliers=st.sampled_from([0, 0.002, 0.5]),
-    unit=st.sampled_from([1, 1, 255, 2**14, 65535, 2**21]),
-    use_int8=st.sampled_from(ROUTES),
+    unit=UNITS,
 )
-def test_product_is_exact(seed, shape, limbs, outliers, unit, use_int8):
+def test_product_is_exact(seed, shape, limbs, outliers, unit):
     random, (rows, samples, variants) = np.random.default_rng(seed), shape
     weights = random.integers(-(256**limbs) // 2, 256**limbs // 2, (rows, samples))
     far = random.random(weights.shape) < outliers
     weights[far] = random.integers(-(2**24), 2**24, far.sum())
-    codes = random.integers(-1, 2 * unit + 1, (variants, samples))
-    block = torch.from_numpy(codes.astype(np.int8 if unit == 1 else np.int32))
+    codes = random_codes(random, variants, samples, unit)
+    for product in PRODUCTS:
+        genotypes = product.genotypes(torch.from_numpy(codes), unit)
+        prepared = product.weights(torch.from_numpy(weights).int(), limbs)
+        found = genotypes.called.times(prepared).numpy()
+        assert np.array_equal(found[:, :variants], weights @ called(codes, genotypes).T)
+        incomplete = np.flatnonzero((codes < 0).any(axis=1))
+        assert np.array_equal(genotypes.incomplete, incomplete)
+        if len(incomplete):
+            found = genotypes.missing.times(prepared).numpy()[:, : len(incomplete)]
+            assert np.array_equal(found, weights @ (codes[incomplete] < 0).T)
 
-    planes = to_planes(block, unit, use_int8)
-    found = planes.called.times(split(torch.from_numpy(weights).int(), limbs, use_int8))
-    assert np.array_equal(
-        found.numpy()[:, :variants], weights @ ((codes - planes.origin) * (codes >= 0)).T
-    )
+
+@given(SEEDS, st.integers(1, 1500), st.integers(1, 150), st.integers(1, 14), UNITS)
+def test_sums_over_sets_and_of_squares_are_exact(seed, samples, variants, rows, unit):
+    random = np.random.default_rng(seed)
+    codes = random_codes(random, variants, samples, unit)
+    masks = random.random((4, samples)) < random.choice([0, 0.05, 0.9], (4, 1))
+    weights = random.integers(-127 * 256**2, 127 * 256**2, (4, rows, samples), np.int32)
+    pairs = [(np.flatnonzero(mask), one[:, mask]) for mask, one in zip(masks, weights, strict=True)]
+    for product in PRODUCTS:
+        genotypes = product.genotypes(torch.from_numpy(codes), unit)
+        values = called(codes, genotypes)
+        squares = genotypes.squared.times(product.weights(torch.from_numpy(masks).char(), 1))
+        np.testing.assert_allclose(squares[:, :variants], masks @ (values**2).T, rtol=1e-15)
+        if genotypes.total_squares is not None:
+            np.testing.assert_allclose(genotypes.total_squares[0], (values**2).sum(1), rtol=1e-15)
+        total = torch.ones(4, rows, squares.shape[1], dtype=torch.float64)
+        sets = product.sets([tuple(map(torch.from_numpy, pair)) for pair in pairs], 3)
+        genotypes.called.add_sets(sets, total)
+        assert np.array_equal(total[..., :variants], 1 + (weights * masks[:, None]) @ values.T)
 
 
-@pytest.mark.parametrize("use_int8", ROUTES)
-@pytest.mark.parametrize("unit", [1, 2**14])
-def test_sums_cannot_overflow_at_two_million_samples(use_int8, unit):
-    samples, code = 2_000_000, 2 if unit == 1 else 0x3F7F
+@given(SEEDS, st.integers(1, 700), st.sampled_from([0.02, 0.5, 0.98, 1]), st.booleans())
+def test_packed_calls_unpack_to_the_chosen_samples(tmp_path_factory, seed, samples, share, cut):
+    random, path = np.random.default_rng(seed), tmp_path_factory.getbasetemp() / "calls.bed"
+    codes = random_codes(random, 9, samples, 1)
+    write_bed(path, [codes])
+    packed = torch.from_numpy(np.fromfile(path, np.uint8, offset=3).reshape(9, -1))
+    chosen = np.union1d(np.flatnonzero(random.random(samples) < share), random.integers(samples))
+    chosen = chosen[: len(chosen) // 2 + 1] if cut else chosen
+    for product in PRODUCTS:
+        genotypes = product.unpacked(packed, torch.from_numpy(chosen))
+        each = product.weights(torch.eye(len(chosen), dtype=torch.int8), 1)
+        found = genotypes.called.times(each)
+        if genotypes.missing is not None:
+            found -= genotypes.spread(genotypes.missing.times(each), found.shape[1])
+        assert np.array_equal(found[:, :9].T, codes[:, chosen])
+
+
+@pytest.mark.parametrize("product", PRODUCTS, ids=lambda product: product.name)
+@pytest.mark.parametrize(("unit", "code"), [(1, 2), (2**14, 0x7FFF), (2**14, 0x7F7F)])
+def test_sums_cannot_overflow_at_two_million_samples(product, unit, code):
+    samples = 2_000_000
     weights = torch.tensor([[32639], [-32896]], dtype=torch.int32).expand(-1, samples)
-    codes = torch.full(
-        (1, samples), code + unit * (unit > 1), dtype=torch.int8 if unit == 1 else torch.int32
-    )
-    found = to_planes(codes, unit, use_int8).called.times(split(weights, 2, use_int8))
-    assert found[:, 0].tolist() == [32639 * code * samples, -32896 * code * samples]
+    codes = torch.full((1, samples), code, dtype=torch.int8 if unit == 1 else torch.int32)
+    genotypes = product.genotypes(codes, unit)
+    found = genotypes.called.times(product.weights(weights, 2))
+    genotypes.called.add_sets(product.sets([(torch.arange(samples), weights)], 2), found[None])
+    each = 2 * (code - genotypes.origin) * samples
+    assert found[:, 0].tolist() == [32639 * each, -32896 * each]
+
+
+def test_the_compiled_kernels_were_built_and_can_be_limited(monkeypatch):
+    if not library.is_x86() or not library.usable():
+        absent("needs an x86 processor with AVX2, and a C compiler when the package is installed")
+    assert all((library.FOLDER / library.file_name(build)).exists() for build in library.BUILDS)
+    monkeypatch.delenv("MANYGWAS_KERNELS", raising=False)
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    assert choose_backend.__wrapped__("cpu").product.name == "int8 avx2"
+    monkeypatch.setenv("MANYGWAS_KERNELS", "torch")
+    assert isinstance(choose_backend.__wrapped__("cpu").product, TorchProduct)
+    monkeypatch.setenv("MANYGWAS_KERNELS", "fast")
+    with pytest.raises(InputError, match="MANYGWAS_KERNELS is 'fast'"):
+        choose_backend.__wrapped__("cpu")
+
+
+def test_without_a_compiler_the_build_goes_on_and_the_scan_says_so(monkeypatch, tmp_path, caplog):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    assert library.build_all(tmp_path) == []
+    monkeypatch.delenv("MANYGWAS_KERNELS", raising=False)
+    monkeypatch.setattr(library, "usable", dict)
+    monkeypatch.setattr(library, "is_x86", lambda: True)
+    assert isinstance(choose_backend.__wrapped__("cpu").product, TorchProduct)
+    assert "C compiler" in caplog.text
 
 
 def test_int8_operands_have_the_shapes_cuda_needs(monkeypatch):
@@ -61,7 +140,8 @@ def test_int8_operands_have_the_shapes_cuda_needs(monkeypatch):
     )
     weights = torch.ones(1, 101, dtype=torch.int32)
     weights[0, 7] = 10**6
-    to_planes(torch.ones(3, 101, dtype=torch.int8), 1, True).called.times(split(weights, 2, True))
+    genotypes = TorchProduct(True).genotypes(torch.ones(3, 101, dtype=torch.int8), 1)
+    genotypes.called.times(split(weights, 2, True))
     assert len(shapes) == 2
     assert all(rows > 16 and inner % 8 == columns % 8 == 0 for rows, inner, _, columns in shapes)
 
@@ -85,16 +165,17 @@ def test_a_cpu_without_vnni_gives_the_same_bits():
         " r.normal(size=(1500, 3)), device='cpu');"
         "print(np.isfinite(found.t).sum(), hashlib.sha256(found.t).hexdigest())"
     )
+    no_vnni = {"ONEDNN_MAX_CPU_ISA": "AVX2"}
     outputs = [
         subprocess.check_output([sys.executable, "-c", script], env=os.environ | extra, text=True)
-        for extra in ({}, {"ONEDNN_MAX_CPU_ISA": "AVX2"})
+        for extra in ({}, no_vnni, no_vnni | {"MANYGWAS_KERNELS": "torch"})
     ]
     assert outputs[0].startswith("200 ")
-    assert outputs[0] == outputs[1]
+    assert outputs[0] == outputs[1] == outputs[2]
 
 
 def test_core_kernels_trace_whole():
-    weights = split(torch.randint(-900, 900, (4, 64), dtype=torch.int32), 2, ROUTES[-1])
+    weights = split(torch.randint(-900, 900, (4, 64), dtype=torch.int32), 2, INT8_IS_EXACT)
 
     class Core(torch.nn.Module):
         def forward(self, calls, correlations, whitening, trait_ss, df):

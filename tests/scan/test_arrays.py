@@ -11,6 +11,7 @@ from manygwas.errors import AccuracyError
 from manygwas.scan import arrays, engine
 from manygwas.scan.backend import Backend, choose_backend
 from oracle import assert_accurate, is_testable, least_squares
+from products import PRODUCTS
 
 TAILS = {
     "normal": lambda random, shape: random.normal(size=shape),
@@ -83,12 +84,12 @@ def test_a_trait_is_the_same_alone_as_in_a_panel(cohort):
     np.testing.assert_allclose(alone.se[:, 0], panel.se[:, -1], rtol=tolerance)
 
 
-@given(cohorts(), st.integers(1, 9))
-def test_block_size_and_product_change_no_bit(cohort, height):
+@given(cohorts(), st.integers(1, 9), st.sampled_from(PRODUCTS))
+def test_block_size_and_product_change_no_bit(cohort, height, product):
     usual = scan_arrays(*cohort)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Backend, "block_variants", lambda *_: height)
-        patch.setattr(arrays, "choose_backend", lambda _: Backend(torch.device("cpu"), False))
+        patch.setattr(arrays, "choose_backend", lambda _: Backend(torch.device("cpu"), product))
         other = scan_arrays(*cohort)
     np.testing.assert_array_equal(usual.t, other.t)
     np.testing.assert_array_equal(usual.se, other.se)

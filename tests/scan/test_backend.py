@@ -13,7 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from manygwas import InputError, scan_arrays
 from manygwas.kernels import linear
 from manygwas.kernels.packed import unpack
-from manygwas.kernels.planes import Planes
+from manygwas.kernels.planes import TorchPlanes, TorchProduct
 from manygwas.kernels.product import split
 from manygwas.kernels.summaries import histogram
 from manygwas.scan import backend
@@ -22,7 +22,9 @@ from outside import ROOT
 from studies import snapshot
 
 
-def test_no_tensor_is_made_on_the_default_device():
+def test_no_tensor_is_made_on_the_default_device(monkeypatch):
+    on_torch = Backend(torch.device("cpu"), TorchProduct(False))
+    monkeypatch.setattr("manygwas.scan.arrays.choose_backend", lambda _: on_torch)
     random = np.random.default_rng(0)
     traits = random.lognormal(0, 2, (1200, 4))
     traits[::9, 1] = traits[400:, 2] = np.nan
@@ -40,7 +42,7 @@ def test_kernels_stay_on_the_device_of_their_inputs(use_int8):
             return torch.empty(shape, dtype=dtype, device="meta")
 
         calls = unpack(on_device(16, 30, dtype=torch.uint8), on_device(112, dtype=torch.int64))
-        cross = Planes((calls,)).times(split(on_device(4, 112, dtype=torch.int8), 1, use_int8))
+        cross = TorchPlanes((calls,)).times(split(on_device(4, 112, dtype=torch.int8), 1, use_int8))
         _, unexplained = linear.covariate_coordinates(on_device(1, 2, 16), on_device(1, 2, 2))
         t, _ = linear.t_statistics(cross, unexplained, on_device(4, 1), on_device(4, 1))
         counts = histogram(t.float(), 8)
@@ -63,7 +65,8 @@ def test_a_shard_gives_the_same_files_by_the_gpus_route(study, monkeypatch):
             return 7
 
     monkeypatch.setattr(
-        "manygwas.scan.shard.choose_backend", lambda _: Pretended(torch.device("cpu"), False)
+        "manygwas.scan.shard.choose_backend",
+        lambda _: Pretended(torch.device("cpu"), TorchProduct(False)),
     )
     monkeypatch.setattr("manygwas.scan.shard.PART_VARIANTS", 11)
     study.run(threads=3, scan={"hit_p": 0.3})
@@ -73,7 +76,7 @@ def test_a_shard_gives_the_same_files_by_the_gpus_route(study, monkeypatch):
 
 
 def test_blocks_follow_a_gpus_free_memory(monkeypatch):
-    gpu, sizes = Backend(torch.device("cuda"), True), []
+    gpu, sizes = Backend(torch.device("cuda"), TorchProduct(True)), []
     for free in (2**26, 2**32, 2**37):
         monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _, free=free: (free, free))
         sizes.append(gpu.block_variants(35_365, False, threads=4))

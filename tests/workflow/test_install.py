@@ -9,6 +9,7 @@ import zipfile
 
 import pytest
 
+from manygwas.kernels.compiled.library import usable
 from outside import ROOT, absent
 
 
@@ -57,6 +58,8 @@ def test_an_installed_copy_runs_its_example(tmp_path, source, origin):
     manygwas, folder = python.with_name("manygwas"), tmp_path / "my study"
     located = run(python, "-c", "import manygwas; print(manygwas.__file__)", cwd=tmp_path, **bare)
     assert located.startswith(str(libraries))
+    kernels = "from manygwas.kernels.compiled.library import usable; print(*usable())"
+    assert run(python, "-c", kernels, cwd=tmp_path, **bare).split() == list(usable())
     run(manygwas, "init", folder, "--example", **bare)
     start = (
         [manygwas, "run"] if origin == "wheel" else [python, "-m", "snakemake", "--cores", "all"]

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from zlib import crc32
 
 import numpy as np
 
 from manygwas.errors import InputError
+from manygwas.genotypes.source import row_checksums
 
 _COPIES = np.array([2, np.nan, 1, 0])
 
@@ -21,14 +21,14 @@ class PackedBlock:
     def __len__(self) -> int:
         return len(self.data)
 
-    def __getitem__(self, variants: slice) -> "PackedBlock":
+    def __getitem__(self, variants: slice | np.ndarray) -> "PackedBlock":
         return PackedBlock(self.data[variants], self.positions)
 
     def dosages(self, variants: np.ndarray) -> np.ndarray:
         return _COPIES[self.data[variants][:, self.positions // 4] >> self.positions % 4 * 2 & 3]
 
     def checksums(self) -> np.ndarray:
-        return np.array([crc32(row) for row in self.data], np.uint64)
+        return row_checksums(self.data)
 
 
 class PackedReader:

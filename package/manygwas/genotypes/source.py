@@ -47,14 +47,12 @@ class Block:
     def __len__(self) -> int:
         return len(self.padded)
 
-    def __getitem__(self, variants: slice) -> "Block":
+    def __getitem__(self, variants: slice | np.ndarray) -> "Block":
         extras = (None if one is None else one[variants] for one in (self.unrounded, self.haploid))
         return Block(self.padded[variants], self.samples, self.unit, *extras)
 
     def checksums(self) -> np.ndarray:
-        """One for each variant. A weighted sum of words is several times faster than a CRC."""
-        words = self.padded.view(np.uint64)
-        return np.einsum("ij,j->i", words, _odd_weights(words.shape[1]))
+        return row_checksums(self.padded.view(np.uint8))
 
     @property
     def codes(self) -> np.ndarray:
@@ -65,6 +63,13 @@ class Block:
         codes = self.codes[variants]
         values = codes / self.unit if self.unrounded is None else self.unrounded[variants]
         return np.where(codes < 0, np.nan, values.astype(np.float64))
+
+
+def row_checksums(rows: np.ndarray) -> np.ndarray:
+    """Of rows of bytes. A weighted sum of words is several times faster than a CRC."""
+    whole, weights = rows.shape[1] // 8 * 8, _odd_weights(rows.shape[1] // 8 + 8)
+    words, rest = rows[:, :whole].view(np.uint64), rows[:, whole:]
+    return np.einsum("ij,j->i", words, weights[:-8]) + rest @ weights[-8:][: rest.shape[1]]
 
 
 @cache

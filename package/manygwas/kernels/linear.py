@@ -11,7 +11,8 @@ from manygwas.kernels.grids import COORDINATE_GRID, CORRELATION_GRID
 
 
 def snap(values: Tensor, grid: float) -> Tensor:
-    return (values / grid).round_().mul_(grid)
+    """In place, to a grid that is a power of two."""
+    return values.mul_(1 / grid).round_().mul_(grid)
 
 
 def moments(total: Tensor, squares: Tensor, called: Tensor) -> tuple[Tensor, Tensor]:
@@ -34,8 +35,11 @@ def info(dosage_ss: Tensor, eaf: Tensor, weighted_calls: Tensor) -> Tensor:
 
 
 def centred(called: Tensor, missing: Tensor | None, weight_sums: Tensor, mean: Tensor) -> Tensor:
-    """w'(g - mean) from the sums of w over the called plane, the missing plane and all samples."""
-    return called - mean * (weight_sums if missing is None else weight_sums - missing)
+    """w'(g - mean) from the sums of w over the called plane, the missing plane and all samples.
+
+    It takes the place of `called`.
+    """
+    return called.sub_(mean * (weight_sums if missing is None else weight_sums - missing))
 
 
 def covariate_coordinates(correlations: Tensor, whitening: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,8 +9,11 @@ def unpack(packed: Tensor, samples: Tensor) -> Tensor:
 
     packed: (variants, bytes) of uint8; samples: the places in the file of the ones wanted.
     """
-    shifts = torch.arange(0, 8, 2, dtype=torch.uint8, device=packed.device)
-    pairs = (packed[:, :, None] >> shifts).flatten(1).index_select(1, samples).view(torch.int8)
+    pairs = torch.arange(256, device=packed.device)[:, None] >> torch.arange(
+        0, 8, 2, device=packed.device
+    )
     low, high = pairs & 1, (pairs >> 1) & 1
     # (high, low) is 00 for two copies, 01 if missing, 10 for one copy and 11 for none.
-    return 2 - high - low * (3 - 2 * high)
+    fours = (2 - high - low * (3 - 2 * high)).to(torch.int8).view(torch.int32)[:, 0]
+    calls = fours.index_select(0, packed.flatten().int()).view(len(packed), -1).view(torch.int8)
+    return calls.index_select(1, samples)

@@ -67,8 +67,8 @@ def scan_arrays(
         block = encode_dosages(
             dosages[samples, variants].T, "genotypes", np.arange(shape[0])[variants]
         )
-        for operands, tests in zip(panels, scanner.test(block, panels, first == 0), strict=True):
-            panel = operands.panel
+        for loaded, tests in zip(panels, scanner.test(block, panels, first == 0), strict=True):
+            panel = loaded.operands.panel
             genotype_ss = host(tests.by_pattern["genotype_ss"])[panel.pattern]
             found = effects(host(tests.t).T, genotype_ss.T, panel.scale, panel.df[panel.pattern])
             for name, values in found.items():

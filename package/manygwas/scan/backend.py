@@ -17,8 +17,11 @@ import torch
 from torch import Tensor
 
 from manygwas.errors import InputError
+from manygwas.kernels.compiled import library
+from manygwas.kernels.compiled.planes import CompiledProduct
+from manygwas.kernels.planes import TorchProduct
 from manygwas.kernels.probe import int8_is_best
-from manygwas.kernels.product import Weights, split
+from manygwas.kernels.product import Weights
 from manygwas.locks import try_lock
 from manygwas.scan.panel import BASIS_LIMBS
 
@@ -30,12 +33,17 @@ MAX_GPU_VARIANTS = 4096
 @dataclass(frozen=True)
 class Backend:
     device: torch.device
-    use_int8: bool
+    product: TorchProduct | CompiledProduct
     _streams: threading.local = field(default_factory=threading.local, compare=False)
 
     @property
     def is_gpu(self) -> bool:
         return self.device.type == "cuda"
+
+    @property
+    def takes_packed(self) -> bool:
+        """Whether it unpacks a .bed's bytes faster than pgenlib does."""
+        return self.is_gpu or isinstance(self.product, CompiledProduct)
 
     @property
     def hardware(self) -> str:
@@ -80,16 +88,16 @@ class Backend:
         return tensor.numpy()
 
     def weights(self, integers: np.ndarray, limbs: int) -> Weights:
-        return split(self.tensor(integers), limbs, self.use_int8)
+        return self.product.weights(self.tensor(integers), limbs)
 
     def basis_weights(self, integers: np.ndarray) -> Weights:
-        """A rounded basis below a row of ones, which counts the alleles."""
-        ones = np.ones((1, integers.shape[1]), np.int32)
-        return self.weights(np.vstack([ones, integers]), BASIS_LIMBS)
+        return self.weights(below_ones(integers), BASIS_LIMBS)
 
     def block_variants(self, samples: int, has_dosages: bool, threads: int = 1) -> int:
         """Enough to keep the product at full speed: tens of megabytes, or what a GPU has free."""
         size = samples * (4 if has_dosages else 1)
+        if isinstance(self.product, CompiledProduct):
+            return int(np.clip(2**26 // size // 192 * 192, 192, self.product.library.batch))
         if not self.is_gpu:
             return int(np.clip(2**25 // size // 128 * 128, 128, 1024))
         # Half is left for panels and tiles. A block has about 8 copies, and its statistics.
@@ -98,6 +106,11 @@ class Backend:
         return int(
             np.clip(min(share // (8 * size + 2**18), on_host) // 32 * 32, 32, MAX_GPU_VARIANTS)
         )
+
+
+def below_ones(basis: np.ndarray) -> np.ndarray:
+    """A rounded basis below a row of ones, which counts the alleles."""
+    return np.vstack([np.ones((1, basis.shape[1]), np.int32), basis])
 
 
 @cache
@@ -112,7 +125,26 @@ def choose_backend(device: str) -> Backend:
             f"{os.uname().nodename}. Run where there is one, with a CUDA build of torch, or set "
             "scan.device: cpu."
         )
-    return Backend(torch.device(device), int8_is_best(torch.device(device)))
+    product = _compiled_product() if device.startswith("cpu") else None
+    return Backend(
+        torch.device(device), product or TorchProduct(int8_is_best(torch.device(device)))
+    )
+
+
+def _compiled_product() -> CompiledProduct | None:
+    try:
+        allowed = library.allowed()
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    for name in allowed:
+        if name in library.usable():
+            return CompiledProduct(library.usable()[name])
+    if allowed and library.is_x86():
+        logger.warning(
+            "The compiled kernels are not in use, so the scan takes about twice as long. They "
+            "need a processor with AVX2, and a C compiler when manygwas is installed."
+        )
+    return None
 
 
 @contextmanager

@@ -12,17 +12,14 @@ from manygwas.errors import InputError
 from manygwas.genotypes.packed import PackedBlock
 from manygwas.genotypes.source import Block
 from manygwas.kernels import linear
-from manygwas.kernels.packed import unpack
-from manygwas.kernels.planes import Genotypes, Planes, haploid_plane, to_planes
 from manygwas.scan.backend import Backend
 from manygwas.scan.filters import Filters, Outcome
 from manygwas.scan.interaction import Interaction
 from manygwas.scan.operands import PanelOperands
 from manygwas.scan.panel import Dither, Panel
-from manygwas.scan.recompute import Columns, Recomputer
-
-# Where dosages had to be rounded, a smaller variance would let that rounding show in t.
-MIN_ROUNDED_VARIANCE = 1e-4
+from manygwas.scan.recompute import CHECKED_VARIANTS, Columns, Recomputer
+from manygwas.scan.screen import Screen
+from manygwas.scan.sums import BlockSums
 
 
 @dataclass(frozen=True)
@@ -50,13 +47,9 @@ class Tests:
 
 
 @dataclass(frozen=True)
-class _Shared:
-    """What all panels need of a block."""
-
-    genotypes: Genotypes
-    cohort_sums: list[Tensor]  # the cohort's basis times the called plane, then the missing one
-    haploid: Planes | None
-    rounded: bool
+class LoadedPanel:
+    operands: PanelOperands
+    screen: Screen | None
 
 
 class Scanner:
@@ -80,13 +73,17 @@ class Scanner:
         with backend.stream():
             self.basis_weights = backend.basis_weights(self.basis)
 
-    def load(self, panel: Panel) -> PanelOperands:
-        with self.backend.stream():
+    def load(self, panel: Panel, screen_p: float | None = None) -> LoadedPanel:
+        """With `screen_p`, a test that cannot reach that p value may be left rough."""
+        backend, dither = self.backend, self.dither
+        with backend.stream():
             read_residuals = self.recomputer.read_residuals
-            return PanelOperands(panel, read_residuals, self.basis, self.dither, self.backend)
+            operands = PanelOperands(panel, read_residuals, self.basis, dither, backend)
+            screen = Screen.of(operands, screen_p, dither, backend) if screen_p else None
+            return LoadedPanel(operands, screen)
 
     def test(
-        self, block: Block | PackedBlock, panels: Sequence[PanelOperands], check: bool
+        self, block: Block | PackedBlock, panels: Sequence[LoadedPanel], check: bool
     ) -> list[Tests]:
         """With `check`, a spread of the results must also agree with plain float64."""
         if len(block) <= self.most_variants:
@@ -106,118 +103,73 @@ class Scanner:
             return [Tests.joined(pair) for pair in zip(*halves, strict=True)]
 
     def _test(
-        self, block: Block | PackedBlock, panels: Sequence[PanelOperands], check: bool
+        self, block: Block | PackedBlock, panels: Sequence[LoadedPanel], check: bool
     ) -> list[Tests]:
-        shared, results = self._share(block), []
-        for operands in panels:
-            t, by_pattern, outcome, doubtful = self._fixed_point(shared, operands)
-            t, outcome, doubtful = (one[:, : len(block)] for one in (t.float(), outcome, doubtful))
-            by_pattern = {name: rows[:, : len(block)].float() for name, rows in by_pattern.items()}
-            # Only the variants that need float64 come back to the host.
-            wanted = (doubtful.view(torch.int8).amax(0) | check).nonzero()[:, 0]
-            if len(wanted):
-                arrays = t, by_pattern["genotype_ss"], outcome
-                host = self.backend.host
-                found = Columns(host(wanted), *(host(array[:, wanted]) for array in arrays))
-                self.recomputer.redo(block, operands, found, host(doubtful[:, wanted]))
-                if check:
-                    self.recomputer.check(block, operands, found)
-                for array, fixed in zip(
-                    arrays, (found.t, found.genotype_ss, found.outcome), strict=True
-                ):
-                    array[:, wanted] = self.backend.tensor(fixed.copy())
-            by_test = {"t": t}
-            if self.interaction and not operands.panel.joint:
-                by_test |= self.interaction.test(block, operands, t, self.backend)
-            results.append(Tests(by_test, by_pattern, outcome.amax(0)))
-        return results
+        sums = self._sums(block)
+        return [
+            self._screened(block, sums, panel.screen, check)
+            if panel.screen
+            else self._exact(block, sums, panel.operands, check)[0]
+            for panel in panels
+        ]
 
-    def _share(self, block: Block | PackedBlock) -> _Shared:
-        tensor, haploid = self.backend.tensor, None
-        if isinstance(block, PackedBlock):
-            codes, unit, rounded = unpack(tensor(block.data), tensor(block.positions)), 1, False
-        else:
-            codes, unit, rounded = tensor(block.padded), block.unit, block.unrounded is not None
-            haploid = self._haploid_calls(block, codes)
-        genotypes = to_planes(codes, unit, self.backend.use_int8)
-        planes = [genotypes.called] + ([genotypes.missing] if genotypes.missing else [])
-        sums = [plane.times(self.basis_weights) for plane in planes]
-        return _Shared(genotypes, sums, haploid, rounded)
+    def _sums(self, block: Block | PackedBlock) -> BlockSums:
+        return BlockSums(block, self.backend, self.basis_weights, self.haploid)
 
-    def _haploid_calls(self, block: Block, codes: Tensor) -> Planes | None:
-        if self.haploid is None:
-            return None
-        haploid = self.haploid[None].astype(np.int8) if block.haploid is None else block.haploid
-        return haploid_plane(self.backend.tensor(haploid), codes) if haploid.any() else None
-
-    def _fixed_point(
-        self, shared: _Shared, operands: PanelOperands
-    ) -> tuple[Tensor, dict[str, Tensor], Tensor, Tensor]:
-        """t, the arrays by pattern, their outcomes, and which tests rounding may have harmed."""
-
-        def pattern_sums(planes: Planes, sums: Tensor) -> Tensor:  # (patterns, 1 + covariates, ...)
-            return torch.stack([pattern.sums(planes, sums) for pattern in operands.patterns])
-
-        genotypes, cohort_sums = shared.genotypes, shared.cohort_sums
-        # Sums stay in the file's integer units until the sums of squares are reported.
-        sums = pattern_sums(genotypes.called, cohort_sums[0])
-        called = operands.samples.expand(-1, sums.shape[2])
-        missing_basis = missing_traits = None
-        if genotypes.missing is not None:
-            missing = genotypes.spread(pattern_sums(genotypes.missing, cohort_sums[1]))
-            called, missing_basis = called - missing[:, 0], missing[:, 1:]
-            missing_traits = genotypes.spread(genotypes.missing.times(operands.traits))
-        total = sums[:, 0]
-        mean, centred_ss = linear.moments(total, genotypes.squared.times(operands.masks), called)
-        copies = (total + genotypes.origin * called) / genotypes.unit
-        dosage_ss = centred_ss / genotypes.unit**2
-        by_pattern = {"eaf": copies / (2 * called)}
-        if self.haploid is not None:
-            haploid = shared.haploid.times(operands.masks) if shared.haploid else 0
-            by_pattern["info"] = linear.info(dosage_ss, by_pattern["eaf"], called + haploid)
-        outcome = self._filter(copies, called, centred_ss, by_pattern.get("info"), operands.samples)
-        passed = outcome == Outcome.TESTED
-        length = torch.where(passed, centred_ss, torch.nan).sqrt_()  # NaN marks all that follows
-
-        along_basis = linear.centred(sums[:, 1:], missing_basis, operands.basis_sums, mean[:, None])
-        coordinates, unexplained = linear.covariate_coordinates(
-            along_basis * operands.basis_step / length[:, None], operands.whitening
-        )
-        by_trait = operands.by_trait
-        cross = genotypes.called.times(operands.traits)
-        cross = linear.centred(cross, missing_traits, operands.total, by_trait(mean))
-        cross /= by_trait(length)
-        cross -= linear.covariate_share(operands.leak, by_trait(coordinates))
+    def _exact(
+        self, block: Block | PackedBlock, sums: BlockSums, operands: PanelOperands, check: bool
+    ) -> tuple[Tests, Tensor]:
+        """Also gives each pattern's outcomes."""
+        variants, by_trait = sums.variants(operands, self.filters), operands.by_trait
+        cross = sums.cross(operands.traits, operands.total, by_trait(variants.mean))
+        cross /= by_trait(variants.length)
+        cross -= linear.covariate_share(operands.leak, by_trait(variants.coordinates))
         t, residual_ss = linear.t_statistics(
-            cross, by_trait(unexplained), operands.trait_ss, operands.df
+            cross, by_trait(variants.unexplained), operands.trait_ss, operands.df
         )
+        needed = variants.min_unexplained / variants.unexplained.clamp(min=0)
+        needed = (by_trait(needed) * operands.trait_ss).clamp_(min=operands.min_residual_ss)
+        doubtful = by_trait(variants.outcome == Outcome.TESTED) & ~(residual_ss >= needed)
 
-        least = operands.min_unexplained
-        if shared.rounded:
-            least = least + MIN_ROUNDED_VARIANCE * called / dosage_ss
-        needed = by_trait(least / unexplained.clamp(min=0)) * operands.trait_ss
-        sound = residual_ss >= needed.clamp_(min=operands.min_residual_ss)
-        by_pattern["genotype_ss"] = dosage_ss * unexplained
-        return t, by_pattern, outcome, by_trait(passed) & ~sound
+        t, outcome, doubtful = (x[:, : len(block)] for x in (t.float(), variants.outcome, doubtful))
+        by_pattern = _narrowed(variants.reported, len(block))
+        # Only the variants that need float64 come back to the host.
+        wanted = (doubtful.view(torch.int8).amax(0) | check).nonzero()[:, 0]
+        if len(wanted):
+            arrays, host = (t, by_pattern["genotype_ss"], outcome), self.backend.host
+            found = Columns(host(wanted), *(host(array[:, wanted]) for array in arrays))
+            self.recomputer.redo(block, operands, found, host(doubtful[:, wanted]))
+            if check:
+                self.recomputer.check(block, operands, found)
+            corrected = found.t, found.genotype_ss, found.outcome
+            for array, values in zip(arrays, corrected, strict=True):
+                array[:, wanted] = self.backend.tensor(values.copy())
+        by_test = {"t": t}
+        if self.interaction and not operands.panel.joint:
+            by_test |= self.interaction.test(block, operands, t, self.backend)
+        return Tests(by_test, by_pattern, outcome.amax(0)), outcome
 
-    def _filter(
-        self,
-        copies: Tensor,
-        called: Tensor,
-        centred_ss: Tensor,
-        info: Tensor | None,
-        samples: Tensor,
-    ) -> Tensor:
-        minor = torch.minimum(copies, 2 * called - copies)
-        failures = {
-            Outcome.MAX_MISSING: (samples - called) / samples > self.filters.max_missing,
-            Outcome.MONOMORPHIC: centred_ss == 0,
-            Outcome.MIN_MAC: minor < self.filters.min_mac,
-            Outcome.MIN_MAF: minor / (2 * called) < self.filters.min_maf,
-        }
-        if info is not None and self.filters.min_info is not None:
-            failures[Outcome.MIN_INFO] = info < self.filters.min_info
-        outcome = torch.full_like(copies, Outcome.TESTED, dtype=torch.int8)
-        for reason in sorted(failures, reverse=True):
-            outcome.masked_fill_(failures[reason], reason)
-        return outcome
+    def _screened(
+        self, block: Block | PackedBlock, sums: BlockSums, screen: Screen, check: bool
+    ) -> Tests:
+        variants = sums.variants(screen.operands, self.filters)
+        t, survives = (x[:, : len(block)] for x in screen.rough(sums, variants))
+        t, outcome = t.float(), variants.outcome[:, : len(block)]
+        by_pattern, wanted = (
+            _narrowed(variants.reported, len(block)),
+            survives.view(torch.int8).amax(0),
+        )
+        if check:
+            wanted[:: -(-len(block) // CHECKED_VARIANTS)] = 1
+        if len(wanted := wanted.nonzero()[:, 0]):
+            some = block[self.backend.host(wanted)]
+            exact, outcome[:, wanted] = self._exact(some, self._sums(some), screen.operands, check)
+            screen.check(t[:, wanted], exact.t, survives[:, wanted])
+            # Test by test, so that a value depends neither on other traits nor on the check.
+            t[:, wanted] = torch.where(survives[:, wanted], exact.t, t[:, wanted])
+            by_pattern["genotype_ss"][:, wanted] = exact.by_pattern["genotype_ss"]
+        return Tests({"t": t}, by_pattern, outcome.amax(0))
+
+
+def _narrowed(by_pattern: dict[str, Tensor], variants: int) -> dict[str, Tensor]:
+    return {name: rows[:, :variants].float() for name, rows in by_pattern.items()}

@@ -1,31 +1,14 @@
 """A cohort's covariates and panels as integer operands on a device."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from manygwas.kernels.planes import Planes
-from manygwas.kernels.product import Weights
-from manygwas.scan.backend import Backend
-from manygwas.scan.panel import Dither, Panel
-
-
-@dataclass(frozen=True)
-class PatternOperand:
-    """Gives a pattern's basis sums from few samples: its absent ones, or its own if it is small."""
-
-    shared: bool
-    samples: Tensor | None  # None when no sample is absent
-    weights: Weights | None
-
-    def sums(self, planes: Planes, cohort_sums: Tensor) -> Tensor:
-        if self.weights is None:
-            return cohort_sums
-        sums = planes.times(self.weights, self.samples)
-        return cohort_sums - sums if self.shared else sums
+from manygwas.scan.backend import Backend, below_ones
+from manygwas.scan.panel import BASIS_LIMBS, Dither, Panel
 
 
 class PanelOperands:
@@ -44,18 +27,17 @@ class PanelOperands:
         self._float_traits: dict[int, Tensor] = {}
         integers = np.empty((len(panel.traits), basis.shape[1]), np.int32)
         self.present = np.empty((len(panel.df), basis.shape[1]), bool)
-        batch = max(1, 2**18 // basis.shape[1])
-        for start in range(0, len(integers), batch):
-            rows = slice(start, start + batch)
-            rounded = dither.round_traits(read_residuals(panel.traits[rows]), panel.steps[rows])
+        for rows, residuals in self.residuals():
+            rounded = dither.round_traits(residuals, panel.steps[rows])
             absent = np.isnan(rounded)
             rounded[absent] = 0
             integers[rows], self.present[panel.pattern[rows]] = rounded, ~absent
         self.traits = backend.weights(integers, 2)
         self.masks = backend.weights(self.present.view(np.int8), 1)
 
-        self.patterns: list[PatternOperand] = []
-        basis_sums, cohort_sum, own_start = [], basis.sum(axis=1), 0
+        # A pattern's basis sums come from few samples: the cohort's less its absent ones, or, if
+        # it has a basis of its own, from those present.
+        sets, basis_sums, cohort_sum, own_start = [], [], basis.sum(axis=1), 0
         for present, shared in zip(self.present, panel.shared, strict=True):
             samples = np.flatnonzero(~present if shared else present)
             if shared:
@@ -64,11 +46,11 @@ class PanelOperands:
                 chosen = panel.own_bases[:, own_start : own_start + len(samples)]
                 own_start += len(samples)
             basis_sums.append(cohort_sum - chosen.sum(axis=1) if shared else chosen.sum(axis=1))
-            if len(samples):
-                listed = backend.tensor(np.pad(samples, (0, -len(samples) % 8)))
-                self.patterns.append(PatternOperand(shared, listed, backend.basis_weights(chosen)))
-            else:
-                self.patterns.append(PatternOperand(True, None, None))
+            signed = below_ones(chosen) * np.int32(-1 if shared else 1)
+            sets.append((backend.tensor(samples), backend.tensor(signed)))
+        is_complete = self.present.all()
+        self.sets = None if is_complete else backend.product.sets(sets, BASIS_LIMBS)
+        self._shares_basis = backend.column(panel.shared)[..., None]
 
         self.pattern = backend.tensor(panel.pattern)
         self.whitening = backend.tensor(panel.whitening)
@@ -81,6 +63,20 @@ class PanelOperands:
         self.trait_ss = backend.column(panel.trait_ss)
         self.df = backend.column(panel.df[panel.pattern])
         self.min_residual_ss = backend.column(panel.min_residual_ss)
+
+    def residuals(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Of a few traits at a time, with their rows in the panel."""
+        traits, height = self.panel.traits, max(1, 2**18 // self.present.shape[1])
+        for start in range(0, len(traits), height):
+            rows = slice(start, min(len(traits), start + height))
+            yield rows, self._read_residuals(traits[rows])
+
+    def pattern_sums(self, planes: Planes, cohort_sums: Tensor) -> Tensor:
+        """(patterns, 1 + covariates, variants): the sum of the planes, then of their basis."""
+        sums = self._shares_basis * cohort_sums
+        if self.sets is not None:
+            planes.add_sets(self.sets, sums)
+        return sums
 
     def float_traits(self, pattern: int) -> Tensor:
         """A pattern's traits on its own samples, in float64, for the tests that need them so."""

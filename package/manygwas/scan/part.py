@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from manygwas.genotypes.source import LABELS
+from manygwas.kernels.planes import TorchProduct
 from manygwas.kernels.summaries import explained_share, histogram, kth_largest, peaks
 from manygwas.layout import Layout
 from manygwas.results.statistics import HISTOGRAM_BINS, f2_cut, t_cut
@@ -78,7 +79,8 @@ class Part:
                 {name: torch.from_numpy(rows) for name, rows in group.items()}
                 for group in self.store.read_tile(path, panel.traits, len(panel.df))
             )
-            self.add_hits(panel, by_test, by_pattern, Backend(torch.device("cpu"), False))
+            host = Backend(torch.device("cpu"), TorchProduct(False))
+            self.add_hits(panel, by_test, by_pattern, host)
 
     def add_hits(
         self,

@@ -28,6 +28,7 @@ class Plan:
     key: str  # as a shard's, for the whole run and whatever the shard size
     seed: int
     keep: Keep
+    screen_p: float | None  # tests that cannot reach this p value may be left rough
     interaction: str | None  # "classical" or "robust"
     bin_width: int  # of the Manhattan plot, in base pairs
     bins: dict[str, list[int]]  # by chromosome, the first and last of pos // bin_width

@@ -7,6 +7,7 @@ import re
 import shutil
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,8 @@ logger = logging.getLogger(__name__)
 # A shard takes about this long on one core: start-up is then a small part, and a retry is cheap.
 SHARD_SECONDS = 300
 USUAL_SHARDS, SHARD_LIMIT = 2000, 50_000
+# With a laxer p too many tests would survive a screen; with fewer variants it would move lambda.
+SCREEN_P, SCREEN_VARIANTS = 1e-4, 8192
 
 
 def plan_shards(layout: Layout, config: Config) -> None:
@@ -49,6 +52,12 @@ def plan_shards(layout: Layout, config: Config) -> None:
         advice = "No variant is left. Check variants.extract and variants.exclude."
         raise InputError(" ".join([*warnings, advice]))
 
+    screen_p = None
+    if keep.store == "hits" and keep.hit_p <= SCREEN_P and not (keep.top_k or interaction):
+        screen_p = keep.hit_p if sum(s.variants for s in shards) >= SCREEN_VARIANTS else None
+    if screen_p:
+        shards = [replace(shard, key=digest_of([shard.key, "screened"])) for shard in shards]
+
     seconds = disk = 0.0
     for shard in shards:
         workload, has_dosages = workloads[shard.cohort], index[shard.file].has_dosages
@@ -62,6 +71,7 @@ def plan_shards(layout: Layout, config: Config) -> None:
         key=digest_of([code_digest(), inputs, _result_settings(config), keep.selection]),
         seed=config.seed,
         keep=keep,
+        screen_p=screen_p,
         interaction=interaction,
         bin_width=bin_width,
         bins=bins,

@@ -27,9 +27,8 @@ from manygwas.receipts import Record, read_record, receipt, write_record
 from manygwas.results.store import PART_VARIANTS
 from manygwas.scan.backend import Backend, choose_backend, claim_device
 from manygwas.scan.checkpoints import record_problem
-from manygwas.scan.engine import Scanner
+from manygwas.scan.engine import LoadedPanel, Scanner
 from manygwas.scan.interaction import Interaction
-from manygwas.scan.operands import PanelOperands
 from manygwas.scan.panel import Dither, Panel
 from manygwas.scan.part import Part
 from manygwas.scan.plan import Plan
@@ -123,17 +122,18 @@ class ShardJob:
             haploid,
             interaction,
         )
-        packed = backend.is_gpu and self.file.can_pack
+        packed = backend.takes_packed and self.file.can_pack
 
         @lru_cache(maxsize=1)
-        def load(index: int) -> list[PanelOperands]:
-            return [scanner.load(Panel.load(self.cohort.panel(n))) for n in self.passes[index]]
+        def load(index: int) -> list[LoadedPanel]:
+            panels = (Panel.load(self.cohort.panel(number)) for number in self.passes[index])
+            return [scanner.load(panel, self.plan.screen_p) for panel in panels]
 
         def write(scanned: Scanned) -> Scanned:
             part, index = scanned.request.label
             panels = zip(self.passes[index], scanned.request.panels, scanned.tests, strict=True)
-            for number, operands, blocks in panels:
-                part.write_tile(number, operands.panel, blocks, backend)
+            for number, loaded, blocks in panels:
+                part.write_tile(number, loaded.operands.panel, blocks, backend)
             return scanned
 
         passes = (
@@ -156,7 +156,7 @@ class ShardJob:
             lambda count: progress.advance(count / len(self.passes)),
         )
         machine = {"device": str(backend.device), "hardware": backend.hardware}
-        machine["product"] = "int8" if backend.use_int8 else "float32"
+        machine["product"] = backend.product.name
         with closing(stream), ThreadPoolExecutor(writers) as writing:
             for scanned in in_order(writing, write, stream, writers - 1):
                 part, index = scanned.request.label

@@ -12,8 +12,7 @@ import pyarrow as pa
 import torch
 
 from manygwas.pipeline import in_order
-from manygwas.scan.engine import Scanner, Tests
-from manygwas.scan.operands import PanelOperands
+from manygwas.scan.engine import LoadedPanel, Scanner, Tests
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,7 @@ class Pass:
     """Some variants, to be tested against the panels that fit in memory together."""
 
     variants: pa.Table  # rows of the index
-    panels: Sequence[PanelOperands]
+    panels: Sequence[LoadedPanel]
     check: bool  # whether to check its first block against float64
     label: Any  # the caller's own
 

@@ -1,0 +1,116 @@
+"""Building the C files as shared libraries, and loading the one that suits this processor.
+
+The package's build runs this file on its own, so it imports only the standard library.
+"""
+
+import ctypes
+import hashlib
+import os
+import platform
+import shlex
+import subprocess
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+FOLDER = Path(__file__).parent
+# Names the most that may be used: one of BUILDS, or "torch" for none of them.
+LIMIT_VARIABLE = "MANYGWAS_KERNELS"
+_AVX2 = "-mavx2 -mbmi2 -mpopcnt"
+BUILDS = {
+    "avx512": f"{_AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni",
+    "avx2": _AVX2,
+}
+_TYPES = {"l": ctypes.c_long, "i": ctypes.c_int, "d": ctypes.c_double, "?": ctypes.c_bool}
+# The result's type, then the arguments'. `p` is an array.
+_SIGNATURES = {
+    "is_supported": "?:",
+    "multiply": ":plllpllldpp",
+    "transpose": ":plllp",
+    "multiply_sets": ":pllpplpllldpp",
+    "split_calls": "l:pl?plllpppp",
+    "split_dosages": "l:pllllilpppp",
+    "square": ":plililp",
+}
+
+
+class Library:
+    """Its functions take C-contiguous NumPy arrays, and run without the interpreter's lock."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self._code = name, ctypes.CDLL(str(FOLDER / file_name(name)))
+        self.strip, self.batch, self.digit_bits, self.spare_samples = (
+            ctypes.c_long.in_dll(self._code, constant).value
+            for constant in ("strip", "batch", "digit_bits", "spare_samples")
+        )
+        for function, signature in _SIGNATURES.items():
+            result, arguments = signature.split(":")
+            code = getattr(self._code, function)
+            code.restype = _TYPES.get(result)
+            code.argtypes = [_TYPES.get(letter, ctypes.c_void_p) for letter in arguments]
+
+    def call(self, function: str, *arguments: Any) -> Any:
+        return getattr(self._code, function)(*map(_address, arguments))
+
+
+def _address(argument: Any) -> Any:
+    if not hasattr(argument, "ndim") or not argument.ndim:
+        return argument
+    if not argument.flags.c_contiguous:
+        raise ValueError("a compiled kernel was given an array that is not contiguous")
+    return argument.ctypes.data
+
+
+def file_name(build: str) -> str:
+    """Holds a digest of the sources, so that a stale library is never loaded."""
+    sources = b"".join(path.read_bytes() for path in sorted(FOLDER.glob("*.[ch]")))
+    return f"lib{build}-{hashlib.sha256(sources + BUILDS[build].encode()).hexdigest()[:12]}.so"
+
+
+def build_all(target: Path) -> list[Path]:
+    """The libraries that could be built. Without them the scan runs on torch alone."""
+    built = []
+    for build, flags in BUILDS.items() if is_x86() else ():
+        command = [*shlex.split(os.environ.get("CC", "cc")), "-O3", "-shared", "-fPIC"]
+        command += [*flags.split(), *map(str, sorted(FOLDER.glob("*.c")))]
+        try:
+            subprocess.run([*command, "-o", str(path := target / file_name(build))], check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            print(f"The {build} kernels were not built: {error}")
+        else:
+            built.append(path)
+    return built
+
+
+def is_x86() -> bool:
+    return platform.machine() == "x86_64"
+
+
+@cache
+def usable() -> dict[str, Library]:
+    """Those that were built and that this processor runs, fastest first."""
+    found = {}
+    for name in BUILDS:
+        try:
+            library = Library(name)
+        except OSError:
+            continue
+        if library.call("is_supported"):
+            found[name] = library
+    return found
+
+
+def allowed() -> list[str]:
+    """oneDNN's limit counts too, so that one variable turns VNNI off here and in torch."""
+    onednn = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
+    limit = os.environ.get(LIMIT_VARIABLE) or ("avx2" if onednn.startswith("AVX2") else "avx512")
+    names = [*BUILDS, "torch"]
+    if limit not in names:
+        raise ValueError(f"{LIMIT_VARIABLE} is '{limit}'. Use {', '.join(names)}, or unset it.")
+    return names[names.index(limit) : -1]
+
+
+if __name__ == "__main__":
+    for stale in FOLDER.glob("*.so"):
+        stale.unlink()
+    build_all(FOLDER)

@@ -1,0 +1,123 @@
+// Genotypes as planes of unsigned digits, a variant at a time so that it stays in the cache.
+// ../planes.py and ../packed.py are the reference. Rows are `stride` long and padded with zeros.
+
+#include <immintrin.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+// The two-bit calls that `wanted` marks, closed up. `kept` has room for a word more.
+static void select_calls(const uint8_t *packed, long bytes, const uint64_t *wanted, uint8_t *kept) {
+    uint64_t held = 0, word = 0;
+    for (long done = 0, bits = 0; done < bytes; done += 8, wanted++) {
+        if (bytes - done >= 8) memcpy(&word, packed + done, 8);
+        else memcpy(&word, packed + done, bytes - done);
+        uint64_t calls = _pext_u64(word, *wanted);
+        held |= calls << bits;
+        memcpy(kept, &held, 8);
+        long total = bits + __builtin_popcountll(*wanted);
+        held = total >= 64 ? calls >> 1 >> (63 - bits) : held;
+        kept += total / 64 * 8, bits = total % 64;
+    }
+    memcpy(kept, &held, 8);
+}
+
+// A .bed's calls are 00 for two copies, 01 if missing, 10 for one copy and 11 for none.
+static void unpack(const uint8_t *restrict packed, long bytes, uint8_t *restrict codes) {
+    for (long byte = 0; byte < bytes; byte++) {
+        uint32_t pairs = packed[byte];
+        pairs |= pairs << 12, pairs |= pairs << 6;
+        uint32_t low = pairs & 0x01010101, high = pairs >> 1 & 0x01010101;
+        uint32_t four = (~(low | high) & 0x01010101) << 1 | (high & ~low) | (low & ~high) << 7;
+        memcpy(codes + 4 * byte, &four, 4);
+    }
+}
+
+// Hard calls, from a .bed's bytes or from int8 codes that are negative where missing.
+// Gives the number of `incomplete` variants, which alone have a row in `missing`.
+long split_calls(const uint8_t *source, long source_stride, bool packed, const uint64_t *wanted,
+                 long variants, long samples, long stride, uint8_t *called, uint8_t *missing,
+                 int64_t *incomplete, double *squares) {
+    long count = 0;
+    for (long variant = 0; variant < variants; variant++, source += source_stride) {
+        int8_t *restrict row = (int8_t *)called + variant * stride;
+        uint8_t *restrict gaps = missing + count * stride;
+        if (wanted) select_calls(source, source_stride, wanted, gaps);
+        if (packed) unpack(wanted ? gaps : source, (samples + 3) / 4, (uint8_t *)row);
+        else memcpy(row, source, samples);
+        memset(row + samples, 0, stride - samples);
+
+        int8_t signs = 0;
+        for (long sample = 0; sample < stride; sample++) signs |= row[sample];
+        if (signs < 0) {
+            for (long sample = 0; sample < stride; sample++) {
+                gaps[sample] = row[sample] < 0;
+                row[sample] = row[sample] < 0 ? 0 : row[sample];
+            }
+            incomplete[count++] = variant;
+        }
+        __m256i totals = _mm256_setzero_si256(), ones = _mm256_set1_epi16(1);
+        for (const __m256i *calls = (__m256i *)row; calls < (__m256i *)(row + stride); calls++)
+            totals = _mm256_add_epi32(
+                totals, _mm256_madd_epi16(_mm256_maddubs_epi16(*calls, *calls), ones));
+        squares[variant] = 0;
+        for (int lane = 0; lane < 8; lane++) squares[variant] += ((__v8si)totals)[lane];
+    }
+    return count;
+}
+
+// As `split_calls` for int32 codes under 2^24, into `levels` planes of digits, lowest first.
+long split_dosages(const int32_t *source, long source_stride, long variants, long samples,
+                   long stride, int bits, long levels, uint8_t *called, uint8_t *missing,
+                   int64_t *incomplete, double *squares) {
+    enum { RUN = 4096 };
+    long count = 0;
+    for (long variant = 0; variant < variants; variant++, source += source_stride) {
+        int32_t signs = 0;
+        squares[variant] = 0;
+        for (long first = 0; first < stride; first += RUN) {
+            uint32_t codes[RUN];
+            long length = stride - first < RUN ? stride - first : RUN;
+            long real = samples - first < length ? samples - first : length, sample = 0;
+            uint64_t total = 0;
+            for (; sample < real; sample++) {
+                int32_t code = source[first + sample];
+                signs |= code, codes[sample] = code < 0 ? 0 : code;
+                total += (uint64_t)codes[sample] * codes[sample];
+            }
+            for (; sample < length; sample++) codes[sample] = 0;
+            squares[variant] += total;
+            for (long level = 0; level < levels; level++) {
+                uint8_t *restrict digits = called + (level * variants + variant) * stride + first;
+                for (sample = 0; sample < length; sample++)
+                    digits[sample] = codes[sample] >> (int)(bits * level) & ((1 << bits) - 1);
+            }
+        }
+        if (signs < 0) {
+            uint8_t *restrict gaps = missing + count * stride;
+            for (long sample = 0; sample < samples; sample++) gaps[sample] = source[sample] < 0;
+            memset(gaps + samples, 0, stride - samples);
+            incomplete[count++] = variant;
+        }
+    }
+    return count;
+}
+
+// The squares of what `levels` planes of digits hold, as `more_levels` planes. Each has `size`.
+void square(const uint8_t *digits, long size, int bits, long levels, int more_bits,
+            long more_levels, uint8_t *restrict squared) {
+    enum { RUN = 64 };
+    for (long first = 0; first < size; first += RUN) {
+        uint32_t codes[RUN] = {0};
+        uint64_t squares[RUN];
+        for (long level = 0; level < levels; level++)
+            for (int i = 0; i < RUN; i++)
+                codes[i] |= (uint32_t)digits[level * size + first + i] << (int)(bits * level);
+        for (int i = 0; i < RUN; i++) squares[i] = (uint64_t)codes[i] * codes[i];
+        for (long level = 0; level < more_levels; level++)
+            for (int i = 0; i < RUN; i++) {
+                squared[level * size + first + i] = squares[i] & ((1 << more_bits) - 1);
+                squares[i] >>= more_bits;
+            }
+    }
+}

@@ -1,0 +1,188 @@
+"""Genotypes and weights in the layouts that the C kernels take."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike
+from torch import Tensor
+
+from manygwas.kernels.compiled.library import Library
+from manygwas.kernels.planes import Genotypes
+from manygwas.kernels.product import Weights, signed_digits, split
+
+ALIGNMENT = 64
+
+
+def _aligned(*shape: int, dtype: DTypeLike = np.uint8) -> np.ndarray:
+    """Through NumPy, which asks for huge pages: the product is a tenth faster on them."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.empty(size + ALIGNMENT, np.uint8)
+    return room[-room.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
+
+
+def _stride(samples: int) -> int:
+    """An odd number of cache lines, so that rows do not compete for the same places in it."""
+    return (-(-samples // ALIGNMENT) | 1) * ALIGNMENT
+
+
+@dataclass(frozen=True)
+class Sets:
+    """Sets of samples, each with its own weights. sets.c gives the layout."""
+
+    limbs: np.ndarray
+    rows: int
+    levels: int
+    samples: np.ndarray
+    starts: np.ndarray
+
+
+@dataclass(frozen=True)
+class Planes:
+    library: Library
+    digits: np.ndarray  # (levels, variants, stride) of uint8, lowest first
+    largest: int  # of the numbers that they make up
+
+    @property
+    def bits(self) -> int:
+        return _digits(self.library, self.largest)[0]
+
+    def times(self, weights: Weights) -> Tensor:
+        _, variants, stride = self.digits.shape
+        strips, groups, strip = weights.digits.shape
+        if 4 * groups != stride:
+            raise ValueError("the weights are for another number of samples")
+        total = np.zeros((weights.rows, variants))
+        sums = _aligned(strips, self.library.batch, strip, dtype=np.int32)
+        limbs = weights.digits.numpy(), weights.rows, weights.levels, groups
+        for plane, scale in zip(self.digits, self._scales, strict=True):
+            self.library.call("multiply", *limbs, plane, variants, stride, *scale, sums, total)
+        product = torch.from_numpy(total)
+        if (side := weights.overflow) is not None:
+            chosen = self if side.samples is None else self._at(side.samples.numpy())
+            product.index_add_(0, side.rows, chosen.times(side.weights) * side.place_value)
+        return product
+
+    def add_sets(self, sets: Sets, total: Tensor) -> None:
+        _, variants, stride = self.digits.shape
+        if total.shape != (len(sets.starts) - 1, sets.rows, variants):
+            raise ValueError("the sums do not fit the sets")
+        sums = _aligned(sets.levels * sets.rows, self.library.strip, dtype=np.int32)
+        weights = sets.limbs, sets.rows, sets.levels, sets.samples, sets.starts, len(total)
+        for plane, scale in zip(self._by_sample, self._scales, strict=True):
+            sizes = variants, stride, *scale
+            self.library.call("multiply_sets", *weights, plane, *sizes, sums, total.numpy())
+
+    def squared(self) -> "Planes":
+        levels, variants, stride = self.digits.shape
+        if self.largest == 2:
+            squares = _aligned(*self.digits.shape)
+            return Planes(self.library, np.square(self.digits, out=squares), 4)
+        bits, more_levels = _digits(self.library, self.largest**2)
+        squares = _aligned(more_levels, variants, stride)
+        sizes = variants * stride, self.bits, levels, bits, more_levels
+        self.library.call("square", self.digits, *sizes, squares)
+        return Planes(self.library, squares, self.largest**2)
+
+    @property
+    def _scales(self) -> list[tuple[int, float]]:
+        """For each plane, its largest digit and its place value."""
+        shifts = range(0, self.bits * len(self.digits), self.bits)
+        return [(min(self.largest >> shift, 2**self.bits - 1), 2.0**shift) for shift in shifts]
+
+    @cached_property
+    def _by_sample(self) -> np.ndarray:
+        levels, variants, stride = self.digits.shape
+        strip = self.library.strip
+        by_sample = _aligned(levels, -(-variants // strip), stride, strip)
+        for plane, target in zip(self.digits, by_sample, strict=True):
+            self.library.call("transpose", plane, variants, stride, stride, target)
+        return by_sample
+
+    def _at(self, samples: np.ndarray) -> "Planes":
+        chosen = _aligned(*self.digits.shape[:2], _stride(len(samples)))
+        chosen[..., : len(samples)], chosen[..., len(samples) :] = self.digits.take(samples, 2), 0
+        return replace(self, digits=chosen)
+
+
+def _digits(library: Library, largest: int) -> tuple[int, int]:
+    """The bits in a digit, and how many digits. With VNNI the last is small, and often zero."""
+    levels = -(-largest.bit_length() // library.digit_bits)
+    return 8 if library.digit_bits == 8 else -(-largest.bit_length() // levels), levels
+
+
+@dataclass(frozen=True)
+class CompiledProduct:
+    """As `TorchProduct`."""
+
+    library: Library
+
+    @property
+    def name(self) -> str:
+        return f"int8 {self.library.name}"
+
+    def weights(self, integers: Tensor, limbs: int) -> Weights:
+        return self._in_strips(split(integers, limbs, use_int8=True))
+
+    def sets(self, sets: Sequence[tuple[Tensor, Tensor]], limbs: int) -> Sets:
+        all_limbs, listed = [], []
+        for samples, integers in sets:
+            padding = (0, -len(samples) % 4)
+            digits = torch.cat(signed_digits(integers, 8, limbs)[0]).numpy()
+            all_limbs.append(np.pad(digits, ((0, 0), padding)).ravel())
+            listed.append(np.pad(samples.numpy(), padding))
+        starts = np.cumsum([0, *map(len, listed)], dtype=np.int64) // 4
+        listed.append(np.zeros(self.library.spare_samples, int))
+        every = np.concatenate(listed, dtype=np.int32)
+        return Sets(np.concatenate(all_limbs), len(sets[0][1]), limbs, every, starts)
+
+    def unpacked(self, packed: Tensor, positions: Tensor) -> Genotypes:
+        data, samples, wanted = packed.numpy(), positions.numpy(), None
+        if samples[-1] >= len(samples):
+            marks = np.zeros((-(-data.shape[1] // 8) * 32, 2), bool)
+            marks[samples] = True
+            wanted = np.packbits(marks, bitorder="little").view(np.uint64)
+        return self._split("split_calls", (data, data.shape[1], True, wanted), len(samples), 1)
+
+    def genotypes(self, codes: Tensor, unit: int) -> Genotypes:
+        source, samples = (codes.numpy(), codes.shape[1]), codes.shape[1]
+        if unit == 1:
+            return self._split("split_calls", (*source, False, None), samples, 1)
+        return self._split("split_dosages", source, samples, unit)
+
+    def marks(self, plane: Tensor) -> Planes:
+        return self.genotypes(plane, 1).called  # type: ignore[return-value]
+
+    def _split(self, function: str, source: tuple, samples: int, unit: int) -> Genotypes:
+        variants, stride = len(source[0]), _stride(samples)
+        bits, levels = _digits(self.library, 2 * unit)
+        called, missing = _aligned(levels, variants, stride), _aligned(1, variants, stride)
+        incomplete, squares = np.empty(variants, np.int64), np.empty((1, variants))
+        sizes = (variants, samples, stride) + ((bits, levels) if unit > 1 else ())
+        count = self.library.call(function, *source, *sizes, called, missing, incomplete, squares)
+        return Genotypes(
+            unit,
+            0,
+            Planes(self.library, called, 2 * unit),
+            Planes(self.library, missing[:, :count], 1) if count else None,
+            torch.from_numpy(incomplete[:count]),
+            torch.from_numpy(squares),
+        )
+
+    def _in_strips(self, weights: Weights) -> Weights:
+        """Its digits become (strips, groups of 4 samples, rows of a strip), as int32."""
+        strip, rows = self.library.strip, weights.digits[: weights.levels * weights.rows]
+        groups = rows.view(torch.int32).numpy()
+        strips = _aligned(
+            -(-len(rows) // strip), _stride(rows.shape[1]) // 4, strip, dtype=np.int32
+        )
+        strips.fill(0)
+        for target, top in zip(strips, range(0, len(rows), strip), strict=True):
+            target[: groups.shape[1], : len(groups) - top] = groups[top : top + strip].T
+        side = weights.overflow and replace(
+            weights.overflow, weights=self._in_strips(weights.overflow.weights)
+        )
+        return replace(weights, digits=torch.from_numpy(strips), overflow=side)

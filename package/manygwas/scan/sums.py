@@ -1,0 +1,124 @@
+"""A block's sums over each pattern's samples, and all that follows before any trait is seen."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from manygwas.genotypes.packed import PackedBlock
+from manygwas.genotypes.source import Block
+from manygwas.kernels import linear
+from manygwas.kernels.planes import Planes, haploid_calls
+from manygwas.kernels.product import Weights
+from manygwas.scan.backend import Backend
+from manygwas.scan.filters import Filters, Outcome
+from manygwas.scan.operands import PanelOperands
+
+# Where dosages had to be rounded, a smaller variance would let that rounding show in t.
+MIN_ROUNDED_VARIANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class Variants:
+    """Each is (patterns, variants), in the file's integer units, unless it says otherwise."""
+
+    mean: Tensor
+    length: Tensor  # of the centred genotypes; NaN where a filter failed, which marks all the rest
+    coordinates: Tensor  # (patterns, covariates, variants), at unit length
+    unexplained: Tensor  # the share of the squared length that the covariates leave
+    min_unexplained: Tensor  # below this, rounding may have harmed that share
+    outcome: Tensor
+    reported: dict[str, Tensor]  # genotype_ss, eaf and perhaps info, in copies of the allele
+
+
+class BlockSums:
+    """A block on the device, with what all panels need of it."""
+
+    def __init__(
+        self,
+        block: Block | PackedBlock,
+        backend: Backend,
+        basis: Weights,
+        haploid: np.ndarray | None,
+    ) -> None:
+        """INFO is computed if `haploid` is given: by sample, for blocks that do not say."""
+        tensor, product = backend.tensor, backend.product
+        self._has_info, self._haploid, self._rounded = haploid is not None, None, False
+        if isinstance(block, PackedBlock):
+            self.genotypes = product.unpacked(tensor(block.data), tensor(block.positions))
+        else:
+            codes, self._rounded = tensor(block.padded), block.unrounded is not None
+            self.genotypes = product.genotypes(codes, block.unit)
+            if haploid is not None:
+                marks = haploid[None].astype(np.int8) if block.haploid is None else block.haploid
+                if marks.any():
+                    self._haploid = product.marks(haploid_calls(tensor(marks), codes))
+        self._basis, self._called = basis, self.genotypes.called.times(basis)
+
+    def cross(self, weights: Weights, totals: Tensor, mean: Tensor) -> Tensor:
+        """w'(g - mean) for rows w that sum to `totals`, as (rows, variants)."""
+        called, missing = self.genotypes.called.times(weights), self.genotypes.missing
+        gaps = self.genotypes.spread(missing.times(weights), called.shape[1]) if missing else None
+        return linear.centred(called, gaps, totals, mean)
+
+    def variants(self, operands: PanelOperands, filters: Filters) -> Variants:
+        genotypes, count = self.genotypes, self._called.shape[1]
+        sums = operands.pattern_sums(genotypes.called, self._called)
+        called, gaps = operands.samples.expand(-1, count), None
+        if genotypes.missing is not None:
+            gaps = operands.pattern_sums(genotypes.missing, self._missing)
+            gaps = genotypes.spread(gaps, count)
+            called, gaps = called - gaps[:, 0], gaps[:, 1:]
+        total, squares = sums[:, 0], genotypes.total_squares
+        if squares is None or operands.sets is not None:
+            squares = genotypes.squared.times(operands.masks)
+        mean, centred_ss = linear.moments(total, squares, called)
+        copies = (total + genotypes.origin * called) / genotypes.unit
+        dosage_ss = centred_ss / genotypes.unit**2
+        reported = {"eaf": copies / (2 * called)}
+        if self._has_info:
+            haploid = self._haploid.times(operands.masks) if self._haploid else 0
+            reported["info"] = linear.info(dosage_ss, reported["eaf"], called + haploid)
+        info = reported.get("info")
+        outcome = _outcome(filters, copies, called, centred_ss, info, operands.samples)
+        length = torch.where(outcome == Outcome.TESTED, centred_ss, torch.nan).sqrt_()
+
+        along_basis = linear.centred(sums[:, 1:], gaps, operands.basis_sums, mean[:, None])
+        coordinates, unexplained = linear.covariate_coordinates(
+            along_basis.mul_(operands.basis_step).div_(length[:, None]), operands.whitening
+        )
+        least = operands.min_unexplained
+        if self._rounded:
+            least = least + MIN_ROUNDED_VARIANCE * called / dosage_ss
+        reported["genotype_ss"] = dosage_ss * unexplained
+        return Variants(mean, length, coordinates, unexplained, least, outcome, reported)
+
+    @cached_property
+    def _missing(self) -> Tensor:
+        missing: Planes = self.genotypes.missing  # type: ignore[assignment]
+        return missing.times(self._basis)
+
+
+def _outcome(
+    filters: Filters,
+    copies: Tensor,
+    called: Tensor,
+    centred_ss: Tensor,
+    info: Tensor | None,
+    samples: Tensor,
+) -> Tensor:
+    minor = torch.minimum(copies, 2 * called - copies)
+    failures = {
+        Outcome.MAX_MISSING: (samples - called) / samples > filters.max_missing,
+        Outcome.MONOMORPHIC: centred_ss == 0,
+        Outcome.MIN_MAC: minor < filters.min_mac,
+        Outcome.MIN_MAF: minor / (2 * called) < filters.min_maf,
+    }
+    if info is not None and filters.min_info is not None:
+        failures[Outcome.MIN_INFO] = info < filters.min_info
+    outcome = torch.full_like(copies, Outcome.TESTED, dtype=torch.int8)
+    for reason in sorted(failures, reverse=True):
+        outcome.masked_fill_(failures[reason], reason)
+    return outcome
