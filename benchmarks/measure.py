@@ -3,20 +3,26 @@
 import os
 import resource
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import psutil
-import torch
 import yaml
 
 from manygwas.files import read_json
+from manygwas.layout import Layout
+from manygwas.scan.plan import Plan
+from synthetic import Inputs
+
+TRAITS = 512
+Row = tuple[str, ...]  # what, the figure, and perhaps its target
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,7 @@ class Cost:
 class WorkflowCost:
     cost: Cost
     peak_mb: int  # of the largest shard
+    asked_mb: int
     store_bytes: int
     run: dict[str, Any]
 
@@ -75,25 +82,27 @@ def workflow(
     cost = timed(command, cores, folder, env)
     run = read_json(output / "run.json")
     stored = sum(path.stat().st_size for path in output.glob("store/**/*.parquet"))
-    return WorkflowCost(cost, max(shard["peak_mb"] for shard in run["shards"]), stored, run)
+    asked = max(shard.mem_mb for shard in Plan.load(Layout(output)).shards)
+    return WorkflowCost(cost, max(shard["peak_mb"] for shard in run["shards"]), asked, stored, run)
 
 
-def bare_product(kind: str, samples: int, traits: int) -> float:
-    """CPU seconds a variant for the product alone, on one core: the median of five."""
-    torch.set_num_threads(1)
-    calls = torch.randint(0, 3, (1024, -(-samples // 8) * 8), dtype=torch.int8)
-    if kind == "int8":
-        limbs = torch.randint(-128, 128, (2 * traits, calls.shape[1]), dtype=torch.int8)
-        return _median_seconds(lambda: torch._int_mm(calls, limbs.T)) / len(calls)
-    dosages, values = calls.float(), torch.randn(calls.shape[1], traits)
-    return _median_seconds(lambda: dosages @ values) / len(calls)
+def config(inputs: Inputs, genotypes: Path, traits: Path, **scan: object) -> dict[str, Any]:
+    return {
+        "genotypes": {"path": str(genotypes)},
+        "phenotypes": {"path": str(traits)},
+        "covariates": {"path": str(inputs.covariate_table())},
+        "scan": {"device": "cpu", **scan},
+    }
 
 
-def _median_seconds(work: Callable[[], object]) -> float:
-    work()
-    times = []
-    for _ in range(5):
-        start = time.process_time()
-        work()
-        times.append(time.process_time() - start)
-    return sorted(times)[2]
+def baseline(*arguments: object, env: Mapping[str, str] = {}) -> float:
+    """CPU seconds a variant for one of the bare steps in baselines.py."""
+    command = [sys.executable, Path(__file__).with_name("baselines.py"), *arguments]
+    core = min(os.sched_getaffinity(0))
+    return float(
+        subprocess.check_output(
+            list(map(str, command)),
+            env=os.environ | dict(env),
+            preexec_fn=lambda: os.sched_setaffinity(0, [core]),
+        )
+    )

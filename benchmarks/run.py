@@ -11,69 +11,18 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import psutil
 import torch
 
+import projection
+import targets
 from manygwas import open_results
 from manygwas.files import read_json
 from manygwas.project import bundled
 from manygwas.results.statistics import neg_log10_p
-from measure import bare_product, timed, workflow
+from measure import TRAITS, Row, config, timed, workflow
 from synthetic import Inputs
-
-TRAITS = 512
-FEW, MANY = 65_536, 262_144
-Row = tuple[str, str]
-
-
-def config(inputs: Inputs, genotypes: Path, traits: Path) -> dict[str, Any]:
-    return {
-        "genotypes": {"path": str(genotypes)},
-        "phenotypes": {"path": str(traits)},
-        "covariates": {"path": str(inputs.covariate_table())},
-        "scan": {"device": "cpu"},
-    }
-
-
-def scan(inputs: Inputs) -> Iterator[Row]:
-    """The cost of each further variant: the difference between two sizes of the same study."""
-    configs = [config(inputs, inputs.bed(size), inputs.traits(TRAITS)) for size in (FEW, MANY)]
-    products = [bare_product("float32", inputs.samples, TRAITS)]
-    few, many = (workflow(inputs.folder, settings) for settings in configs)
-    products.append(bare_product("float32", inputs.samples, TRAITS))
-    ours, product = (many.cost.cpu - few.cost.cpu) / (MANY - FEW), min(products)
-    yield "whole workflow, a further variant", f"{ours * 1e6:,.0f} µs"
-    yield "bare float32 product, a variant", f"{product * 1e6:,.0f} µs"
-    yield "ratio", f"{ours / product:.2f}"
-    limbs = bare_product("int8", inputs.samples, TRAITS)
-    yield "bare two-limb int8 product, a variant", f"{limbs * 1e6:,.0f} µs"
-    yield "product in use", many.run["shards"][0]["product"]
-    yield f"a shard's peak memory at {FEW:,} variants", f"{few.peak_mb:,} MiB"
-    yield f"a shard's peak memory at {MANY:,} variants", f"{many.peak_mb:,} MiB"
-    yield "store, a test", f"{many.store_bytes / (MANY * TRAITS):.2f} bytes"
-    theirs = plink2(inputs, TRAITS, 100, 600)
-    yield "plink2 --glm, a further variant", f"{theirs * 1e6:,.0f} µs"
-    yield "plink2 over manygwas", f"{theirs / ours:,.0f}"
-
-
-def harder(inputs: Inputs) -> Iterator[Row]:
-    """As `scan`, on fewer variants, for the inputs and processors that cost more."""
-    complete, gaps = inputs.traits(TRAITS), inputs.traits(TRAITS, 0.05)
-    sizes = 1024, 1024 + 2**15
-    cases: dict[str, tuple[Callable[[int], Path], Path, dict[str, str]]] = {
-        "2% of calls missing": (lambda size: inputs.bed(size, 0.02), complete, {}),
-        "each trait lacks its own 5% of samples": (inputs.bed, gaps, {}),
-        "8-bit BGEN": (inputs.bgen, complete, {}),
-        "without VNNI": (inputs.bed, complete, {"ONEDNN_MAX_CPU_ISA": "AVX2"}),
-    }
-    for name, (genotypes, traits, env) in cases.items():
-        configs = [config(inputs, genotypes(size), traits) for size in sizes]
-        few, many = (workflow(inputs.folder, settings, env=env) for settings in configs)
-        ours = (many.cost.cpu - few.cost.cpu) / (sizes[1] - sizes[0])
-        ratio = ours / bare_product("float32", inputs.samples, TRAITS)
-        yield name, f"{ours * 1e6:,.0f} µs, {ratio:.2f} x a float32 product; {many.peak_mb:,} MiB"
 
 
 def tables(inputs: Inputs) -> Iterator[Row]:
@@ -141,10 +90,6 @@ def store(inputs: Inputs) -> Iterator[Row]:
         neg_log10_p(table["t"].to_numpy(), small.samples - small.covariates - 2)
         alone = time.process_time() - start
         yield name, f"{share:.1%} of the bytes, in {seconds:.3f} s; p values alone {alone:.3f} s"
-    settings = config(small, small.bed(FEW), small.traits(TRAITS))
-    settings["scan"]["store"] = "compact"
-    compact = workflow(small.folder, settings, cores=2)
-    yield "compact store, a test", f"{compact.store_bytes / (FEW * TRAITS):.2f} bytes"
 
 
 def many_hits(inputs: Inputs) -> Iterator[Row]:
@@ -159,17 +104,6 @@ def many_hits(inputs: Inputs) -> Iterator[Row]:
         yield rule, f"{float(row['s']):.0f} s, peak {float(row['max_rss']):,.0f} MiB"
 
 
-def plink2(inputs: Inputs, traits: int, few: int, many: int) -> float:
-    """CPU seconds for each further variant."""
-    seconds = []
-    for size in (few, many):
-        with tempfile.TemporaryDirectory(dir=inputs.folder) as scratch:
-            command = ["plink2", "--bfile", inputs.bed(size).with_suffix(""), "--threads", 1]
-            command += ["--pheno", inputs.traits(traits), "--covar", inputs.covariate_table()]
-            seconds.append(timed([*command, "--glm", "hide-covar"], 1, Path(scratch)).cpu)
-    return (seconds[1] - seconds[0]) / (many - few)
-
-
 def hardware() -> str:
     info = Path("/proc/cpuinfo").read_text()
     name = re.search(r"model name\s*: (.*)", info)
@@ -181,8 +115,13 @@ def hardware() -> str:
 
 
 CASES: dict[str, Callable[[Inputs], Iterator[Row]]] = {
-    "scan": scan,
-    "harder": harder,
+    "scan": targets.scan,
+    "harder": targets.harder,
+    "scaling": targets.scaling,
+    "plink2": targets.against_plink2,
+    "many-traits": targets.many_traits,
+    "start-up": targets.start_up,
+    "h100": projection.h100,
     "tables": tables,
     "wide": wide,
     "dry-run": dry_run,
@@ -202,9 +141,9 @@ def main() -> None:
         inputs = Inputs((options.scratch or Path(temporary)).absolute())
         print(hardware())
         for name in options.cases or CASES:
-            print(f"\n| {name} | measured |\n|---|---|")
+            print(f"\n| {name} | measured | target |\n|---|---|---|")
             for row in CASES[name](inputs):
-                print("| " + " | ".join(row) + " |", flush=True)
+                print("| " + " | ".join([*row, ""][:3]) + " |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """Benchmark inputs of any shape, written once to a scratch folder and then reused."""
 
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from manygwas.example import write_bed
 from manygwas.files import atomic
@@ -23,9 +25,9 @@ class Inputs:
     def ids(self) -> list[str]:
         return [f"S{number}" for number in range(self.samples)]
 
-    def bed(self, variants: int, missing: float = 0) -> Path:
+    def bed(self, variants: int, missing: float = 0, chromosomes: int = 1) -> Path:
         """Distinct variants, made quickly by rotating the samples of a small pool."""
-        path = self.folder / f"n{self.samples}-m{variants}-missing{missing}.bed"
+        path = self.folder / f"n{self.samples}-m{variants}-missing{missing}-chr{chromosomes}.bed"
         if path.exists():
             return path
         random = np.random.default_rng(1)
@@ -43,7 +45,10 @@ class Inputs:
                     packed[:, :-1] = np.roll(packed[:, :-1], 1, axis=1)
                     stream.write(packed[: variants - start].tobytes())
                 stream.truncate()
-            lines = (f"1\trs{number}\t0\t{100 * number + 1}\tA\tG\n" for number in range(variants))
+            lines = (
+                f"{1 + n * chromosomes // variants}\trs{n}\t0\t{100 * n + 1}\tA\tG\n"
+                for n in range(variants)
+            )
             path.with_suffix(".bim").write_text("".join(lines))
             path.with_suffix(".fam").write_text("".join(f"{i} {i} 0 0 0 -9\n" for i in self.ids))
         return path
@@ -76,8 +81,32 @@ class Inputs:
                 scratch.unlink()
         return path
 
+    def pgen(self, variants: int) -> Path:
+        return self._converted(f"m{variants}-calls", "--bfile", self.bed(variants).with_suffix(""))
+
+    def dosage_pgen(self, variants: int) -> Path:
+        return self._converted(f"m{variants}-dosages", "--bgen", self.bgen(variants), "ref-first")
+
+    def _converted(self, name: str, *source: object) -> Path:
+        stem = self.folder / f"n{self.samples}-{name}"
+        if not stem.with_suffix(".done").exists():
+            command = ["plink2", *source, "--double-id", "--make-pgen", "--out", stem]
+            subprocess.run(list(map(str, command)), check=True, capture_output=True)
+            stem.with_suffix(".done").touch()
+        return stem.with_suffix(".pgen")
+
     def traits(self, traits: int, missing: float = 0) -> Path:
         return self._table(f"n{self.samples}-traits{traits}-missing{missing}", "y", traits, missing)
+
+    def large_traits(self, traits: int) -> Path:
+        """As Parquet, where text would take gigabytes."""
+        path = self.folder / f"n{self.samples}-traits{traits}.parquet"
+        if not path.exists():
+            values = np.random.default_rng(1).standard_normal((traits, self.samples), np.float32)
+            columns = {"IID": self.ids} | {f"y{number}": row for number, row in enumerate(values)}
+            with atomic(path) as private:
+                pq.write_table(pa.table(columns), private, use_dictionary=False, compression="none")
+        return path
 
     def covariate_table(self) -> Path:
         return self._table(f"n{self.samples}-covariates{self.covariates}", "c", self.covariates, 0)

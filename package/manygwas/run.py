@@ -94,6 +94,10 @@ class Run:
             self._shards = written, {shard.name: shard for shard in Plan.load(self.layout).shards}
         return self._shards[1]
 
+    def jobs(self) -> list[str]:
+        """The first shard of each job, whose manifest stands for the rest."""
+        return [name for name, shard in self.shards().items() if shard.job == name]
+
     def tables(self, *sections: str) -> list[str]:
         return [path for _, path in input_paths(self.config, *sections)]
 
@@ -120,7 +124,7 @@ class Run:
     def missing_manifests(self) -> list[str]:
         """Snakemake remakes a missing file only if something asks for it by name."""
         present = set(os.listdir(self.layout.shards)) if self.layout.shards.is_dir() else set()  # noqa: PTH208
-        return [str(self.layout.manifest(n)) for n in self.shards() if f"{n}.json" not in present]
+        return [str(self.layout.manifest(n)) for n in self.jobs() if f"{n}.json" not in present]
 
     def begin(self) -> None:
         try:

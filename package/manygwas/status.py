@@ -27,7 +27,7 @@ def status_report(folder: Path) -> str:
             f"Shards: {counts['finished']:,} done, {counts['running']:,} running, "
             f"{counts['failed']:,} failed, {counts['waiting']:,} waiting"
         )
-        jobs |= {name: (job, layout.shard_log(name)) for name, job in shards.items()}
+        jobs |= {one.name: (shards[one.name], layout.shard_log(one.job)) for one in plan.shards}
         complete &= counts["finished"] == len(shards)
         complete = complete and read_json(layout.run)["run_key"] == plan.key
     else:
@@ -59,5 +59,5 @@ def _shard_state(layout: Layout, plan: Plan, shard: Shard) -> JobState:
     if layout.manifest(shard.name).exists():
         problem = checked_manifest(layout, plan, shard, update=False)[1]
         return JobState("failed", f"{problem}.") if problem else JobState("finished")
-    job = read_log(layout.shard_log(shard.name))
+    job = read_log(layout.shard_log(shard.job))
     return JobState("waiting") if job.state == "finished" else job  # for an earlier plan

@@ -105,7 +105,7 @@ def test_two_copies_of_a_shard_at_once(study, finished):
 
 def test_a_shard_of_a_replaced_plan_writes_nothing(study, finished):
     run, _, _ = finished
-    orphan = shard.ShardJob(run.layout, "chr1-0001", 1)
+    orphan = shard.ShardJob(run.layout, "chr1-0001", 1, {})
     run_stages(study.config(scan=SCAN, seed=2), fresh=False)
     with pytest.raises(InputError, match="planned again"):
         next(orphan.scan([0], shard.choose_backend("cpu")))
@@ -191,3 +191,34 @@ def test_a_store_that_would_not_fit_stops_the_plan(tmp_path, monkeypatch):
     message = study.refusal()
     assert all(part in message for part in ("room for 1.0 MB", "store: compact", "store: hits"))
     assert not (study.output / "store").exists()
+
+
+def test_small_chromosomes_share_a_job_and_are_redone_one_by_one(study, monkeypatch):
+    study.variants = [(str(1 + n // 15), f"v{n}", n + 1, "A", "C") for n in range(60)]
+    alone = run_stages(study.config(scan={"shard_variants": 100}))
+    assert len(alone.jobs()) == 4
+    expected, real = snapshot(study.output), shard.ShardJob.scan
+
+    def one_fails(job, *arguments):
+        if job.shard.chrom == "3":
+            raise InputError("damaged")
+        return real(job, *arguments)
+
+    config = study.config()
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="damaged"):
+        patch.setattr(shard.ShardJob, "scan", one_fails)
+        run_stages(config)
+    before = tile_ids(study.output)
+    assert sorted(before) == [f"chr{chrom}-0001/part{n}" for chrom in (1, 2, 4) for n in (0, 1)]
+    run = run_stages(config, fresh=False)
+    assert run.jobs() == ["chr1-0001"]
+    assert tile_ids(study.output).items() > before.items()
+    assert snapshot(study.output) == expected
+
+    for path in (run.layout.manifest("chr2-0001"), *run.layout.store.glob("chr4*/part0.panel*")):
+        path.unlink()
+        assert len(retire_manifests(run.layout, Plan.load(run.layout))) == 1
+        assert run.missing_manifests() == [str(run.layout.manifest("chr1-0001"))]
+        shard.scan_shard(run.layout, "chr1-0001", "cpu", 1)
+    merge_shards(run.layout, run.config, [])
+    assert snapshot(study.output) == expected

@@ -18,7 +18,7 @@ wildcard_constraints:
 
 def planned_manifests(wildcards):
     checkpoints.plan_shards.get()
-    return [str(LAYOUT.manifest(name)) for name in RUN.shards()]
+    return [str(LAYOUT.manifest(name)) for name in RUN.jobs()]
 
 
 def missing_manifests(wildcards):

@@ -45,7 +45,7 @@ checkpoint plan_shards:
 
 
 rule scan_shard:
-    """Test one shard's variants against every trait."""
+    """Test one shard's variants against every trait, and any small shards that share its job."""
     input:
         plan=ancient(LAYOUT.plan),  # a new plan retires just the shards that it changes
     output:

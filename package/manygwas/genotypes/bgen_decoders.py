@@ -4,6 +4,8 @@ import logging
 import os
 import tempfile
 import warnings
+from collections.abc import Iterator
+from itertools import repeat
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,7 +13,7 @@ import numpy as np
 
 from manygwas.errors import InputError
 from manygwas.genotypes.bgen_layout import BgenFile
-from manygwas.genotypes.source import Block, fixed_point
+from manygwas.genotypes.source import Allocator, Block, fixed_point, quantise
 
 # What 8-bit and 16-bit probabilities count in. Any other depth is kept as it was decoded.
 UNITS = (255, 65535)
@@ -111,27 +113,40 @@ class Reader:
         self.samples, self.marks_haploids = len(positions), marks_haploids
         self.subset = positions if self.samples < self.file.samples else slice(None)
 
-    def read(self, records: np.ndarray, alleles: np.ndarray) -> Block:
-        dosages = np.empty((len(records), self.samples), np.float32)
-        haploid = np.zeros(dosages.shape, np.int8) if self.marks_haploids else None
-        for row, (start, allele) in enumerate(zip(records.tolist(), alleles.tolist(), strict=True)):
-            try:
-                copies, ploidy = self.decoder.decode(start, allele)
-                if (most := ploidy.max()) > 2:
-                    raise ValueError(f"it has ploidy {most}, and only 1 and 2 are supported")
-            except (ValueError, RuntimeError, IndexError, MemoryError) as error:
-                name = self.file.record(start).name
-                raise InputError(
-                    f"{self.file.path}: variant {name} cannot be decoded: {error}. Copy the file "
-                    "again if it is damaged, or leave the variant out with variants.exclude."
-                ) from None
-            dosages[row] = copies[self.subset]
-            if ploidy.min() < 2:
-                ploidy = ploidy[self.subset]
-                haploid = np.zeros(dosages.shape, np.int8) if haploid is None else haploid
-                haploid[row] = ploidy == 1
-                dosages[row] *= np.array([np.nan, 2, 1], np.float32)[ploidy]
-        return fixed_point(dosages, UNITS, haploid)
+    def read(self, records: np.ndarray, alleles: np.ndarray, allocate: Allocator) -> Block:
+        """In the first unit that holds every variant, each rounded while it is in the cache."""
+        haploid = np.zeros((len(records), self.samples), np.int8)
+        marked = self.marks_haploids
+
+        def dosages() -> Iterator[np.ndarray]:
+            nonlocal marked
+            for row, wanted in enumerate(zip(records.tolist(), alleles.tolist(), strict=True)):
+                copies, ploidy = self._decode(*wanted)
+                if ploidy.min() < 2:
+                    ploidy, marked = ploidy[self.subset], True
+                    haploid[row] = ploidy == 1
+                    copies = copies * np.array([np.nan, 2, 1], np.float32)[ploidy]
+                yield copies
+
+        for unit in UNITS:
+            block = Block.empty(len(records), self.samples, unit, allocate)
+            if all(map(quantise, dosages(), repeat(unit), block.codes)):
+                return Block(block.padded, self.samples, unit, None, haploid if marked else None)
+        return fixed_point(np.stack(list(dosages())), haploid if marked else None)
+
+    def _decode(self, start: int, allele: int) -> tuple[np.ndarray, np.ndarray]:
+        """The wanted samples' copies, and every sample's ploidy."""
+        try:
+            copies, ploidy = self.decoder.decode(start, allele)
+            if (most := ploidy.max()) > 2:
+                raise ValueError(f"it has ploidy {most}, and only 1 and 2 are supported")
+        except (ValueError, RuntimeError, IndexError, MemoryError) as error:
+            name = self.file.record(start).name
+            raise InputError(
+                f"{self.file.path}: variant {name} cannot be decoded: {error}. Copy the file "
+                "again if it is damaged, or leave the variant out with variants.exclude."
+            ) from None
+        return copies[self.subset].astype(np.float32, copy=False), ploidy
 
     def close(self) -> None:
         self.file.stream.close()

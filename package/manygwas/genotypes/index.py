@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from manygwas.genotypes.chromosomes import chromosome_name, is_autosome
 from manygwas.genotypes.files import GenotypeFile
 from manygwas.genotypes.packed import PackedReader
 from manygwas.genotypes.plink_headers import BED, SAMPLE_COUNT, read_header
-from manygwas.genotypes.source import VARIANT_SCHEMA, Reader, open_source
+from manygwas.genotypes.source import VARIANT_SCHEMA, Allocator, Reader, open_source
 from manygwas.layout import Layout
 
 logger = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class IndexedFile:
         return self.file.path.endswith(".bed") and read_header(Path(self.file.path)).mode == BED
 
     def packed_reader(
-        self, layout: Layout, positions: np.ndarray, allocate: Callable[[int], np.ndarray]
+        self, layout: Layout, positions: np.ndarray, allocate: Allocator
     ) -> PackedReader:
         samples = int((_notes(layout, self.number) / SAMPLE_COUNT).read_text())
         return PackedReader(Path(self.file.path), samples, positions, allocate)

@@ -18,11 +18,11 @@ import numpy as np
 
 from manygwas.allocator import reuse_freed_memory
 from manygwas.errors import InputError
-from manygwas.genotypes.source import Block, Reader
+from manygwas.genotypes.source import Block
 
 
 class IsolatedReader:
-    def __init__(self, path: Path, make: Callable[..., Reader], arguments: tuple[Any, ...]) -> None:
+    def __init__(self, path: Path, make: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         self.path = path
         if hasattr(os, "memfd_create"):
             shared = os.memfd_create("genotypes")
@@ -94,7 +94,9 @@ def serve(shared: int) -> None:
                     reader = request[0](*request[1])
                 else:
                     buffers: list[pickle.PickleBuffer] = []
-                    data = pickle.dumps(reader.read(*request), 5, buffer_callback=buffers.append)
+                    # The codes come first, so if they are made in place they need no copying.
+                    block = reader.read(*request, lambda size: memory.arrays([size])[0])
+                    data = pickle.dumps(block, 5, buffer_callback=buffers.append)
                     sizes = [buffer.raw().nbytes for buffer in buffers]
                     for target, buffer in zip(memory.arrays(sizes), buffers, strict=True):
                         target[:] = np.frombuffer(buffer.raw(), np.uint8)

@@ -1,6 +1,5 @@
 """A .bed's bytes as they are, for a device that unpacks them itself. Needs no library."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from manygwas.errors import InputError
-from manygwas.genotypes.source import row_checksums
+from manygwas.genotypes.source import Allocator, row_checksums
 
 _COPIES = np.array([2, np.nan, 1, 0])
 
@@ -33,9 +32,8 @@ class PackedBlock:
 
 class PackedReader:
     def __init__(
-        self, path: Path, samples: int, positions: np.ndarray, allocate: Callable[[int], np.ndarray]
+        self, path: Path, samples: int, positions: np.ndarray, allocate: Allocator
     ) -> None:
-        """`allocate` gives that many bytes, such as in pinned memory."""
         self.path, self.positions, self.allocate = path, positions, allocate
         self.width, self.stream = -(-samples // 4), path.open("rb")
 

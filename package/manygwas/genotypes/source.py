@@ -1,6 +1,6 @@
 """What every genotype format provides."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -26,6 +26,13 @@ FLOAT_UNIT = 2**22
 # How far float32 arithmetic in a decoder may leave a dosage from its stored value.
 DECODING_ERROR = 5e-7
 
+# Gives that many bytes, such as in pinned or shared memory.
+Allocator = Callable[[int], np.ndarray]
+
+
+def new_bytes(size: int) -> np.ndarray:
+    return np.empty(size, np.uint8)
+
 
 @dataclass(frozen=True)
 class Block:
@@ -39,8 +46,10 @@ class Block:
     haploid: np.ndarray | None = None  # 1 where haploid, if the file says who is
 
     @staticmethod
-    def empty(variants: int, samples: int, unit: int) -> "Block":
-        padded = np.empty((variants, -(-samples // 8) * 8), np.int8 if unit == 1 else np.int32)
+    def empty(variants: int, samples: int, unit: int, allocate: Allocator = new_bytes) -> "Block":
+        kind = np.dtype(np.int8 if unit == 1 else np.int32)
+        width = -(-samples // 8) * 8
+        padded = allocate(variants * width * kind.itemsize).view(kind).reshape(variants, width)
         padded[:, samples:] = 0
         return Block(padded, samples, unit)
 
@@ -122,28 +131,28 @@ def encode_dosages(dosages: np.ndarray, name: str, variants: np.ndarray) -> Bloc
             "count copies of an allele, from 0 to 2, with NaN, -1 or -9 for a missing call."
         )
     if has_fractions(dosages):
-        return fixed_point(np.where(missing, np.nan, dosages.astype(np.float64)), ())
+        return fixed_point(np.where(missing, np.nan, dosages.astype(np.float64)))
     block = Block.empty(len(dosages), dosages.shape[1], 1)
     block.codes[:] = np.where(missing, np.int8(-1), dosages)
     return block
 
 
-def fixed_point(
-    dosages: np.ndarray, units: Sequence[int], haploid: np.ndarray | None = None
-) -> Block:
-    """Dosages with NaN for missing, in the first of these units that holds them all exactly."""
+def fixed_point(dosages: np.ndarray, haploid: np.ndarray | None = None) -> Block:
+    """Dosages of no known precision, with NaN for missing."""
     block = Block.empty(len(dosages), dosages.shape[1], FLOAT_UNIT)
-    height = max(1, 2**16 // dosages.shape[1])  # runs that stay in the cache
-    for unit in (*units, FLOAT_UNIT):
-        for top in range(0, len(dosages), height):
-            scaled = dosages[top : top + height] * unit
-            codes = np.rint(scaled)
-            scaled -= codes
-            worst = np.fmax.reduce(np.abs(scaled, out=scaled), axis=None)
-            if worst > DECODING_ERROR * unit:
-                break
-            block.codes[top : top + height] = np.fmax(codes, -1, out=codes)  # NaN becomes -1
-        else:
-            break
-    unrounded = dosages if unit == FLOAT_UNIT else None
-    return Block(block.padded, block.samples, unit, unrounded, haploid)
+    for row, codes in zip(dosages, block.codes, strict=True):
+        quantise(row, FLOAT_UNIT, codes)
+    return Block(block.padded, block.samples, FLOAT_UNIT, dosages, haploid)
+
+
+def quantise(dosages: np.ndarray, unit: int, codes: np.ndarray) -> bool:
+    """Fill in one variant's codes, and say whether they hold its dosages exactly."""
+    scaled = dosages * unit
+    rounded = np.rint(scaled)
+    scaled -= rounded
+    worst = np.abs(scaled, out=scaled).max()
+    if np.isnan(worst):
+        worst = np.fmax.reduce(scaled)
+        np.fmax(rounded, -1, out=rounded)  # NaN becomes -1
+    codes[:] = rounded
+    return not worst > DECODING_ERROR * unit

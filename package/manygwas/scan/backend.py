@@ -97,7 +97,7 @@ class Backend:
         """Enough to keep the product at full speed: tens of megabytes, or what a GPU has free."""
         size = samples * (4 if has_dosages else 1)
         if isinstance(self.product, CompiledProduct):
-            return int(np.clip(2**26 // size // 192 * 192, 192, self.product.library.batch))
+            return int(np.clip(2**24 // size // 192 * 192, 96 if size > 2**20 else 192, 1152))
         if not self.is_gpu:
             return int(np.clip(2**25 // size // 128 * 128, 128, 1024))
         # Half is left for panels and tiles. A block has about 8 copies, and its statistics.

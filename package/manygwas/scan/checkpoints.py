@@ -53,4 +53,9 @@ def retire_manifests(layout: Layout, plan: Plan, act: bool = True) -> dict[str, 
             if act:
                 layout.manifest(shard.name).unlink(missing_ok=True)
             retired[shard.name] = why
+        if shard.job != shard.name and f"{shard.job}.json" in present:
+            if f"{shard.name}.json" not in present:
+                retired[shard.name] = "its record is missing"
+            if act and shard.name in retired:  # Snakemake knows a job by its first shard alone
+                layout.manifest(shard.job).unlink(missing_ok=True)
     return retired

@@ -20,7 +20,8 @@ class Shard:
     first_row: int
     last_row: int
     mem_mb: int
-    minutes: int
+    minutes: int = 0
+    job: str = ""  # the shard whose job scans it: itself, or an earlier one if both are small
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,10 @@ class Plan:
         saved["filters"] = Filters(**saved["filters"])
         saved["keep"] = Keep(**saved["keep"])
         return Plan(**saved)
+
+    def job(self, name: str) -> list[Shard]:
+        """A shard, then those that share its job."""
+        return [shard for shard in self.shards if name in (shard.name, shard.job)]
 
     def shard(self, name: str) -> Shard:
         return next(shard for shard in self.shards if shard.name == name)

@@ -31,6 +31,8 @@ logger = logging.getLogger(__name__)
 
 # A shard takes about this long on one core: start-up is then a small part, and a retry is cheap.
 SHARD_SECONDS = 300
+# Starting a job takes seconds, so small chromosomes share one.
+JOB_SECONDS, JOB_SHARDS, GPU_SPEEDUP = 30, 100, 100
 USUAL_SHARDS, SHARD_LIMIT = 2000, 50_000
 # With a laxer p too many tests would survive a screen; with fewer variants it would move lambda.
 SCREEN_P, SCREEN_VARIANTS = 1e-4, 8192
@@ -58,11 +60,13 @@ def plan_shards(layout: Layout, config: Config) -> None:
     if screen_p:
         shards = [replace(shard, key=digest_of([shard.key, "screened"])) for shard in shards]
 
-    seconds = disk = 0.0
+    seconds, disk = [], 0.0
     for shard in shards:
         workload, has_dosages = workloads[shard.cohort], index[shard.file].has_dosages
-        seconds += workload.seconds(shard.variants, has_dosages)
+        seconds.append(workload.seconds(shard.variants, has_dosages))
         disk += workload.disk_bytes(shard.variants, has_dosages, keep)
+    job_seconds = JOB_SECONDS * (GPU_SPEEDUP if scan.device == "cuda" else 1)
+    shards = _in_jobs(shards, seconds, job_seconds if scan.shard_variants is None else 0)
     _require_space(layout, int(disk))
 
     inputs = [*prep["digests"].values(), *selection.digests.values()]
@@ -87,7 +91,7 @@ def plan_shards(layout: Layout, config: Config) -> None:
     plan.save(layout)
     logger.info(
         f"{sum(shard.variants for shard in shards):,} variants in {len(shards):,} shards: about "
-        f"{size_text(disk)} of results, and {duration(seconds)} of one core"
+        f"{size_text(disk)} of results, and {duration(sum(seconds))} of one core"
     )
 
 
@@ -146,10 +150,30 @@ def _shards(
                     number=number,
                     first_row=int(part[0]),
                     last_row=int(part[-1]),
-                    mem_mb=workload.mem_mb(len(part), _keep(config)),
-                    minutes=10 + math.ceil(4 * workload.seconds(len(part), entry.has_dosages) / 60),
+                    mem_mb=workload.mem_mb(len(part), entry.has_dosages, _keep(config)),
                 )
         np.save(layout.shard_numbers(entry.number), numbers)
+
+
+def _in_jobs(shards: list[Shard], seconds: list[float], job_seconds: float) -> list[Shard]:
+    jobs: list[list[Shard]] = []
+    totals: list[float] = []
+    for shard, own in zip(shards, seconds, strict=True):
+        if not jobs or totals[-1] + own > job_seconds or len(jobs[-1]) == JOB_SHARDS:
+            jobs.append([])
+            totals.append(0)
+        jobs[-1].append(shard)
+        totals[-1] += own
+    return [
+        replace(
+            shard,
+            job=job[0].name,
+            mem_mb=max(other.mem_mb for other in job),
+            minutes=10 + math.ceil(4 * total / 60),
+        )
+        for job, total in zip(jobs, totals, strict=True)
+        for shard in job
+    ]
 
 
 def _keep(config: Config) -> Keep:

@@ -7,18 +7,19 @@ import hashlib
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
-from functools import lru_cache
+from contextlib import ExitStack, closing, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from manygwas.errors import InputError
+from manygwas.errors import AccuracyError, InputError
 from manygwas.genotypes.index import read_index, read_rows
+from manygwas.genotypes.source import Allocator, new_bytes
 from manygwas.layout import Layout
 from manygwas.pipeline import in_order
 from manygwas.progress import Progress
@@ -37,38 +38,62 @@ from manygwas.scan.stream import Pass, Scanned, read_block, scan_passes
 
 logger = logging.getLogger(__name__)
 
+# The latest pass's panels, by plan, cohort and pass, which the next shard of a job may use too.
+Loaded = dict[tuple[int, ...], list[LoadedPanel]]
+
 
 def scan_shard(
     layout: Layout, name: str, device: str, threads: int, scheduled_gpu: bool = False
 ) -> None:
-    job = ShardJob(layout, name, threads)
+    """Scan a shard, and the small ones that share its job. One that fails stops no other."""
+    loaded: Loaded = {}
+    finished, failures = [], []
+    with ExitStack() as stack:
+
+        @cache
+        def backend() -> Backend:
+            return choose_backend(stack.enter_context(claim_device(device, scheduled_gpu)))
+
+        for shard in Plan.load(layout).job(name):
+            job = ShardJob(layout, shard.name, threads, loaded)
+            try:
+                finished.append((job, _manifest(job, backend)))
+            except (InputError, AccuracyError) as error:
+                failures.append(error)
+    for job, manifest in reversed(finished):  # the first shard's manifest stands for them all
+        if not (failures and job.shard.name == name):
+            job.commit(layout.manifest(job.shard.name), manifest)
+    if failures:
+        raise failures[0]
+
+
+def _manifest(job: "ShardJob", backend: Callable[[], Backend]) -> Record:
     parts = range(-(-job.shard.variants // PART_VARIANTS))
     records = {number: record for number in parts if (record := job.reusable(number))}
     if records:
         logger.info(f"{len(records):,} of {len(parts):,} parts were already done")
     if pending := [number for number in parts if number not in records]:
-        with claim_device(device, scheduled_gpu) as claimed:
-            records |= dict(job.scan(pending, choose_backend(claimed)))
+        records |= dict(job.scan(pending, backend()))
 
     outcomes = Counter[str]()
     for record in records.values():
         outcomes.update(record["outcomes"])
-    job.commit(
-        layout.manifest(name),
-        {
-            "parts": len(parts),
-            "outcomes": outcomes,
-            "files": {name: entry for n in parts for name, entry in records[n]["files"].items()},
-            "machine": records[parts[-1]]["machine"],
-            "peak_mb": max(record["peak_mb"] for record in records.values()),
-            "seconds": round(sum(record["seconds"] for record in records.values()), 3),
-        },
+    logger.info(
+        f"{outcomes['tested']:,} of {job.shard.variants:,} variants tested in {job.shard.name}"
     )
-    logger.info(f"{outcomes['tested']:,} of {job.shard.variants:,} variants tested")
+    return {
+        "parts": len(parts),
+        "outcomes": outcomes,
+        "files": {name: entry for n in parts for name, entry in records[n]["files"].items()},
+        "machine": records[parts[-1]]["machine"],
+        "peak_mb": max(record["peak_mb"] for record in records.values()),
+        "seconds": round(sum(record["seconds"] for record in records.values()), 3),
+    }
 
 
 class ShardJob:
-    def __init__(self, layout: Layout, name: str, threads: int) -> None:
+    def __init__(self, layout: Layout, name: str, threads: int, loaded: Loaded) -> None:
+        self._loaded = loaded
         self.layout, self.threads, self.plan = layout, threads, Plan.load(layout)
         self.shard, self._inputs = self.plan.shard(name), self._current_inputs()
         self.file = read_index(layout)[self.shard.file]
@@ -124,10 +149,12 @@ class ShardJob:
         )
         packed = backend.takes_packed and self.file.can_pack
 
-        @lru_cache(maxsize=1)
         def load(index: int) -> list[LoadedPanel]:
-            panels = (Panel.load(self.cohort.panel(number)) for number in self.passes[index])
-            return [scanner.load(panel, self.plan.screen_p) for panel in panels]
+            if (key := (*self._inputs, self.shard.cohort, index)) not in self._loaded:
+                self._loaded.clear()
+                panels = (Panel.load(self.cohort.panel(number)) for number in self.passes[index])
+                self._loaded[key] = [scanner.load(panel, self.plan.screen_p) for panel in panels]
+            return self._loaded[key]
 
         def write(scanned: Scanned) -> Scanned:
             part, index = scanned.request.label
@@ -183,7 +210,7 @@ class ShardJob:
         write_record(path, record)
         return record
 
-    def _reader(self, packed: bool, allocate: Any) -> Any:
+    def _reader(self, packed: bool, allocate: Allocator) -> Any:
         if packed:
             return self.file.packed_reader(self.layout, self.positions, allocate)
         return self.file.reader(self.layout, self.positions)
@@ -192,7 +219,7 @@ class ShardJob:
         """The run key samples a large genotype file. If that file is not the very one that a part
         was read from, the part stands only if its own genotypes prove to be the same."""
         height = max(1, 2**23 // len(self.positions))
-        with closing(self._reader(packed, lambda size: np.empty(size, np.uint8))) as reader:
+        with closing(self._reader(packed, new_bytes)) as reader:
             starts = range(0, len(part.variants), height)
             blocks = (read_block(reader, part.variants[start : start + height]) for start in starts)
             return _digest(block.checksums() for block in blocks)

@@ -14,6 +14,8 @@ LIMB_PRODUCTS_PER_SECOND = 2e11
 TESTS_PER_SECOND = 3e7
 # A dosage has two or three limbs of its own, and takes longer to decode.
 DOSAGE_SLOWDOWN = 3
+# For each sample, in all the blocks of hard calls that four threads have in hand.
+BLOCK_BYTES = 5000
 LABEL_BYTES, HIT_BYTES = 30, 100
 
 
@@ -21,6 +23,7 @@ LABEL_BYTES, HIT_BYTES = 30, 100
 class Workload:
     passes: list[list[int]]  # the panels that are held in memory together
     base_mb: int
+    samples: int
     hard_call_seconds: float  # for one variant
     traits: int
     patterns: int
@@ -51,19 +54,20 @@ class Workload:
             seconds += limbs / LIMB_PRODUCTS_PER_SECOND + panel["traits"] / TESTS_PER_SECOND
         seconds += len(passes) * samples * (100 + basis_limbs) / LIMB_PRODUCTS_PER_SECOND
         # Twice a pass: the float32 fallback doubles the limbs, and passes overlap as they change.
-        working = 2 * max(held, default=0) + samples * (4096 + 16 * basis_limbs)
+        working = 2 * max(held, default=0) + samples * 16 * basis_limbs
         traits, patterns = (
             sum(panel[key] for panel in panels if not panel["joint"])
             for key in ("traits", "patterns")
         )
         return Workload(
-            passes, 3000 + working // 2**20, seconds, traits, patterns, bool(interaction)
+            passes, 3000 + working // 2**20, samples, seconds, traits, patterns, bool(interaction)
         )
 
-    def mem_mb(self, variants: int, keep: Keep) -> int:
+    def mem_mb(self, variants: int, has_dosages: bool, keep: Keep) -> int:
         """A part's hits are sorted in memory, which matters only when `hit_p` is lax."""
         hits = min(variants, PART_VARIANTS) * keep.hit_p + keep.top_k
-        return self.base_mb + int(4 * HIT_BYTES * self.traits * hits) // 2**20
+        blocks = self.samples * BLOCK_BYTES * (3 if has_dosages else 1)
+        return self.base_mb + int(blocks + 4 * HIT_BYTES * self.traits * hits) // 2**20
 
     def seconds(self, variants: int, has_dosages: bool) -> float:
         return variants * self.hard_call_seconds * (DOSAGE_SLOWDOWN if has_dosages else 1)

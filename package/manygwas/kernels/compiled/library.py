@@ -16,6 +16,7 @@ from typing import Any
 FOLDER = Path(__file__).parent
 # Names the most that may be used: one of BUILDS, or "torch" for none of them.
 LIMIT_VARIABLE = "MANYGWAS_KERNELS"
+FLAGS = "-O3 -ffp-contract=off -shared -fPIC"
 _AVX2 = "-mavx2 -mbmi2 -mpopcnt"
 BUILDS = {
     "avx512": f"{_AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni",
@@ -71,7 +72,7 @@ def build_all(target: Path) -> list[Path]:
     """The libraries that could be built. Without them the scan runs on torch alone."""
     built = []
     for build, flags in BUILDS.items() if is_x86() else ():
-        command = [*shlex.split(os.environ.get("CC", "cc")), "-O3", "-shared", "-fPIC"]
+        command = [*shlex.split(os.environ.get("CC", "cc")), *FLAGS.split()]
         command += [*flags.split(), *map(str, sorted(FOLDER.glob("*.c")))]
         try:
             subprocess.run([*command, "-o", str(path := target / file_name(build))], check=True)
