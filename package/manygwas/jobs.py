@@ -2,6 +2,7 @@
 
 import errno
 import faulthandler
+import gc
 import logging
 import os
 import shutil
@@ -30,6 +31,7 @@ def job(snakemake: Any) -> Iterator[tuple[Layout, Config]]:
     config, log = Config.model_validate(snakemake.config), Path(snakemake.log[0])
     layout, stamp = Layout(Path(config.output)), snakemake.output.get("stamp")
     reuse_freed_memory()
+    gc.set_threshold(100_000)  # with `freeze` below, a fifth off importing torch and exiting
     try:
         with log.open("w", encoding="utf-8", buffering=1) as stream:
             _start_log(log, stream)
@@ -39,6 +41,7 @@ def job(snakemake: Any) -> Iterator[tuple[Layout, Config]]:
             else:
                 yield layout, config
             print(FINISHED, file=stream)
+        gc.freeze()
         return
     except (InputError, AccuracyError) as error:
         message, details = str(error), ""

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from manygwas.errors import AccuracyError, InputError
 from manygwas.example import write_bed
+from manygwas.genotypes.source import Block
 from manygwas.kernels import linear, probe
 from manygwas.kernels.compiled import library
 from manygwas.kernels.planes import TorchProduct
@@ -27,7 +28,7 @@ def random_codes(random, variants, samples, unit):
     """From monomorphic to dense, since runs of zeros take a route of their own."""
     codes = random.integers(-1, 2 * unit + 1, (variants, samples))
     codes *= random.random(codes.shape) < random.choice([0, 0.003, 0.1, 1], (variants, 1))
-    return codes.astype(np.int8 if unit == 1 else np.int32)
+    return codes.astype(Block.empty(1, 1, unit).padded.dtype)
 
 
 def called(codes, genotypes):

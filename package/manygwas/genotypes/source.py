@@ -39,7 +39,9 @@ class Block:
     """Genotypes (variants, samples) as the integers that files hold them in."""
 
     # Rows are padded with zeros to a multiple of 8, as the product wants, which saves it a copy.
-    padded: np.ndarray  # int8 if unit is 1, else int32; negative where the call is missing
+    padded: (
+        np.ndarray
+    )  # of the narrowest signed type for the unit; negative where the call is missing
     samples: int
     unit: int  # the code for one copy of the effect allele
     unrounded: np.ndarray | None = None  # the dosages, where the codes only approximate them
@@ -47,7 +49,7 @@ class Block:
 
     @staticmethod
     def empty(variants: int, samples: int, unit: int, allocate: Allocator = new_bytes) -> "Block":
-        kind = np.dtype(np.int8 if unit == 1 else np.int32)
+        kind = np.min_scalar_type(-2 * unit - 1)
         width = -(-samples // 8) * 8
         padded = allocate(variants * width * kind.itemsize).view(kind).reshape(variants, width)
         padded[:, samples:] = 0

@@ -85,15 +85,21 @@ class BlockSums:
         outcome = _outcome(filters, copies, called, centred_ss, info, operands.samples)
         length = torch.where(outcome == Outcome.TESTED, centred_ss, torch.nan).sqrt_()
 
-        along_basis = linear.centred(sums[:, 1:], gaps, operands.basis_sums, mean[:, None])
-        coordinates, unexplained = linear.covariate_coordinates(
-            along_basis.mul_(operands.basis_step).div_(length[:, None]), operands.whitening
-        )
+        basis, unexplained = sums[:, 1:], torch.empty_like(length)
+        # On a CPU, a few patterns at a time stay in the cache.
+        height = max(1, 2**16 // sums[0].numel()) if sums.is_cpu else len(sums)
+        for run in (slice(top, top + height) for top in range(0, len(sums), height)):
+            missing = None if gaps is None else gaps[run]
+            along = linear.centred(basis[run], missing, operands.basis_sums[run], mean[run, None])
+            along.mul_(operands.basis_step[run]).div_(length[run, None])
+            basis[run], unexplained[run] = linear.covariate_coordinates(
+                along, operands.whitening[run]
+            )
         least = operands.min_unexplained
         if self._rounded:
             least = least + MIN_ROUNDED_VARIANCE * called / dosage_ss
         reported["genotype_ss"] = dosage_ss * unexplained
-        return Variants(mean, length, coordinates, unexplained, least, outcome, reported)
+        return Variants(mean, length, basis, unexplained, least, outcome, reported)
 
     @cached_property
     def _missing(self) -> Tensor:

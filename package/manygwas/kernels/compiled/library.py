@@ -30,7 +30,7 @@ _SIGNATURES = {
     "transpose": ":plllp",
     "multiply_sets": ":pllpplpllldpp",
     "split_calls": "l:pl?plllpppp",
-    "split_dosages": "l:pllllilpppp",
+    "split_dosages": "l:pl?lllilpppp",
     "square": ":plililp",
 }
 

@@ -66,10 +66,14 @@ long split_calls(const uint8_t *source, long source_stride, bool packed, const u
     return count;
 }
 
-// As `split_calls` for int32 codes under 2^24, into `levels` planes of digits, lowest first.
-long split_dosages(const int32_t *source, long source_stride, long variants, long samples,
-                   long stride, int bits, long levels, uint8_t *called, uint8_t *missing,
-                   int64_t *incomplete, double *squares) {
+static inline int32_t code_at(const uint8_t *row, bool wide, long sample) {
+    return wide ? ((const int32_t *)row)[sample] : ((const int16_t *)row)[sample];
+}
+
+// As `split_calls` for int16 codes, or `wide` ones under 2^24, into `levels` planes of digits.
+long split_dosages(const uint8_t *source, long source_stride, bool wide, long variants,
+                   long samples, long stride, int bits, long levels, uint8_t *called,
+                   uint8_t *missing, int64_t *incomplete, double *squares) {
     enum { RUN = 4096 };
     long count = 0;
     for (long variant = 0; variant < variants; variant++, source += source_stride) {
@@ -81,7 +85,7 @@ long split_dosages(const int32_t *source, long source_stride, long variants, lon
             long real = samples - first < length ? samples - first : length, sample = 0;
             uint64_t total = 0;
             for (; sample < real; sample++) {
-                int32_t code = source[first + sample];
+                int32_t code = code_at(source, wide, first + sample);
                 signs |= code, codes[sample] = code < 0 ? 0 : code;
                 total += (uint64_t)codes[sample] * codes[sample];
             }
@@ -95,7 +99,8 @@ long split_dosages(const int32_t *source, long source_stride, long variants, lon
         }
         if (signs < 0) {
             uint8_t *restrict gaps = missing + count * stride;
-            for (long sample = 0; sample < samples; sample++) gaps[sample] = source[sample] < 0;
+            for (long sample = 0; sample < samples; sample++)
+                gaps[sample] = code_at(source, wide, sample) < 0;
             memset(gaps + samples, 0, stride - samples);
             incomplete[count++] = variant;
         }

@@ -148,10 +148,10 @@ class CompiledProduct:
         return self._split("split_calls", (data, data.shape[1], True, wanted), len(samples), 1)
 
     def genotypes(self, codes: Tensor, unit: int) -> Genotypes:
-        source, samples = (codes.numpy(), codes.shape[1]), codes.shape[1]
-        if unit == 1:
+        source, samples = (codes.numpy(), codes.shape[1] * codes.itemsize), codes.shape[1]
+        if codes.dtype == torch.int8:
             return self._split("split_calls", (*source, False, None), samples, 1)
-        return self._split("split_dosages", source, samples, unit)
+        return self._split("split_dosages", (*source, codes.dtype == torch.int32), samples, unit)
 
     def marks(self, plane: Tensor) -> Planes:
         return self.genotypes(plane, 1).called  # type: ignore[return-value]
