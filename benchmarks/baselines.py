@@ -6,12 +6,17 @@ import sys
 import time
 from collections.abc import Callable
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 
 from manygwas.allocator import reuse_freed_memory
 
 VARIANTS = 1024
+
+
+def has_vnni() -> bool:
+    return "vnni" in Path("/proc/cpuinfo").read_text()
 
 
 def product(kind: str, samples: int, traits: int) -> float:
@@ -22,6 +27,14 @@ def product(kind: str, samples: int, traits: int) -> float:
     calls = torch.randint(0, 3, (VARIANTS, -(-samples // 8) * 8), dtype=torch.int8)
     multiply: Callable[..., object] = torch._int_mm
     values = torch.randint(-128, 128, (2 * traits, calls.shape[1]), dtype=torch.int8)
+    if kind == "int8" and not has_vnni():
+        # torch's is then a naive loop, against which anything would look fast.
+        from manygwas.scan.backend import choose_backend
+
+        compiled = choose_backend("cpu").product
+        planes = compiled.genotypes(calls, 1).called
+        weights = compiled.weights(values, 1)
+        return each(lambda: planes.times(weights))
     if kind == "float32":
         multiply, calls, values = torch.mm, calls.float(), torch.randn(traits, calls.shape[1])
     return min(each(lambda: multiply(calls, values.T)), each(lambda: multiply(values, calls.T)))

@@ -17,6 +17,7 @@ import torch
 
 import projection
 import targets
+from baselines import has_vnni
 from manygwas import open_results
 from manygwas.files import read_json
 from manygwas.project import bundled
@@ -110,7 +111,7 @@ def hardware() -> str:
     family = re.search(r"cpu family\s*: (.*)", info)
     return (
         f"{name[1] if name else platform.machine()} (family {family[1] if family else '?'}, "
-        f"{'with' if 'vnni' in info else 'without'} VNNI), torch {torch.__version__}"
+        f"{'with' if has_vnni() else 'without'} VNNI), torch {torch.__version__}"
     )
 
 

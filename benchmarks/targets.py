@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from baselines import has_vnni
 from measure import TRAITS, Row, WorkflowCost, baseline, config, timed, workflow
 from synthetic import Inputs
 
@@ -104,8 +105,9 @@ def harder(inputs: Inputs) -> Iterator[Row]:
     ):
         found = further(inputs, inputs.bed, 2**16, bare="float32", env=env)
         yield name, found.text(found.ratio) + " float32", "1.4"
-    found = further(inputs, inputs.bed, 2**17, env={"MANYGWAS_KERNELS": "torch"})
-    yield "with VNNI, without the compiled kernels", found.text(found.ratio) + " int8"
+    if has_vnni():
+        found = further(inputs, inputs.bed, 2**17, env={"MANYGWAS_KERNELS": "torch"})
+        yield "with VNNI, without the compiled kernels", found.text(found.ratio) + " int8"
 
 
 def scaling(inputs: Inputs) -> Iterator[Row]:
