@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 import torch
 
+import mixed
 import projection
 import targets
 from baselines import has_vnni
@@ -123,6 +124,9 @@ CASES: dict[str, Callable[[Inputs], Iterator[Row]]] = {
     "many-traits": targets.many_traits,
     "start-up": targets.start_up,
     "h100": projection.h100,
+    "mixed": mixed.against_peers,
+    "binary": mixed.binary_together,
+    "biobank": mixed.biobank,
     "tables": tables,
     "wide": wide,
     "dry-run": dry_run,

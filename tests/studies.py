@@ -80,6 +80,9 @@ class Study:
         run_stages(self.config(**sections), threads)
         return manygwas.open_results(self.output)
 
+    def mixed(self, threads=1, scan=None, **sections):
+        return self.run(threads, scan={"model": "mixed", **(scan or {})}, **sections)
+
     def refusal(self, **sections):
         shutil.rmtree(self.output, ignore_errors=True)
         with pytest.raises(manygwas.InputError) as caught:
@@ -117,6 +120,8 @@ def run_stages(given, threads=1, fresh=True):
     from manygwas.cohort.align import align_samples
     from manygwas.cohort.relatives import find_relatives
     from manygwas.genotypes.index import index_variants
+    from manygwas.mixed.nulls import fit_null
+    from manygwas.mixed.relationship import build_relationship
     from manygwas.scan.merge import merge_shards
     from manygwas.scan.planner import plan_shards
     from manygwas.scan.prepare import prepare_traits
@@ -129,10 +134,17 @@ def run_stages(given, threads=1, fresh=True):
     layout.root.mkdir(exist_ok=True)
     layout.marker.touch()
     index_variants(layout, run.files, config.genotypes.autosomes)
+    if run.mixed_files:
+        index_variants(layout.mixed_genotypes, run.mixed_files, config.genotypes.autosomes)
     align_samples(layout, config, run.files)
     find_relatives(layout, config)
     prepare_traits(layout, config)
+    if config.is_mixed:
+        build_relationship(layout, config, threads)
     plan_shards(layout, config)
+    for name in run.nulls():
+        if not layout.null_manifest(name).exists():
+            fit_null(layout, name, config.scan.device, threads)
     for name in run.shards():
         if not layout.manifest(name).exists():
             scan_shard(layout, name, config.scan.device, threads)

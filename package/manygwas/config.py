@@ -24,6 +24,7 @@ PATH_KEYS = (
     "extract",
     "exclude",
     "genes",
+    "genotypes",
     "unrelated",
     "sample",
     "names",
@@ -98,6 +99,7 @@ class TableSection(Section):
 class Phenotypes(TableSection):
     path: Paths = Field(description="A table of traits, or several to join by ID.")
     traits: Names | None = Field(None, description="Names or globs; by default all but the IDs.")
+    binary: Names = Field([], description="Names or globs of the traits with cases and controls.")
     transform: Literal["none", "rank-normal"] = Field("none", description="After all exclusions.")
     outlier_sd: float | None = Field(
         None, gt=0, description="Values more standard deviations from the mean become missing."
@@ -134,7 +136,7 @@ class Variants(Section):
 
 
 class Scan(Section):
-    model: Literal["fixed"] = Field("fixed", description="Ordinary least squares.")
+    model: Literal["fixed", "mixed"] = Field("fixed", description="Mixed allows for relatives.")
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where shards compute.")
     store: Literal["full", "compact", "hits"] = Field(
         "full", description="Keep every test in about 4 bytes, in about 2, or only the hits."
@@ -154,6 +156,14 @@ class Scan(Section):
         return self
 
 
+class Mixed(Section):
+    genotypes: Paths | None = Field(None, description="Other variants for the relationships.")
+    loco: bool = Field(True, description="Leave the tested chromosome out of the relationships.")
+    exact_samples: int = Field(
+        4000, ge=0, le=20_000, description="Larger cohorts use a variance ratio."
+    )
+
+
 class Loci(Section):
     p: float | None = Field(None, gt=0, le=1, description="The largest p that is clumped.")
     r2: float = Field(0.1, gt=0, le=1, description="The least r2 with a clump's index variant.")
@@ -171,7 +181,12 @@ class Config(Section):
     samples: Samples = Samples.model_validate({})
     variants: Variants = Variants.model_validate({})
     scan: Scan = Scan.model_validate({})
+    mixed: Mixed = Mixed.model_validate({})
     loci: Loci = Loci.model_validate({})
+
+    @property
+    def is_mixed(self) -> bool:
+        return self.scan.model == "mixed"
 
     @property
     def clump_p(self) -> float:
@@ -182,6 +197,17 @@ class Config(Section):
     def _clumps_are_hits(self) -> "Config":
         if (self.loci.p or 0) > self.scan.hit_p:
             raise ValueError("loci.p is above scan.hit_p, and only hits are clumped; lower it")
+        return self
+
+    @model_validator(mode="after")
+    def _further_tests_are_least_squares(self) -> "Config":
+        other = "scan.model: mixed" if self.is_mixed else self.phenotypes.binary and "binary traits"
+        for key in ("interaction", "multivariate"):
+            if other and getattr(self.scan, key):
+                raise ValueError(
+                    f"scan.{key} is a least-squares test, and cannot go with {other}; give each a "
+                    "run of its own"
+                )
         return self
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from manygwas.genotypes.packed import pack
 from manygwas.results.tsv import write_tsv
 
 SAMPLES, TRAITS, PLANTED = 3000, 48, 12
@@ -66,15 +67,9 @@ def write_example(folder: Path) -> None:
 
 def write_bed(path: Path, blocks: Iterable[np.ndarray]) -> None:
     """Blocks are (variants, samples): copies of the .bim's first allele, or -1 if missing."""
-    bits = np.array([0b11, 0b10, 0b00, 0b01], np.uint8)
     with path.open("wb") as stream:
         stream.write(b"\x6c\x1b\x01")
-        for calls in blocks:
-            codes = np.pad(bits[calls], ((0, 0), (0, -calls.shape[1] % 4)))
-            packed = (
-                codes[:, 0::4] | codes[:, 1::4] << 2 | codes[:, 2::4] << 4 | codes[:, 3::4] << 6
-            )
-            stream.write(packed.tobytes())
+        stream.writelines(pack(calls).tobytes() for calls in blocks)
 
 
 def _genotypes(random: np.random.Generator, population: np.ndarray) -> np.ndarray:

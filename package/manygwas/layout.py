@@ -5,6 +5,7 @@ from pathlib import Path
 
 FORMAT_VERSION = 1
 STAGES = ("index", "align", "kinship", "prepare", "plan", "merge", "loci", "report")
+ALL_STAGES = (*STAGES, "relationship")  # with that of the mixed model
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,25 @@ class Layout:
         return self.index.with_name(f"variants{file}.parquet")
 
     @property
+    def mixed_genotypes(self) -> "Layout":
+        """Holds the index of `mixed.genotypes`."""
+        return Layout(self.index.with_name("mixed"))
+
+    @property
+    def relationship(self) -> Path:
+        return self.root / "relationship" / "relationship.json"
+
+    @property
+    def nulls(self) -> Path:
+        return self.root / "nulls"
+
+    def null_manifest(self, block: str) -> Path:
+        return self.nulls / f"{block}.json"
+
+    def null_log(self, block: str) -> Path:
+        return self.logs / "nulls" / f"{block}.log"
+
+    @property
     def relatives(self) -> Path:
         return self.root / "kinship" / "relatives.json"
 
@@ -137,6 +157,7 @@ class Layout:
             "align": [self.aligned.parent],
             "kinship": [self.relatives.parent],
             "prepare": [self.prep.parent],
+            "relationship": [self.relationship.parent],
             "plan": [self.plan.parent],
             "merge": [*self.results, self.multivariate, *summaries],
             "loci": [self.loci, self.clumps],

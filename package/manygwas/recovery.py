@@ -112,7 +112,10 @@ def _retire_damaged(layout: Layout, stamps: list[str], plan_stamp: str, act: boo
                 stamp.unlink()
     if planned:
         retired = retire_manifests(layout, Plan.load(layout), act)
-        notes += [f"Shard {name} will run again: {why}." for name, why in retired.items()]
+        notes += [
+            f"{'Shard' if name.startswith('chr') else 'Null model'} {name} will run again: {why}."
+            for name, why in retired.items()
+        ]
     elif act:  # or Snakemake would read an outdated or damaged plan before it makes the new one
         layout.plan.unlink(missing_ok=True)
     if len(notes) > SHOWN_NOTES:

@@ -14,14 +14,14 @@ from typing import Any, NoReturn
 from manygwas.config import Config, input_paths, parse_config, read_config_file
 from manygwas.errors import InputError
 from manygwas.files import digest_of, fingerprint, read_json
-from manygwas.genotypes.files import find_genotypes, require_file
+from manygwas.genotypes.files import GenotypeFile, find_genotypes, require_file
 from manygwas.joblogs import failures
-from manygwas.layout import STAGES, Layout
+from manygwas.layout import ALL_STAGES, STAGES, Layout
 from manygwas.project import EXAMPLE_FOLDER
 from manygwas.provenance import code_digest
 from manygwas.recovery import become_driver, recover
 from manygwas.results.summary import summary
-from manygwas.scan.plan import Plan, Shard
+from manygwas.scan.plan import NullBlock, Plan, Shard
 
 # Set by `manygwas run`, which prints the summary or the failure itself, after Snakemake's output.
 QUIET_VARIABLE = "MANYGWAS_QUIET"
@@ -39,10 +39,11 @@ class Run:
         self.files, self.warnings = find_genotypes(
             given.path, given.sample, given.variants, given.reader
         )
+        self.mixed_files = self._find_mixed_genotypes()
         for key, path in input_paths(config, *Config.model_fields):
             require_file(path, key)
         self._check_output()
-        self._shards: tuple[int, dict[str, Shard]] = (0, {})
+        self._plan: tuple[int, dict[str, Shard], dict[str, NullBlock]] = (0, {}, {})
 
     @staticmethod
     def load(given: Mapping[str, Any], origins: Sequence[object], is_driver: bool) -> "Run":
@@ -62,15 +63,17 @@ class Run:
         config = self.config.model_dump()
         genotypes = [code_digest(), config["genotypes"]]
         genotypes += [fingerprint(path) for file in self.files for path in file.parts]
+        genotypes += [[str(p), fingerprint(p)] for file in self.mixed_files for p in file.parts]
         tables = ("phenotypes", "covariates", "samples")
         align = [genotypes, {section: config[section] for section in tables}, self._files(*tables)]
         model = [config["scan"][key] for key in ("condition", "interaction", "multivariate")]
-        prepare = [align, config["seed"], model]
+        prepare = [align, config["seed"], model, self.config.is_mixed and config["mixed"]]
         scan = {key: value for key, value in config["scan"].items() if key != "device"}
         plan = [prepare, config["variants"], scan, self._files("variants")]
         last = [plan, config["loci"], config["genome_build"], self._files("loci")]  # in run.json
-        stages = genotypes, align, align, prepare, plan, last, last, last
-        return dict(zip(STAGES, stages, strict=True))
+        stages = genotypes, align, [align, self.config.is_mixed], prepare, plan, last, last, last
+        mixed = {"relationship": prepare} if self.config.is_mixed else {}
+        return dict(zip(STAGES, stages, strict=True)) | mixed
 
     def stamp(self, stage: str) -> str:
         """An output whose name changes with the stage's settings and inputs.
@@ -86,13 +89,23 @@ class Run:
 
     @property
     def genotype_paths(self) -> list[str]:
-        return list(dict.fromkeys(str(path) for file in self.files for path in file.parts))
+        files = [*self.files, *self.mixed_files]
+        return list(dict.fromkeys(str(path) for file in files for path in file.parts))
 
     def shards(self) -> dict[str, Shard]:
-        written = self.layout.plan.stat().st_mtime_ns
-        if written != self._shards[0]:
-            self._shards = written, {shard.name: shard for shard in Plan.load(self.layout).shards}
-        return self._shards[1]
+        return self._planned()[0]
+
+    def nulls(self) -> dict[str, NullBlock]:
+        return self._planned()[1]
+
+    def null_manifests(self, shard: str | None = None) -> list[str]:
+        """Of all null models, or those that a shard's job needs."""
+        if not (blocks := list(self.nulls().values())):
+            return []
+        if shard is not None and blocks[0].cohort != blocks[-1].cohort:
+            cohorts = {one.cohort for one in self.shards().values() if shard in (one.name, one.job)}
+            blocks = [block for block in blocks if block.cohort in cohorts]
+        return [str(self.layout.null_manifest(block.name)) for block in blocks]
 
     def jobs(self) -> list[str]:
         """The first shard of each job, whose manifest stands for the rest."""
@@ -121,10 +134,15 @@ class Run:
         lists = read_json(self.layout.aligned)["lists"]
         return 3000 + int(max(entry["genotyped"] for entry in lists)) // 50
 
+    def relationship_mem_mb(self, wildcards: object) -> int:
+        """Each of four threads decomposes a matrix, which takes about five copies of it."""
+        return 4000 + 80 * self.config.mixed.exact_samples**2 // 2**20
+
     def missing_manifests(self) -> list[str]:
         """Snakemake remakes a missing file only if something asks for it by name."""
         present = set(os.listdir(self.layout.shards)) if self.layout.shards.is_dir() else set()  # noqa: PTH208
-        return [str(self.layout.manifest(n)) for n in self.jobs() if f"{n}.json" not in present]
+        shards = [str(self.layout.manifest(n)) for n in self.jobs() if f"{n}.json" not in present]
+        return shards + [path for path in self.null_manifests() if not Path(path).exists()]
 
     def begin(self) -> None:
         try:
@@ -147,6 +165,26 @@ class Run:
             for message in failures(self.layout, self.started):
                 print(f"Error: {message}", file=sys.stderr)
 
+    def _planned(self) -> tuple[dict[str, Shard], dict[str, NullBlock]]:
+        if (written := self.layout.plan.stat().st_mtime_ns) != self._plan[0]:
+            plan = Plan.load(self.layout)
+            shards = {shard.name: shard for shard in plan.shards}
+            self._plan = written, shards, {block.name: block for block in plan.nulls}
+        return self._plan[1:]
+
+    def _find_mixed_genotypes(self) -> list[GenotypeFile]:
+        if not (paths := self.config.mixed.genotypes):
+            return []
+        if not self.config.is_mixed:
+            self.warnings.append("mixed.genotypes was not used, since scan.model is not mixed.")
+            return []
+        try:
+            files, warnings = find_genotypes(paths, None, None, self.config.genotypes.reader)
+        except InputError as error:
+            raise InputError(str(error).replace("genotypes.path", "mixed.genotypes")) from None
+        self.warnings += [text.replace("genotypes.path", "mixed.genotypes") for text in warnings]
+        return files
+
     def _files(self, *sections: str) -> list[Any]:
         return [fingerprint(Path(path)) for path in self.tables(*sections)]
 
@@ -162,8 +200,8 @@ class Run:
             if "{" in name or "}" in name:
                 raise InputError(f"{name}: Snakemake cannot take braces in a path. Rename it.")
         real = [Path(path).resolve() for path in inputs]
-        staged = [path for stage in STAGES for path in layout.owned_by(stage)]
-        for path in (*staged, layout.store, layout.shards):
+        staged = [path for stage in ALL_STAGES for path in layout.owned_by(stage)]
+        for path in (*staged, layout.store, layout.shards, layout.nulls):
             is_input = any(other.is_relative_to(path.resolve()) for other in real)
             if is_input or (path.exists() and not self._is_ours()):
                 raise InputError(

@@ -9,8 +9,8 @@ from manygwas.joblogs import JobState, read_log
 from manygwas.layout import STAGES, Layout
 from manygwas.receipts import first_damaged, read_record
 from manygwas.recovery import live_driver
-from manygwas.scan.checkpoints import checked_manifest
-from manygwas.scan.plan import Plan, Shard
+from manygwas.scan.checkpoints import checked_manifest, null_problem
+from manygwas.scan.plan import NullBlock, Plan, Shard
 
 
 def status_report(folder: Path) -> str:
@@ -22,13 +22,16 @@ def status_report(folder: Path) -> str:
     if layout.plan.exists():
         plan = Plan.load(layout)
         shards = {shard.name: _shard_state(layout, plan, shard) for shard in plan.shards}
-        counts = Counter(job.state for job in shards.values())
-        lines.append(
-            f"Shards: {counts['finished']:,} done, {counts['running']:,} running, "
-            f"{counts['failed']:,} failed, {counts['waiting']:,} waiting"
-        )
+        nulls = {block.name: _null_state(layout, block) for block in plan.nulls}
+        for title, states in (("Null models", nulls), ("Shards", shards)):
+            counts = Counter(job.state for job in states.values())
+            lines += [
+                f"{title}: {counts['finished']:,} done, {counts['running']:,} running, "
+                f"{counts['failed']:,} failed, {counts['waiting']:,} waiting"
+            ] * bool(states)
+            complete &= counts["finished"] == len(states)
+        jobs |= {name: (state, layout.null_log(name)) for name, state in nulls.items()}
         jobs |= {one.name: (shards[one.name], layout.shard_log(one.job)) for one in plan.shards}
-        complete &= counts["finished"] == len(shards)
         complete = complete and read_json(layout.run)["run_key"] == plan.key
     else:
         lines.append("Shards: not planned yet")
@@ -59,5 +62,16 @@ def _shard_state(layout: Layout, plan: Plan, shard: Shard) -> JobState:
     if layout.manifest(shard.name).exists():
         problem = checked_manifest(layout, plan, shard, update=False)[1]
         return JobState("failed", f"{problem}.") if problem else JobState("finished")
-    job = read_log(layout.shard_log(shard.job))
+    return _unfinished(layout.shard_log(shard.job))
+
+
+def _null_state(layout: Layout, block: NullBlock) -> JobState:
+    if layout.null_manifest(block.name).exists():
+        problem = null_problem(layout, block, update=False)
+        return JobState("failed", f"{problem}.") if problem else JobState("finished")
+    return _unfinished(layout.null_log(block.name))
+
+
+def _unfinished(log: Path) -> JobState:
+    job = read_log(log)
     return JobState("waiting") if job.state == "finished" else job  # for an earlier plan

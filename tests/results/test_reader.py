@@ -26,17 +26,18 @@ def test_a_moved_folder_needs_only_the_store_and_never_imports_torch(study):
     assert printed.split() == [str(expected["t"].sum()), "False"]
 
 
-@pytest.mark.parametrize("store", ["full", "compact"])
-def test_the_documented_duckdb_query_gives_the_same_numbers(study, monkeypatch, store):
+@pytest.mark.parametrize(("store", "binary"), [("full", []), ("compact", []), ("compact", ["y2"])])
+def test_the_documented_duckdb_query_gives_the_same_numbers(study, monkeypatch, store, binary):
+    study.traits["y2"] = (study.traits["y2"] > 0.5).astype(int)
     study.traits.loc[::7, "y1"] = None
     study.genotypes[:, 5] = 0
-    results = study.run(scan={"shard_variants": 25, "store": store})
+    results = study.run(scan={"shard_variants": 25, "store": store}, phenotypes={"binary": binary})
     query = re.search(r"```sql\n(.*?)```", (ROOT / "docs/results.md").read_text(), re.S)[1]
     monkeypatch.chdir(study.folder)
     found = duckdb.sql(query).df()
     for name in study.traits:
         rows = found[found["trait"] == name].sort_values("pos").reset_index(drop=True)
-        expected = results.trait(name).drop(columns="neg_log10_p")
+        expected = results.trait(name).drop(columns=["neg_log10_p", "method"], errors="ignore")
         pd.testing.assert_frame_equal(rows[expected.columns], expected, check_dtype=False)
 
 

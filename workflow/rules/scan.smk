@@ -16,6 +16,7 @@ rule index_variants:
         runtime=growing(240),
     params:
         files=RUN.files,
+        mixed_files=RUN.mixed_files,
     script:
         "../scripts/index_variants.py"
 
@@ -26,7 +27,7 @@ checkpoint plan_shards:
         variants=rules.index_variants.output.variants,
         prep=rules.residualize.output.prep,
         lists=RUN.tables("variants"),
-        current=RUN.stamp("prepare"),
+        current=RUN.stamp("relationship" if RUN.config.is_mixed else "prepare"),
     output:
         plan=LAYOUT.plan,
         stamp=RUN.stamp("plan"),
@@ -48,6 +49,7 @@ rule scan_shard:
     """Test one shard's variants against every trait, and any small shards that share its job."""
     input:
         plan=ancient(LAYOUT.plan),  # a new plan retires just the shards that it changes
+        nulls=shard_nulls,
     output:
         manifest=LAYOUT.manifest("{shard}"),
     log:

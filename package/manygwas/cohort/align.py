@@ -131,7 +131,8 @@ def _read_covariates(config: Config, tables: Tables) -> int:
 
 def _read_traits(config: Config, tables: Tables, folder: Path) -> tuple[list[dict[str, Any]], int]:
     selection = Selection(config.phenotypes.traits)
-    opened, entries = [], []
+    opened: list[Table] = []
+    entries: list[dict[str, Any]] = []
     for number, path in enumerate(config.phenotypes.path):
         table = _open(path, "phenotypes", config.phenotypes, selection)
         held: list[tuple[int, np.ndarray]] = []
@@ -149,6 +150,11 @@ def _read_traits(config: Config, tables: Tables, folder: Path) -> tuple[list[dic
             {"path": path, "names": table.names, "spool": spool.path.name, "pieces": spool.pieces}
         )
     unselected = _check_names(opened, selection, "phenotypes.traits")
+    binary = Selection(config.phenotypes.binary)
+    chosen = set(filter(binary.takes, selection.offered))
+    binary.require_all("phenotypes.binary", [table.file.path for table in opened])
+    for entry, table in zip(entries, opened, strict=True):
+        entry["binary"] = [name in chosen for name in table.names]
     if not any(table.names for table in opened):
         raise InputError(f"{opened[0].file.path} has no trait beside its IDs. Add some columns.")
     return entries, unselected

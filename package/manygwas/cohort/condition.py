@@ -8,10 +8,9 @@ import pyarrow.parquet as pq
 
 from manygwas.cohort.aligned import AlignedSamples
 from manygwas.cohort.covariates import Covariate
-from manygwas.cohort.matching import find_listed, split_joined_ids
+from manygwas.cohort.places import places_in
 from manygwas.errors import InputError
 from manygwas.genotypes.index import IndexedFile
-from manygwas.genotypes.source import open_source
 from manygwas.layout import Layout
 
 
@@ -24,10 +23,7 @@ def conditioning_variants(
         variants = pq.read_table(layout.variants(file.number), filters=[("id", "in", names)])
         if not len(variants):
             continue
-        wanted, genotyped = AlignedSamples.union([samples]), open_source(file.file).samples()
-        places = samples.positions
-        if str(genotyped.path) != samples.source and not genotyped.by_position:
-            places = find_listed(split_joined_ids(genotyped, [wanted]), wanted)
+        places = places_in(file, samples)
         positions = np.unique(places.clip(0))
         with closing(file.reader(layout, positions)) as reader:
             block = reader.read(variants["record"].to_numpy(), variants["allele"].to_numpy())

@@ -110,6 +110,17 @@ class Covariates:
                     )
         return Covariates(given[np.array(verdicts, str) == "kept"], basis), verdicts
 
+    @property
+    def frame(self) -> np.ndarray:
+        """The basis, below a row for the intercept."""
+        samples = self.basis.shape[1]
+        return np.vstack([np.full(samples, samples**-0.5), self.basis])
+
+    @property
+    def filled(self) -> "Covariates":
+        """With a variant's missing calls at the cohort's mean, for every subset alike."""
+        return Covariates(_imputed(self.design), self.basis)
+
     def on(self, present: np.ndarray) -> Projection:
         """The projection on a subset, which may have lost a level, a sex or most samples."""
         return self._recent(np.packbits(present).tobytes())

@@ -43,6 +43,8 @@ def find_relatives(layout: Layout, config: Config) -> None:
                 f"samples.unrelated: {others:,} samples are not in {lists[best].source}, so "
                 "their kinship is unknown. They were kept."
             )
+    elif config.is_mixed:
+        report["summary"] = {"method": "modelled"}
     else:
         _check_quickly(layout, lists[best], files[best], report)
     write_json(layout.relatives, report)
@@ -114,5 +116,6 @@ def _check_quickly(
         report["warnings"].append(
             f"The cohort holds relatives: {len(pairs):,} close pairs among {len(chosen):,} samples "
             f"checked, such as '{samples.ids[chosen[first]]}' and '{samples.ids[chosen[second]]}' "
-            f"(kinship {value:.2f}). That inflates the statistics. Set samples.unrelated: true."
+            f"(kinship {value:.2f}). That inflates the statistics. Set scan.model: mixed, or "
+            "samples.unrelated: true."
         )

@@ -45,8 +45,13 @@ def patterns(present: np.ndarray) -> list[np.ndarray]:
     return [np.array(rows) for rows in groups.values()]
 
 
-def residualise(values: np.ndarray, covariates: Covariates, checks: Checks) -> Iterator[Residuals]:
-    """Yield the testable traits, pattern by pattern, and fill in `checks` for all."""
+def residualise(
+    values: np.ndarray, covariates: Covariates, checks: Checks, handful: int = HANDFUL
+) -> Iterator[Residuals]:
+    """Yield the testable traits, pattern by pattern, and fill in `checks` for all.
+
+    A trait is nearly constant if no more than `handful` samples differ from the rest.
+    """
     present = ~np.isnan(values)
     batch = max(1, CACHE_VALUES // values.shape[1])
     for rows in patterns(present):
@@ -57,7 +62,7 @@ def residualise(values: np.ndarray, covariates: Covariates, checks: Checks) -> I
             continue
         for start in range(0, len(rows), batch):
             traits = rows[start : start + batch]
-            residuals, scale = _standardise(values[traits], projection, checks, traits)
+            residuals, scale = _standardise(values[traits], projection, checks, traits, handful)
             tested = checks.status[traits] == TESTED
             if tested.all():
                 yield Residuals(traits, projection, residuals, scale)
@@ -66,7 +71,7 @@ def residualise(values: np.ndarray, covariates: Covariates, checks: Checks) -> I
 
 
 def _standardise(
-    values: np.ndarray, projection: Projection, checks: Checks, rows: np.ndarray
+    values: np.ndarray, projection: Projection, checks: Checks, rows: np.ndarray, handful: int
 ) -> tuple[np.ndarray, np.ndarray]:
     samples = projection.samples
     low, high = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
@@ -88,7 +93,7 @@ def _standardise(
     verdicts = np.select(
         [
             low == high,
-            (spread < ROUNDING) | (unusual <= min(HANDFUL, samples // 10)),
+            (spread < ROUNDING) | (unusual <= min(handful, samples // 10)),
             (left < EXPLAINED * spread) | (left < ROUNDING),
         ],
         ["constant", "nearly constant", "explained by covariates"],

@@ -9,7 +9,15 @@ import numpy as np
 from manygwas.errors import InputError
 from manygwas.genotypes.source import Allocator, row_checksums
 
-_COPIES = np.array([2, np.nan, 1, 0])
+# Of the four calls in each byte.
+_COPIES = np.array([2, np.nan, 1, 0])[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3]
+
+
+def pack(calls: np.ndarray) -> np.ndarray:
+    """A .bed's bytes for (variants, samples) copies of the first allele, with -1 for missing."""
+    codes = np.array([0b11, 0b10, 0b00, 0b01], np.uint8).take(calls)
+    fours = np.pad(codes, ((0, 0), (0, -calls.shape[1] % 4))).view("<u4")
+    return (fours | fours >> 6 | fours >> 12 | fours >> 18).astype(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -24,7 +32,10 @@ class PackedBlock:
         return PackedBlock(self.data[variants], self.positions)
 
     def dosages(self, variants: np.ndarray) -> np.ndarray:
-        return _COPIES[self.data[variants][:, self.positions // 4] >> self.positions % 4 * 2 & 3]
+        copies = _COPIES.take(self.data[variants], axis=0).reshape(-1, 4 * self.data.shape[1])
+        if self.positions[-1] < len(self.positions):
+            return copies[:, : len(self.positions)]
+        return copies.take(self.positions, axis=1)
 
     def checksums(self) -> np.ndarray:
         return row_checksums(self.data)

@@ -15,6 +15,13 @@ def snap(values: Tensor, grid: float) -> Tensor:
     return values.mul_(1 / grid).round_().mul_(grid)
 
 
+def weighted_sums(weights: Tensor, terms: Tensor) -> Tensor:
+    """weights @ terms, with each row of one and column of the other snapped to about 20 bits."""
+    grid = 2.0 ** -((52 - len(terms).bit_length()) // 2)
+    left, right = (x.abs().amax(n, True).clamp_(min=1e-100) for x, n in ((weights, 1), (terms, 0)))
+    return (snap(weights / left, grid) @ snap(terms / right, grid)).mul_(left).mul_(right)
+
+
 def moments(total: Tensor, squares: Tensor, called: Tensor) -> tuple[Tensor, Tensor]:
     """Mean and centred sum of squares of the called genotypes; the latter is 0 if all are alike.
 

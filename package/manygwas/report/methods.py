@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from manygwas.report.findings import Findings
+from manygwas.scan.plan import MAX_FIRTH_P
 
 MAX_NAMED = 12
 SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -25,7 +26,7 @@ def counted(count: int, one: str, many: str = "") -> str:
 
 
 def methods_paragraph(found: Findings) -> str:
-    parts = (_model, _samples, _traits, _variants, _further_tests, _loci)
+    parts = (_model, _random_effect, _samples, _traits, _variants, _further_tests, _loci)
     return " ".join(sentence for part in parts for sentence in part(found))
 
 
@@ -42,21 +43,51 @@ def _model(found: Findings) -> list[str]:
         f"We tested {counted(qc['variants']['kept'], 'variant')} for association with "
         f"{counted(qc['traits']['kept'], 'trait')} in up to {samples:,} samples, using manygwas "
         f"{found.run['versions']['manygwas']}.",
-        "Each trait was regressed on effect-allele dosage by ordinary least squares, with "
-        f"{_listed(['an intercept', *covariates], 'covariates')} in the model, on the samples that "
-        f"had the trait{' and every covariate' if covariates else ''}.",
-        "Missing genotypes took the mean dosage of those samples, and two-sided p values came from "
-        "Student's t distribution.",
     ]
+    terms = _listed(["an intercept", *covariates], "covariates")
+    sentences.append(
+        f"Each trait was regressed on effect-allele dosage, with {terms} in the model, on the "
+        f"samples that had the trait{' and every covariate' if covariates else ''}. Missing "
+        "genotypes took the mean dosage of those samples."
+    )
+    binary = sum(qc.get("binary_traits", {}).values())
+    if binary < qc["traits"]["kept"]:
+        fit = "generalised" if found.config.is_mixed else "ordinary"
+        sentences.append(
+            f"Quantitative traits were fitted by {fit} least squares, and two-sided p values came "
+            "from Student's t distribution."
+        )
+    if binary:
+        sentences.append(
+            f"For {counted(binary, 'binary trait')} we used the score test of a logistic model, "
+            "with a saddlepoint approximation beyond |z| = 2 and Firth's estimate of the effect at "
+            f"p ≤ {p_text(min(found.config.scan.hit_p, MAX_FIRTH_P))}."
+        )
     if condition:
         sentences.append(f"The dosages of {_listed(condition, 'variants')} were also covariates.")
     return sentences
 
 
+def _random_effect(found: Findings) -> list[str]:
+    if not (mixed := found.qc.get("mixed")):
+        return []
+    binary = sum(found.qc.get("binary_traits", {}).values())
+    fits = ["restricted maximum likelihood"] * (binary < found.qc["traits"]["kept"])
+    fits += ["penalised quasi-likelihood for binary traits"] * bool(binary)
+    return [
+        "Relatedness was modelled by a random effect, with a relationship matrix from "
+        f"{counted(mixed['variants'], 'autosomal variant')}"
+        + (", leaving out the tested chromosome." if mixed["left_out"] else "."),
+        f"Its variance was estimated without the tested variant, by {', and by '.join(fits)}.",
+        "Each test's variance was "
+        + ("computed exactly." if mixed["exact"] else "approximated by a variance ratio."),
+    ]
+
+
 def _samples(found: Findings) -> list[str]:
     unrelated = found.config.samples.unrelated
     if not unrelated:
-        return ["Relatives were neither removed nor modelled."]
+        return [] if found.config.is_mixed else ["Relatives were neither removed nor modelled."]
     dropped = max(cohort["dropped"].get("related", 0) for cohort in found.qc["samples"])
     pairs = "with KING-robust kinship above 0.0884" if unrelated is True else "listed as related"
     return [f"We removed {counted(dropped, 'sample')} so that no pair {pairs} remained."]
@@ -66,11 +97,13 @@ def _traits(found: Findings) -> list[str]:
     settings, sentences = found.config.phenotypes, []
     if settings.outlier_sd:
         sentences.append(
-            f"Trait values more than {settings.outlier_sd:g} standard deviations from the mean "
+            f"Measurements more than {settings.outlier_sd:g} standard deviations from the mean "
             "were set to missing."
         )
     if settings.transform == "rank-normal":
-        sentences.append("Traits were rank-normalised before the covariates were fitted.")
+        sentences.append(
+            "Quantitative traits were rank-normalised before the covariates were fitted."
+        )
     return sentences
 
 

@@ -38,6 +38,10 @@ function traitTable(data) {
     { title: "Trait", values: traits.name, searched: true },
     { title: "Status", values: traits.status },
     { title: "Samples", values: traits.n, number: true },
+    ...[
+      { title: "Cases", values: traits.cases, number: true },
+      { title: "h²", values: traits.h2, number: true, text: (row) => traits.h2[row].toFixed(3) },
+    ].filter(({ values }) => values.some((value) => value !== null)),
     { title: "λ", values: traits.lambda_gc, number: true, text: (row) => traits.lambda_gc[row].toFixed(3) },
     { title: "Hits", values: traits.hits, number: true },
     { title: "Best p", values: traits.best, number: true, text: (row) => pText(traits.best[row]) },

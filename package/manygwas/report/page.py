@@ -48,7 +48,7 @@ def _content(layout: Layout, found: Findings, plots: traits.TraitPlots) -> dict[
         "skyline": {"neg_log10_p": found.traits.skyline, "trait": found.traits.skyline_trait},
         "peaks": _peaks(found.peaks),
         "joint": _peaks(found.joint),
-        "traits": {name: table[name].to_numpy() for name in ("status", "n", "lambda_gc", "hits")}
+        "traits": {name: table[name].to_numpy() for name in list(traits.COLUMNS)[1:]}
         | {"name": found.traits.names, "best": found.traits.best, "bin": found.traits.best_bin},
         "plots": {
             "traits": plots.traits,

@@ -16,6 +16,7 @@ REASONS = {
     "not_in_phenotypes": "not in the trait table",
     "not_in_covariates": "not in the covariate table",
     "missing_covariate": "a covariate is missing",
+    "not_in_relationship_matrix": "not in the relationship matrix's genotypes",
     "not_in_extract": "not in variants.extract",
     "in_exclude": "in variants.exclude",
     "max_missing": "too many missing calls",
@@ -28,7 +29,9 @@ STAGES = {
     "align_samples": "Align samples",
     "find_relatives": "Find relatives",
     "residualize": "Prepare traits",
+    "build_relationship": "Relationship matrix",
     "plan_shards": "Plan shards",
+    "fit_null": "Null models, all added up",
     "scan_shard": "Scan, all shards added up",
 }
 

@@ -18,6 +18,7 @@ MAX_PLOTTED, MAX_VALUES, MAX_BYTES, LEAST_BINS = 30_000, 11_000_000, 14_000_000,
 PACK_TRAITS = 256
 MANHATTAN_STEPS, QQ_STEPS, LOG_STEPS = 20, 100, 500
 COLUMNS = {"trait": TEXT, "status": TEXT, "n": INTEGER, "lambda_gc": REAL, "hits": INTEGER}
+COLUMNS |= {"cases": REAL, "h2": REAL}  # all missing, unless the run has such models
 
 
 @dataclass(frozen=True)

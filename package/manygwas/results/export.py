@@ -16,7 +16,7 @@ import yaml
 
 from manygwas.errors import InputError, suggestion
 from manygwas.files import atomic
-from manygwas.layout import STAGES, Layout
+from manygwas.layout import ALL_STAGES, Layout
 from manygwas.progress import Progress
 from manygwas.results.export_formats import FORMATS, Scan
 from manygwas.results.reader import open_results
@@ -57,19 +57,20 @@ def export_results(
     _check_output(output, [*paths.values(), output / FILE_TABLE], run)
     output.mkdir(parents=True, exist_ok=True)
 
-    scan = Scan(config["genotypes"]["autosomes"], config["scan"].get("interaction"))
+    autosomes, interaction = config["genotypes"]["autosomes"], config["scan"].get("interaction")
     logger.info(f"Exporting {_counted(len(paths), 'trait')} as {format_name}")
     progress, totals, rows = Progress("traits", len(paths)), Counter[str](), 0
     try:
         for name, path in paths.items():
-            notes = Counter[str]()
+            notes, cases = Counter[str](), results._cases(name)
+            scan = Scan(autosomes, interaction, cases > 0)
             table = form.convert(_as_table(results.trait(name)), scan, notes)
             # The metadata comes last, and never describes an earlier file of this name.
             metadata = path.with_name(path.name + METADATA)
             metadata.unlink(missing_ok=True)
             write_tsv(path, [table], form.separator)
             if build:
-                _write_yaml(metadata, _ssf_metadata(path, name, table, build, run, notes))
+                _write_yaml(metadata, _ssf_metadata(path, name, table, build, run, notes, cases))
             totals += notes
             rows += len(table)
             progress.advance(1)
@@ -133,8 +134,8 @@ def _check_output(output: Path, paths: Iterable[Path], run: Mapping[str, Any]) -
         layout = Layout(root)
         if not (layout.marker.exists() or (layout.run.is_file() and layout.store.is_dir())):
             continue
-        owned = [layout.store, layout.shards, layout.logs, layout.figures]
-        owned += [path for stage in STAGES for path in layout.owned_by(stage)]
+        owned = [layout.store, layout.shards, layout.nulls, layout.logs, layout.figures]
+        owned += [path for stage in ALL_STAGES for path in layout.owned_by(stage)]
         if real == root or any(real.is_relative_to(path) for path in owned):
             raise InputError(
                 f"{output} holds a run's own files, which an export could overwrite. Give --output "
@@ -162,12 +163,19 @@ def _ssf_metadata(
     build: str,
     run: Mapping[str, Any],
     notes: Mapping[str, int],
+    cases: int,
 ) -> dict[str, Any]:
     with path.open("rb") as stream:
         md5 = hashlib.file_digest(stream, lambda: hashlib.md5(usedforsecurity=False))
     config = run["config"]
     remarks = [f"{_counted(count, 'row')} {note}." for note, count in notes.items()]
-    if config["phenotypes"]["transform"] != "none":
+    sample = {"sample_size": (size := pc.max(table["n"]).as_py())}
+    if cases and size:
+        sample |= {"case_count": cases, "control_count": size - cases, "case_control_study": True}
+        remarks.append("beta is a log odds ratio.")
+    if config["scan"]["model"] == "mixed":
+        remarks.append("From a mixed model.")
+    if config["phenotypes"]["transform"] != "none" and not cases:
         remarks.append(f"Trait transform: {config['phenotypes']['transform']}.")
     if conditions := config["scan"].get("condition"):
         remarks.append(f"Conditioned on {', '.join(conditions)}.")
@@ -180,7 +188,7 @@ def _ssf_metadata(
         "trait_description": [trait],
         "genome_assembly": build,
         "coordinate_system": "1-based",
-        "samples": [{"sample_size": pc.max(table["n"]).as_py()}] if len(table) else None,
+        "samples": [sample] if len(table) else None,
         "data_file_name": path.name,
         "file_type": "GWAS-SSF v1.0",
         "data_file_md5sum": md5.hexdigest(),

@@ -24,6 +24,7 @@ class Scan:
 
     autosomes: int
     interaction: str | None
+    is_binary: bool = False  # of the trait
 
 
 @dataclass(frozen=True)
@@ -101,12 +102,13 @@ def plink2(tests: pa.Table, scan: Scan, notes: Counter[str]) -> pa.Table:
     }
     if "info" in tests.column_names:
         columns["MACH_R2"] = tests["info"]
+    columns |= {"TEST": tests["test"], "OBS_CT": tests["n"]}
+    if scan.is_binary:
+        columns |= {"OR": pc.exp(tests["beta"]), "LOG(OR)_SE": tests["se"], "Z_STAT": tests["t"]}
+    else:
+        statistic = "T_OR_F_STAT" if "neg_log10_p_joint" in tests.column_names else "T_STAT"
+        columns |= {"BETA": tests["beta"], "SE": tests["se"], statistic: tests["t"]}
     columns |= {
-        "TEST": tests["test"],
-        "OBS_CT": tests["n"],
-        "BETA": tests["beta"],
-        "SE": tests["se"],
-        "T_OR_F_STAT" if "neg_log10_p_joint" in tests.column_names else "T_STAT": tests["t"],
         "P": p_text(tests["neg_log10_p"]),
         "ERRCODE": pc.if_else(_finite(tests, "neg_log10_p"), ".", "INVALID_RESULT"),
     }

@@ -84,6 +84,11 @@ class Results:
         )
         return self._frame(shards, choice, traits)
 
+    def _cases(self, name: str) -> int:
+        """On the sample list that has most of the trait, and 0 for a quantitative one."""
+        entries = self._entries([name]).sort_by([("n", "descending")])
+        return entries["cases"][0].as_py() if "cases" in entries.column_names else 0
+
     def _frame(
         self, shards: list[dict[str, Any]], choice: Choice | None, traits: Sequence[str] | None
     ) -> pd.DataFrame:

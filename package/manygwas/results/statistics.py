@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 HISTOGRAM_BINS = 2048
+NORMAL = 0  # in place of the degrees of freedom, where t is a z score
 _lgamma = np.vectorize(math.lgamma, otypes=[float])
 
 
@@ -21,7 +22,15 @@ def effects(
 
 def neg_log10_p(t: ArrayLike, df: ArrayLike) -> np.ndarray:
     """Two-sided, from Student's distribution, in log space so that it never underflows."""
-    return neg_log10_p_of_f(np.square(np.asarray(t, np.float64)), 1, df)
+    t, df = np.asarray(t, np.float64), np.asarray(df)
+    if not (df == NORMAL).any():
+        return neg_log10_p_of_f(np.square(t), 1, df)
+    from scipy.special import log_ndtr
+
+    t, df = np.broadcast_arrays(t, df)
+    found = np.asarray(np.abs(log_ndtr(-np.abs(t)) + math.log(2)) / math.log(10))
+    found[df != NORMAL] = neg_log10_p_of_f(np.square(t[df != NORMAL]), 1, df[df != NORMAL])
+    return found
 
 
 def neg_log10_p_of_f(f: ArrayLike, effects: int, df: ArrayLike) -> np.ndarray:

@@ -17,11 +17,13 @@ from manygwas.layout import FORMAT_VERSION
 from manygwas.results.statistics import effects, neg_log10_p, neg_log10_p_of_f
 
 PART_VARIANTS = 2**14
-COLUMNS: tuple[str, ...] = (*LABELS, "eaf", "n", "beta", "se", "t", "neg_log10_p", "info")
+COLUMNS: tuple[str, ...] = (*LABELS, "eaf", "n", "beta", "se", "t", "neg_log10_p", "info", "method")
 COLUMNS += ("beta_int", "se_int", "t_int", "neg_log10_p_int", "neg_log10_p_joint")
-BY_TEST = ("t", "t_int", "se_int", "f_joint")
+BY_TEST = ("t", "se", "method", "t_int", "se_int", "f_joint")
 BY_PATTERN = ("genotype_ss", "eaf", "info")
-STATISTIC = "least-squares-t"
+# Tiles hold their numbers, so a new one goes last.
+METHODS: tuple[str, ...] = ("least-squares", "mixed-exact", "mixed-ratio")
+METHODS += ("score", "saddlepoint", "firth", "score-uncorrected")
 TRAIT_SCHEMA = pa.schema(
     [
         ("trait", pa.string()),
@@ -71,13 +73,13 @@ class Store:
         """The arrays are (traits, variants) and (patterns, variants), of float32."""
         columns = {"variant": variants, "cohort": np.full(len(variants), cohort, np.int32)}
         for name, rows in by_test.items():
-            narrow = compact and name == "t"
+            narrow = compact and name in ("t", "se")
             for trait, row in zip(traits.tolist(), rows, strict=True):
-                columns[f"{name}_{trait}"] = _half_precision(row) if narrow else row
+                columns[f"{name}_{trait}"] = _half_precision(row, name) if narrow else row
         for name, rows in by_pattern.items():
             columns |= {f"{name}_{pattern}": row for pattern, row in enumerate(rows)}
         contents = {
-            "statistic": STATISTIC,
+            "statistic": "t-and-se" if "se" in by_test else "least-squares-t",
             "by_test": list(by_test),
             "by_pattern": list(by_pattern),
             "by_variant": ["variant", "cohort"],
@@ -89,7 +91,7 @@ class Store:
             contents,
             # Floats neither repeat nor compress, and trying costs more than the product does.
             compression="none",
-            use_dictionary=["cohort"],
+            use_dictionary=[name for name in columns if name.startswith(("cohort", "method"))],
             column_encoding={"variant": "DELTA_BINARY_PACKED"},
             write_statistics=["variant"],
         )
@@ -143,19 +145,25 @@ class Store:
         raise InputError(f"{path} {problem}. Restore it, or run the workflow again to rebuild it.")
 
 
-def _half_precision(t: np.ndarray) -> np.ndarray:
+def _half_precision(values: np.ndarray, name: str) -> np.ndarray:
     """float16, unless some value is beyond it; the others are rounded alike either way."""
     with np.errstate(over="ignore"):
-        rounded = t.astype(np.float16)
-    beyond = np.isinf(rounded)
-    return np.where(beyond, t, rounded) if beyond.any() else rounded
+        rounded = values.astype(np.float16)
+    beyond = np.isinf(rounded) | ((values < 2**-14) & (name == "se"))
+    return np.where(beyond, values, rounded) if beyond.any() else rounded
 
 
 def result_table(labels: pa.Table, stored: Mapping[str, np.ndarray]) -> pa.Table:
     """The columns users see, from stored values by test, pattern and trait that line up by row."""
     values = {name: array.astype(np.float64) for name, array in stored.items()}
     columns = {name: labels[name] for name in LABELS} | {"eaf": values["eaf"], "n": stored["n"]}
-    columns |= effects(values["t"], values["genotype_ss"], values["scale"], values["df"])
+    if "se" in values:
+        t, se = values["t"], values["se"] * values["scale"]
+        columns |= {"beta": t * se, "se": se, "t": t, "neg_log10_p": neg_log10_p(t, values["df"])}
+    else:
+        columns |= effects(values["t"], values["genotype_ss"], values["scale"], values["df"])
+    if "method" in stored:
+        columns["method"] = pa.array(METHODS).take(stored["method"])
     if "info" in values:
         columns["info"] = values["info"]
     if "t_int" in values:

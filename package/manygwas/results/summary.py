@@ -15,6 +15,12 @@ def summary(layout: Layout) -> str:
         source = f" in {cohort['source']}" if len(qc["samples"]) > 1 else ""
         lines.append(_line("samples", cohort, "analysed" + source))
     lines.append(_line("traits", qc["traits"], "tested"))
+    if binary := qc.get("binary_traits"):
+        codings = (f"{count:,} read as {coding}" for coding, count in binary.items())
+        lines.append(f"  {'binary':<11}{', '.join(codings)} for control/case")
+    if mixed := qc.get("mixed"):
+        how = "exact tests" if mixed["exact"] else "tests by a variance ratio"
+        lines.append(f"  {'mixed':<11}relationships from {mixed['variants']:,} variants; {how}")
     lines.append(_line("covariates", qc["covariates"][0], "used"))
     lines.append(_line("variants", qc["variants"], "tested"))
     lines.append(

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from manygwas.layout import Layout
 from manygwas.receipts import Record, first_damaged, read_record
-from manygwas.scan.plan import Plan, Shard
+from manygwas.scan.plan import NullBlock, Plan, Shard
 
 
 def record_problem(
-    layout: Layout, shard: Shard, record: Record, saved_at: Path | None = None
+    layout: Layout, job: Shard | NullBlock, record: Record, saved_at: Path | None = None
 ) -> str | None:
     if not record:
         return "its record is missing or damaged"
-    if record["key"] != shard.key:
+    if record["key"] != job.key:
         return "it comes from other inputs, settings or code"
     if name := first_damaged(layout.root, record, saved_at):
         return f"{name} is missing or damaged"
@@ -39,6 +39,11 @@ def checked_manifest(
     return manifest, None
 
 
+def null_problem(layout: Layout, block: NullBlock, update: bool = True) -> str | None:
+    path = layout.null_manifest(block.name)
+    return record_problem(layout, block, read_record(path), path if update else None)
+
+
 def retire_manifests(layout: Layout, plan: Plan, act: bool = True) -> dict[str, str]:
     """Remove each manifest that cannot be merged, so that its shard runs again, and say why.
 
@@ -46,6 +51,13 @@ def retire_manifests(layout: Layout, plan: Plan, act: bool = True) -> dict[str, 
     """
     present = set(os.listdir(layout.shards)) if layout.shards.is_dir() else set()  # noqa: PTH208
     retired = {}
+    for block in plan.nulls:
+        if (path := layout.null_manifest(block.name)).exists() and (
+            why := null_problem(layout, block, act)
+        ):
+            if act:
+                path.unlink(missing_ok=True)
+            retired[block.name] = why
     for shard in plan.shards:
         if f"{shard.name}.json" in present and (
             why := checked_manifest(layout, plan, shard, act)[1]

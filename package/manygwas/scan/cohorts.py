@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from manygwas.cohort.aligned import AlignedSamples, read_lists
+from manygwas.config import Config
 from manygwas.files import read_json
-from manygwas.genotypes.index import IndexedFile
+from manygwas.genotypes.index import read_index
 from manygwas.layout import Layout
+from manygwas.mixed.sources import Sources
 
 
 @dataclass(frozen=True)
@@ -18,10 +20,12 @@ class Cohort:
     chromosomes: list[tuple[int, str]]  # with the number of the file that holds each
 
 
-def find_cohorts(layout: Layout, index: list[IndexedFile], drop: list[list[str]]) -> list[Cohort]:
+def find_cohorts(layout: Layout, config: Config) -> list[Cohort]:
     aligned, lists = read_json(layout.aligned), read_lists(layout)
     cohorts: dict[tuple[bool, int], Cohort] = {}
-    for file in index:
+    drop = read_json(layout.relatives)["drop"] if config.samples.unrelated else []
+    sources = Sources.of(layout, config) if config.is_mixed else None
+    for file in read_index(layout):
         number = aligned["list_of_file"][file.number]
         samples, report = lists[number], aligned["lists"][number]
         for chrom in file.chromosomes:
@@ -31,7 +35,12 @@ def find_cohorts(layout: Layout, index: list[IndexedFile], drop: list[list[str]]
                 female = (samples.sexes == "female") & ~related & males_only
                 dropped = report["dropped"] | {"related": int(related.sum())}
                 dropped |= {"female_on_y": int(female.sum())} if males_only else {}
-                kept = samples.where(~related & ~female)
+                wanted = ~related & ~female
+                if sources:
+                    held = sources.hold(samples)
+                    dropped["not_in_relationship_matrix"] = int((wanted & ~held).sum())
+                    wanted &= held
+                kept = samples.where(wanted)
                 cohorts[males_only, number] = Cohort(kept, report | {"dropped": dropped}, [])
             cohorts[males_only, number].chromosomes.append((file.number, chrom))
     return [cohorts[key] for key in sorted(cohorts) if len(cohorts[key].samples.ids)]

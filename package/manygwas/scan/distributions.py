@@ -45,7 +45,7 @@ def distributions(
     for start in range(0, number.max() + 1, RUN_TRAITS):
         inside = (number >= start) & (number < start + RUN_TRAITS)
         height = min(RUN_TRAITS, number.max() + 1 - start)
-        counts, df = np.zeros((height, HISTOGRAM_BINS), np.int64), np.ones(height)
+        counts, df = np.zeros((height, HISTOGRAM_BINS), np.int64), np.zeros(height)
         manhattan = np.full((height, sum(sizes)), np.nan, np.float32)
         for cohort, panel in sorted(set(zip(cohorts[inside], panels[inside], strict=True))):
             members = (cohorts == cohort) & (panels == panel)

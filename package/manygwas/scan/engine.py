@@ -1,7 +1,7 @@
 """Tests a block of variants against panels of traits. Every scan, on any device, runs this."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from manygwas.kernels import linear
 from manygwas.scan.backend import Backend
 from manygwas.scan.filters import Filters, Outcome
 from manygwas.scan.interaction import Interaction
+from manygwas.scan.models import Model, Tested
 from manygwas.scan.operands import PanelOperands
 from manygwas.scan.panel import Dither, Panel
 from manygwas.scan.recompute import CHECKED_VARIANTS, Columns, Recomputer
@@ -49,7 +50,13 @@ class Tests:
 @dataclass(frozen=True)
 class LoadedPanel:
     operands: PanelOperands
-    screen: Screen | None
+    recomputer: Recomputer
+    reported: Panel  # the traits that the results are about
+    screen: Screen | None = None
+    model: Model | None = None
+
+    def under(self, model: Model) -> "LoadedPanel":
+        return replace(self, model=model)
 
 
 class Scanner:
@@ -80,7 +87,16 @@ class Scanner:
             read_residuals = self.recomputer.read_residuals
             operands = PanelOperands(panel, read_residuals, self.basis, dither, backend)
             screen = Screen.of(operands, screen_p, dither, backend) if screen_p else None
-            return LoadedPanel(operands, screen)
+            return LoadedPanel(operands, self.recomputer, panel, screen)
+
+    def load_scores(
+        self, panel: Panel, read_scores: Callable[[np.ndarray], np.ndarray], reported: Panel
+    ) -> LoadedPanel:
+        """A panel of null models' scores, which still lacks its model."""
+        with self.backend.stream():
+            operands = PanelOperands(panel, read_scores, self.basis, self.dither, self.backend)
+        recomputer = Recomputer(self.recomputer.covariates.filled, read_scores)
+        return LoadedPanel(operands, recomputer, reported)
 
     def test(
         self, block: Block | PackedBlock, panels: Sequence[LoadedPanel], check: bool
@@ -107,9 +123,9 @@ class Scanner:
     ) -> list[Tests]:
         sums = self._sums(block)
         return [
-            self._screened(block, sums, panel.screen, check)
+            self._screened(block, sums, panel, panel.screen, check)
             if panel.screen
-            else self._exact(block, sums, panel.operands, check)[0]
+            else self._exact(block, sums, panel, check)[0]
             for panel in panels
         ]
 
@@ -117,9 +133,10 @@ class Scanner:
         return BlockSums(block, self.backend, self.basis_weights, self.haploid)
 
     def _exact(
-        self, block: Block | PackedBlock, sums: BlockSums, operands: PanelOperands, check: bool
+        self, block: Block | PackedBlock, sums: BlockSums, panel: LoadedPanel, check: bool
     ) -> tuple[Tests, Tensor]:
         """Also gives each pattern's outcomes."""
+        operands, recomputer = panel.operands, panel.recomputer
         variants, by_trait = sums.variants(operands, self.filters), operands.by_trait
         cross = sums.cross(operands.traits, operands.total, by_trait(variants.mean))
         cross /= by_trait(variants.length)
@@ -138,19 +155,30 @@ class Scanner:
         if len(wanted):
             arrays, host = (t, by_pattern["genotype_ss"], outcome), self.backend.host
             found = Columns(host(wanted), *(host(array[:, wanted]) for array in arrays))
-            self.recomputer.redo(block, operands, found, host(doubtful[:, wanted]))
+            recomputer.redo(block, operands, found, host(doubtful[:, wanted]))
             if check:
-                self.recomputer.check(block, operands, found)
+                recomputer.check(block, operands, found)
             corrected = found.t, found.genotype_ss, found.outcome
             for array, values in zip(arrays, corrected, strict=True):
                 array[:, wanted] = self.backend.tensor(values.copy())
         by_test = {"t": t}
+        if panel.model:
+            genotype_ss, ordinary = by_pattern["genotype_ss"].double(), t.double()
+            share = operands.df * by_trait(genotype_ss) / (operands.df + ordinary * ordinary)
+            score = share.sqrt_().mul_(ordinary).mul_(operands.scale)
+            given = block, sums, variants, operands, recomputer.covariates
+            by_test = panel.model.test(Tested(*given, score, genotype_ss, check))
         if self.interaction and not operands.panel.joint:
             by_test |= self.interaction.test(block, operands, t, self.backend)
         return Tests(by_test, by_pattern, outcome.amax(0)), outcome
 
     def _screened(
-        self, block: Block | PackedBlock, sums: BlockSums, screen: Screen, check: bool
+        self,
+        block: Block | PackedBlock,
+        sums: BlockSums,
+        panel: LoadedPanel,
+        screen: Screen,
+        check: bool,
     ) -> Tests:
         variants = sums.variants(screen.operands, self.filters)
         t, survives = (x[:, : len(block)] for x in screen.rough(sums, variants))
@@ -163,7 +191,7 @@ class Scanner:
             wanted[:: -(-len(block) // CHECKED_VARIANTS)] = 1
         if len(wanted := wanted.nonzero()[:, 0]):
             some = block[self.backend.host(wanted)]
-            exact, outcome[:, wanted] = self._exact(some, self._sums(some), screen.operands, check)
+            exact, outcome[:, wanted] = self._exact(some, self._sums(some), panel, check)
             screen.check(t[:, wanted], exact.t, survives[:, wanted])
             # Test by test, so that a value depends neither on other traits nor on the check.
             t[:, wanted] = torch.where(survives[:, wanted], exact.t, t[:, wanted])

@@ -46,7 +46,7 @@ class Findings:
                 f"{len(self.two_valued):,} trait(s) take only two values "
                 f"({a_few([*self.two_valued])}) and were tested as quantitative: beta is a "
                 "difference, not a log odds ratio, and p is unreliable where one value and the "
-                "variant are both rare."
+                "variant are both rare. List those with cases and controls in phenotypes.binary."
             )
         if self.skewed:
             messages.append(

@@ -17,6 +17,8 @@ from manygwas.errors import InputError
 from manygwas.files import read_json, write_json
 from manygwas.genotypes.index import read_index
 from manygwas.layout import FORMAT_VERSION, Layout
+from manygwas.mixed.stored import StoredNull
+from manygwas.mixed.summary import model_columns, model_report, model_warnings
 from manygwas.provenance import versions
 from manygwas.results.store import PLOT_SCHEMA, TRAIT_SCHEMA, Store
 from manygwas.results.tsv import write_tsv
@@ -44,12 +46,20 @@ def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> Non
             f"No variant passed the filters ({causes}). Relax the settings under `variants`."
         )
     _remove_strays(layout, manifests)
+    for entry in layout.nulls.glob("cohort*-*"):
+        if all(entry.stem != block.name for block in plan.nulls):
+            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
 
     store, names = Store(layout.store, plan.key), prep["traits"]
     parts = {name: manifest["parts"] for name, manifest in manifests.items()}
     merged, constants = MergedHits(layout, plan, parts, names), _trait_constants(layout, plan, prep)
     for name, values in zip(("last_p", "last_variant"), merged.last_kept, strict=True):
         constants = constants.append_column(name, [values[constants["number"].to_numpy()]])
+    models = model_columns(layout, plan, prep)
+    if "cases" in models:
+        rows = zip(*(constants[name].to_pylist() for name in ("cohort", "number")), strict=True)
+        cases = [prep["cohorts"][cohort]["cases"][number] or 0 for cohort, number in rows]
+        constants = constants.append_column("cases", [cases])
     store.write(store.traits, constants)
     has_info = any(index[shard.file].has_dosages for shard in plan.shards)
     write_tsv(layout.hits, merged.tables(has_info))
@@ -64,13 +74,22 @@ def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> Non
         prep, constants, hits, *_write_plots(layout, plan, parts, constants, names)
     )
     unit = {"none": "as given", "rank-normal": "standard deviations after rank-normal transform"}
-    traits = traits.append_column("unit", [[unit[config.phenotypes.transform]] * len(names)])
+    codings = prep["cohorts"][0]["coding"]
+    units = ["log odds" if coding else unit[config.phenotypes.transform] for coding in codings]
+    for name, column in {"unit": pa.array(units), **models}.items():
+        traits = traits.append_column(name, column)
     write_tsv(layout.traits, [traits])
 
     statuses = Counter(traits["status"].to_pylist())
     cohorts, relatives = prep["cohorts"], read_json(layout.relatives)
     qc = {
-        "warnings": [*warnings, *prep["warnings"], *relatives["warnings"], *plan.warnings],
+        "warnings": [
+            *warnings,
+            *prep["warnings"],
+            *relatives["warnings"],
+            *plan.warnings,
+            *model_warnings(names, models),
+        ],
         "relatives": relatives["summary"],
         "samples": [
             {"source": cohort["source"], "total": cohort["genotyped"], "kept": cohort["samples"]}
@@ -92,6 +111,7 @@ def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> Non
         "hits": int(hits.sum()),
         "traits_with_hits": int(np.count_nonzero(hits)),
         **joint,
+        **model_report(layout, plan, traits),
     }
     write_json(layout.qc, qc)
 
@@ -105,7 +125,7 @@ def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> Non
         "inputs": digests | prep["digests"] | plan.digests,
         "versions": versions(),
         "devices": sorted({manifest["machine"]["device"] for manifest in manifests.values()}),
-        "timings": _timings(layout, manifests),
+        "timings": _timings(layout, plan, manifests),
         "shards": [
             {"name": shard.name, "chrom": shard.chrom, "cohort": shard.cohort}
             | {"variants": shard.variants}
@@ -221,7 +241,7 @@ def _covariate_report(cohort: dict[str, Any], prep: dict[str, Any]) -> dict[str,
     }
 
 
-def _timings(layout: Layout, manifests: dict[str, dict[str, Any]]) -> dict[str, float]:
+def _timings(layout: Layout, plan: Plan, manifests: dict[str, dict[str, Any]]) -> dict[str, float]:
     """Wall seconds of each earlier rule, from its benchmark file; the shards' are added up."""
     timings = {}
     for path in sorted(Path(layout.logs, "benchmarks").glob("*.tsv")):
@@ -230,4 +250,9 @@ def _timings(layout: Layout, manifests: dict[str, dict[str, Any]]) -> dict[str, 
                 timings[path.stem] = float(row["s"])
     for later in ("merge_shards", "find_loci", "write_report"):  # those are of an earlier run
         timings.pop(later, None)
+    if not plan.is_mixed:
+        timings.pop("build_relationship", None)
+    if plan.nulls:
+        seconds = (StoredNull(layout, block).manifest()["seconds"] for block in plan.nulls)
+        timings["fit_null"] = round(sum(seconds), 3)
     return timings | {"scan_shard": round(sum(m["seconds"] for m in manifests.values()), 3)}

@@ -59,6 +59,7 @@ class PanelOperands:
         self.basis_step = backend.column(panel.basis_step)
         self.samples = backend.column(panel.samples)
         self.min_unexplained = backend.column(panel.min_unexplained)
+        self.scale = backend.column(panel.scale)
         self.total = backend.column(panel.total)
         self.trait_ss = backend.column(panel.trait_ss)
         self.df = backend.column(panel.df[panel.pattern])

@@ -6,11 +6,12 @@ integers by elementwise arithmetic alone, so every machine scans with the same b
 
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from manygwas.cohort.projection import Covariates, Projection
-from manygwas.cohort.traits import TESTED, Checks, Residuals, residualise
+from manygwas.cohort.traits import HANDFUL, TESTED, Checks, Residuals, residualise
 from manygwas.kernels.grids import COORDINATE_GRID, CORRELATION_GRID, LEAK_GRID, WHITENING_GRID
 
 MAX_TRAITS = 512
@@ -39,7 +40,7 @@ class Dither:
 
     @staticmethod
     def of(seed: int, positions: np.ndarray) -> "Dither":
-        return Dither(_uniform(seed, 0, int(positions.max()) + 1)[positions], seed)
+        return Dither(uniform(seed, 0, int(positions.max()) + 1)[positions], seed)
 
     def round_traits(self, residuals: np.ndarray, steps: np.ndarray) -> np.ndarray:
         scaled = residuals * steps[:, None]
@@ -49,7 +50,7 @@ class Dither:
     def round_basis(self, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Integers, and the value of one step in each row."""
         step = basis_steps(basis)
-        noise = _uniform(self.seed, 1, basis.size).reshape(basis.shape)
+        noise = uniform(self.seed, 1, basis.size).reshape(basis.shape)
         scaled = basis / np.where(step > 0, step, 1)[:, None]
         return np.floor(scaled + noise).astype(np.int32), step
 
@@ -58,7 +59,7 @@ def basis_steps(basis: np.ndarray) -> np.ndarray:
     return np.maximum(basis.max(axis=1), -basis.min(axis=1)) / BASIS_STEPS
 
 
-def _uniform(seed: int, stream: int, size: int) -> np.ndarray:
+def uniform(seed: int, stream: int, size: int) -> np.ndarray:
     # NumPy promises that a bit generator's raw stream never changes; its methods may.
     bits = np.random.PCG64([seed, stream]).random_raw(size)
     return (bits >> np.uint64(40)) * 2.0**-24
@@ -84,7 +85,7 @@ class Panel:
     own_bases: np.ndarray  # (covariates, samples of the patterns that do not share), side by side
     joint: bool  # whether its traits are the components of the joint test
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path | BinaryIO) -> None:
         np.savez(path, **{field.name: getattr(self, field.name) for field in fields(self)})
 
     @staticmethod
@@ -92,10 +93,13 @@ class Panel:
         with np.load(path) as arrays:
             return Panel(**arrays)
 
-    def sizes(self, samples: int) -> dict[str, int]:
+    def sizes(self, samples: int, kind: str = "least-squares") -> dict[str, Any]:
         """What the plan needs to know to size a shard's memory and time."""
         gathered = np.where(self.shared, samples - self.samples, self.samples)
+        own = self.samples if kind == "binary" else gathered
         return {
+            "kind": kind,
+            "exact_rows": int(own[self.pattern].sum()) + samples * (kind == "linear"),
             "traits": len(self.traits),
             "joint": int(self.joint),
             "patterns": len(self.df),
@@ -119,22 +123,24 @@ def panel_traits(samples: int, covariates: int, complete: bool) -> int:
 class PanelBuilder:
     """Takes a panel's traits a few at a time, so that they need never be in memory together."""
 
-    def __init__(self, covariates: Covariates, dither: Dither) -> None:
-        self.covariates, self.dither = covariates, dither
+    def __init__(self, covariates: Covariates, dither: Dither, fine: bool = False) -> None:
+        """With `fine`, every trait gets a third limb."""
+        self.covariates, self.dither, self.fine = covariates, dither, fine
         self._by_trait: list[dict[str, np.ndarray]] = []
         self._by_pattern: list[dict[str, np.ndarray]] = []
         self._pattern_of: dict[bytes, int] = {}
         self._own_bases = [np.zeros((len(covariates.basis), 0), np.int32)]
         self._shared_step = basis_steps(covariates.basis)
 
-    def add(self, values: np.ndarray, first_trait: int) -> Checks:
+    def add(self, values: np.ndarray, first_trait: int, handful: int = HANDFUL) -> Checks:
         """Turn `values` (traits, samples) into standardised residuals, in place.
 
         A trait that cannot be tested becomes NaN and is left out of the panel.
         """
         checks = Checks.empty(len(values))
-        for batch in residualise(values, self.covariates, checks):
-            constants = _trait_constants(batch, self._pattern(batch.projection), self.dither)
+        for batch in residualise(values, self.covariates, checks, handful):
+            pattern = self._pattern(batch.projection)
+            constants = _trait_constants(batch, pattern, self.dither, self.fine)
             self._by_trait.append(constants | {"traits": first_trait + batch.traits})
             np.copyto(batch.values, np.nan, where=~batch.projection.present)
             values[batch.traits] = batch.values
@@ -176,9 +182,11 @@ def build_panel(
     return builder.finish(joint)
 
 
-def _trait_constants(batch: Residuals, pattern: int, dither: Dither) -> dict[str, np.ndarray]:
+def _trait_constants(
+    batch: Residuals, pattern: int, dither: Dither, fine: bool
+) -> dict[str, np.ndarray]:
     projection, count = batch.projection, len(batch.traits)
-    steps = np.full(count, STEPS_PER_SD * (256.0 if projection.df < SMALL_DF else 1.0))
+    steps = np.full(count, STEPS_PER_SD * (256.0 if fine or projection.df < SMALL_DF else 1.0))
     integers = dither.round_traits(batch.values, steps)
     total = integers.sum(axis=1)
     leak = np.zeros((count, len(projection.basis)))

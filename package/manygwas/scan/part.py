@@ -53,6 +53,8 @@ class Part:
                 share = explained_share(tests.t, float(panel.df[0]))
                 self.joint.append((host(share), host(tests.by_pattern["eaf"][0])))
                 return
+            if self.keep.methods and "method" not in tests.by_test:
+                tests.by_test["method"] = torch.zeros_like(tests.t, dtype=torch.int8)
             summary = self._summarise(tests.t, backend)
             self.add_hits(panel, tests.by_test, tests.by_pattern, backend)
             self.outcomes.append(host(tests.outcome))

@@ -7,6 +7,8 @@ from manygwas.files import read_json, write_json
 from manygwas.layout import Layout
 from manygwas.scan.filters import Filters, Keep
 
+MAX_FIRTH_P = 0.01  # a lax `hit_p` lists many tests that are no hits
+
 
 @dataclass(frozen=True)
 class Shard:
@@ -25,6 +27,21 @@ class Shard:
 
 
 @dataclass(frozen=True)
+class NullBlock:
+    """The null models of one panel's traits, which one job fits."""
+
+    name: str
+    key: str
+    cohort: int
+    panel: int
+    kind: str  # "linear" or "binary"
+    fits: dict[str, int]  # for each chromosome, the number of the one left out of K, or -1
+    mem_mb: int
+    minutes: int
+    disk_bytes: int
+
+
+@dataclass(frozen=True)
 class Plan:
     key: str  # as a shard's, for the whole run and whatever the shard size
     seed: int
@@ -36,6 +53,9 @@ class Plan:
     filters: Filters
     passes: list[list[list[int]]]  # by cohort: the panels that each pass over the genotypes serves
     shards: list[Shard]
+    is_mixed: bool
+    nulls: list[NullBlock]
+    firth_p: float
     genotype_files: list[list[int]]  # size and time of each file that is too large to digest whole
     dropped: dict[str, int]  # variants that no shard holds, by reason
     digests: dict[str, str]
@@ -48,6 +68,7 @@ class Plan:
     def load(layout: Layout) -> "Plan":
         saved: dict[str, Any] = read_json(layout.plan)
         saved["shards"] = [Shard(**shard) for shard in saved["shards"]]
+        saved["nulls"] = [NullBlock(**block) for block in saved["nulls"]]
         saved["filters"] = Filters(**saved["filters"])
         saved["keep"] = Keep(**saved["keep"])
         return Plan(**saved)

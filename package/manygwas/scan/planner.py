@@ -18,12 +18,13 @@ from manygwas.errors import InputError, a_few
 from manygwas.files import digest_of, read_json
 from manygwas.genotypes.index import IndexedFile, read_index
 from manygwas.layout import Layout
+from manygwas.mixed.plan import null_blocks
 from manygwas.progress import duration, size_text
 from manygwas.provenance import code_digest
 from manygwas.results.genes import check_genes
 from manygwas.scan.checkpoints import retire_manifests
 from manygwas.scan.filters import Filters, Keep
-from manygwas.scan.plan import Plan, Shard
+from manygwas.scan.plan import MAX_FIRTH_P, NullBlock, Plan, Shard
 from manygwas.scan.selection import VariantSelection
 from manygwas.scan.workload import Workload
 
@@ -48,11 +49,17 @@ def plan_shards(layout: Layout, config: Config) -> None:
     interaction = scan.interaction and ("robust" if scan.robust else "classical")
     workloads = [Workload.of(cohort, interaction) for cohort in prep["cohorts"]]
     layout.plan.parent.mkdir(parents=True, exist_ok=True)
+    mixed = read_json(layout.relationship) if config.is_mixed else {"digests": {}, "warnings": []}
     shards = list(_shards(layout, config, index, prep, selection, workloads, bin_width))
-    warnings += selection.warnings()
+    warnings += [*selection.warnings(), *mixed["warnings"]]
     if not shards:
         advice = "No variant is left. Check variants.extract and variants.exclude."
         raise InputError(" ".join([*warnings, advice]))
+
+    nulls = _null_blocks(config, prep, mixed, {shard.cohort for shard in shards})
+    if nulls:
+        models = digest_of([block.key for block in nulls])
+        shards = [replace(shard, key=digest_of([shard.key, models])) for shard in shards]
 
     screen_p = None
     if keep.store == "hits" and keep.hit_p <= SCREEN_P and not (keep.top_k or interaction):
@@ -60,7 +67,7 @@ def plan_shards(layout: Layout, config: Config) -> None:
     if screen_p:
         shards = [replace(shard, key=digest_of([shard.key, "screened"])) for shard in shards]
 
-    seconds, disk = [], 0.0
+    seconds, disk = [], float(sum(block.disk_bytes for block in nulls))
     for shard in shards:
         workload, has_dosages = workloads[shard.cohort], index[shard.file].has_dosages
         seconds.append(workload.seconds(shard.variants, has_dosages))
@@ -70,6 +77,7 @@ def plan_shards(layout: Layout, config: Config) -> None:
     _require_space(layout, int(disk))
 
     inputs = [*prep["digests"].values(), *selection.digests.values()]
+    inputs += [block.key for block in nulls]
     inputs += [digest for entry in index for digest in entry.digests.values()]
     plan = Plan(
         key=digest_of([code_digest(), inputs, _result_settings(config), keep.selection]),
@@ -82,9 +90,12 @@ def plan_shards(layout: Layout, config: Config) -> None:
         filters=Filters(**config.variants.model_dump(exclude={"extract", "exclude"})),
         passes=[workload.passes for workload in workloads],
         shards=shards,
+        is_mixed=config.is_mixed,
+        nulls=nulls,
+        firth_p=min(scan.hit_p, MAX_FIRTH_P),
         genotype_files=[entry.fingerprint for entry in index],
         dropped=dict(selection.dropped),
-        digests=selection.digests,
+        digests=selection.digests | mixed["digests"],
         warnings=warnings,
     )
     retire_manifests(layout, plan)
@@ -93,6 +104,22 @@ def plan_shards(layout: Layout, config: Config) -> None:
         f"{sum(shard.variants for shard in shards):,} variants in {len(shards):,} shards: about "
         f"{size_text(disk)} of results, and {duration(sum(seconds))} of one core"
     )
+
+
+def _null_blocks(
+    config: Config, prep: dict[str, Any], mixed: dict[str, Any], scanned: set[int]
+) -> list[NullBlock]:
+    """Their keys hold nothing of the scan's settings, so that a new filter refits no model."""
+    settings = _result_settings(config)
+    del settings["variants"], settings["scan"]
+    key = [code_digest(), settings, config.scan.model, [*prep["digests"].values()]]
+    about = mixed.get("cohorts", [None] * len(prep["cohorts"]))
+    on_gpu = config.scan.device == "cuda"
+    return [
+        block
+        for number in sorted(scanned)
+        for block in null_blocks(number, prep["cohorts"][number], about[number], key, on_gpu)
+    ]
 
 
 def _shards(
@@ -126,7 +153,7 @@ def _shards(
             workload, label = workloads[cohort], re.sub(r"[^A-Za-z0-9_]", "_", chrom)[:40]
             # Equal shards by default, so that none is a sliver.
             pieces = math.ceil(workload.seconds(len(rows), entry.has_dosages) / shard_seconds)
-            size = config.scan.shard_variants or max(1024, math.ceil(len(rows) / pieces))
+            size = config.scan.shard_variants or max(workload.least, math.ceil(len(rows) / pieces))
             # Only its own file and variants, so that a change elsewhere leaves a shard standing.
             key = [common_key, [*entry.digests.values()], cohort, prep["cohorts"][cohort]["key"]]
             for start in range(0, len(rows), size):
@@ -177,17 +204,17 @@ def _in_jobs(shards: list[Shard], seconds: list[float], job_seconds: float) -> l
 
 
 def _keep(config: Config) -> Keep:
-    return Keep(config.scan.store, config.scan.hit_p, config.scan.top_k)
+    methods = config.is_mixed or bool(config.phenotypes.binary)
+    return Keep(config.scan.store, config.scan.hit_p, config.scan.top_k, methods)
 
 
 def _result_settings(config: Config) -> dict[str, Any]:
     """The settings that decide each test. A path counts only as being given or not."""
     unused = {"scan": {"device", "shard_variants"}, "variants": {"extract", "exclude"}}
     if config.scan.store == "full":  # only from that store can hits be selected again
-        unused["scan"] |= {"hit_p", "top_k"}
-    settings = config.model_dump(
-        exclude={"output": True, "loci": True, "genome_build": True, **unused}
-    )
+        unused["scan"] |= {"top_k"} if config.phenotypes.binary else {"hit_p", "top_k"}
+    sections = ["output", "loci", "genome_build", *([] if config.is_mixed else ["mixed"])]
+    settings = config.model_dump(exclude={**dict.fromkeys(sections, True), **unused})
     for section in settings.values():
         if isinstance(section, dict):
             for key in section.keys() & set(PATH_KEYS):

@@ -5,11 +5,14 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from manygwas.cohort.binary import as_cases
 from manygwas.cohort.condition import conditioning_variants
 from manygwas.cohort.covariates import Covariate, design_matrix, exposure
 from manygwas.cohort.projection import Covariates
@@ -27,11 +30,22 @@ from manygwas.results.tsv import write_tsv
 from manygwas.scan.cohorts import Cohort, find_cohorts
 from manygwas.scan.components import Components
 from manygwas.scan.findings import Findings, sex_warning
-from manygwas.scan.panel import Dither, PanelBuilder, build_panel, panel_traits
+from manygwas.scan.panel import Dither, build_panel, panel_traits
+from manygwas.scan.panels import Panels, panel_widths
 from manygwas.scan.prepared import PreparedCohort, start_matrix
 from manygwas.tables.spool import Spool
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Block:
+    """A few traits of one table and one type, on a cohort's samples."""
+
+    path: str
+    names: list[str]
+    is_binary: bool
+    values: np.ndarray
 
 
 def prepare_traits(layout: Layout, config: Config) -> None:
@@ -40,9 +54,7 @@ def prepare_traits(layout: Layout, config: Config) -> None:
     findings = Findings(list(aligned["warnings"]))
     cohorts = [
         _prepare(layout, config, aligned, cohort, PreparedCohort(layout.cohort(number)), findings)
-        for number, cohort in enumerate(
-            find_cohorts(layout, read_index(layout), relatives.get("drop", []))
-        )
+        for number, cohort in enumerate(find_cohorts(layout, config))
     ]
     if not any(cohort["panels"] for cohort in cohorts):
         statuses = Counter(cohorts[0]["status"] if cohorts else ["without samples"])
@@ -81,29 +93,31 @@ def _prepare(
 
     count, traits = len(samples.ids), sum(len(table["names"]) for table in aligned["trait_tables"])
     complete = bool((samples.values_held == traits).all()) and settings.outlier_sd is None
+    exact = config.is_mixed and count <= config.mixed.exact_samples
+    dither, progress = (
+        Dither.of(config.seed, samples.positions),
+        Progress("traits prepared", traits),
+    )
+    names = ("status", "n", "outliers", "coding", "cases", "panels")
+    found: dict[str, list] = {name: [] for name in names}
     width = panel_traits(count, len(covariates.basis), complete)
-    dither = Dither.of(config.seed, samples.positions)
-    progress = Progress("traits prepared", traits)
-    found: dict[str, list] = {"status": [], "n": [], "outliers": [], "panels": []}
-    builder, room = PanelBuilder(covariates, dither), width
+    absent = count - samples.values_held.sum() / traits
+    widths = panel_widths(width, count, len(covariates.basis), absent if exact else None)
+    panels = Panels(prepared, covariates, dither, found["panels"], widths, config.is_mixed)
     # Other threads read the next traits and write the last ones while these are worked on.
     with prepared.residuals.open("wb") as stream, ThreadPoolExecutor(1) as writer:
         start_matrix(stream, count, traits)
         writing = writer.submit(stream.write, memoryview(b""))
-        for path, names, values in prefetched(_blocks(layout, aligned, samples.trait_rows, width)):
-            _clean(values, settings, path, names, samples.ids, found, findings)
-            checks = builder.add(values, len(found["status"]))
+        for block in prefetched(_blocks(layout, aligned, samples.trait_rows, widths)):
+            _clean(block, settings, samples.ids, found, findings)
+            checks = panels.add(block.values, len(found["status"]), block.is_binary)
             writing.result()
-            writing = writer.submit(stream.write, values.data)
+            writing = writer.submit(stream.write, block.values.data)
             found["status"] += checks.status.tolist()
-            findings.note_checks(names, checks, settings.transform != "none")
-            room -= len(values)
-            if not room or len(found["status"]) == traits:
-                if (panel := builder.finish()) is not None:
-                    panel.save(prepared.panel(len(found["panels"])))
-                    found["panels"].append(panel.sizes(count))
-                builder, room = PanelBuilder(covariates, dither), width
-            progress.advance(len(values))
+            if not block.is_binary:
+                findings.note_checks(block.names, checks, settings.transform != "none")
+            progress.advance(len(block.names))
+        panels.finish()
         writing.result()
     logger.info(f"{found['status'].count(TESTED):,} of {traits:,} traits can be tested")
     joint = None
@@ -114,6 +128,7 @@ def _prepare(
         "multivariate": joint,
         "folder": str(prepared.folder.relative_to(layout.prep.parent)),
         "samples": count,
+        "exact": exact,
         "key": hashlib.sha256(
             samples.positions.tobytes() + covariates.design.tobytes()
         ).hexdigest()[:16],
@@ -124,23 +139,22 @@ def _prepare(
 
 
 def _clean(
-    values: np.ndarray,
-    settings: Phenotypes,
-    path: str,
-    names: list[str],
-    ids: np.ndarray,
-    found: dict[str, list],
-    findings: Findings,
+    block: Block, settings: Phenotypes, ids: np.ndarray, found: dict[str, list], findings: Findings
 ) -> None:
     """Check and transform some traits in place, and count what is left of each."""
+    values, count = block.values, len(block.values)
 
     def place(row: int, sample: int) -> str:
-        return f"{path}, trait '{names[row]}', sample '{ids[sample]}'"
+        return f"{block.path}, trait '{block.names[row]}', sample '{ids[sample]}'"
 
     findings.warnings += check_sentinels(values, "phenotypes", settings.real_values, place)
-    if settings.outlier_sd is not None:
-        found["outliers"] += remove_outliers(values, settings.outlier_sd).tolist()
-    if settings.transform == "rank-normal":
+    found["coding"] += as_cases(values, place) if block.is_binary else [None] * count
+    found["cases"] += (values == 1).sum(axis=1).tolist() if block.is_binary else [None] * count
+    if (limit := settings.outlier_sd) is not None:
+        found["outliers"] += (
+            [0] * count if block.is_binary else remove_outliers(values, limit).tolist()
+        )
+    if settings.transform == "rank-normal" and not block.is_binary:
         rank_normalise(values)
     found["n"] += [len(ids) - np.count_nonzero(np.isnan(row)) for row in values]
 
@@ -192,15 +206,16 @@ def _covariates(
 
 
 def _blocks(
-    layout: Layout, aligned: dict[str, Any], trait_rows: np.ndarray, width: int
-) -> Iterator[tuple[str, list[str], np.ndarray]]:
-    """A table's path, a few of its traits' names, and their values on the cohort's samples.
-
-    No block spans two panels of this width.
-    """
-    room, height = width, max(1, CACHE_VALUES // trait_rows.shape[1])
+    layout: Layout, aligned: dict[str, Any], trait_rows: np.ndarray, widths: list[int]
+) -> Iterator[Block]:
+    """No block spans two panels. `widths` are those of quantitative and of binary traits."""
+    room, height = list(widths), max(1, CACHE_VALUES // trait_rows.shape[1])
     for table, rows in zip(aligned["trait_tables"], trait_rows, strict=True):
         spool, start = Spool(layout.aligned.with_name(table["spool"]), table["pieces"]), 0
-        while names := table["names"][start : start + min(room, height)]:
-            yield table["path"], names, spool.read(start, start + len(names), rows)
-            start, room = start + len(names), (room - len(names)) or width
+        for is_binary, run in groupby(table["binary"]):
+            end = start + len(list(run))
+            while names := table["names"][start : min(end, start + min(room[is_binary], height))]:
+                values = spool.read(start, start + len(names), rows)
+                yield Block(table["path"], names, is_binary, values)
+                start += len(names)
+                room[is_binary] = (room[is_binary] - len(names)) or widths[is_binary]

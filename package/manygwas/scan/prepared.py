@@ -31,6 +31,10 @@ class PreparedCohort:
     def panel(self, number: int) -> Path:
         return self.folder / "panels" / f"{number}.npz"
 
+    def binary(self, panel: int) -> Path:
+        """(2, traits, samples): 1 for a case, and the log odds that the covariates give."""
+        return self.folder / "panels" / f"{panel}.binary.npy"
+
     def save(self, positions: np.ndarray, males: np.ndarray, covariates: Covariates) -> None:
         self.panel(0).parent.mkdir(parents=True, exist_ok=True)
         np.save(self.folder / "positions.npy", positions)
@@ -52,7 +56,7 @@ class PreparedCohort:
 
     def read_residuals(self, traits: np.ndarray) -> np.ndarray:
         """(traits, samples). Read rather than mapped, so that the pages do not stay resident."""
-        return _read_columns([self.residuals, self.components], traits)
+        return read_columns([self.residuals, self.components], traits)
 
 
 def start_matrix(stream: BinaryIO, samples: int, columns: int) -> None:
@@ -61,12 +65,12 @@ def start_matrix(stream: BinaryIO, samples: int, columns: int) -> None:
     np.lib.format.write_array_header_1_0(stream, header)
 
 
-def _read_columns(paths: list[Path], columns: np.ndarray) -> np.ndarray:
+def read_columns(paths: list[Path], columns: np.ndarray) -> np.ndarray:
     with paths[0].open("rb", buffering=0) as stream:
         np.lib.format.read_magic(stream)
         (samples, count), _, _ = np.lib.format.read_array_header_1_0(stream)
         if columns[0] >= count:
-            return _read_columns(paths[1:], columns - count)
+            return read_columns(paths[1:], columns - count)
         start, rows = stream.tell(), np.empty((len(columns), samples))
         for row, column in zip(rows, columns.tolist(), strict=True):
             stream.seek(start + column * row.nbytes)

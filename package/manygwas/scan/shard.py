@@ -21,6 +21,7 @@ from manygwas.errors import AccuracyError, InputError
 from manygwas.genotypes.index import read_index, read_rows
 from manygwas.genotypes.source import Allocator, new_bytes
 from manygwas.layout import Layout
+from manygwas.mixed.loading import load_model
 from manygwas.pipeline import in_order
 from manygwas.progress import Progress
 from manygwas.provenance import peak_memory_mb
@@ -38,7 +39,7 @@ from manygwas.scan.stream import Pass, Scanned, read_block, scan_passes
 
 logger = logging.getLogger(__name__)
 
-# The latest pass's panels, by plan, cohort and pass, which the next shard of a job may use too.
+# The latest pass's panels, by plan, cohort, pass and fit, which a job's next shard may use too.
 Loaded = dict[tuple[int, ...], list[LoadedPanel]]
 
 
@@ -149,18 +150,25 @@ class ShardJob:
         )
         packed = backend.takes_packed and self.file.can_pack
 
+        nulls = {one.panel: one for one in self.plan.nulls if one.cohort == self.shard.cohort}
+        fits = [block.fits[self.shard.chrom] for block in nulls.values()]
+
+        def load_panel(number: int) -> LoadedPanel:
+            if number in nulls:
+                return load_model(self.layout, self.plan, nulls[number], self.shard.chrom, scanner)
+            return scanner.load(Panel.load(self.cohort.panel(number)), self.plan.screen_p)
+
         def load(index: int) -> list[LoadedPanel]:
-            if (key := (*self._inputs, self.shard.cohort, index)) not in self._loaded:
+            if (key := (*self._inputs, self.shard.cohort, index, *fits)) not in self._loaded:
                 self._loaded.clear()
-                panels = (Panel.load(self.cohort.panel(number)) for number in self.passes[index])
-                self._loaded[key] = [scanner.load(panel, self.plan.screen_p) for panel in panels]
+                self._loaded[key] = [load_panel(number) for number in self.passes[index]]
             return self._loaded[key]
 
         def write(scanned: Scanned) -> Scanned:
             part, index = scanned.request.label
             panels = zip(self.passes[index], scanned.request.panels, scanned.tests, strict=True)
             for number, loaded, blocks in panels:
-                part.write_tile(number, loaded.operands.panel, blocks, backend)
+                part.write_tile(number, loaded.reported, blocks, backend)
             return scanned
 
         passes = (

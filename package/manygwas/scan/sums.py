@@ -56,6 +56,22 @@ class BlockSums:
                 if marks.any():
                     self._haploid = product.marks(haploid_calls(tensor(marks), codes))
         self._basis, self._called = basis, self.genotypes.called.times(basis)
+        self._backend = backend
+        self._samples = len(block.positions) if isinstance(block, PackedBlock) else block.samples
+
+    def like(self, block: Block) -> "BlockSums":
+        return BlockSums(block, self._backend, self._basis, None)
+
+    @cached_property
+    def cohort(self) -> tuple[Tensor, Tensor]:
+        """The mean and centred sum of squares on all samples, each (1, variants)."""
+        genotypes, total = self.genotypes, self._called[:1]
+        called, squares = torch.full_like(total, self._samples), genotypes.total_squares
+        if genotypes.missing is not None:
+            called -= genotypes.spread(self._missing[:1], total.shape[1])
+        if squares is None:
+            squares = genotypes.squared.times(self._basis)[:1]
+        return linear.moments(total, squares, called)
 
     def cross(self, weights: Weights, totals: Tensor, mean: Tensor) -> Tensor:
         """w'(g - mean) for rows w that sum to `totals`, as (rows, variants)."""

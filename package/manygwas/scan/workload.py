@@ -28,6 +28,8 @@ class Workload:
     traits: int
     patterns: int
     interaction: bool
+    modelled: int  # traits with a null model
+    factor_seconds: float  # to set up a shard's exact tests
 
     @staticmethod
     def of(cohort: dict[str, Any], interaction: str | None) -> "Workload":
@@ -37,11 +39,20 @@ class Workload:
         budget = int(np.clip(2**14 * samples, 2**29, 2**33))
         passes: list[list[int]] = []
         held: list[int] = []
-        seconds = 0.0
+        seconds = factors = 0.0
         for number, panel in enumerate(panels):
             limbs = samples * (2 * panel["traits"] + panel["patterns"])
             limbs += basis_limbs * panel["gathered"]
             size = limbs + 4 * PART_VARIANTS * (panel["traits"] + 3 * panel["patterns"])
+            if panel["kind"] != "least-squares":
+                size += 5 * PART_VARIANTS * panel["traits"]
+            if panel["kind"] == "binary":  # weights, float64 arrays, and the corrections
+                size += panel["traits"] * samples * (50 + basis_limbs)
+                limbs += panel["traits"] * samples * (200 + basis_limbs)
+            if panel["kind"] != "least-squares" and cohort["exact"]:
+                rows = panel["exact_rows"]
+                size, limbs = size + samples * (2 * rows + 20 * samples), limbs + 6 * samples * rows
+                factors += 16 * samples**2 * rows / LIMB_PRODUCTS_PER_SECOND
             if interaction:  # float64 traits, three more arrays, and float64 products
                 size += panel["traits"] * (8 * samples + 12 * PART_VARIANTS)
                 products = panel["traits"] + 4 * basis_limbs * panel["patterns"]
@@ -59,9 +70,24 @@ class Workload:
             sum(panel[key] for panel in panels if not panel["joint"])
             for key in ("traits", "patterns")
         )
+        modelled = sum(panel["traits"] for panel in panels if panel["kind"] != "least-squares")
+        base_mb = 3000 + working // 2**20
         return Workload(
-            passes, 3000 + working // 2**20, samples, seconds, traits, patterns, bool(interaction)
+            passes,
+            base_mb,
+            samples,
+            seconds,
+            traits,
+            patterns,
+            bool(interaction),
+            modelled,
+            factors,
         )
+
+    @property
+    def least(self) -> int:
+        """Variants in a shard of the default size."""
+        return PART_VARIANTS if self.factor_seconds else 1024
 
     def mem_mb(self, variants: int, has_dosages: bool, keep: Keep) -> int:
         """A part's hits are sorted in memory, which matters only when `hit_p` is lax."""
@@ -70,12 +96,14 @@ class Workload:
         return self.base_mb + int(blocks + 4 * HIT_BYTES * self.traits * hits) // 2**20
 
     def seconds(self, variants: int, has_dosages: bool) -> float:
-        return variants * self.hard_call_seconds * (DOSAGE_SLOWDOWN if has_dosages else 1)
+        each = self.hard_call_seconds * (DOSAGE_SLOWDOWN if has_dosages else 1)
+        return self.factor_seconds + variants * each
 
     def disk_bytes(self, variants: int, has_dosages: bool, keep: Keep) -> int:
         """The store, the summaries, and the hits that chance alone gives."""
         by_test = (2 if keep.store == "compact" else 4) + 12 * self.interaction
         tiles = by_test * self.traits + 4 * (2 + has_dosages) * self.patterns
+        tiles += by_test * self.modelled
         parts = -(-variants // PART_VARIANTS)
         summaries = min(variants, HISTOGRAM_BINS * parts) + 4 * min(variants, 1400 + parts)
         hits = min(variants, keep.hit_p * variants + keep.top_k * parts) * HIT_BYTES

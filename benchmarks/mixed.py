@@ -1,0 +1,141 @@
+"""Mixed models and binary traits: against BOLT-LMM and GEMMA, and at a biobank's size."""
+
+import json
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from manygwas.example import write_bed
+from manygwas.results.tsv import write_tsv
+from measure import Row, config, launch, timed, workflow
+from synthetic import Inputs
+
+SAMPLES, VARIANTS, CHROMOSOMES, TRAITS, BINARY = 5000, 20_000, 22, 256, 64
+STEPS = Path(__file__).with_name("mixed_steps.py").absolute()
+
+
+def families(inputs: Inputs, samples: int, variants: int) -> Path:
+    """A folder with pairs of siblings, and traits and diseases whose h2 runs from 0.2 to 0.6."""
+    folder = inputs.folder / f"families-n{samples}-m{variants}"
+    if (folder / "binary.tsv").exists():
+        return folder
+    folder.mkdir(parents=True, exist_ok=True)
+    random, genetic, blocks = np.random.default_rng(1), np.zeros((TRAITS, samples)), []
+    for _ in range(variants // 1000):
+        frequency = random.uniform(0.05, 0.5, (1000, 1, 1))
+        parents = random.random((2, 2, 1000, samples // 2, 1), np.float32) < frequency
+        first = random.random((2, 1000, samples // 2, 2), np.float32) < 0.5
+        calls = np.where(first, parents[:, 0], parents[:, 1]).sum(0, np.int8).reshape(1000, -1)
+        z = (calls - calls.mean(1, keepdims=True)) / calls.std(1, keepdims=True)
+        genetic += random.normal(size=(TRAITS, 1000)) @ z / variants**0.5
+        blocks.append(calls)
+    write_bed(folder / "g.bed", blocks)
+    ids = Inputs(folder, samples).ids
+    rows = (
+        f"{1 + n * CHROMOSOMES // variants} rs{n} 0 {1000 * n + 1} A G\n" for n in range(variants)
+    )
+    (folder / "g.bim").write_text("".join(rows).replace(" ", "\t"))
+    (folder / "g.fam").write_text("".join(f"{i} {i} 0 0 1 1\n" for i in ids))
+    h2 = random.uniform(0.2, 0.6, (TRAITS, 1))
+    traits = h2**0.5 * genetic + (1 - h2) ** 0.5 * random.normal(size=genetic.shape)
+    gaps = np.where(random.random(traits.shape) < 0.05, np.nan, traits)
+    for name, values in (
+        ("traits", traits),
+        ("gaps", gaps),
+        ("binary", 1.0 * (traits[:BINARY] > 1.28)),
+    ):
+        columns = {f"y{number}": row for number, row in enumerate(values)}
+        write_tsv(folder / f"{name}.tsv", [pa.table({"FID": ids, "IID": ids} | columns)])
+    return folder
+
+
+def against_peers(inputs: Inputs) -> Iterator[Row]:
+    """CPU seconds a trait on one core. Each peer fits one trait."""
+    cohort, folder = Inputs(inputs.folder, SAMPLES), families(inputs, SAMPLES, VARIANTS)
+    ours, peers = {}, {}
+    for name, table in (("complete", "traits"), ("each lacks its own 5% of samples", "gaps")):
+        settings = config(cohort, folder / "g.bed", folder / f"{table}.tsv", model="mixed")
+        ours[name] = workflow(inputs.folder, settings).cost.cpu / TRAITS
+    with tempfile.TemporaryDirectory(dir=inputs.folder) as scratch:
+        peers["`bolt --lmmInfOnly`"] = _bolt(cohort, folder, Path(scratch))
+        peers["GEMMA, its decomposition reused"] = _gemma(cohort, folder, Path(scratch))
+    for name, seconds in peers.items():
+        yield name, f"{seconds:.1f} s a trait"
+    for name, seconds in ours.items():
+        shares = " and ".join(f"1/{theirs / seconds:.0f}" for theirs in peers.values())
+        yield (
+            f"{TRAITS} traits, {name}",
+            f"{seconds:.2f} s a trait: {shares}",
+            "1/30" * (name == "complete"),
+        )
+
+
+def _bolt(cohort: Inputs, folder: Path, scratch: Path) -> float:
+    command = ["bolt", f"--bfile={folder}/g", f"--phenoFile={folder}/traits.tsv", "--phenoCol=y0"]
+    command += [
+        f"--covarFile={cohort.covariate_table()}",
+        f"--qCovarCol=c{{0:{cohort.covariates - 1}}}",
+    ]
+    return timed([*command, "--lmmInfOnly", "--numThreads=1", "--statsFile=out"], 1, scratch).cpu
+
+
+def _gemma(cohort: Inputs, folder: Path, scratch: Path) -> float:
+    """It leaves no chromosome out, which spares it 21 decompositions."""
+    table = np.loadtxt(
+        cohort.covariate_table(), skiprows=1, usecols=range(2, 2 + cohort.covariates)
+    )
+    np.savetxt(scratch / "c", np.column_stack([np.ones(len(table)), table]))
+    np.savetxt(scratch / "p", np.loadtxt(folder / "traits.tsv", skiprows=1, usecols=2))
+    start, one = (
+        ["gemma", "-bfile", folder / "g", "-p", "p", "-outdir", "."],
+        {"OPENBLAS_NUM_THREADS": "1"},
+    )
+    timed([*start, "-gk", 2], 1, scratch, one)
+    timed([*start, "-k", "result.sXX.txt", "-eigen"], 1, scratch, one)
+    reused = ["-d", "result.eigenD.txt", "-u", "result.eigenU.txt", "-c", "c"]
+    return timed([*start, *reused, "-lmm", 1], 1, scratch, one).cpu
+
+
+def binary_together(inputs: Inputs) -> Iterator[Row]:
+    """The null models alone, on the streamed path, without the job's start-up."""
+    cohort, folder = Inputs(inputs.folder, SAMPLES), families(inputs, SAMPLES, 5000)
+    each = {}
+    for count in (1, BINARY):
+        settings = config(cohort, folder / "g.bed", folder / "binary.tsv", model="mixed")
+        settings["phenotypes"] |= {"binary": "*", "traits": [f"y{n}" for n in range(count)]}
+        launch(inputs.folder, settings, 1, {}, "--until", "plan_shards")
+        each[count] = _step(inputs, "streamed-fit", inputs.folder / "results")[0] / count
+        yield f"{count} binary trait(s)", f"{each[count]:.1f} s a trait"
+    yield "ratio", f"{each[BINARY] / each[1]:.2f}", "0.5"
+
+
+def biobank(inputs: Inputs) -> Iterator[Row]:
+    bed = Inputs(inputs.folder, 120_000).bed(100_000)
+    for vectors in (1, 64):
+        seconds, peak = _step(inputs, "product", bed, 120_000, vectors)
+        name = f"a streamed product at 120,000 x 100,000, with {vectors} vector(s)"
+        yield (
+            name,
+            f"{seconds:.0f} s; {peak:,} MiB, of which the calls are {bed.stat().st_size >> 20:,}",
+        )
+    cohort, random = Inputs(inputs.folder, 400_000), np.random.default_rng(1)
+    for count in (1, 16):
+        cases = {f"y{n}": 1 * (random.random(cohort.samples) < 0.01) for n in range(count)}
+        write_tsv(table := inputs.folder / "diseases.tsv", [pa.table({"IID": cohort.ids} | cases)])
+        settings = config(cohort, cohort.bgen(1024), table)
+        settings["phenotypes"]["binary"] = "*"
+        found = workflow(inputs.folder, settings)
+        name = f"score tests of 1,024 BGEN variants at 400,000 samples, {count} trait(s)"
+        yield (
+            name,
+            f"{found.run['timings']['scan_shard']:.1f} s; {found.peak_mb:,} of {found.asked_mb:,} MiB",
+        )
+
+
+def _step(inputs: Inputs, *arguments: object) -> tuple[float, int]:
+    peak = timed([sys.executable, STEPS, *arguments], 1, inputs.folder).peak_mb
+    return json.loads((inputs.folder / "seconds").read_text()), peak

@@ -1,0 +1,145 @@
+"""Two-sided saddlepoint tails of many score statistics at once. docs/mixed.md gives the method.
+
+A test's sums depend on its own terms alone, and so not on the batch that it is in.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+CHUNK = 32  # terms, a multiple of every vector width
+# The series serves while no sample's log odds move further than this. It is then within 1e-4.
+SERIES_REACH = 0.5
+ORDERS = range(2, 7)
+MAX_STEPS = 100
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Each score's cumulant generating function: a series, plus exact terms for some samples."""
+
+    cumulants: Tensor  # (tests, ORDERS)
+    chunks: Tensor  # (tests,): how many rows of the next two each has
+    genotypes: Tensor  # (rows, CHUNK), adjusted for covariates; 0 where there is no sample
+    risks: Tensor
+
+    @staticmethod
+    def of(genotypes: Tensor, risks: Tensor, variance: Tensor, cut: Tensor) -> "Scores":
+        """From (tests, some samples). The others add a normal term, up to the whole `variance`."""
+        cumulants = variance.new_zeros(len(variance), len(ORDERS))
+        cumulants[:, 0] = variance
+        genotypes = genotypes * (risks > 0)
+        largest = genotypes.abs().amax(1) if genotypes.shape[1] else torch.zeros_like(cut)
+        if (near := largest * cut <= SERIES_REACH * variance).any():
+            chosen = slice(None) if near.all() else near
+            cumulants[chosen, 1:] = _higher_cumulants(genotypes[chosen], risks[chosen])
+        genotypes, risks = (pad(x[~near], (0, -x.shape[1] % CHUNK)) for x in (genotypes, risks))
+        own = (risks * (1 - risks) * genotypes * genotypes).sum(1)
+        rest = variance[~near] - own
+        # What is left of a difference this small is the rounding of the variance.
+        cumulants[~near, 0] = torch.where(rest > 1e-4 * own, rest, 0)
+        chunks = ~near * (genotypes.shape[1] // CHUNK)
+        return Scores(cumulants, chunks, genotypes.view(-1, CHUNK), risks.view(-1, CHUNK))
+
+    @staticmethod
+    def joined(some: list["Scores"], device: torch.device) -> "Scores":
+        columns = zip(*(vars(one).values() for one in some), strict=True)
+        return Scores(*(torch.cat([part.to(device) for part in parts]) for parts in columns))
+
+    def log_p(self, cut: Tensor) -> Tensor:
+        """Of a score at least this far from 0 on either side; NaN where it cannot be found."""
+        odd = cut.new_tensor([(-1.0) ** order for order in ORDERS])
+        mirrored = Scores(self.cumulants * odd, self.chunks, -self.genotypes, self.risks)
+        tails = torch.stack([self._log_tail(cut), mirrored._log_tail(cut)])
+        high, low = tails.amax(0), tails.amin(0)
+        log_p = high + (low - high).exp().log1p()
+        return torch.where(log_p < 0, log_p, torch.nan)
+
+    def _log_tail(self, cut: Tensor) -> Tensor:
+        genotypes, risks = self.genotypes, self.risks
+        logits, mean = (risks / (1 - risks)).log(), self._sums(risks * genotypes)
+        most = self._sums(genotypes.clamp(min=0) * (risks > 0)) - mean
+        possible = (self.cumulants[:, 0] > 0) | (cut < most * (1 - 1e-9))
+        t, curvature = self._root(cut, logits, mean, possible)
+        moved = self._spread(t) * genotypes
+        # log(1 - risk + risk x exp(moved)), which neither overflows nor loses a small risk.
+        high = moved.clamp(min=0)
+        terms = high + ((1 - risks) * (-high).exp() + risks * (moved - high).exp()).log()
+        value = self._sums(terms) - t * mean + self._series(t, 0)
+        w, v = (2 * (t * cut - value)).sqrt(), t * curvature.sqrt()
+        return torch.where(possible, torch.special.log_ndtr(-w - (v / w).log() / w), -torch.inf)
+
+    def _root(
+        self, cut: Tensor, logits: Tensor, mean: Tensor, going: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Where the slope equals the cut, by Newton's steps within a bracket; and the curvature."""
+        risks, genotypes = self.risks, self.genotypes
+        variance = self.cumulants[:, 0] + self._sums(risks * (1 - risks) * genotypes * genotypes)
+        # A Poisson score's root, which starts a rare variant much nearer than a normal one's.
+        largest = _segments(genotypes.amax(1), self.chunks, "max").clamp(min=1e-6)
+        t = (cut * largest / variance).log1p() / largest
+        low, high = torch.zeros_like(t), torch.full_like(t, torch.inf)
+        curvature, scores = torch.full_like(t, torch.nan), self
+        for _ in range(MAX_STEPS):
+            if 2 * (scores.chunks * going).sum() < len(logits):  # drop the finished tests' terms
+                rows = going.repeat_interleave(scores.chunks)
+                logits, kept = logits[rows], (scores.genotypes[rows], scores.risks[rows])
+                scores = Scores(self.cumulants, scores.chunks * going, *kept)
+            tilted = (scores._spread(t) * scores.genotypes).add_(logits).sigmoid_()
+            first = tilted * scores.genotypes
+            excess = scores._sums(first) - mean + self._series(t, 1) - cut
+            second = scores._sums((scores.genotypes - first).mul_(first)) + self._series(t, 2)
+            found = going & ((excess / second).abs() <= 1e-7 * t)
+            curvature, going = torch.where(found, second, curvature), going & ~found
+            if not going.any():
+                break
+            low, high = torch.where(excess < 0, t, low), torch.where(excess < 0, high, t)
+            newton = t - excess / second
+            middle = torch.minimum((low + high) / 2, 8 * t)
+            inside = (newton > low) & (newton < high.minimum(8 * t))
+            t = torch.where(going, torch.where(inside, newton, middle), t)
+        return t, curvature
+
+    def _series(self, t: Tensor, derivative: int) -> Tensor:
+        total = torch.zeros_like(t)
+        for order in reversed(ORDERS):
+            total = total * t + self.cumulants[:, order - 2] / math.factorial(order - derivative)
+        for _ in range(2 - derivative):
+            total = total * t
+        return total
+
+    def _sums(self, terms: Tensor) -> Tensor:
+        return _segments(terms.sum(1), self.chunks, "sum")
+
+    def _spread(self, by_test: Tensor) -> Tensor:
+        return by_test.repeat_interleave(self.chunks)[:, None]
+
+
+def _segments(values: Tensor, lengths: Tensor, how: str) -> Tensor:
+    if not len(values):
+        return values.new_zeros(len(lengths))
+    return torch.segment_reduce(values, how, lengths=lengths, initial=0)
+
+
+def _higher_cumulants(genotypes: Tensor, risks: Tensor) -> Tensor:
+    """From the third to the sixth. They are small corrections, for which float32 is ample."""
+    g, risks = genotypes.float(), risks.float()
+    squares, w = g * g, (1 - risks).mul_(risks)
+    even = (squares * w).mul_(squares)
+    odd = (w * (1 - 2 * risks)).mul_(squares).mul_(g)
+    sums = [odd.sum(1), (1 - 6 * w).mul_(even).sum(1)]
+    sums.append(odd.mul_(squares).mul_(1 - 12 * w).sum(1))
+    sums.append(even.mul_(squares).mul_((120 * w - 30).mul_(w).add_(1)).sum(1))
+    return torch.stack(sums, 1).double()
+
+
+def normal_deviate(log_p: Tensor) -> Tensor:
+    """The z > 0 with this two-sided p, by Newton's method on the logarithm."""
+    z, log_tail = (-2 * log_p).sqrt(), log_p - math.log(2)
+    for _ in range(8):
+        found = torch.special.log_ndtr(-z)
+        z = z + (found - log_tail) * (found + z * z / 2).exp() * math.sqrt(2 * math.pi)
+    return z

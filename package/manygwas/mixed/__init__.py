@@ -1,0 +1,1 @@
+"""Mixed models and binary traits: null models, and the tests that rest on them."""

@@ -1,0 +1,80 @@
+"""Quantitative traits: restricted maximum likelihood, as a search in one dimension.
+
+The variance is proportional to share x K + (1 - share) x I. Given the spectrum of K from a trait
+and from the probes, the likelihood of any share takes no further product.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from manygwas.cohort.traits import patterns
+from manygwas.kernels.solver import Space, Spectrum, Systems
+
+# A spectrum takes more steps the larger the share it must hold for, so most traits stop early.
+CEILINGS = (0.7, 0.93, 0.99)
+MAX_SHARE = CEILINGS[-1]
+TOLERANCE = 1e-5
+
+
+def genetic_shares(space: Space, traits: Tensor, probes: Tensor) -> Tensor:
+    """For (traits, samples) with NaN where missing. Those with the same samples share probes."""
+    shares = traits.new_full((len(traits),), torch.inf)
+    for floor, ceiling in zip((0, *CEILINGS), CEILINGS, strict=False):
+        if len(rows := (shares >= floor).nonzero()[:, 0]):
+            shares[rows] = _shares_below(space, traits[rows], probes, ceiling)
+    return shares
+
+
+def exact_shares(values: Tensor, vectors: Tensor, traits: Tensor) -> Tensor:
+    """For complete traits, from the eigenvalues and eigenvectors (rows) of K less covariates."""
+    whole = Spectrum(values, torch.ones_like(values))
+    squares = (traits @ vectors.T).square()
+    return torch.stack([_best_share(Spectrum(values, row), whole, MAX_SHARE) for row in squares])
+
+
+def linear_systems(
+    space: Space, traits: Tensor, shares: Tensor, left_out: Tensor | None = None
+) -> tuple[Systems, Tensor]:
+    """Also gives, for each trait, the first one that has its samples and lacks its chromosome."""
+    present = ~traits.isnan()
+    first = np.empty(len(traits), np.int64)
+    for rows in patterns(present.cpu().numpy()):
+        first[rows] = rows[0]
+    distinct, place = torch.from_numpy(first).to(traits.device).unique(return_inverse=True)
+    systems = space.systems(present[distinct].double(), shares[distinct], shares[distinct])[place]
+    chromosome = systems.left_out if left_out is None else left_out
+    systems = Systems(space, systems.roots, systems.whitening, 1 - shares, shares, chromosome)
+    return systems, distinct[place]
+
+
+def _shares_below(space: Space, traits: Tensor, probes: Tensor, ceiling: float) -> Tensor:
+    systems, first = linear_systems(space, traits, traits.new_full((len(traits),), ceiling))
+    own = systems.spectra(1, lambda models, _: traits[models].nan_to_num())
+    distinct, place = first.unique(return_inverse=True)
+    whole = systems[distinct].traces(probes)
+    return torch.stack(
+        [
+            _best_share(
+                Spectrum(own.nodes[row, 0], own.weights[row, 0]),
+                Spectrum(whole.nodes[pattern], whole.weights[pattern]),
+                ceiling,
+            )
+            for row, pattern in enumerate(place.tolist())
+        ]
+    )
+
+
+def _best_share(own: Spectrum, whole: Spectrum, ceiling: float) -> Tensor:
+    """On ever finer grids, which find the best of several minima and land exactly on a bound."""
+    low, high, rank = 0.0, ceiling, whole.weights.sum()
+    for _ in range(7):
+        grid = torch.linspace(low, high, 17, dtype=torch.float64, device=rank.device)
+
+        def variance(nodes: Tensor, grid: Tensor = grid) -> Tensor:
+            return grid[:, None] * (nodes - 1) + 1
+
+        loss = rank * own.total(lambda nodes: 1 / variance(nodes)).log()
+        best = int((loss + whole.total(lambda nodes: variance(nodes).log())).argmin())
+        low, high = float(grid[max(0, best - 1)]), float(grid[min(16, best + 1)])
+    return grid[best]

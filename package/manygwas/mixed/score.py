@@ -1,0 +1,146 @@
+"""Binary traits: the score test, from integer products with the null model's weights."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from manygwas.errors import AccuracyError
+from manygwas.kernels.solver import Space
+from manygwas.mixed.corrections import Corrections, Uncorrected
+from manygwas.mixed.quadratic import STEPS, Quadratic
+from manygwas.scan.backend import Backend
+from manygwas.scan.models import Tested
+from manygwas.scan.panel import BASIS_LIMBS, BASIS_STEPS, SIGMAS, SS_TOLERANCE, Dither
+from manygwas.scan.recompute import ACCURACY, CHECKED_TRAITS
+
+# Of g'W g, as shares of what it would be at the trait's largest weight. Below the first, a variant
+# varies only where the covariates decide the outcome. Below the second, K adds nothing to it.
+NO_INFORMATION, LITTLE_INFORMATION = 1e-7, 1e-3
+
+
+@dataclass(frozen=True)
+class Weighted:
+    """Each trait's weights, and its covariates made orthonormal under them."""
+
+    weights: Tensor  # (traits, samples)
+    frame: Tensor
+    whitening: Tensor  # (traits, frame, frame)
+
+    @staticmethod
+    def of(risks: Tensor, frame: Tensor) -> "Weighted":
+        weights, ones = risks * (1 - risks), risks.new_ones(len(risks))
+        return Weighted(
+            weights, frame, Space(frame, None, 1).systems(weights, ones, ones).whitening
+        )
+
+    def basis(self, trait: int) -> Tensor:
+        return self.whitening[trait] @ self.frame
+
+    def plainly(self, trait: int, centred: Tensor) -> tuple[Tensor, Tensor]:
+        """In float64: one variant's adjusted g'W g, and its coordinates."""
+        basis, weights = self.basis(trait), self.weights[trait]
+        coordinates = basis @ (weights * centred)
+        return (centred - coordinates @ basis).square_() @ weights, coordinates
+
+
+class Score:
+    def __init__(
+        self,
+        weighted: Weighted,
+        variance: Quadratic | Tensor,
+        corrections: Corrections,
+        dither: Dither,
+        backend: Backend,
+    ) -> None:
+        """`variance` gives g'P g exactly, or is each trait's variance ratio."""
+        self.weighted, self.variance, self.corrections = weighted, variance, corrections
+        self.backend, noise, weights = backend, backend.tensor(dither.traits), weighted.weights
+        self._largest = weights.amax(1, keepdim=True)
+        integers = (weights * (BASIS_STEPS / self._largest)).round_().int()
+        self._weights = backend.product.weights(integers, BASIS_LIMBS)
+        self._weight_totals = integers.sum(1, keepdim=True).double()
+        steps, rounded = [], []
+        for trait, own in enumerate(weights):
+            rows = weighted.basis(trait).mul_(own)
+            steps.append(rows.abs().amax(1, keepdim=True) / STEPS)
+            rounded.append(rows.div_(steps[-1].clamp(min=1e-300)).add_(noise).floor_().short())
+        self._step, integers = torch.stack(steps), torch.cat(rounded).int()
+        self._rows = backend.product.weights(integers, 2)
+        self._row_totals = integers.sum(1, keepdim=True).double()
+
+    def test(self, tested: Tested) -> dict[str, Tensor]:
+        by_trait, unit = tested.operands.by_trait, tested.sums.genotypes.unit
+        mean, length = (by_trait(x) for x in (tested.variants.mean, tested.variants.length))
+        information, coordinates, doubtful = self._information(tested, mean, length)
+        score, count = tested.score, len(tested.block)
+        mean = ((mean + tested.sums.genotypes.origin) / unit)[:, :count].expand_as(score)
+        is_tested = ~score.isnan()
+        for trait, column in (doubtful & is_tested).nonzero().tolist():
+            found = self._plainly(tested, trait, column, mean)
+            information[trait, column], coordinates[trait, :, column] = found
+        if tested.check:
+            self._check(tested, is_tested, information, mean)
+        share = information / (self._largest * by_trait(tested.genotype_ss))
+        if isinstance(self.variance, Quadratic):
+            variance = self.variance.variances(tested)
+            variance = variance.where(share > LITTLE_INFORMATION, information)
+        else:
+            variance = self.variance * information
+        score = score.where(share > NO_INFORMATION, torch.nan)
+        return self.corrections.applied(
+            Uncorrected(tested.block, score, variance, information, coordinates, mean)
+        )
+
+    def _information(
+        self, tested: Tested, mean: Tensor, length: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Adjusted g'W g, the coordinates (traits, frame, variants), and which are doubtful."""
+        sums, (traits, size, _) = tested.sums, self._step.shape
+        genotypes, called = sums.genotypes, self._weight_totals
+        if genotypes.missing is not None:
+            called = called - genotypes.spread(
+                genotypes.missing.times(self._weights), mean.shape[1]
+            )
+        first, second = (x.times(self._weights) for x in (genotypes.called, genotypes.squared))
+        weight_step = self._largest / BASIS_STEPS
+        squares = (second - 2 * mean * first + mean * mean * called) * weight_step
+        by_row = mean if len(mean) == 1 else mean.repeat_interleave(size, 0)
+        coordinates = sums.cross(self._rows, self._row_totals, by_row).view(traits, size, -1)
+        explained = torch.zeros_like(squares)
+        for along in coordinates.mul_(self._step).unbind(1):
+            explained += along * along
+        slip = SIGMAS / 2 * self._step.square().sum(1).sqrt() * length
+        error = weight_step / 2 * length * length + slip * (2 * explained.sqrt() + slip)
+        information, count, unit = squares - explained, len(tested.block), genotypes.unit
+        doubtful = ~(error <= 2 * SS_TOLERANCE * information)
+        doubtful |= tested.operands.by_trait(
+            tested.variants.unexplained < tested.variants.min_unexplained
+        )
+        return (
+            information[:, :count] / unit**2,
+            coordinates[..., :count] / unit,
+            doubtful[:, :count],
+        )
+
+    def _plainly(
+        self, tested: Tested, trait: int, column: int, mean: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        dosages = self.backend.tensor(tested.block.dosages(np.array([column]))[0])
+        return self.weighted.plainly(trait, (dosages - mean[trait, column]).nan_to_num_())
+
+    def _check(self, tested: Tested, is_tested: Tensor, information: Tensor, mean: Tensor) -> None:
+        usable = information > NO_INFORMATION * self._largest
+        pairs = (is_tested & usable).nonzero()
+        for trait, column in pairs[:: len(pairs) // (4 * CHECKED_TRAITS) + 1].tolist():
+            found, expected = (
+                information[trait, column],
+                self._plainly(tested, trait, column, mean)[0],
+            )
+            if not (found - expected).abs() <= ACCURACY * expected:
+                raise AccuracyError(
+                    f"The self-check failed: the fast path gave a score variance of {found:.6g} "
+                    f"where float64 gives {expected:.6g}. Nothing was kept. Run on another machine "
+                    "or device, and please report this."
+                )

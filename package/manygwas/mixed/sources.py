@@ -1,0 +1,43 @@
+"""Which genotype files the relationship matrix comes from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from manygwas.cohort.aligned import AlignedSamples
+from manygwas.cohort.places import places_in
+from manygwas.config import Config
+from manygwas.errors import InputError, a_few
+from manygwas.genotypes.index import IndexedFile, read_index
+from manygwas.layout import Layout
+
+
+@dataclass(frozen=True)
+class Sources:
+    layout: Layout  # of their index
+    files: list[IndexedFile]  # those with autosomes
+
+    @staticmethod
+    def of(layout: Layout, config: Config) -> "Sources":
+        own = layout.mixed_genotypes if config.mixed.genotypes else layout
+        index = read_index(own)
+        if not (files := [file for file in index if file.autosomes]):
+            raise InputError(
+                f"scan.model: mixed needs autosomal variants for its relationship matrix, and "
+                f"{a_few([entry.file.path for entry in index])} has none. Name genome-wide "
+                "genotypes in mixed.genotypes."
+            )
+        return Sources(own, files)
+
+    def hold(self, samples: AlignedSamples) -> np.ndarray:
+        """Which samples are in any of the files."""
+        held = np.zeros(len(samples.ids), bool)
+        for file in self.files:
+            if not held.all():
+                held |= places_in(file, samples) >= 0
+        if not held.any():
+            raise InputError(
+                f"{self.files[0].file.path} holds none of the analysed samples of "
+                f"{samples.source}, such as {a_few(samples.ids.tolist())}. Check mixed.genotypes."
+            )
+        return held

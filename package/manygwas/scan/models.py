@@ -1,0 +1,35 @@
+"""How a null model takes part in the scan.
+
+Its scores P y are scanned as any trait is. That gives g'P y, filtered and checked, and the model
+turns it into its own test.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+from manygwas.cohort.projection import Covariates
+from manygwas.genotypes.packed import PackedBlock
+from manygwas.genotypes.source import Block
+from manygwas.scan.operands import PanelOperands
+from manygwas.scan.sums import BlockSums, Variants
+
+
+@dataclass(frozen=True)
+class Tested:
+    """A block against a panel of scores. `sums` and `variants` may have columns to spare."""
+
+    block: Block | PackedBlock
+    sums: BlockSums
+    variants: Variants
+    operands: PanelOperands
+    covariates: Covariates
+    score: Tensor  # (traits, variants): g'P y, and NaN where there is no test
+    genotype_ss: Tensor  # (patterns, variants)
+    check: bool
+
+
+class Model(Protocol):
+    def test(self, tested: Tested) -> dict[str, Tensor]:
+        """`t`, `se` and `method`, shaped like the score."""

@@ -1,0 +1,171 @@
+"""Binary traits under both models, against dense float64 algebra and simulations."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.optimize import minimize
+from scipy.special import expit, log_ndtr
+from statsmodels.discrete.discrete_model import Logit
+
+from families import Families, assert_close, assert_near, family_genotypes, imputed, saddlepoint_p
+from studies import write_plink
+
+
+@pytest.mark.parametrize("model", ["fixed", "mixed"])
+def test_score_tests_on_each_traits_own_samples(tmp_path, model):
+    study = Families(tmp_path)
+    random, count = study.random, len(study.ids)
+    study.genotypes[:, 100:][random.random((count, 500)) < 0.02] = np.nan
+    study.covariates["near"] = study.genotypes[:, 7] + random.normal(0, 0.004, count).round(6)
+    study.traits["all"] = study.disease(0.9, 0.3)
+    study.traits["some"] = study.disease(0.9, 0.4).mask(random.random(count) < 0.3)
+    results = study.run(
+        scan={"model": model, "hit_p": 0.01}, phenotypes={"binary": ["all", "some"]}
+    )
+    traits = study.read("traits.tsv").set_index("trait")
+    for name in ("all", "some"):
+        found = results.trait(name)
+        expected = study.expected_scores(name, traits["tau"][name] if model == "mixed" else 0)
+        assert_close(found[found["method"] == "score"], expected)
+
+
+def test_a_binary_traits_iterative_path_agrees_with_the_exact_one(tmp_path, monkeypatch):
+    study = Families(tmp_path, samples=801, variants=1200, siblings=3)
+    study.traits["y"] = study.disease(0.8, 0.3)
+    with monkeypatch.context() as patch:
+        patch.setattr("manygwas.mixed.nulls.probe_count", lambda samples: samples)
+        exact = study.mixed(phenotypes={"binary": "y"}).trait("y").set_index("id")
+    tau = study.read("traits.tsv")["tau"][0]
+    monkeypatch.setattr("manygwas.mixed.nulls.holds_dense", lambda *_: False)
+    found = study.mixed(phenotypes={"binary": "y"}, mixed={"exact_samples": 0}).trait("y")
+    assert study.read("traits.tsv")["tau"][0] == pytest.approx(tau, rel=0.02)
+    assert_near(found, exact)
+
+
+def test_corrected_rows_match_plain_fits_and_agree_with_themselves(tmp_path):
+    study = Families(tmp_path, samples=2500, variants=400, siblings=1)
+    random = study.random
+    study.genotypes[:, 200:] = random.binomial(2, np.tile([0.003, 0.997], 100), (2500, 200))
+    study.genotypes[::97, ::3] = np.nan
+    risk = (
+        -2.8
+        + study.covariates["pc"]
+        + 3 * (study.genotypes[:, 200] == 1)
+        + 0.8 * study.genotypes[:, 1]
+    )
+    study.traits["y"] = pd.Series(random.random(2500) < expit(risk), dtype=float)
+    study.traits.loc[::11, "y"] = np.nan
+    found = study.run(phenotypes={"binary": "y"}, scan={"hit_p": 1e-3}).trait("y")
+    np.testing.assert_allclose(found["beta"] / found["se"], found["t"], rtol=1e-12)
+    log_p = log_ndtr(-found["t"].abs()) + np.log(2)
+    np.testing.assert_allclose(found["neg_log10_p"], -log_p / np.log(10), rtol=1e-9)
+    assert ((found["method"] == "firth") == (found["neg_log10_p"] >= 3)).all()
+    assert found["method"].value_counts().loc[["saddlepoint", "firth"]].min() >= 2
+
+    rows = study.traits["y"].notna().to_numpy()
+    y, design = study.traits["y"].to_numpy()[rows], study.design[rows]
+    risks = expit(design @ Logit(y, design).fit(disp=0).params)
+    weights = risks * (1 - risks)
+    for row in found[found["method"] != "score"].itertuples():
+        called = study.genotypes[rows][:, int(row.id[1:])]
+        g = imputed(called[:, None])[:, 0]
+        g = g - design @ np.linalg.solve(design.T * weights @ design, design.T * weights @ g)
+        carriers = called != (0 if row.eaf < 0.5 else 2)
+        carriers |= 2 * carriers.sum() > len(y)
+        score, rest = g @ (y - risks), weights[~carriers] @ g[~carriers] ** 2
+        p = saddlepoint_p(abs(score), g[carriers], risks[carriers], rest)
+        assert row.neg_log10_p == pytest.approx(-np.log10(p), rel=2e-4)
+
+        def loss(beta, terms=np.stack([np.ones(len(g)), g])):  # noqa: B008
+            fitted = expit(np.log(risks / (1 - risks)) + beta @ terms)
+            penalty = np.linalg.slogdet(terms * (fitted * (1 - fitted)) @ terms.T)[1] / 2
+            return -np.log(np.where(y, fitted, 1 - fitted)).sum() - penalty
+
+        firth = row.method == "firth"
+        beta = (
+            minimize(loss, [0, 0], method="Powell", tol=1e-12).x[1]
+            if firth
+            else score / (weights @ g**2)
+        )
+        assert row.beta == pytest.approx(beta, rel=2e-4)
+
+
+@pytest.mark.parametrize("model", ["fixed", "mixed"])
+def test_one_percent_of_cases_and_rare_variants_are_calibrated(tmp_path, model):
+    study = Families(
+        tmp_path, samples=4000, variants=3000, chromosomes=1, siblings=4 if model == "mixed" else 1
+    )
+    traits = {f"y{n}": study.disease(0.5, 0.01) for n in range(24)}
+    array = write_plink(tmp_path / "array", study.genotypes, study.ids)
+    frequency = np.geomspace(0.002, 0.02, 5000)
+    study.genotypes = family_genotypes(study.random, 4000, frequency, 4 if model == "mixed" else 1)
+    study.traits, study.variants = pd.DataFrame(traits), None
+    mixed = {"genotypes": array, "loco": False, "exact_samples": 0}
+    results = study.run(scan={"model": model}, phenotypes={"binary": "y*"}, mixed=mixed)
+    found = results.region("1", 0, 10**6)
+    assert len(found) > 115_000
+    assert 0.4e-3 < (found["neg_log10_p"] > 3).mean() <= 1.3e-3
+    assert "score-uncorrected" not in set(found["method"])
+
+
+def test_both_codings_give_one_result_and_the_run_says_which_it_read(study):
+    cases = (study.traits["y0"] > 2).astype(float).mask(study.traits["y1"] > 1.5)
+    study.traits = pd.DataFrame({"a": cases, "skewed": np.exp(study.traits["y1"]), "b": cases + 1})
+    study.traits["few"], study.traits["none"] = np.arange(240) < 3, 1
+    study.traits["decided"] = study.covariates["age"] > 55
+    study.traits = study.traits.astype(float)
+    settings = {
+        "binary": ["a", "b", "few", "none", "decided"],
+        "transform": "rank-normal",
+        "outlier_sd": 1.5,
+    }
+    results, traits = study.run(phenotypes=settings), study.read("traits.tsv").set_index("trait")
+    pd.testing.assert_frame_equal(results.trait("a"), results.trait("b"))
+    assert results.variant("v3")["method"].tolist()[1] == "least-squares"
+    assert results.variant("v3")["beta"][0] > 1
+    assert traits["coding"].fillna("")[:3].tolist() == ["0/1", "", "1/2"]
+    assert traits.loc["b", ["cases", "controls", "unit"]].tolist() == [
+        cases.sum(),
+        (cases == 0).sum(),
+        "log odds",
+    ]
+    assert traits["status"][3:].tolist() == [
+        "too few cases or controls",
+        "constant",
+        "explained by covariates",
+    ]
+    assert study.qc()["binary_traits"] == {"0/1": 1, "1/2": 1}
+    assert not any("two values" in text for text in study.qc()["warnings"])
+
+
+@pytest.mark.parametrize("model", ["fixed", "mixed"])
+def test_a_disease_of_one_sex_is_tested_in_that_sex(tmp_path, model):
+    study = Families(tmp_path)
+    male = study.covariates["sex"] = np.arange(300) % 2
+    study.genotypes[:, 5] *= 1 - male
+    study.traits["y"] = study.disease(0.8, 0.4) * male
+    study.traits["males"] = study.traits["y"].where(male == 1)
+    results = study.run(scan={"model": model}, phenotypes={"binary": "*"})
+    found = results.trait("y").set_index("id")
+    assert "v5" not in found.index
+    males = results.trait("males")
+    assert_close(males[males["method"] == "score"], found, 0.002)
+    assert set(study.read("traits.tsv")["convergence"]) == {"converged"}
+
+
+def test_what_is_no_binary_trait_is_refused(study):
+    study.traits["three"] = np.arange(240) % 3
+    assert re.search(
+        r"traits.tsv, trait 'y1', sample 's0': .* is no code",
+        study.refusal(phenotypes={"binary": "y1"}),
+    )
+    assert "sample 's2': a binary trait holds both 0 and 2" in study.refusal(
+        phenotypes={"binary": "three"}
+    )
+    assert "phenotypes.binary" in study.refusal(phenotypes={"binary": "tree"})
+    assert "run of its own" in study.refusal(
+        phenotypes={"binary": "three"}, scan={"multivariate": True}
+    )
+    assert "run of its own" in study.refusal(scan={"model": "mixed", "interaction": "age"})

@@ -1,0 +1,150 @@
+"""Quantitative traits under the mixed model, against dense float64 algebra and GEMMA."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from families import Families, assert_close, assert_near, standardised
+from outside import peer
+from studies import write_plink
+
+
+@pytest.fixture
+def families(tmp_path):
+    return Families(tmp_path)
+
+
+def traits_of(study):
+    return study.read("traits.tsv").set_index("trait")
+
+
+def test_exact_tests_are_generalised_least_squares_on_each_traits_own_samples(families):
+    random, count = families.random, len(families.ids)
+    families.covariates["site"] = (np.arange(count) < 40).astype(int)
+    families.genotypes[:, 100:][random.random((count, 500)) < 0.02] = np.nan
+    families.covariates["near"] = families.genotypes[:, 7] + random.normal(0, 0.004, count).round(6)
+    absent = {
+        "complete": np.zeros(count, bool),
+        "some": random.random(count) < 0.1,
+        "most": random.random(count) < 0.6,
+        "a_level": np.arange(count) < 45,
+    }
+    families.traits = pd.DataFrame(
+        {name: 100 + 7 * families.polygenic(0.6).mask(gone) for name, gone in absent.items()}
+    )
+    results = families.mixed()
+    for name in absent:
+        expected, share = families.expected(name)
+        found = results.trait(name)
+        assert_close(found, expected)
+        assert "v7" in set(found["id"]) and set(found["method"]) == {"mixed-exact"}
+        spread = share * families.relationship().diagonal()[~absent[name]].mean()
+        assert traits_of(families)["h2"][name] == pytest.approx(
+            spread / (spread + 1 - share), abs=1e-4
+        )
+
+
+def test_without_loco_the_whole_matrix_serves_every_chromosome(families):
+    found = families.mixed(mixed={"loco": False}).trait("y")
+    assert_close(found, families.expected("y", loco=False)[0])
+
+
+@pytest.mark.parametrize("dense", [True, False])
+def test_the_iterative_path_agrees_with_the_exact_one(tmp_path, monkeypatch, dense):
+    monkeypatch.setattr("manygwas.mixed.nulls.holds_dense", lambda *_: dense)
+    study = Families(tmp_path, samples=801, variants=1500, siblings=2)
+    study.genotypes[study.random.random(study.genotypes.shape) < 0.01] = np.nan
+    study.traits["gaps"] = study.polygenic(0.3).mask(study.random.random(801) < 0.1)
+    results, traits = study.mixed(mixed={"exact_samples": 800}), traits_of(study)
+    for name in study.traits:
+        (expected, share), found = study.expected(name), results.trait(name)
+        assert traits["h2"][name] == pytest.approx(share, abs=0.01)
+        assert set(found["method"]) == {"mixed-ratio"}
+        assert_near(found, expected)
+        errors = found["se"] / expected["se"].to_numpy() - 1
+        assert 2 * errors.std() == pytest.approx(traits["ratio_cv"][name], rel=0.5)
+
+
+def test_a_ratio_that_varies_is_a_warning(tmp_path):
+    study = Families(tmp_path, siblings=20)
+    study.traits["none"] = np.linalg.eigh(study.relationship())[1][:, 20]
+    study.mixed(mixed={"exact_samples": 0})
+    [warning] = [text for text in study.qc()["warnings"] if "variance ratio" in text]
+    assert ("1 trait(s) ('y')" in warning, "mixed.exact_samples" in warning) == (True, True)
+    assert traits_of(study)["variance_ratio"]["none"] == pytest.approx(1)
+
+
+def test_against_gemma_with_a_variant_that_explains_30_percent(tmp_path):
+    study = Families(tmp_path, samples=800, variants=2000)
+    g = study.genotypes[:, 0]
+    study.traits["strong"] = (
+        study.traits["y"] + g * study.traits["y"].std() / g.std() * (3 / 7) ** 0.5
+    )
+    write_plink(tmp_path / "array", study.genotypes[:, 1:], study.ids)
+    results = study.mixed(mixed={"loco": False, "genotypes": tmp_path / "array.bed"})
+    z = standardised(study.genotypes[:, 1:])
+    for name, values in (("k", z @ z.T / z.shape[1]), ("c", study.design), ("p", study.traits)):
+        np.savetxt(tmp_path / name, values)
+    for number, name in enumerate(study.traits, 1):
+        files = [part for flag in "kcp" for part in (f"-{flag}", tmp_path / flag)]
+        peer(
+            "gemma", "-bfile", tmp_path / "g", *files, "-n", number, "-lmm", 1, "-outdir", tmp_path
+        )
+        theirs = pd.read_csv(tmp_path / "result.assoc.txt", sep="\t").set_index("rs")
+        log = (tmp_path / "result.log.txt").read_text()
+        h2 = float(re.search(r"pve estimate in the null model = (\S+)", log)[1])
+        assert traits_of(study)["h2"][name] == pytest.approx(h2, abs=0.02)
+        t, ours = theirs["beta"] / theirs["se"], results.trait(name).set_index("id")["t"]
+        assert len(t) == 2000
+        assert ((ours - t).abs() <= 0.05 * t.abs().clip(lower=1)).all()
+    df = 800 - 4
+    score = ours["v0"] * ((df + 1) / (df + ours["v0"] ** 2)) ** 0.5
+    print(f"t of the strong variant: {ours['v0']:.2f}; GEMMA {t['v0']:.2f}; score {score:.2f}")
+    assert score < 0.9 * t["v0"]
+
+
+@pytest.mark.parametrize("exact_samples", [0, 4000])
+def test_families_inflate_the_fixed_model_and_not_the_mixed_one(tmp_path, exact_samples):
+    study = Families(tmp_path, samples=500, variants=4000, chromosomes=2, siblings=5)
+    # Chromosome 2 has no effect on any trait.
+    study.traits = pd.DataFrame(
+        {f"y{n}": study.polygenic(0.7, study.chrom == 1) for n in range(20)}
+    )
+
+    def null_p(results):
+        return 10 ** -results.region("2", 0, 10**6)["neg_log10_p"]
+
+    assert (null_p(study.run()) < 0.01).mean() > 0.04
+    p = null_p(study.mixed(mixed={"exact_samples": exact_samples}))
+    assert (p < 0.5).mean() == pytest.approx(0.5, abs=0.01)
+    assert (p < 0.01).mean() == pytest.approx(0.01, rel=0.2)
+
+
+@pytest.mark.parametrize("exact_samples", [0, 4000])
+def test_a_trait_at_a_bound_is_flagged_and_the_run_goes_on(families, exact_samples):
+    vectors = np.linalg.eigh(families.relationship())[1]
+    families.traits["none"], families.traits["all"] = vectors[:, 20], vectors[:, -20:].sum(axis=1)
+    families.traits["a_variant"] = families.genotypes[:, 3]
+    results, traits = families.mixed(mixed={"exact_samples": exact_samples}), traits_of(families)
+    assert traits["convergence"][:3].tolist() == ["converged", "at lower bound", "at upper bound"]
+    assert traits["h2"][1:3].tolist() == pytest.approx([0, 0.99], abs=1e-3)
+    families.check(results, traits=["none"])
+    assert np.isfinite(results.region("1", 0, 10**6)[["beta", "se", "neg_log10_p"]]).all(axis=None)
+    assert results.variant("v3", ["a_variant"])["neg_log10_p"][0] > 100
+    assert any("'all'" in text and "upper bound" in text for text in families.qc()["warnings"])
+
+
+def test_a_solve_that_does_not_converge_is_flagged(families, monkeypatch):
+    monkeypatch.setattr("manygwas.kernels.solver.MAX_STEPS", 3)
+    assert len(families.mixed().trait("y")) == 600
+    assert traits_of(families)["convergence"]["y"] == "not converged"
+    assert any("did not converge" in text for text in families.qc()["warnings"])
+
+
+def test_one_chromosome_is_not_left_out_and_the_run_says_so(tmp_path):
+    study = Families(tmp_path, chromosomes=1)
+    assert_close(study.mixed().trait("y"), study.expected("y", loco=False)[0])
+    assert any("Chromosome 1 holds all" in text for text in study.qc()["warnings"])
+    assert study.qc()["mixed"]["left_out"] == []
