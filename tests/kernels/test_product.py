@@ -98,7 +98,7 @@ def test_packed_calls_unpack_to_the_chosen_samples(tmp_path_factory, seed, sampl
 
 
 @pytest.mark.parametrize("product", PRODUCTS, ids=lambda product: product.name)
-@pytest.mark.parametrize(("unit", "code"), [(1, 2), (2**14, 0x7FFF), (2**14, 0x7F7F)])
+@pytest.mark.parametrize(("unit", "code"), [(1, 2), (255, 510), (2**14, 0x7FFF), (2**14, 0x7F7F)])
 def test_sums_cannot_overflow_at_two_million_samples(product, unit, code):
     samples = 2_000_000
     weights = torch.tensor([[32639], [-32896]], dtype=torch.int32).expand(-1, samples)

@@ -27,6 +27,8 @@ _TYPES = {"l": ctypes.c_long, "i": ctypes.c_int, "d": ctypes.c_double, "?": ctyp
 _SIGNATURES = {
     "is_supported": "?:",
     "multiply": ":plllpllldpp",
+    "multiply_words": ":pllpllldpp",
+    "widen_digits": ":plililp",
     "transpose": ":plllp",
     "multiply_sets": ":pllpplpllldpp",
     "split_calls": "l:pl?plllpppp",

@@ -126,3 +126,20 @@ void square(const uint8_t *digits, long size, int bits, long levels, int more_bi
             }
     }
 }
+
+// What `levels` planes of digits hold, as `more_levels` planes of words. Each has `size`.
+void widen_digits(const uint8_t *digits, long size, int bits, long levels, int more_bits,
+                  long more_levels, uint16_t *restrict words) {
+    enum { RUN = 64 };
+    for (long first = 0; first < size; first += RUN) {
+        uint32_t codes[RUN] = {0};
+        for (long level = 0; level < levels; level++)
+            for (int i = 0; i < RUN; i++)
+                codes[i] |= (uint32_t)digits[level * size + first + i] << (int)(bits * level);
+        for (long level = 0; level < more_levels; level++)
+            for (int i = 0; i < RUN; i++) {
+                words[level * size + first + i] = codes[i] & ((1 << more_bits) - 1);
+                codes[i] >>= more_bits;
+            }
+    }
+}

@@ -15,6 +15,7 @@ from manygwas.kernels.planes import Genotypes
 from manygwas.kernels.product import Weights, signed_digits, split
 
 ALIGNMENT = 64
+WORD_BITS = 9  # of a dosage, which leaves an int32 room for 128 products with a 16-bit weight
 
 
 def _aligned(*shape: int, dtype: DTypeLike = np.uint8) -> np.ndarray:
@@ -27,6 +28,33 @@ def _aligned(*shape: int, dtype: DTypeLike = np.uint8) -> np.ndarray:
 def _stride(samples: int) -> int:
     """An odd number of cache lines, so that rows do not compete for the same places in it."""
     return (-(-samples // ALIGNMENT) | 1) * ALIGNMENT
+
+
+def _strips(rows: np.ndarray, groups: int, strip: int) -> np.ndarray:
+    """(strips, groups, rows of a strip), where a group is 4 bytes of a row as one int32."""
+    strips = _aligned(-(-len(rows) // strip), groups, strip, dtype=np.int32)
+    strips.fill(0)
+    for target, top in zip(strips, range(0, len(rows), strip), strict=True):
+        some = rows[top : top + strip].view(np.int32)
+        target[: some.shape[1], : len(some)] = some.T
+    return strips
+
+
+@dataclass(frozen=True)
+class Strips(Weights):
+    """Its digits are in strips."""
+
+    @cached_property
+    def words(self) -> np.ndarray:
+        """In strips too: each pair of limbs plus 128, which then fits 16 bits, and a row of ones."""
+        _, groups, strip = self.digits.shape
+        limbs = self.digits.mT.contiguous().view(-1, groups).numpy().view(np.int8)
+        limbs = limbs[: self.levels * self.rows].reshape(self.levels, self.rows, -1)
+        words = np.ones((-(-self.levels // 2) * self.rows + 1, 4 * groups), np.int16)
+        pairs = words[:-1].reshape(-1, self.rows, 4 * groups)
+        np.add(limbs[0::2], 128, out=pairs, dtype=np.int16)
+        pairs[: self.levels // 2] += np.multiply(limbs[1::2], 256, dtype=np.int16)
+        return _strips(words, 2 * groups, strip)
 
 
 @dataclass(frozen=True)
@@ -51,16 +79,11 @@ class Planes:
         return _digits(self.library, self.largest)[0]
 
     def times(self, weights: Weights) -> Tensor:
-        _, variants, stride = self.digits.shape
-        strips, groups, strip = weights.digits.shape
-        if 4 * groups != stride:
+        assert isinstance(weights, Strips)
+        if 4 * weights.digits.shape[1] != self.digits.shape[2]:
             raise ValueError("the weights are for another number of samples")
-        total = np.zeros((weights.rows, variants))
-        sums = _aligned(strips, self.library.batch, strip, dtype=np.int32)
-        limbs = weights.digits.numpy(), weights.rows, weights.levels, groups
-        for plane, scale in zip(self.digits, self._scales, strict=True):
-            self.library.call("multiply", *limbs, plane, variants, stride, *scale, sums, total)
-        product = torch.from_numpy(total)
+        wide = self.library.digit_bits < 8 and 4 < self.largest < 2**32 and weights.levels > 1
+        product = torch.from_numpy(self._by_words(weights) if wide else self._by_limbs(weights))
         if (side := weights.overflow) is not None:
             chosen = self if side.samples is None else self._at(side.samples.numpy())
             product.index_add_(0, side.rows, chosen.times(side.weights) * side.place_value)
@@ -86,6 +109,36 @@ class Planes:
         sizes = variants * stride, self.bits, levels, bits, more_levels
         self.library.call("square", self.digits, *sizes, squares)
         return Planes(self.library, squares, self.largest**2)
+
+    def _by_limbs(self, weights: Strips) -> np.ndarray:
+        (_, variants, stride), (strips, groups, strip) = self.digits.shape, weights.digits.shape
+        total = np.zeros((weights.rows, variants))
+        sums = _aligned(strips, self.library.batch, strip, dtype=np.int32)
+        limbs = weights.digits.numpy(), weights.rows, weights.levels, groups
+        for plane, scale in zip(self.digits, self._scales, strict=True):
+            self.library.call("multiply", *limbs, plane, variants, stride, *scale, sums, total)
+        return total
+
+    def _by_words(self, weights: Strips) -> np.ndarray:
+        (_, variants, stride), (strips, groups, strip) = self.digits.shape, weights.words.shape
+        total = np.zeros((-(-weights.levels // 2) * weights.rows + 1, variants))
+        sums = _aligned(2 * strips, self.library.batch, strip, dtype=np.int32)
+        for level, plane in enumerate(self._words):
+            shift = level * WORD_BITS
+            sizes = variants, 2 * stride, min(self.largest >> shift, 2**WORD_BITS - 1), 2.0**shift
+            words = weights.words, len(total), groups
+            self.library.call("multiply_words", *words, plane, *sizes, sums, total)
+        pairs = (total[:-1] - 128 * total[-1]).reshape(-1, weights.rows, variants)
+        return sum(65536.0**level * pair for level, pair in enumerate(pairs))  # type: ignore[return-value]
+
+    @cached_property
+    def _words(self) -> np.ndarray:
+        levels, variants, stride = self.digits.shape
+        more_levels = -(-self.largest.bit_length() // WORD_BITS)
+        words = _aligned(more_levels, variants, stride, dtype=np.int16)
+        sizes = variants * stride, self.bits, levels, WORD_BITS, more_levels
+        self.library.call("widen_digits", self.digits, *sizes, words)
+        return words
 
     @property
     def _scales(self) -> list[tuple[int, float]]:
@@ -172,17 +225,10 @@ class CompiledProduct:
             torch.from_numpy(squares),
         )
 
-    def _in_strips(self, weights: Weights) -> Weights:
-        """Its digits become (strips, groups of 4 samples, rows of a strip), as int32."""
-        strip, rows = self.library.strip, weights.digits[: weights.levels * weights.rows]
-        groups = rows.view(torch.int32).numpy()
-        strips = _aligned(
-            -(-len(rows) // strip), _stride(rows.shape[1]) // 4, strip, dtype=np.int32
-        )
-        strips.fill(0)
-        for target, top in zip(strips, range(0, len(rows), strip), strict=True):
-            target[: groups.shape[1], : len(groups) - top] = groups[top : top + strip].T
+    def _in_strips(self, weights: Weights) -> Strips:
+        rows = weights.digits[: weights.levels * weights.rows].numpy()
+        strips = torch.from_numpy(_strips(rows, _stride(rows.shape[1]) // 4, self.library.strip))
         side = weights.overflow and replace(
             weights.overflow, weights=self._in_strips(weights.overflow.weights)
         )
-        return replace(weights, digits=torch.from_numpy(strips), overflow=side)
+        return Strips(strips, weights.rows, weights.levels, None, side)

@@ -32,8 +32,8 @@ static long list_groups(const uint8_t *digits, long groups, uint8_t *listed) {
     return count;
 }
 
-static void multiply_chunk(const Vector *limbs, long limb_rows, long groups, long first,
-                           const uint8_t *plane, long variants, long stride, long safe,
+INLINE void multiply_chunk(const bool words, const Vector *limbs, long limb_rows, long groups,
+                           long first, const uint8_t *plane, long variants, long stride, long safe,
                            Vector *sums) {
     uint8_t listed[BATCH][SPARSE];
     long counts[BATCH], dense[BATCH], sparse[BATCH], denses = 0, sparses = 0;
@@ -46,7 +46,7 @@ static void multiply_chunk(const Vector *limbs, long limb_rows, long groups, lon
         if (counts[variant] >= SPARSE || counts[variant] == count) dense[denses++] = variant;
         else if (counts[variant]) sparse[sparses++] = variant;
     }
-    for (long top = 0; top < limb_rows; top += STRIP, sums += 4 * BATCH) {
+    for (long top = 0; top < limb_rows; top += STRIP, sums += 4 * BATCH * (1 + words)) {
         const Vector *lanes = limbs + top / LANES * groups + 4 * first;
         // The next strip comes from main memory, a little with each variant.
         const char *next = (const char *)(top + STRIP < limb_rows ? lanes + 4 * groups
@@ -66,7 +66,7 @@ static void multiply_chunk(const Vector *limbs, long limb_rows, long groups, lon
             for (long line = 0; line < rows * lines && next < end; line++, next += 64)
                 __builtin_prefetch(next, 0, 2);
 #define TILES(n, which, many) \
-    tiles(n, vectors, true, spread, lanes, which, many, safe, targets, NULL, NULL)
+    tiles(n, vectors, true, 4 * BATCH * words, spread, lanes, which, many, safe, targets, NULL, NULL)
             if (rows == ROWS) TILES(ROWS, NULL, count);
             else if (done < denses) TILES(1, NULL, count);
             else TILES(1, listed[variant], counts[variant]);
@@ -84,7 +84,7 @@ void multiply(const Vector *limbs, long rows, long levels, long groups, const ui
         for (long segment = 0; segment < groups; segment += SEGMENT) {
             memset(sums, 0, strips * BATCH * STRIP * sizeof *sums);
             for (long first = segment; first < MIN(groups, segment + SEGMENT); first += CHUNK)
-                multiply_chunk(limbs, limb_rows, groups, first, plane + start * stride, some,
+                multiply_chunk(false, limbs, limb_rows, groups, first, plane + start * stride, some,
                                stride, safe_groups(largest), (Vector *)sums);
             for (long row = 0; row < limb_rows; row++) {
                 const int32_t *column = sums + row / STRIP * BATCH * STRIP + row % STRIP;
@@ -92,6 +92,29 @@ void multiply(const Vector *limbs, long rows, long levels, long groups, const ui
                 double scale = place * (1L << 8 * (row / rows));
                 for (long variant = 0; variant < some; variant++)
                     target[variant] += scale * column[variant * STRIP];
+            }
+        }
+    }
+}
+
+// As `multiply` with one level, for int16 weights and a plane of int16 digits. `stride` is in
+// bytes, and `sums` has twice the room.
+void multiply_words(const Vector *words, long rows, long groups, const uint8_t *plane,
+                    long variants, long stride, long largest, double place, int32_t *sums,
+                    double *out) {
+    long strips = (rows + STRIP - 1) / STRIP, safe = INT32_MAX / (2 * 32768 * largest);
+    for (long start = 0; start < variants; start += BATCH) {
+        long some = MIN(BATCH, variants - start);
+        for (long segment = 0; segment < groups; segment += SEGMENT) {
+            memset(sums, 0, 2 * strips * BATCH * STRIP * sizeof *sums);
+            for (long first = segment; first < MIN(groups, segment + SEGMENT); first += CHUNK)
+                multiply_chunk(true, words, rows, groups, first, plane + start * stride, some,
+                               stride, safe, (Vector *)sums);
+            for (long row = 0; row < rows; row++) {
+                const int32_t *low = sums + row / STRIP * 2 * BATCH * STRIP + row % STRIP;
+                double *target = out + row * variants + start;
+                for (long variant = 0; variant < some; variant++, low += STRIP)
+                    target[variant] += place * (low[0] + 65536.0 * low[BATCH * STRIP]);
             }
         }
     }

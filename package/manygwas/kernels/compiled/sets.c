@@ -50,7 +50,7 @@ static void multiply_run(const uint8_t *limbs, long limb_rows, long width, const
         for (long r = 0; r < rows; r++)
             spread[r] = limbs + (top + r) * width, targets[r] = sums + 4 * (top + r);
         const int32_t *quarter = upcoming + top / ROWS % 4 * RUN;
-#define TILES(n) tiles(n, 4, false, spread, lanes, NULL, count, safe, targets, next_strip, quarter)
+#define TILES(n) tiles(n, 4, false, 0, spread, lanes, NULL, count, safe, targets, next_strip, quarter)
         if (rows == ROWS) TILES(ROWS);
         else if (rows == 3) TILES(3);
         else TILES(1);

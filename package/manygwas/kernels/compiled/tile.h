@@ -50,9 +50,17 @@ enum {
     SEGMENT = 16384,  // groups whose sum fits in an int32, even at 255 x -128 a sample
 };
 
+// Without VNNI, wide digits are faster as 16-bit *words* on both sides. A group is then 2 samples.
+INLINE Vector dot_words(Vector sums, Vector digits, Vector words) {
+    Vector pairs = V(madd_epi16)(digits, words);
+    __asm__("vpaddd %1, %0, %0" : "+v"(sums) : "v"(pairs));
+    return sums;
+}
+
 // sums[row][lane] += the products of `count` groups: the first ones, or those listed.
+// The sums of words would overflow, so their high halves go `high` vectors further on.
 // With genotypes in the lanes, each step also fetches an upcoming sample's into the cache.
-INLINE void tile(const int rows, const int vectors, const bool limbs_in_lanes,
+INLINE void tile(const int rows, const int vectors, const bool limbs_in_lanes, const long high,
                  const uint8_t *const *spread, const Vector *lanes, const uint8_t *listed,
                  long count, long safe, Vector *const *sums, int column,
                  const Vector *by_sample, const int32_t *upcoming) {
@@ -69,23 +77,31 @@ INLINE void tile(const int rows, const int vectors, const bool limbs_in_lanes,
                 memcpy(&bytes, spread[r] + 4 * group, 4);
                 Vector row = V(set1_epi32)(bytes);
                 UNROLLED for (int v = 0; v < vectors; v++)
-                    held[r][v] = limbs_in_lanes ? dot(held[r][v], row, loaded[v])
-                                                : dot(held[r][v], loaded[v], row);
+                    held[r][v] = high             ? dot_words(held[r][v], row, loaded[v])
+                                 : limbs_in_lanes ? dot(held[r][v], row, loaded[v])
+                                                  : dot(held[r][v], loaded[v], row);
             }
         }
         UNROLLED for (int r = 0; r < rows; r++)
-            UNROLLED for (int v = 0; v < vectors; v++)
-                sums[r][column + v] = V(add_epi32)(sums[r][column + v], widen(held[r][v]));
+            UNROLLED for (int v = 0; v < vectors; v++) {
+                Vector *sum = sums[r] + column + v, all = held[r][v];
+                if (high) {
+                    sum[high] = V(add_epi32)(sum[high], V(srai_epi32)(all, 16));
+                    *sum = V(add_epi32)(*sum, all & V(set1_epi32)(0xffff));
+                } else {
+                    *sum = V(add_epi32)(*sum, widen(all));
+                }
+            }
     }
 }
 
 // As `tile`, for the first `vectors` of a strip.
-INLINE void tiles(const int rows, int vectors, const bool limbs_in_lanes,
+INLINE void tiles(const int rows, int vectors, const bool limbs_in_lanes, const long high,
                   const uint8_t *const *spread, const Vector *lanes, const uint8_t *listed,
                   long count, long safe, Vector *const *sums, const Vector *by_sample,
                   const int32_t *upcoming) {
 #define TILE(n) \
-    tile(rows, MIN(n, HELD), limbs_in_lanes, spread, lanes, listed, count, safe, sums, v, \
+    tile(rows, MIN(n, HELD), limbs_in_lanes, high, spread, lanes, listed, count, safe, sums, v, \
          by_sample, upcoming)
     for (int v = 0; v < vectors; v += HELD) {
         if (vectors - v >= HELD) TILE(HELD);
