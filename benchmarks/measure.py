@@ -71,20 +71,20 @@ def timed(command: Sequence[object], cores: int, folder: Path, env: Mapping[str,
     return Cost(children() - cpu, time.perf_counter() - wall, peak // 2**20)
 
 
-def launch(
-    folder: Path, config: dict[str, Any], cores: int, env: Mapping[str, str] = {}, *flags: str
-) -> Cost:
-    """`manygwas run` from nothing, Snakemake and every rule included."""
+def save_config(folder: Path, config: dict[str, Any]) -> Path:
+    """Gives the results folder, which is cleared."""
     shutil.rmtree(output := folder / "results", ignore_errors=True)
     (folder / "config.yaml").write_text(yaml.safe_dump(config | {"output": str(output)}))
-    command = [sys.executable, "-m", "manygwas", "run", "config.yaml", "--cores", cores, *flags]
-    return timed(command, cores, folder, env)
+    return output
 
 
 def workflow(
     folder: Path, config: dict[str, Any], cores: int = 1, env: Mapping[str, str] = {}
 ) -> WorkflowCost:
-    cost, output = launch(folder, config, cores, env), folder / "results"
+    """`manygwas run` from nothing, Snakemake and every rule included."""
+    output = save_config(folder, config)
+    command = [sys.executable, "-m", "manygwas", "run", "config.yaml", "--cores", cores]
+    cost = timed(command, cores, folder, env)
     run = read_json(output / "run.json")
     stored = sum(path.stat().st_size for path in output.glob("store/**/*.parquet"))
     asked = max(shard.mem_mb for shard in Plan.load(Layout(output)).shards)

@@ -10,8 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from manygwas.example import write_bed
+from manygwas.genotypes.packed import PackedBlock
+from manygwas.project import bundled
 from manygwas.results.tsv import write_tsv
-from measure import Row, config, launch, timed, workflow
+from measure import Row, config, save_config, timed, workflow
 from synthetic import Inputs
 
 SAMPLES, VARIANTS, CHROMOSOMES, TRAITS, BINARY = 5000, 20_000, 22, 256, 64
@@ -90,14 +92,15 @@ def _gemma(cohort: Inputs, folder: Path, scratch: Path) -> float:
     )
     np.savetxt(scratch / "c", np.column_stack([np.ones(len(table)), table]))
     np.savetxt(scratch / "p", np.loadtxt(folder / "traits.tsv", skiprows=1, usecols=2))
-    start, one = (
-        ["gemma", "-bfile", folder / "g", "-p", "p", "-outdir", "."],
-        {"OPENBLAS_NUM_THREADS": "1"},
-    )
-    timed([*start, "-gk", 2], 1, scratch, one)
-    timed([*start, "-k", "result.sXX.txt", "-eigen"], 1, scratch, one)
-    reused = ["-d", "result.eigenD.txt", "-u", "result.eigenU.txt", "-c", "c"]
-    return timed([*start, *reused, "-lmm", 1], 1, scratch, one).cpu
+    data = np.fromfile(folder / "g.bed", np.uint8, offset=3).reshape(VARIANTS, -1)
+    z = PackedBlock(data, np.arange(SAMPLES)).dosages(np.arange(VARIANTS)).astype(np.float32)
+    z = (z - z.mean(1, keepdims=True)) / z.std(1, keepdims=True)
+    values, vectors = np.linalg.eigh(z.T @ z / VARIANTS)
+    np.savetxt(scratch / "d", values.clip(0))
+    np.savetxt(scratch / "u", vectors, "%.7g")
+    command = ["gemma", "-bfile", folder / "g", "-outdir", ".", "-lmm", 1]
+    command += [part for name in "pcdu" for part in (f"-{name}", name)]
+    return timed(command, 1, scratch, {"OPENBLAS_NUM_THREADS": "1"}).cpu
 
 
 def binary_together(inputs: Inputs) -> Iterator[Row]:
@@ -107,8 +110,18 @@ def binary_together(inputs: Inputs) -> Iterator[Row]:
     for count in (1, BINARY):
         settings = config(cohort, folder / "g.bed", folder / "binary.tsv", model="mixed")
         settings["phenotypes"] |= {"binary": "*", "traits": [f"y{n}" for n in range(count)]}
-        launch(inputs.folder, settings, 1, {}, "--until", "plan_shards")
-        each[count] = _step(inputs, "streamed-fit", inputs.folder / "results")[0] / count
+        results, snakefile = save_config(inputs.folder, settings), bundled("workflow/Snakefile")
+        command = [
+            sys.executable,
+            "-m",
+            "snakemake",
+            "-s",
+            snakefile,
+            "--configfile",
+            "config.yaml",
+        ]
+        timed([*command, "--cores", 1, "--until", "plan_shards"], 1, inputs.folder)
+        each[count] = _step(inputs, "streamed-fit", results)[0] / count
         yield f"{count} binary trait(s)", f"{each[count]:.1f} s a trait"
     yield "ratio", f"{each[BINARY] / each[1]:.2f}", "0.5"
 
@@ -118,10 +131,7 @@ def biobank(inputs: Inputs) -> Iterator[Row]:
     for vectors in (1, 64):
         seconds, peak = _step(inputs, "product", bed, 120_000, vectors)
         name = f"a streamed product at 120,000 x 100,000, with {vectors} vector(s)"
-        yield (
-            name,
-            f"{seconds:.0f} s; {peak:,} MiB, of which the calls are {bed.stat().st_size >> 20:,}",
-        )
+        yield name, f"{seconds:.0f} s; {peak:,} MiB, with {bed.stat().st_size >> 20:,} of calls"
     cohort, random = Inputs(inputs.folder, 400_000), np.random.default_rng(1)
     for count in (1, 16):
         cases = {f"y{n}": 1 * (random.random(cohort.samples) < 0.01) for n in range(count)}

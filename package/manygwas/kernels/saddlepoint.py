@@ -29,19 +29,24 @@ class Scores:
     @staticmethod
     def of(genotypes: Tensor, risks: Tensor, variance: Tensor, cut: Tensor) -> "Scores":
         """From (tests, some samples). The others add a normal term, up to the whole `variance`."""
-        cumulants = variance.new_zeros(len(variance), len(ORDERS))
-        cumulants[:, 0] = variance
-        genotypes = genotypes * (risks > 0)
-        largest = genotypes.abs().amax(1) if genotypes.shape[1] else torch.zeros_like(cut)
-        if (near := largest * cut <= SERIES_REACH * variance).any():
-            chosen = slice(None) if near.all() else near
-            cumulants[chosen, 1:] = _higher_cumulants(genotypes[chosen], risks[chosen])
-        genotypes, risks = (pad(x[~near], (0, -x.shape[1] % CHUNK)) for x in (genotypes, risks))
-        own = (risks * (1 - risks) * genotypes * genotypes).sum(1)
-        rest = variance[~near] - own
+        cumulants = pad(variance[:, None], (0, len(ORDERS) - 1))
+        narrow = genotypes.float().mul_(risks > 0)
+        largest = narrow.abs().amax(1) if narrow.shape[1] else torch.zeros_like(cut)
+        far = largest * cut > SERIES_REACH * variance
+        rows = far.nonzero()[:, 0]
+        if len(rows) < len(far):
+            cumulants[:, 1:] = _higher_cumulants(narrow, risks.float()).masked_fill_(
+                far[:, None], 0
+            )
+        if not len(rows):
+            nothing = genotypes.new_empty(0, CHUNK)
+            return Scores(cumulants, far.long(), nothing, nothing)
+        genotypes, risks = (pad(x[rows], (0, -x.shape[1] % CHUNK)) for x in (genotypes, risks))
+        own = (risks - risks * risks).mul_(genotypes.mul_(risks > 0)).mul_(genotypes).sum(1)
+        rest = variance[rows] - own
         # What is left of a difference this small is the rounding of the variance.
-        cumulants[~near, 0] = torch.where(rest > 1e-4 * own, rest, 0)
-        chunks = ~near * (genotypes.shape[1] // CHUNK)
+        cumulants[rows, 0] = torch.where(rest > 1e-4 * own, rest, 0)
+        chunks = far * (genotypes.shape[1] // CHUNK)
         return Scores(cumulants, chunks, genotypes.view(-1, CHUNK), risks.view(-1, CHUNK))
 
     @staticmethod
@@ -124,16 +129,17 @@ def _segments(values: Tensor, lengths: Tensor, how: str) -> Tensor:
     return torch.segment_reduce(values, how, lengths=lengths, initial=0)
 
 
-def _higher_cumulants(genotypes: Tensor, risks: Tensor) -> Tensor:
+def _higher_cumulants(g: Tensor, risks: Tensor) -> Tensor:
     """From the third to the sixth. They are small corrections, for which float32 is ample."""
-    g, risks = genotypes.float(), risks.float()
-    squares, w = g * g, (1 - risks).mul_(risks)
-    even = (squares * w).mul_(squares)
-    odd = (w * (1 - 2 * risks)).mul_(squares).mul_(g)
-    sums = [odd.sum(1), (1 - 6 * w).mul_(even).sum(1)]
-    sums.append(odd.mul_(squares).mul_(1 - 12 * w).sum(1))
-    sums.append(even.mul_(squares).mul_((120 * w - 30).mul_(w).add_(1)).sum(1))
-    return torch.stack(sums, 1).double()
+    squares, w = g * g, risks - risks * risks
+    terms = g.new_empty(4, *g.shape)
+    third, fourth, fifth, sixth = terms
+    torch.mul(squares, w, out=fourth)
+    torch.mul(risks, -2, out=third).add_(1).mul_(fourth).mul_(g)
+    torch.mul(w, -12, out=fifth).add_(1).mul_(third).mul_(squares)
+    torch.mul(w, 120, out=sixth).sub_(30).mul_(w).add_(1).mul_(fourth.mul_(squares)).mul_(squares)
+    fourth.mul_(w.mul_(-6).add_(1))
+    return terms.sum(2).T
 
 
 def normal_deviate(log_p: Tensor) -> Tensor:
