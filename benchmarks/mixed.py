@@ -139,10 +139,11 @@ def biobank(inputs: Inputs) -> Iterator[Row]:
         settings = config(cohort, cohort.bgen(1024), table)
         settings["phenotypes"]["binary"] = "*"
         found = workflow(inputs.folder, settings)
+        seconds = found.run["timings"]["scan_shard"]
         name = f"score tests of 1,024 BGEN variants at 400,000 samples, {count} trait(s)"
         yield (
             name,
-            f"{found.run['timings']['scan_shard']:.1f} s; {found.peak_mb:,} of {found.asked_mb:,} MiB",
+            f"{seconds:.1f} s; {found.peak_mb:,} of {found.asked_mb:,} MiB",
         )
 
 

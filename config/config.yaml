@@ -7,6 +7,7 @@ genotypes:
 phenotypes:
   path: data/example/traits.tsv     # a row a sample, with a column named IID, eid, ID or sample
   traits: null                      # names or globs, such as [height, "volume_*"]; null takes all
+  binary: []                        # those with cases and controls, coded 0/1 or 1/2
   missing_codes: []                 # such as [-9]; empty cells, NA, NaN and . are always missing
   transform: none                   # or rank-normal
 
@@ -26,6 +27,7 @@ variants:                           # each trait applies these on its own sample
   max_missing: 0.1
 
 scan:
+  model: fixed                      # mixed allows for relatives
   device: auto                      # cpu, cuda or auto
   store: full                       # full (4 bytes a test), compact (2), or hits
   hit_p: 5.0e-8                     # tests with p at most this go to results.tsv.gz

@@ -15,8 +15,17 @@ import torch
 from manygwas import scan_arrays
 from manygwas.cohort.projection import Covariates
 from manygwas.example import write_bed
-from manygwas.genotypes.packed import PackedReader
+from manygwas.genotypes.packed import PackedReader, pack
+from manygwas.genotypes.source import Block
+from manygwas.kernels.relationship import WHOLE, Dense, Streamed
+from manygwas.kernels.solver import Space
 from manygwas.kernels.summaries import histogram, kth_largest
+from manygwas.mixed.corrections import Corrections
+from manygwas.mixed.fitting import logistic_fits
+from manygwas.mixed.pql import Logistic, Search
+from manygwas.mixed.quadratic import Quadratic, own_factor
+from manygwas.mixed.score import Score, Weighted
+from manygwas.results.store import METHODS
 from manygwas.scan.backend import choose_backend
 from manygwas.scan.engine import Scanner
 from manygwas.scan.engine import Tests as Found
@@ -57,6 +66,38 @@ def streamed(device, calls, traits, covariates, positions, records):
     return Found.joined(scanned.tests[0]).t
 
 
+def binary_tests(device, exact):
+    """From packed calls to Firth's estimates, with every correction large enough for the device."""
+    backend, dither = choose_backend(device), Dither.of(1, np.arange(600))
+    random, tensor = np.random.default_rng(0), backend.tensor
+    calls = random.binomial(2, 0.3, (3000, 600)).astype(np.int8)
+    liability = random.normal(size=3000) @ calls / 35 + random.normal(size=600)
+    cases = tensor(1.0 * (liability > np.quantile(liability, 0.7))[None])
+    covariates = Covariates.of(random.normal(size=(2, 600)), "ab")[0]
+    frequency, chromosome = tensor(calls.mean(1) / 2).float(), tensor(np.zeros(3000, int))
+    frame, k = tensor(covariates.frame), Streamed(tensor(pack(calls)), 600, frequency, chromosome)
+    space, plain = Space(frame, k, 16), Logistic.plain(frame, cases)
+    fits = (
+        Search.start(space, plain).advanced(space, tensor(random.choice([-1, 1], (30, 600)))).fits
+    )
+    [fit] = logistic_fits(space, fits, [WHOLE], tensor(calls[None, :30] * 1.0))
+    weighted = Weighted.of(fit.risks, frame)
+    variance = (fit.values["mixed"] / fit.values["plain"]).mean(1, keepdim=True)
+    if exact:
+        matrix, roots = Dense.of(k).matrix(WHOLE), weighted.weights[0].sqrt()
+        rows = own_factor(matrix, roots, weighted.basis(0), 1, float(fits.variance))
+        variance = Quadratic(backend, 1, None, [(0, 1.0, rows)])
+    scores = fit.scores.cpu().numpy()
+    panel = build_panel(scores, 0, covariates, dither)
+    scanner = Scanner(covariates, scores.__getitem__, dither, Filters(), backend)
+    corrections = Corrections(fit.risks, plain.fixed, cases, frame, weighted.whitening, 0.01)
+    model = Score(weighted, variance, corrections, dither, backend)
+    loaded = scanner.load_scores(panel, scores.__getitem__, panel).under(model)
+    with mock.patch("manygwas.mixed.corrections.DEVICE_VALUES", 500):
+        [tests] = scanner.test(Block(calls[:500], 600, 1), [loaded], check=True)
+    return {name: values.cpu() for name, values in tests.by_test.items()}
+
+
 class OnEachDevice(unittest.TestCase):
     def test_hard_calls_and_dosages_are_accurate(self):
         calls, traits, covariates = cohort()
@@ -78,6 +119,15 @@ class OnEachDevice(unittest.TestCase):
             third = np.sort(np.nan_to_num(np.abs(expected), nan=-1))[:, -3:-2]
             np.testing.assert_array_equal(kth_largest(t.abs(), 3).cpu().numpy(), third)
             assert torch.equal(histogram(t, 64).cpu(), histogram(torch.from_numpy(expected), 64))
+
+    def test_a_mixed_binary_fit_and_its_corrected_tests_are_those_of_the_cpu(self):
+        expected = binary_tests("cpu", exact=True)
+        for device in DEVICES:
+            for exact, tolerance in ((True, 1e-3), (False, 0.05)):
+                found = binary_tests(device, exact)
+                error = (found["t"] - expected["t"]).abs() / expected["t"].abs().clamp(min=1)
+                assert error.max() <= tolerance
+                assert METHODS.index("firth") in found["method"]
 
     def test_blocks_are_halved_when_memory_runs_out(self):
         real, refused = Scanner._test, []

@@ -46,7 +46,7 @@ class Strips(Weights):
 
     @cached_property
     def words(self) -> np.ndarray:
-        """In strips too: each pair of limbs plus 128, which then fits 16 bits, and a row of ones."""
+        """In strips too: each pair of limbs plus 128, which fits 16 bits, and a row of ones."""
         _, groups, strip = self.digits.shape
         limbs = self.digits.mT.contiguous().view(-1, groups).numpy().view(np.int8)
         limbs = limbs[: self.levels * self.rows].reshape(self.levels, self.rows, -1)
