@@ -21,7 +21,8 @@ def streamed_fit(results: str) -> Callable[[], object]:
     layout = Layout(Path(results))
     shutil.rmtree(layout.nulls, ignore_errors=True)
     mock.patch.object(nulls, "holds_dense", return_value=False).start()
-    return lambda: [nulls.fit_null(layout, one.name, "cpu", 1) for one in Plan.load(layout).nulls]
+    [block] = Plan.load(layout).nulls
+    return lambda: nulls.fit_null(layout, block.name, "cpu", 1)
 
 
 def product(bed: str, samples: str, vectors: str) -> Callable[[], object]:

@@ -24,6 +24,7 @@ from manygwas.mixed.corrections import Corrections
 from manygwas.mixed.fitting import logistic_fits
 from manygwas.mixed.pql import Logistic, Search
 from manygwas.mixed.quadratic import Quadratic, own_factor
+from manygwas.mixed.ratio import Ratio
 from manygwas.mixed.score import Score, Weighted
 from manygwas.results.store import METHODS
 from manygwas.scan.backend import choose_backend
@@ -67,7 +68,7 @@ def streamed(device, calls, traits, covariates, positions, records):
 
 
 def binary_tests(device, exact):
-    """From packed calls to Firth's estimates, with every correction large enough for the device."""
+    """From packed calls to Firth's estimates, with corrections on both the host and the device."""
     backend, dither = choose_backend(device), Dither.of(1, np.arange(600))
     random, tensor = np.random.default_rng(0), backend.tensor
     calls = random.binomial(2, 0.3, (3000, 600)).astype(np.int8)
@@ -82,7 +83,7 @@ def binary_tests(device, exact):
     )
     [fit] = logistic_fits(space, fits, [WHOLE], tensor(calls[None, :30] * 1.0))
     weighted = Weighted.of(fit.risks, frame)
-    variance = (fit.values["mixed"] / fit.values["plain"]).mean(1, keepdim=True)
+    variance = Ratio(*(fit.values["mixed"] / fit.values["plain"]).mean().expand(2, 1, 1))
     if exact:
         matrix, roots = Dense.of(k).matrix(WHOLE), weighted.weights[0].sqrt()
         rows = own_factor(matrix, roots, weighted.basis(0), 1, float(fits.variance))
@@ -90,7 +91,7 @@ def binary_tests(device, exact):
     scores = fit.scores.cpu().numpy()
     panel = build_panel(scores, 0, covariates, dither)
     scanner = Scanner(covariates, scores.__getitem__, dither, Filters(), backend)
-    corrections = Corrections(fit.risks, plain.fixed, cases, frame, weighted.whitening, 0.01)
+    corrections = Corrections(fit.risks, cases == 1, frame, weighted.whitening, 0.01)
     model = Score(weighted, variance, corrections, dither, backend)
     loaded = scanner.load_scores(panel, scores.__getitem__, panel).under(model)
     with mock.patch("manygwas.mixed.corrections.DEVICE_VALUES", 500):

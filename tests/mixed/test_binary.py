@@ -6,10 +6,18 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.optimize import minimize
-from scipy.special import expit, log_ndtr
+from scipy.special import expit, log_ndtr, logit
 from statsmodels.discrete.discrete_model import Logit
 
-from families import Families, assert_close, assert_near, family_genotypes, imputed, saddlepoint_p
+from families import (
+    Families,
+    assert_close,
+    assert_near,
+    family_genotypes,
+    imputed,
+    penalised_fit,
+    saddlepoint_p,
+)
 from studies import write_plink
 
 
@@ -169,3 +177,37 @@ def test_what_is_no_binary_trait_is_refused(study):
         phenotypes={"binary": "three"}, scan={"multivariate": True}
     )
     assert "run of its own" in study.refusal(scan={"model": "mixed", "interaction": "age"})
+
+
+@pytest.mark.parametrize("exact_samples", [0, 4000])
+def test_a_few_carriers_of_a_common_disease_are_calibrated(tmp_path, exact_samples):
+    study = Families(tmp_path, samples=800, variants=1000, chromosomes=1)
+    study.traits = pd.DataFrame({f"y{n}": study.disease(0.9, n / 10) for n in range(2, 6)})
+    array = write_plink(tmp_path / "array", study.genotypes, study.ids)
+    study.genotypes = 1.0 * (study.random.random((800, 8000)).argsort(axis=0) < 5)
+    study.variants, mixed = None, {"genotypes": array, "exact_samples": exact_samples}
+    found = study.mixed(phenotypes={"binary": "y*"}, mixed=mixed).region("1", 0, 10**6)
+    assert len(found) == 32_000
+    assert (found["neg_log10_p"] > 3).mean() <= 1.3e-3
+    assert found["neg_log10_p"].max() < 6
+
+
+def test_firths_estimate_loses_most_of_the_confounding_by_ancestry(tmp_path):
+    study = Families(tmp_path, samples=1000, variants=1000)
+    random, group = study.random, np.arange(1000) % 2
+    frequency = random.uniform(0.2, 0.8, (2, 1000))
+    frequency[:, 0] = 0.15, 0.6
+    study.genotypes = random.binomial(2, frequency[group]).astype(float)
+    risks = expit(-2.5 + 2 * group + 0.9 * study.genotypes[:, 0])
+    study.traits["y"] = 1.0 * (random.random(1000) < risks)
+    confounded = study.run(phenotypes={"binary": "y"}).variant("v0")["beta"][0]
+    found = study.mixed(phenotypes={"binary": "y"}).variant("v0").iloc[0]
+    # The same mixed model, fitted with the variant in it.
+    y, design = study.traits["y"].to_numpy(), np.column_stack([study.design, study.genotypes[:, 0]])
+    covariance = study.read("traits.tsv")["tau"][0] * study.relationship(1)
+    risks = penalised_fit(covariance, design, y)[0]
+    refitted = np.linalg.lstsq(design, logit(risks) - covariance @ (y - risks))[0][-1]
+    print(f"beta: {found['beta']:.2f}; refitted {refitted:.2f}; without K {confounded:.2f}")
+    assert found["method"] == "firth"
+    assert abs(found["beta"] - refitted) < (confounded - refitted) / 4
+    assert confounded > 1.4 * refitted

@@ -148,3 +148,13 @@ def test_one_chromosome_is_not_left_out_and_the_run_says_so(tmp_path):
     assert_close(study.mixed().trait("y"), study.expected("y", loco=False)[0])
     assert any("Chromosome 1 holds all" in text for text in study.qc()["warnings"])
     assert study.qc()["mixed"]["left_out"] == []
+
+
+def test_variants_within_and_outside_the_matrix_each_get_their_own_ratio(tmp_path):
+    study = Families(tmp_path, samples=1000, variants=600, chromosomes=1, siblings=1)
+    rare = study.random.binomial(1, 0.015, (1000, 100))
+    study.genotypes, study.chrom = np.hstack([study.genotypes, rare]), np.ones(700)
+    study.variants = [(1, f"v{n}", n + 1, "A", "C") for n in range(700)]
+    found = study.mixed(mixed={"exact_samples": 0}).trait("y")
+    errors = found["se"] / study.expected("y", loco=False)[0]["se"][found["id"]].to_numpy()
+    assert errors.groupby(found["eaf"] < 0.01).mean().tolist() == pytest.approx([1, 1], abs=0.02)

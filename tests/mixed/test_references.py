@@ -20,6 +20,7 @@ from manygwas.mixed.corrections import Corrections
 from manygwas.mixed.fitting import logistic_fits
 from manygwas.mixed.pql import Logistic, Search
 from manygwas.mixed.quadratic import Quadratic, own_factor
+from manygwas.mixed.ratio import Ratio
 from manygwas.mixed.score import Score, Weighted
 from manygwas.results.store import METHODS
 from manygwas.scan.backend import choose_backend
@@ -43,25 +44,20 @@ def calls(prefix):
     return pd.DataFrame(np.array([2, np.nan, 1, 0])[codes.T], people[1], names)
 
 
-def scanned(
-    genotypes, cases, risks, covariates, ratio=1.0, exact=None, offsets=None, firth_p=1e-300
-):
-    """The shards' own tests under a given null model. `exact` is K and its variance."""
+def scanned(genotypes, cases, risks, covariates, ratio=1.0, exact=None):
+    """The shards' own tests under a given null model, without Firth. `exact` is K and tau."""
     backend, dither = choose_backend("cpu"), Dither.of(1, np.arange(len(cases)))
     basis = Covariates.of(np.array(covariates, float).T, "abc")[0]
-    cases, risks, offsets = (
-        torch.tensor(np.array([x], float))
-        for x in (cases, risks, risks if offsets is None else offsets)
-    )
+    cases, risks = (torch.tensor(np.array([x], float)) for x in (cases, risks))
     frame = torch.tensor(basis.frame)
     given = replace(Logistic.plain(frame, cases), fixed=risks.logit())
     scores = given.scores(given.systems(Space(frame, None, 1))).numpy()
     panel = build_panel(scores, 0, basis, dither)
-    weighted, variance = Weighted.of(risks, frame), torch.tensor([[ratio]])
+    weighted, variance = Weighted.of(risks, frame), Ratio(*torch.full((2, 1, 1), ratio))
     if exact:
         rows = own_factor(exact[0], weighted.weights[0].sqrt(), weighted.basis(0), 1, exact[1])
         variance = Quadratic(backend, 1, None, [(0, 1.0, rows)])
-    corrections = Corrections(risks, offsets, cases, frame, weighted.whitening, firth_p)
+    corrections = Corrections(risks, cases == 1, frame, weighted.whitening, 1e-300)
     scanner = Scanner(basis, scores.__getitem__, dither, Filters(), backend)
     loaded = scanner.load_scores(panel, scores.__getitem__, panel)
     loaded = loaded.under(Score(weighted, variance, corrections, dither, backend))
@@ -181,29 +177,34 @@ def saige(name, prefix, ratio):
     ("name", "prefix", "ratio"),
     [("100markers", "markers100", 0.94022084164312), ("signal", "signal", 0.903488845661442)],
 )
-def test_saige_score_saddlepoint_and_firth(uncorrected, name, prefix, ratio):
-    given, offsets, expected = saige(name, prefix, ratio)
+def test_saige_scores_and_saddlepoints(uncorrected, name, prefix, ratio):
+    given, _, expected = saige(name, prefix, ratio)
     normal = uncorrected(*given)
     assert_allclose(normal["se"] ** -2, expected["var"], rtol=1e-3)
     assert_allclose(normal["t"] / normal["se"], expected["Tstat"], rtol=1e-3)
     assert_allclose(normal["p"], expected["p.value.NA"], rtol=1e-3)
-    found = scanned(*given, offsets=offsets, firth_p=1e-6)
+    found = scanned(*given)
     assert_allclose(found["p"], expected["p.value"], rtol=1e-3)
-    assert_allclose(found["beta"], expected["BETA"], rtol=1e-3)
     assert ((found["method"] != "score").to_numpy() == expected["Is.SPA"]).all()
-    assert_allclose(found["se"], 0.20666 if name == "signal" else expected["SE"], rtol=1e-3)
+    if name != "signal":  # which has Firth's
+        assert_allclose(found[["beta", "se"]], expected[["BETA", "SE"]], rtol=1e-3)
 
 
-def test_saige_further_firth_effects():
-    (genotypes, cases, risks, covariates, _), offsets, _ = saige("100markers", "markers100", 1)
-    g = torch.tensor(adjusted(genotypes[["rs38", "rs23"]], risks, covariates).T)
-    rows = (torch.tensor(column.to_numpy(float)).expand(2, -1) for column in (offsets, cases))
+@pytest.mark.parametrize(
+    ("name", "prefix", "expected"),
+    [
+        ("100markers", "markers100", {"rs38": (0.830941, 0.297839), "rs23": (-0.466926, 0.182859)}),
+        ("signal", "signal", {"rs1": (1.05265, 0.186399)}),
+    ],
+)
+def test_saige_firth_effects_beside_its_own_offsets(name, prefix, expected):
+    (genotypes, cases, risks, covariates, _), offsets, _ = saige(name, prefix, 1)
+    g = torch.tensor(adjusted(genotypes[[*expected]], risks, covariates).T)
+    rows = (torch.tensor(column.to_numpy(float)).expand_as(g) for column in (offsets, cases))
     fits = Firth(torch.stack([torch.ones_like(g), g], 1), *rows)
     beta = fits.estimates()
-    assert_allclose(beta[:, 1], [0.830941, -0.466926], rtol=1e-3)
-    assert_allclose(
-        fits.information(beta).inverse()[:, 1, 1].sqrt(), [0.297839, 0.182859], rtol=1e-3
-    )
+    se = fits.information(beta).inverse()[:, 1, 1].sqrt()
+    assert_allclose(torch.stack([beta[:, 1], se], 1), [*expected.values()], rtol=1e-3)
 
 
 @pytest.mark.parametrize("ending", ["bed", "bgen"])

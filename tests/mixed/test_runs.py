@@ -11,7 +11,7 @@ import torch
 import yaml
 
 import formats
-from families import Families, assert_close, assert_near, family_genotypes
+from families import Families, assert_close, assert_near, family_genotypes, imputed
 from manygwas import open_results
 from manygwas.kernels.planes import TorchProduct
 from manygwas.mixed import nulls, pql
@@ -153,6 +153,11 @@ def test_genotypes_that_give_no_relationships_are_refused(panel):
     assert "needs autosomal variants" in refusal(
         np.ones((201, 1)), variants=[("X", "x", 1, "A", "C")]
     )
+    np.save(panel.folder / "array.npy", panel.genotypes)
+    unnamed = panel.refusal(
+        scan={"model": "mixed"}, mixed={"genotypes": panel.folder / "array.npy"}
+    )
+    assert "has no sample IDs" in unnamed
     missing = panel.refusal(scan={"model": "mixed"}, mixed={"genotypes": "absent.bed"})
     assert missing.startswith("mixed.genotypes: absent.bed does not exist")
 
@@ -222,6 +227,20 @@ def test_the_workflow_fits_once_and_repairs_a_damaged_model(panel):
     run()
     assert open_results(panel.output).trait("y")["eaf"].between(0.2, 0.8).all()
     assert records == {path: path.stat().st_mtime_ns for path in records}
+
+
+def test_a_conditioning_variant_is_a_covariate_and_is_not_tested(panel):
+    found = panel.run(**settings(condition="v8")).region("1", 0, 10**6)
+    assert "v8" not in set(found["id"])
+    panel.covariates["v8"] = imputed(panel.genotypes)[:, 8]
+    assert_close(found[found["trait"] == "gaps"], panel.expected("gaps")[0])
+
+
+def test_a_change_of_model_leaves_nothing_of_the_old_one(panel):
+    panel.run(**settings())
+    run_stages(panel.config(**settings("fixed")), fresh=False)
+    names = {path.name.split(".")[0] for path in panel.output.glob("nulls/*/*")}
+    assert (names, (panel.output / "relationship").exists()) == ({"whole"}, False)
 
 
 def test_exports_of_a_binary_trait(panel):

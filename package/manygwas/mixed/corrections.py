@@ -49,13 +49,13 @@ class Chosen:
     mean: Tensor
     coefficients: Tensor  # (tests, frame): the covariates' part of the centred variant
     information: Tensor
-    cut: Tensor
+    ratio: Tensor  # the variance over the information
+    cut: Tensor  # the score's size over the root of that ratio
 
 
 @dataclass(frozen=True)
 class Arrays:
     risks: Tensor  # (traits, samples), and 0 where the trait is missing
-    offsets: Tensor  # the log odds that the covariates alone give
     cases: Tensor
     frame: Tensor  # (samples, frame), with rows of length at most 1, on a grid
 
@@ -64,7 +64,6 @@ class Corrections:
     def __init__(
         self,
         risks: Tensor,
-        offsets: Tensor,
         cases: Tensor,
         frame: Tensor,
         whitening: Tensor,
@@ -74,12 +73,7 @@ class Corrections:
         self._samples = risks.count_nonzero(1).cpu().numpy()
         longest = frame.square().sum(0).max().sqrt()
         self._to_frame = (whitening * longest).cpu()
-        arrays = (
-            risks,
-            offsets.nan_to_num(),
-            cases == 1,
-            snap((frame / longest).T.contiguous(), 2.0**-26),
-        )
+        arrays = risks, cases, snap((frame / longest).T.contiguous(), 2.0**-26)
         self._on = cache(lambda device: Arrays(*(array.to(device) for array in arrays)))
 
     def applied(self, tests: Uncorrected) -> dict[str, Tensor]:
@@ -89,12 +83,14 @@ class Corrections:
         if len(traits):
             normal, chosen = z[traits, columns].cpu(), self._chosen(tests, traits, columns, z)
             beta = normal * se[traits, columns].cpu()
-            size = normal_deviate(self._log_p(tests.block, chosen))
+            size = self._deviates(tests.block, chosen)
             codes = torch.where(size.isnan(), UNCORRECTED, SADDLEPOINT)
             size = torch.where(size.isnan(), normal.abs(), size)
             # With room for the rounding of t, so that every hit is among them.
             wanted = ((codes == SADDLEPOINT) & (size >= self.firth_z * (1 - 1e-6))).nonzero()[:, 0]
             for rows, estimates in self._firth(tests.block, chosen, wanted):
+                # The fitted random effect has taken the rest of the variant's effect.
+                estimates = estimates / chosen.ratio[rows]
                 usable = estimates * beta[rows] > 0
                 beta[rows[usable]], codes[rows[usable]] = estimates[usable], FIRTH
             found = size.copysign(beta), beta.abs() / size, codes
@@ -107,25 +103,33 @@ class Corrections:
         }
 
     def _chosen(self, tests: Uncorrected, traits: Tensor, columns: Tensor, z: Tensor) -> Chosen:
-        mean, information, size = (
-            x[traits, columns].cpu() for x in (tests.mean, tests.information, z)
-        )
+        arrays = tests.mean, tests.information, tests.variance, z
+        mean, information, variance, size = (x[traits, columns].cpu() for x in arrays)
         coordinates, traits = tests.coordinates[traits, :, columns].cpu(), traits.cpu()
         coefficients = torch.zeros_like(coordinates)
         for row, along in enumerate(coordinates.unbind(1)):
             coefficients += self._to_frame[traits, row] * along[:, None]
-        cut = size.abs() * information.sqrt()
-        return Chosen(traits.numpy(), columns.cpu().numpy(), mean, coefficients, information, cut)
+        scales = information, variance / information, size.abs() * information.sqrt()
+        return Chosen(traits.numpy(), columns.cpu().numpy(), mean, coefficients, *scales)
 
-    def _log_p(self, block: Block | PackedBlock, chosen: Chosen) -> Tensor:
-        log_p, limit = torch.empty_like(chosen.cut), self._batch
+    def _deviates(self, block: Block | PackedBlock, chosen: Chosen) -> Tensor:
+        """The z with each test's saddlepoint p.
+
+        SAIGE scales the score up by the ratio. That can carry it past all that a few carriers
+        could give, where p collapses, so the deviate of the plain score, scaled up, is a cap.
+        """
+        found, limit = torch.empty_like(chosen.cut), self._batch
         held: list[tuple[np.ndarray, Scores]] = []
 
         def solve() -> None:
             rows = np.hstack([rows for rows, _ in held])
             device = self._place(sum(scores.risks.numel() for _, scores in held))
             scores = Scores.joined([scores for _, scores in held], device)
-            log_p[rows] = scores.log_p(chosen.cut[rows].to(device)).cpu()
+            cut, root = chosen.cut[rows].to(device), chosen.ratio[rows].sqrt().to(device)
+            size = normal_deviate(scores.log_p(cut))
+            if (root != 1).any():
+                size = size.fmin(normal_deviate(scores.log_p(cut * root)) / root)
+            found[rows] = size.cpu()
             held.clear()
 
         values = 0
@@ -138,7 +142,7 @@ class Corrections:
                 values = 0
         if held:
             solve()
-        return log_p
+        return found
 
     def _groups(
         self, block: Block | PackedBlock, chosen: Chosen
@@ -196,9 +200,8 @@ class Corrections:
                     (torch.cat([torch.ones_like(risks), genotypes]) * (risks > 0)).to(device)
                 )
             arrays, traits = self._on(device), torch.from_numpy(chosen.traits[rows]).to(device)
-            fits = Firth(
-                torch.stack(designs), arrays.offsets[traits], arrays.cases[traits].double()
-            )
+            offsets = arrays.risks[traits].logit_().nan_to_num_(neginf=0.0)
+            fits = Firth(torch.stack(designs), offsets, arrays.cases[traits].double())
             yield torch.from_numpy(rows), fits.estimates()[:, 1].cpu()
 
     def _runs(self, rows: np.ndarray, samples: int) -> list[np.ndarray]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from manygwas.kernels.relationship import WHOLE
 from manygwas.mixed.pql import MAX_VARIANCE
 from manygwas.mixed.reml import MAX_SHARE
 from manygwas.mixed.stored import fit_name
@@ -14,7 +15,7 @@ OWN_MARKERS = 8
 
 
 def estimates(
-    is_binary: bool, whole: dict[str, Any], fits: dict[int, dict[str, Any]], for_ratio: list[int]
+    is_binary: bool, whole: dict[str, Any], fits: dict[int, dict[str, Any]]
 ) -> dict[str, Any]:
     """From the values that the job's steps recorded. Each list is by trait."""
     converged = np.all([fit["converged"] for fit in fits.values()], axis=0)
@@ -30,25 +31,37 @@ def estimates(
         state[genetic >= (MAX_VARIANCE if is_binary else MAX_SHARE)] = "at upper bound"
         converged &= whole.get("settled", True)
     state[~converged] = "not converged"
-    if for_ratio:
-        mixed, plain = (np.array([fits[n][key] for n in for_ratio]) for key in ("mixed", "plain"))
-        pooled = _quotient(mixed.sum(axis=(0, 2)), plain.sum(axis=(0, 2)), 1)
-        own = _quotient(mixed.sum(axis=2), plain.sum(axis=2), pooled)
-        used = own if mixed.shape[2] >= OWN_MARKERS else np.broadcast_to(pooled, own.shape)
-        for number in fits:
-            ratio = used[for_ratio.index(number)] if number in for_ratio else pooled
+    groups = [[number for number in fits if (number == WHOLE) == w] for w in (True, False)]
+    for group in (group for group in groups if group and "mixed" in fits[group[0]]):
+        mixed, plain = (np.array([fits[n][key] for n in group]) for key in ("mixed", "plain"))
+        ratios, pooled, variation = _ratios(mixed, plain)
+        for number, ratio in zip(group, ratios, strict=True):
             constants[number]["ratio"] = ratio.tolist()
-        errors = np.square(_quotient(mixed, plain * used[..., None], 1) - 1)
-        variation = _quotient((plain * errors).sum(axis=(0, 2)), plain.sum(axis=(0, 2)), 0)
         # Against a variance of 1 on average, so that no relatedness gives a ratio of 1.
-        unit = 1 if is_binary else spread + noise
-        columns |= {"variance_ratio": pooled * unit, "ratio_cv": np.sqrt(variation)}
+        columns["variance_ratio"] = pooled * (1 if is_binary else spread + noise)
+        columns["ratio_cv"] = np.maximum(columns.get("ratio_cv", 0), variation)
     return {
         "traits": {
             name: rows.tolist() for name, rows in (columns | {"convergence": state}).items()
         },
         "fits": {fit_name(number): values for number, values in constants.items()},
     }
+
+
+def _ratios(mixed: np.ndarray, plain: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From (fits, traits, markers), of which the first half are common and the rest rare.
+
+    Gives (fits, 2, traits), and by trait the common markers' mean and their variation about it.
+    """
+    mixed, plain = (np.stack(np.split(x, 2, axis=2), axis=1) for x in (mixed, plain))
+    either = _quotient(mixed.sum(axis=(0, 1, 3)), plain.sum(axis=(0, 1, 3)), 1)
+    pooled = _quotient(mixed.sum(axis=(0, 3)), plain.sum(axis=(0, 3)), either)
+    enough = np.count_nonzero(plain, axis=3) >= OWN_MARKERS
+    ratios = np.where(enough, _quotient(mixed.sum(axis=3), plain.sum(axis=3), pooled), pooled)
+    errors = plain * np.square(_quotient(mixed, plain * ratios[..., None], 1) - 1)
+    squares, weights = errors.sum(axis=(0, 3)), plain.sum(axis=(0, 3))
+    variance = _quotient(squares[0], weights[0], _quotient(squares[1], weights[1], 0))
+    return ratios, pooled[0], np.sqrt(variance)
 
 
 def _quotient(above: np.ndarray, below: np.ndarray, otherwise: Any) -> np.ndarray:

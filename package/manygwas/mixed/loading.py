@@ -10,6 +10,7 @@ from torch import Tensor
 from manygwas.layout import Layout
 from manygwas.mixed.corrections import Corrections
 from manygwas.mixed.quadratic import Eigenbasis, Quadratic, own_factor
+from manygwas.mixed.ratio import Ratio
 from manygwas.mixed.score import Score, Weighted
 from manygwas.mixed.stored import StoredNull, StoredRelationship, fit_name
 from manygwas.mixed.wald import Wald
@@ -27,16 +28,15 @@ def load_model(
     stored, cohort = StoredNull(layout, block), PreparedCohort(layout.cohort(block.cohort))
     left_out, manifest, backend = block.fits[chrom], stored.manifest(), scanner.backend
     constants, genetic = manifest["fits"][fit_name(left_out)], manifest["traits"].get("genetic")
-    reported, matrices = (
-        Panel.load(cohort.panel(block.panel)),
-        StoredRelationship(layout, block.cohort),
-    )
+    reported = Panel.load(cohort.panel(block.panel))
+    matrices = StoredRelationship(layout, block.cohort)
     is_exact = plan.is_mixed and "ratio" not in constants
     scores = partial(read_columns, [stored.scores(left_out)])
     loaded = scanner.load_scores(Panel.load(stored.panel(left_out)), scores, reported)
     with backend.stream():
         frame, count = backend.tensor(loaded.recomputer.covariates.frame), len(reported.traits)
-        variance: Quadratic | Tensor = backend.column(np.array(constants.get("ratio", [1] * count)))
+        ratios = backend.column(np.array(constants.get("ratio", np.ones((2, count)))))
+        variance: Quadratic | Ratio = Ratio(*ratios)
         if block.kind == "linear":
             if is_exact:
                 variance = _linear_forms(scanner, loaded, matrices, left_out, genetic)
@@ -45,18 +45,17 @@ def load_model(
         weighted = Weighted.of(risks, frame)
         if is_exact:
             matrix = backend.tensor(np.load(matrices.matrix(left_out)))
-            own = (
-                (
-                    trait,
-                    1.0,
-                    own_factor(matrix, row.sqrt(), weighted.basis(trait), 1, genetic[trait]),
-                )
-                for trait, row in enumerate(weighted.weights)
-            )
-            variance = Quadratic(backend, count, None, own)
-        cases, offsets = backend.tensor(np.load(cohort.binary(block.panel)))
-        corrections = Corrections(risks, offsets, cases, frame, weighted.whitening, plan.firth_p)
+            variance = Quadratic(backend, count, None, _binary_rows(matrix, weighted, genetic))
+        cases = backend.tensor(np.load(cohort.binary(block.panel), mmap_mode="r")[0] == 1)
+        corrections = Corrections(risks, cases, frame, weighted.whitening, plan.firth_p)
         return loaded.under(Score(weighted, variance, corrections, scanner.dither, backend))
+
+
+def _binary_rows(
+    matrix: Tensor, weighted: Weighted, variances: list[float]
+) -> Iterator[tuple[int, float, Tensor]]:
+    for trait, (weights, variance) in enumerate(zip(weighted.weights, variances, strict=True)):
+        yield trait, 1.0, own_factor(matrix, weights.sqrt(), weighted.basis(trait), 1, variance)
 
 
 def _linear_forms(

@@ -24,15 +24,13 @@ from manygwas.mixed.relationship import streamed, workers
 from manygwas.mixed.stored import StoredNull, StoredRelationship, fit_name
 from manygwas.progress import Progress
 from manygwas.provenance import peak_memory_mb
-from manygwas.receipts import Record, receipt, write_record
+from manygwas.receipts import Record, read_record, receipt, write_record
 from manygwas.scan.backend import Backend, choose_backend, claim_device
 from manygwas.scan.panel import Dither, Panel, PanelBuilder, uniform
 from manygwas.scan.plan import Plan
 from manygwas.scan.prepared import PreparedCohort, start_matrix
 
 logger = logging.getLogger(__name__)
-
-RATIO_MARKERS = 32
 
 
 def fit_null(
@@ -64,25 +62,28 @@ class NullJob:
 
     def run(self) -> Record:
         """Gives the manifest."""
-        names = list(self.about.get("chromosomes", ()))
-        left_out = [names.index(name) for name in self.about.get("left_out", ())]
-        # The ratio needs markers whose own chromosome is left out, even to scan only X.
-        wanted = sorted({*left_out, *self.block.fits.values()})
-        for_ratio = [] if self.about.get("exact", True) else left_out or [WHOLE]
+        self._remove_foreign_steps()
+        wanted = sorted(set(self.block.fits.values()))
         whole, values = self._variances()
         records: dict[int, Record] = {}
         progress = Progress("chromosomes fitted", len(wanted))
         for group in self._groups(wanted):
             found = {number: self.stored.finished(fit_name(number)) for number in group}
             if not all(found.values()):
-                markers = self._markers(group, for_ratio)
+                markers = self._markers(group)
                 found = {fit.left_out: self._save(fit) for fit in whole(group, markers)}
             records |= {number: record for number, record in found.items() if record}
             progress.advance(len(group))
         files = {name: entry for one in records.values() for name, entry in one["files"].items()}
         fits = {number: record["values"] for number, record in records.items()}
-        summary = estimates(self.is_binary, values, fits, for_ratio)
+        summary = estimates(self.is_binary, values, fits)
         return {"key": self.block.key, "files": files, **summary}
+
+    def _remove_foreign_steps(self) -> None:
+        for path in self.stored.folder.glob("*.json"):
+            if (record := read_record(path)) and record["key"] != self.block.key:
+                for file in (*(self.layout.root / name for name in record["files"]), path):
+                    file.unlink(missing_ok=True)
 
     def _groups(self, wanted: list[int]) -> Iterator[list[int]]:
         """Decoding streamed calls costs as much as two dozen vectors, so a pass serves more."""
@@ -143,26 +144,27 @@ class NullJob:
 
     def _save(self, fit: Fit) -> Record:
         values = {name: column.tolist() for name, column in fit.values.items()}
-        arrays, files = {}, []
-        if fit.left_out in self.block.fits.values():
-            scores = arrays[self.stored.scores(fit.left_out)] = self.backend.host(fit.scores).copy()
-            builder = PanelBuilder(self.covariates, self._dither, fine=self.is_binary)
-            builder.add(scores, 0, handful=-1)
-            if (panel := builder.finish()) is None or len(panel.traits) < len(scores):
-                raise AccuracyError(
-                    f"A null model of {self.block.name} leaves its trait no variance. Look for a "
-                    "trait that the covariates all but decide, and leave it out."
-                )
-            with atomic(self.stored.panel(fit.left_out)) as private, private.open("wb") as stream:
-                panel.save(stream)
-            files.append(self.stored.panel(fit.left_out))
-            if fit.risks is not None:
-                arrays[self.stored.risks(fit.left_out)] = self.backend.host(fit.risks)
+        scores = self.backend.host(fit.scores).copy()
+        builder = PanelBuilder(self.covariates, self._dither, fine=self.is_binary)
+        builder.add(scores, 0, handful=-1)
+        if (panel := builder.finish()) is None or len(panel.traits) < len(scores):
+            raise AccuracyError(
+                f"A null model of {self.block.name} leaves its trait no variance. Look for a "
+                "trait that the covariates all but decide, and leave it out."
+            )
+        with (
+            atomic(saved := self.stored.panel(fit.left_out)) as private,
+            private.open("wb") as stream,
+        ):
+            panel.save(stream)
+        arrays = {self.stored.scores(fit.left_out): scores}
+        if fit.risks is not None:
+            arrays[self.stored.risks(fit.left_out)] = self.backend.host(fit.risks)
         for path, rows in arrays.items():
             with atomic(path) as private, private.open("wb") as stream:
                 start_matrix(stream, self.samples, len(rows))
                 stream.write(np.ascontiguousarray(rows).data)
-        return self._commit(fit_name(fit.left_out), [*files, *arrays], values)
+        return self._commit(fit_name(fit.left_out), [saved, *arrays], values)
 
     def _commit(self, step: str, files: list[Path], values: Record, **more: Any) -> Record:
         if not self.layout.plan.exists() or all(
@@ -176,18 +178,11 @@ class NullJob:
         write_record(self.stored.record(step), record := record | {"values": values, **more})
         return record
 
-    def _markers(self, group: list[int], for_ratio: list[int]) -> Tensor:
-        """The same number from each chromosome, spread over its commoner variants."""
-        if group[0] not in for_ratio:
+    def _markers(self, group: list[int]) -> Tensor:
+        if self.about.get("exact", True):
             return self._space.frame.new_zeros(len(group), 0, self.samples)
-        count, calls, chosen = -(-RATIO_MARKERS // len(for_ratio)), self._streamed, []
-        for number in group:
-            own = ((calls.chromosome == number) | (number == WHOLE)).nonzero()[:, 0]
-            distance = (calls.frequency[own] - 0.5).abs()
-            own = own[distance <= distance.median().clamp(min=0.45)]
-            places = (2 * torch.arange(count, device=own.device) + 1) * len(own) // (2 * count)
-            chosen.append(calls.standardised(own[places]).double())
-        return torch.stack(chosen)
+        markers = np.stack([np.load(self.matrices.markers(number)) for number in group])
+        return self.backend.tensor(markers).flatten(1, 2)
 
     @cached_property
     def _dither(self) -> Dither:

@@ -40,10 +40,8 @@ def null_blocks(
     number: int, cohort: dict[str, Any], about: dict[str, Any] | None, key: Any, on_gpu: bool
 ) -> Iterator[NullBlock]:
     """One for each of a cohort's panels that has a model. `about` describes the cohort's K."""
-    samples, fits = cohort["samples"], {chrom: -1 for _, chrom in cohort["chromosomes"]}
-    if about:
-        names = list(about["chromosomes"])
-        fits |= {chrom: names.index(chrom) for chrom in about["left_out"] if chrom in fits}
+    samples = cohort["samples"]
+    fits = about["fits"] if about else {chrom: -1 for _, chrom in cohort["chromosomes"]}
     for place, panel in enumerate(cohort["panels"]):
         if panel["kind"] == "least-squares":
             continue

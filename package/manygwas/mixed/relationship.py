@@ -19,14 +19,17 @@ from manygwas.cohort.places import places_in
 from manygwas.config import Config
 from manygwas.errors import InputError, a_few
 from manygwas.files import read_json, write_json
+from manygwas.genotypes.chromosomes import is_autosome
+from manygwas.genotypes.index import IndexedFile, read_index
 from manygwas.genotypes.packed import pack
 from manygwas.kernels.relationship import WHOLE, Dense, Streamed, Workers
 from manygwas.layout import Layout
+from manygwas.mixed.markers import MARKERS, ratio_markers
 from manygwas.mixed.sources import Sources
 from manygwas.mixed.stored import StoredRelationship
 from manygwas.pipeline import in_order, prefetched
 from manygwas.progress import Progress, size_text
-from manygwas.scan.cohorts import find_cohorts
+from manygwas.scan.cohorts import Cohort, find_cohorts
 from manygwas.scan.prepared import PreparedCohort
 
 logger = logging.getLogger(__name__)
@@ -55,7 +58,7 @@ def workers(threads: int) -> Iterator[Workers]:
 def build_relationship(layout: Layout, config: Config, threads: int) -> None:
     sources, prep = Sources.of(layout, config), read_json(layout.prep)
     cohorts: list[dict[str, Any] | None] = []
-    warnings = []
+    warnings, index = list[str](), read_index(layout)
     for number, cohort in enumerate(find_cohorts(layout, config)):
         panels, stored = prep["cohorts"][number]["panels"], StoredRelationship(layout, number)
         if not panels:
@@ -63,24 +66,21 @@ def build_relationship(layout: Layout, config: Config, threads: int) -> None:
             continue
         about = _pack(sources, cohort.samples, stored)
         total, counts = about["variants"], about["chromosomes"]
-        kept_in = [name for name, count in counts.items() if total - count < MIN_REST * total]
-        about["left_out"] = [name for name in counts if config.mixed.loco and name not in kept_in]
+        numbers = {
+            name: place
+            for place, (name, count) in enumerate(counts.items())
+            if config.mixed.loco and total - count >= MIN_REST * total
+        }
+        about["fits"] = {chrom: numbers.get(chrom, WHOLE) for _, chrom in cohort.chromosomes}
+        about["left_out"] = [chrom for chrom in about["fits"] if chrom in numbers]
         about["exact"] = len(cohort.samples.ids) <= config.mixed.exact_samples
-        if config.mixed.loco and kept_in:
-            warnings.append(
-                f"Chromosome {kept_in[0]} holds {'all' if len(counts) == 1 else 'nearly all'} the "
-                "variants of the relationship matrix, so it was not left out for its own tests, "
-                "which costs power. Name genome-wide genotypes in mixed.genotypes."
-            )
-        if total < FEW_VARIANTS:
-            warnings.append(
-                f"The relationship matrix has only {total:,} variants, too few to tell relatives "
-                "well. Name genome-wide genotypes in mixed.genotypes."
-            )
+        warnings += _warnings(about, cohort, config.mixed.loco)
         if about["exact"]:
             with workers(threads) as pool:
                 linear = any(panel["kind"] == "linear" for panel in panels)
                 _decompose(layout, number, about, linear, pool)
+        else:
+            about["digest"] = _save_markers(layout, index, cohort, about, stored)
         cohorts.append(about)
         logger.info(f"{total:,} variants on {len(counts):,} chromosomes give the relationships")
     digests = {path: digest for file in sources.files for path, digest in file.digests.items()}
@@ -98,6 +98,49 @@ def streamed(
     if device.type == "cuda" and calls.nbytes + 2**33 < torch.cuda.mem_get_info(device)[0]:
         calls = calls.to(device)
     return Streamed(calls, samples, frequency, chromosome, pool)
+
+
+def _warnings(about: dict[str, Any], cohort: Cohort, loco: bool) -> Iterator[str]:
+    total, counts = about["variants"], about["chromosomes"]
+    advice = "Name genome-wide genotypes in mixed.genotypes."
+    whole = [chrom for chrom, number in about["fits"].items() if loco and number == WHOLE]
+    for chrom in (chrom for chrom in whole if chrom in counts):
+        yield (
+            f"Chromosome {chrom} holds {'all' if len(counts) == 1 else 'nearly all'} the variants "
+            "of the relationship matrix, so it was not left out for its own tests, which costs "
+            f"power. {advice}"
+        )
+    if others := [chrom for chrom in whole if chrom not in counts and is_autosome(chrom)]:
+        yield (
+            f"The relationship matrix has no usable variant on chromosome {a_few(others)}, whose "
+            "tests therefore leave nothing out. If it holds them under another chromosome's "
+            "name, that costs power."
+        )
+    if total < FEW_VARIANTS:
+        yield f"The relationship matrix has only {total:,} variants, which is few. {advice}"
+    if lacking := cohort.report["dropped"]["not_in_relationship_matrix"]:
+        yield (
+            f"{lacking:,} samples of {cohort.samples.source} were dropped, since the genotypes of "
+            "the relationship matrix lack them."
+        )
+
+
+def _save_markers(
+    layout: Layout,
+    index: list[IndexedFile],
+    cohort: Cohort,
+    about: dict[str, Any],
+    stored: StoredRelationship,
+) -> str:
+    """Gives the digest of K and of them. The chromosomes that are left out share one quota."""
+    digest = hashlib.sha256(about["digest"].encode())
+    for number in sorted(set(about["fits"].values())):
+        own = [(index[file], c) for file, c in cohort.chromosomes if about["fits"][c] == number]
+        count = MARKERS if number == WHOLE else -(-MARKERS // len(about["left_out"]))
+        markers = ratio_markers(layout, own, cohort.samples.positions, count)
+        np.save(stored.markers(number), markers)
+        digest.update(markers.data)
+    return digest.hexdigest()[:16]
 
 
 def _pack(sources: Sources, samples: AlignedSamples, stored: StoredRelationship) -> dict[str, Any]:
@@ -163,7 +206,7 @@ def _decompose(
     stored = StoredRelationship(layout, cohort)
     frame = torch.from_numpy(PreparedCohort(layout.cohort(cohort)).covariates().frame).float()
     dense = Dense.of(streamed(stored, frame.shape[1], frame.device, pool))
-    numbers = [WHOLE, *(list(about["chromosomes"]).index(name) for name in about["left_out"])]
+    numbers = sorted({WHOLE, *about["fits"].values()})
     for number in numbers:
         np.save(stored.matrix(number), dense.matrix(number).numpy())
     del dense

@@ -10,6 +10,7 @@ from manygwas.errors import AccuracyError
 from manygwas.kernels.solver import Space
 from manygwas.mixed.corrections import Corrections, Uncorrected
 from manygwas.mixed.quadratic import STEPS, Quadratic
+from manygwas.mixed.ratio import Ratio
 from manygwas.scan.backend import Backend
 from manygwas.scan.models import Tested
 from manygwas.scan.panel import BASIS_LIMBS, BASIS_STEPS, SIGMAS, SS_TOLERANCE, Dither
@@ -49,12 +50,11 @@ class Score:
     def __init__(
         self,
         weighted: Weighted,
-        variance: Quadratic | Tensor,
+        variance: Quadratic | Ratio,
         corrections: Corrections,
         dither: Dither,
         backend: Backend,
     ) -> None:
-        """`variance` gives g'P g exactly, or is each trait's variance ratio."""
         self.weighted, self.variance, self.corrections = weighted, variance, corrections
         self.backend, noise, weights = backend, backend.tensor(dither.traits), weighted.weights
         self._largest = weights.amax(1, keepdim=True)
@@ -87,7 +87,7 @@ class Score:
             variance = self.variance.variances(tested)
             variance = variance.where(share > LITTLE_INFORMATION, information)
         else:
-            variance = self.variance * information
+            variance = self.variance.times(information, tested)
         score = score.where(share > NO_INFORMATION, torch.nan)
         return self.corrections.applied(
             Uncorrected(tested.block, score, variance, information, coordinates, mean)

@@ -9,6 +9,7 @@ from manygwas.cohort.places import places_in
 from manygwas.config import Config
 from manygwas.errors import InputError, a_few
 from manygwas.genotypes.index import IndexedFile, read_index
+from manygwas.genotypes.source import open_source
 from manygwas.layout import Layout
 
 
@@ -27,6 +28,12 @@ class Sources:
                 f"{a_few([entry.file.path for entry in index])} has none. Name genome-wide "
                 "genotypes in mixed.genotypes."
             )
+        for file in files if config.mixed.genotypes else ():
+            if open_source(file.file).samples().by_position:
+                raise InputError(
+                    f"mixed.genotypes: {file.file.path} has no sample IDs, so its rows cannot be "
+                    "matched. Put its .sample or .samples.txt beside it."
+                )
         return Sources(own, files)
 
     def hold(self, samples: AlignedSamples) -> np.ndarray:

@@ -35,6 +35,9 @@ class StoredRelationship:
     def variants(self) -> Path:
         return self.folder / "variants.npz"
 
+    def markers(self, left_out: int) -> Path:
+        return self.folder / f"{fit_name(left_out)}.markers.npy"
+
     def matrix(self, left_out: int) -> Path:
         return self.folder / f"{fit_name(left_out)}.npy"
 

@@ -54,7 +54,7 @@ def model_report(layout: Layout, plan: Plan, traits: pa.Table) -> dict[str, Any]
         report["binary_traits"] = dict(Counter(tested))
     if plan.is_mixed:
         cohorts = read_json(layout.relationship)["cohorts"]
-        about = next(cohorts[block.cohort] for block in plan.nulls)
+        about = max((cohorts[one.cohort] for one in plan.nulls), key=lambda k: len(k["left_out"]))
         report["mixed"] = {name: about[name] for name in ("variants", "left_out", "exact")}
     return report
 
@@ -72,9 +72,10 @@ def model_warnings(names: list[str], columns: dict[str, pa.Array]) -> list[str]:
         "duplicate samples, a trait derived from the genotypes, or very few cases": having(
             "convergence", "at upper bound".__eq__
         ),
-        f"have a variance ratio that varies by over {MAX_RATIO_CV:.0%} between variants, as it "
-        "does among close relatives. Each t can be off by half as much (ratio_cv in traits.tsv). "
-        "For exact tests, raise mixed.exact_samples to the number of samples": having(
+        f"have a variance ratio that varies by over {MAX_RATIO_CV:.0%} between variants (ratio_cv "
+        "in traits.tsv), so a typical t is off by half of that, and some by several times more. "
+        "Add principal components if ancestry differs. Among close relatives, raise "
+        "mixed.exact_samples to the number of samples, for exact tests": having(
             "ratio_cv", MAX_RATIO_CV.__lt__
         ),
     }

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from manygwas.mixed.quadratic import Quadratic
+from manygwas.mixed.ratio import Ratio
 from manygwas.results.store import METHODS
 from manygwas.scan.models import Tested
 
@@ -16,13 +17,13 @@ MIN_LEFT_EXACT, MIN_LEFT_RATIO = 1e-4, 1e-2
 @dataclass(frozen=True)
 class Wald:
     total: Tensor  # y'P y, as (traits, 1)
-    variance: Quadratic | Tensor  # or the variance ratios
+    variance: Quadratic | Ratio
 
     def test(self, tested: Tested) -> dict[str, Tensor]:
         if isinstance(self.variance, Quadratic):
             variance, least, method = self.variance.variances(tested), MIN_LEFT_EXACT, "exact"
         else:
-            variance = self.variance * tested.operands.by_trait(tested.genotype_ss)
+            variance = self.variance.times(tested.operands.by_trait(tested.genotype_ss), tested)
             least, method = MIN_LEFT_RATIO, "ratio"
         beta = tested.score / variance
         left = (self.total - beta * tested.score).clamp_(min=least * self.total)

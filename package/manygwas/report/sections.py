@@ -19,6 +19,7 @@ REASONS = {
     "not_in_relationship_matrix": "not in the relationship matrix's genotypes",
     "not_in_extract": "not in variants.extract",
     "in_exclude": "in variants.exclude",
+    "in_condition": "in scan.condition",
     "max_missing": "too many missing calls",
     "min_mac": "minor allele count too low",
     "min_maf": "minor allele frequency too low",

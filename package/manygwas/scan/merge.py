@@ -46,9 +46,7 @@ def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> Non
             f"No variant passed the filters ({causes}). Relax the settings under `variants`."
         )
     _remove_strays(layout, manifests)
-    for entry in layout.nulls.glob("cohort*-*"):
-        if all(entry.stem != block.name for block in plan.nulls):
-            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+    _remove_unused_models(layout, plan)
 
     store, names = Store(layout.store, plan.key), prep["traits"]
     parts = {name: manifest["parts"] for name, manifest in manifests.items()}
@@ -160,6 +158,15 @@ def _remove_strays(layout: Layout, manifests: dict[str, dict[str, Any]]) -> None
             elif entry.is_dir():
                 for path in filter(Path.is_file, set(entry.iterdir()) - wanted):
                     path.unlink(missing_ok=True)
+
+
+def _remove_unused_models(layout: Layout, plan: Plan) -> None:
+    used = {block.name for block in plan.nulls}
+    unused = [entry for entry in layout.nulls.glob("cohort*-*") if entry.stem not in used]
+    if not plan.is_mixed:
+        unused += [*layout.stamps.glob("relationship.*"), layout.relationship.parent]
+    for entry in unused:
+        shutil.rmtree(entry) if entry.is_dir() else entry.unlink(missing_ok=True)
 
 
 def _trait_constants(layout: Layout, plan: Plan, prep: dict[str, Any]) -> pa.Table:

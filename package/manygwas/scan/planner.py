@@ -43,7 +43,10 @@ def plan_shards(layout: Layout, config: Config) -> None:
     if config.loci.genes:  # now, rather than after the scan
         check_genes(Path(config.loci.genes))
     index, prep = read_index(layout), read_json(layout.prep)
-    selection, warnings = VariantSelection(layout, config.variants), _check_info(config, index)
+    # A null model fills in a covariate's missing calls otherwise, so it would not see the identity.
+    conditions = config.scan.condition if _keep(config).methods else []
+    selection = VariantSelection(layout, config.variants, conditions)
+    warnings = _check_info(config, index)
     scan, (bin_width, bins) = config.scan, _manhattan_bins(index, len(prep["traits"]))
     keep = _keep(config)
     interaction = scan.interaction and ("robust" if scan.robust else "classical")
@@ -247,7 +250,7 @@ def _check_info(config: Config, index: list[IndexedFile]) -> list[str]:
 def _require_space(layout: Layout, needed: int) -> None:
     free = shutil.disk_usage(layout.root).free
     if needed > free:  # what an earlier run wrote will be kept or replaced
-        written = (*layout.store.rglob("*"), *layout.shards.rglob("*"))
+        written = [p for top in (layout.store, layout.shards, layout.nulls) for p in top.rglob("*")]
         free += sum(path.stat().st_size for path in written)
     if needed > free:
         raise InputError(

@@ -20,8 +20,9 @@ REASONS = {"extract": "not_in_extract", "exclude": "in_exclude"}
 
 
 class VariantSelection:
-    def __init__(self, layout: Layout, settings: Variants) -> None:
-        self.layout = layout
+    def __init__(self, layout: Layout, settings: Variants, covariates: list[str]) -> None:
+        """`covariates` are the IDs of variants that are not to be tested against themselves."""
+        self.layout, self.covariates = layout, pa.array(covariates, pa.string())
         self.paths = {key: Path(path) for key in REASONS if (path := getattr(settings, key))}
         # Every word of a list is an ID, as in PLINK.
         self.lists = {
@@ -33,7 +34,7 @@ class VariantSelection:
 
     def by_chromosome(self, file: IndexedFile) -> Iterator[tuple[str, np.ndarray]]:
         """The selected rows of a file's index, for each chromosome that has any."""
-        columns = ["chrom", "id"] if self.lists else ["chrom"]
+        columns = ["chrom", "id"] if self.lists or len(self.covariates) else ["chrom"]
         table = pq.read_table(self.layout.variants(file.number), columns=columns)
         selected = np.ones(len(table), bool)
         for key, names in self.lists.items():
@@ -41,6 +42,10 @@ class VariantSelection:
             unwanted = listed if key == "exclude" else ~listed
             self._matched[key] += int(listed.sum())
             self.dropped[REASONS[key]] += int((selected & unwanted).sum())
+            selected &= ~unwanted
+        if len(self.covariates):
+            unwanted = selected & pc.is_in(table["id"], self.covariates).to_numpy()
+            self.dropped["in_condition"] += int(unwanted.sum())
             selected &= ~unwanted
         codes = pc.index_in(table["chrom"], pa.array(list(file.chromosomes))).to_numpy()[selected]
         rows = np.flatnonzero(selected)[np.argsort(codes, kind="stable")]
