@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from manygwas.cohort.traits import TESTED
 from manygwas.errors import a_few
@@ -16,10 +17,20 @@ from manygwas.scan.plan import Plan
 from manygwas.scan.prepared import PreparedCohort
 
 MAX_RATIO_CV = 0.03
+AT_BOUND = (
+    "reached the upper bound of the genetic variance, and were tested there. Look for duplicate "
+    "samples, a trait derived from the genotypes, or very few cases"
+)
+VARYING_RATIO = (
+    f"have a variance ratio that varies by over {MAX_RATIO_CV:.0%} between variants (ratio_cv in "
+    "traits.tsv), so a typical t is off by half of that, and some by several times more. Add "
+    "principal components if ancestry differs. Among close relatives, raise mixed.exact_samples "
+    "to the number of samples, for exact tests"
+)
 
 
 def model_columns(layout: Layout, plan: Plan, prep: dict[str, Any]) -> dict[str, pa.Array]:
-    """Where sample lists differ, a trait is described on the list that has most of it."""
+    """Where sample lists differ, the largest describes a trait, but any can flag it."""
     cohorts, count = prep["cohorts"], len(prep["traits"])
     best = np.argmax([cohort["n"] for cohort in cohorts], axis=0).tolist()
     found: dict[str, list] = {}
@@ -36,11 +47,11 @@ def model_columns(layout: Layout, plan: Plan, prep: dict[str, Any]) -> dict[str,
         columns = StoredNull(layout, block).manifest()["traits"]
         columns |= {"tau": columns.get("genetic", [])} if block.kind == "binary" else {}
         traits = Panel.load(PreparedCohort(layout.cohort(block.cohort)).panel(block.panel)).traits
-        for name in found.keys() & columns.keys():
-            for trait, value in zip(traits.tolist(), columns[name], strict=True):
-                described = found["convergence"][trait] is not None and name != "convergence"
-                if best[trait] == block.cohort or not described:
-                    found[name][trait] = value if isinstance(value, str) else round(value, 6)
+        for row, trait in enumerate(traits.tolist()):
+            for name in found.keys() & columns.keys() - {"convergence"}:
+                found[name][trait] = round(columns[name][row], 6)
+            if found["convergence"][trait] not in ("not converged", "at upper bound"):
+                found["convergence"][trait] = columns["convergence"][row]
     kinds = dict.fromkeys(names, pa.float64())
     return {name: pa.array(values, kinds.get(name)) for name, values in found.items()}
 
@@ -59,28 +70,17 @@ def model_report(layout: Layout, plan: Plan, traits: pa.Table) -> dict[str, Any]
     return report
 
 
-def model_warnings(names: list[str], columns: dict[str, pa.Array]) -> list[str]:
-    def having(column: str, test: Any) -> list[str]:
-        values = columns[column].to_pylist() if column in columns else []
-        return [name for name, value in zip(names, values, strict=False) if value and test(value)]
-
-    problems = {
-        "did not converge, and were tested with the last estimates": having(
-            "convergence", "not converged".__eq__
-        ),
-        "reached the upper bound of the genetic variance, and were tested there. Look for "
-        "duplicate samples, a trait derived from the genotypes, or very few cases": having(
-            "convergence", "at upper bound".__eq__
-        ),
-        f"have a variance ratio that varies by over {MAX_RATIO_CV:.0%} between variants (ratio_cv "
-        "in traits.tsv), so a typical t is off by half of that, and some by several times more. "
-        "Add principal components if ancestry differs. Among close relatives, raise "
-        "mixed.exact_samples to the number of samples, for exact tests": having(
-            "ratio_cv", MAX_RATIO_CV.__lt__
-        ),
-    }
+def model_warnings(traits: pa.Table) -> list[str]:
+    """From the rows of traits.tsv."""
+    problems = {}
+    if "convergence" in traits.column_names:
+        state = pc.field("convergence")
+        problems["did not converge, and were tested as they stood"] = state == "not converged"
+        problems[AT_BOUND] = state == "at upper bound"
+    if "ratio_cv" in traits.column_names:
+        problems[VARYING_RATIO] = pc.field("ratio_cv") > MAX_RATIO_CV
     return [
-        f"The null models of {len(traits):,} trait(s) ({a_few(traits)}) {problem}."
-        for problem, traits in problems.items()
-        if traits
+        f"The null models of {len(names):,} trait(s) ({a_few(names)}) {problem}."
+        for problem, applies in problems.items()
+        if (names := traits.filter(applies)["trait"].to_pylist())
     ]

@@ -20,16 +20,13 @@ from manygwas.layout import FORMAT_VERSION, Layout
 from manygwas.mixed.stored import StoredNull
 from manygwas.mixed.summary import model_columns, model_report, model_warnings
 from manygwas.provenance import versions
-from manygwas.results.store import PLOT_SCHEMA, TRAIT_SCHEMA, Store
+from manygwas.results.store import PLOT_SCHEMA, Store
 from manygwas.results.tsv import write_tsv
 from manygwas.scan.checkpoints import checked_manifest
 from manygwas.scan.distributions import distributions, genome_bins
 from manygwas.scan.hits import MergedHits
-from manygwas.scan.panel import Panel
 from manygwas.scan.plan import Plan
-from manygwas.scan.prepared import PreparedCohort
-
-NO_VARIANT = "no variant passed the filters"
+from manygwas.scan.trait_tables import trait_constants, trait_table
 
 
 def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> None:
@@ -50,14 +47,9 @@ def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> Non
 
     store, names = Store(layout.store, plan.key), prep["traits"]
     parts = {name: manifest["parts"] for name, manifest in manifests.items()}
-    merged, constants = MergedHits(layout, plan, parts, names), _trait_constants(layout, plan, prep)
+    merged, constants = MergedHits(layout, plan, parts, names), trait_constants(layout, plan, prep)
     for name, values in zip(("last_p", "last_variant"), merged.last_kept, strict=True):
         constants = constants.append_column(name, [values[constants["number"].to_numpy()]])
-    models = model_columns(layout, plan, prep)
-    if "cases" in models:
-        rows = zip(*(constants[name].to_pylist() for name in ("cohort", "number")), strict=True)
-        cases = [prep["cohorts"][cohort]["cases"][number] or 0 for cohort, number in rows]
-        constants = constants.append_column("cases", [cases])
     store.write(store.traits, constants)
     has_info = any(index[shard.file].has_dosages for shard in plan.shards)
     write_tsv(layout.hits, merged.tables(has_info))
@@ -68,13 +60,9 @@ def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> Non
         largest = max(scanned, key=lambda cohort: cohort["samples"])
         joint["multivariate"] = largest["multivariate"] | {"hits": merged.joint_count}
     hits = merged.counts
-    traits = _trait_table(
-        prep, constants, hits, *_write_plots(layout, plan, parts, constants, names)
-    )
-    unit = {"none": "as given", "rank-normal": "standard deviations after rank-normal transform"}
-    codings = prep["cohorts"][0]["coding"]
-    units = ["log odds" if coding else unit[config.phenotypes.transform] for coding in codings]
-    for name, column in {"unit": pa.array(units), **models}.items():
+    tests, inflation = _write_plots(layout, plan, parts, constants, names)
+    traits = trait_table(prep, config.phenotypes.transform, constants, hits, tests, inflation)
+    for name, column in model_columns(layout, plan, prep).items():
         traits = traits.append_column(name, column)
     write_tsv(layout.traits, [traits])
 
@@ -86,7 +74,7 @@ def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> Non
             *prep["warnings"],
             *relatives["warnings"],
             *plan.warnings,
-            *model_warnings(names, models),
+            *model_warnings(traits),
         ],
         "relatives": relatives["summary"],
         "samples": [
@@ -169,24 +157,6 @@ def _remove_unused_models(layout: Layout, plan: Plan) -> None:
         shutil.rmtree(entry) if entry.is_dir() else entry.unlink(missing_ok=True)
 
 
-def _trait_constants(layout: Layout, plan: Plan, prep: dict[str, Any]) -> pa.Table:
-    names, tables = pa.array(prep["traits"], pa.string()), []
-    for cohort in sorted({shard.cohort for shard in plan.shards}):
-        for number in range(sum(not one["joint"] for one in prep["cohorts"][cohort]["panels"])):
-            panel = Panel.load(PreparedCohort(layout.cohort(cohort)).panel(number))
-            same, pattern = np.ones(len(panel.traits), int), panel.pattern
-            columns = [
-                names.take(panel.traits),
-                panel.traits,
-                cohort * same,
-                number * same,
-                pattern,
-            ]
-            columns += [panel.samples[pattern], panel.df[pattern], panel.scale]
-            tables.append(pa.table(columns, schema=TRAIT_SCHEMA))
-    return pa.concat_tables(tables)
-
-
 def _write_plots(
     layout: Layout, plan: Plan, parts: dict[str, int], constants: pa.Table, names: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -207,34 +177,6 @@ def _write_plots(
             labels = [[names[number] for number in found.numbers], found.numbers]
             write(pa.table([*labels, *plots], names=PLOT_SCHEMA.names))
     return tests, inflation
-
-
-def _trait_table(
-    prep: dict[str, Any],
-    constants: pa.Table,
-    hits: np.ndarray,
-    variants: np.ndarray,
-    inflation: np.ndarray,
-) -> pa.Table:
-    traits, cohorts = len(prep["traits"]), prep["cohorts"]
-    # Where sample lists differ, a trait is described on the list that has most of it.
-    samples = np.array([cohort["n"] for cohort in cohorts])
-    status = np.array([cohort["status"] for cohort in cohorts], object)
-    status = status[samples.argmax(axis=0), np.arange(traits)]
-    status[constants["number"].to_numpy()] = NO_VARIANT
-    status[variants > 0] = TESTED
-    outliers = np.array([cohort["outliers"] for cohort in cohorts])
-    return pa.table(
-        {
-            "trait": prep["traits"],
-            "status": status,
-            "n": samples.max(axis=0),
-            "lambda_gc": inflation.round(4),
-            "hits": hits,
-            "variants": variants,
-        }
-        | ({"outliers": outliers.max(axis=0)} if outliers.size else {})
-    )
 
 
 def _covariate_report(cohort: dict[str, Any], prep: dict[str, Any]) -> dict[str, Any]:

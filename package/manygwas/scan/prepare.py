@@ -31,7 +31,7 @@ from manygwas.scan.cohorts import Cohort, find_cohorts
 from manygwas.scan.components import Components
 from manygwas.scan.findings import Findings, sex_warning
 from manygwas.scan.panel import Dither, build_panel, panel_traits
-from manygwas.scan.panels import Panels, panel_widths
+from manygwas.scan.panel_writer import PanelWriter, panel_widths
 from manygwas.scan.prepared import PreparedCohort, start_matrix
 from manygwas.tables.spool import Spool
 
@@ -94,16 +94,14 @@ def _prepare(
     count, traits = len(samples.ids), sum(len(table["names"]) for table in aligned["trait_tables"])
     complete = bool((samples.values_held == traits).all()) and settings.outlier_sd is None
     exact = config.is_mixed and count <= config.mixed.exact_samples
-    dither, progress = (
-        Dither.of(config.seed, samples.positions),
-        Progress("traits prepared", traits),
-    )
+    dither = Dither.of(config.seed, samples.positions)
+    progress = Progress("traits prepared", traits)
     names = ("status", "n", "outliers", "coding", "cases", "panels")
     found: dict[str, list] = {name: [] for name in names}
     width = panel_traits(count, len(covariates.basis), complete)
     absent = count - samples.values_held.sum() / traits
     widths = panel_widths(width, count, len(covariates.basis), absent if exact else None)
-    panels = Panels(prepared, covariates, dither, found["panels"], widths, config.is_mixed)
+    panels = PanelWriter(prepared, covariates, dither, found["panels"], widths, config.is_mixed)
     # Other threads read the next traits and write the last ones while these are worked on.
     with prepared.residuals.open("wb") as stream, ThreadPoolExecutor(1) as writer:
         start_matrix(stream, count, traits)

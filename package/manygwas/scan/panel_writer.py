@@ -26,7 +26,7 @@ def panel_widths(
     return [max(1, usual), max(1, binary)]
 
 
-class Panels:
+class PanelWriter:
     def __init__(
         self,
         prepared: PreparedCohort,
