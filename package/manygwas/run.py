@@ -71,7 +71,8 @@ class Run:
         scan = {key: value for key, value in config["scan"].items() if key != "device"}
         plan = [prepare, config["variants"], scan, self._files("variants")]
         last = [plan, config["loci"], config["genome_build"], self._files("loci")]  # in run.json
-        stages = genotypes, align, [align, self.config.is_mixed], prepare, plan, last, last, last
+        kinship = [align, self.config.is_mixed]
+        stages: list[Any] = [genotypes, align, kinship, prepare, plan, last, last, last]
         mixed = {"relationship": prepare} if self.config.is_mixed else {}
         return dict(zip(STAGES, stages, strict=True)) | mixed
 
