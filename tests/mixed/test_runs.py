@@ -211,7 +211,7 @@ def test_the_workflow_fits_once_and_repairs_a_damaged_model(panel):
 
     (panel.output / "nulls/cohort1-0002/without1.risks").write_bytes(b"damaged")
     assert "cohort1-0002 failed" in status_report(panel.output)
-    gpu = run("--dry-run", env=os.environ | {"MANYGWAS_REQUEST_GPU": "1"})
+    gpu = run("--dry-run", "--forcerun", "fit_null", env=os.environ | {"MANYGWAS_REQUEST_GPU": "1"})
     assert "Null model cohort1-0002 will run again" in gpu
     assert re.search(r"rule fit_null:\n(    .*\n)*?    resources: .*gres=gpu:1", gpu)
     run()
