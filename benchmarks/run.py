@@ -144,6 +144,7 @@ def main() -> None:
         parser.error(f"no such case: {', '.join(unknown)}")
     with tempfile.TemporaryDirectory() as temporary:
         inputs = Inputs((options.scratch or Path(temporary)).absolute())
+        inputs.folder.mkdir(parents=True, exist_ok=True)
         print(hardware())
         for name in options.cases or CASES:
             print(f"\n| {name} | measured | target |\n|---|---|---|")

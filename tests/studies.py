@@ -133,6 +133,10 @@ def run_stages(given, threads=1, fresh=True):
         shutil.rmtree(layout.root, ignore_errors=True)
     layout.root.mkdir(exist_ok=True)
     layout.marker.touch()
+    if run.cross_trait:
+        prepare_reference(run, threads)
+    if not config.scans:
+        return run
     index_variants(layout, run.files, config.genotypes.autosomes)
     if run.mixed_files:
         index_variants(layout.mixed_genotypes, run.mixed_files, config.genotypes.autosomes)
@@ -150,6 +154,17 @@ def run_stages(given, threads=1, fresh=True):
             scan_shard(layout, name, config.scan.device, threads)
     merge_shards(layout, config, run.warnings)
     return run
+
+
+def prepare_reference(run, threads):
+    from manygwas.cross_trait.ld_scores import ld_scores
+    from manygwas.cross_trait.panel import index_reference
+    from manygwas.cross_trait.reference import gather_scores
+
+    index_reference(run.layout, run.config, run.cross_trait.panels)
+    for shard in run.cross_trait.jobs("index"):
+        ld_scores(run.layout, run.config, shard, threads)
+    gather_scores(run.layout, run.config)
 
 
 def snapshot(output):

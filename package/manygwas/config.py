@@ -1,20 +1,15 @@
 """The config: the one source of its keys, defaults and JSON schema."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 import yaml
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    model_validator,
-)
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
+from manygwas.config_types import Codes, FilePath, Names, Paths, Section, as_list
+from manygwas.cross_trait.config import CrossTrait
 from manygwas.errors import InputError, suggestion
 
 PATH_KEYS = (
@@ -32,41 +27,8 @@ PATH_KEYS = (
 )
 
 
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _normal_path(path: str) -> str:
-    return str(Path(path).expanduser())
-
-
-FilePath = Annotated[str, Field(min_length=1), AfterValidator(_normal_path)]
-Paths = Annotated[
-    list[FilePath],
-    Field(min_length=1),
-    BeforeValidator(_as_list, json_schema_input_type=str | list[str]),
-]
-Names = Annotated[list[str], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
-Codes = Annotated[
-    list[float | str],
-    BeforeValidator(_as_list, json_schema_input_type=float | str | list[float | str]),
-]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _empty_is_default(cls, given: Any) -> Any:
-        """A heading with nothing under it, which YAML reads as null."""
-        return {} if given is None else given
-
-
 class Genotypes(Section):
-    path: Paths = Field(description="One file, a {chrom} pattern, or a list of either.")
+    path: Paths = Field([], description="One file, a {chrom} pattern, or a list of either.")
     sample: FilePath | None = Field(None, description="Sample IDs of a .bgen or .npy.")
     variants: FilePath | None = Field(None, description="The variant table of a .npy.")
     reader: Literal["bgen", "bgen-reader"] = Field("bgen", description="Decodes BGEN files.")
@@ -82,7 +44,7 @@ class TableSection(Section):
     names: FilePath | None = Field(None, description="Trait or covariate names of a .npy.")
     id_column: str | None = Field(None, description="By default IID, eid, ID or sample.")
     missing_codes: Codes = Field([], description="More values that mean missing, such as -9.")
-    real_values: Annotated[list[float], BeforeValidator(_as_list)] = Field(
+    real_values: Annotated[list[float], BeforeValidator(as_list)] = Field(
         [], description="Values that look like missing codes but are data."
     )
 
@@ -97,7 +59,7 @@ class TableSection(Section):
 
 
 class Phenotypes(TableSection):
-    path: Paths = Field(description="A table of traits, or several to join by ID.")
+    path: Paths = Field([], description="A table of traits, or several to join by ID.")
     traits: Names | None = Field(None, description="Names or globs; by default all but the IDs.")
     binary: Names = Field([], description="Names or globs of the traits with cases and controls.")
     transform: Literal["none", "rank-normal"] = Field("none", description="After all exclusions.")
@@ -136,6 +98,7 @@ class Variants(Section):
 
 
 class Scan(Section):
+    enabled: bool | None = Field(None, description="By default, if there are traits to scan.")
     model: Literal["fixed", "mixed"] = Field("fixed", description="Mixed allows for relatives.")
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where shards compute.")
     store: Literal["full", "compact", "hits"] = Field(
@@ -175,23 +138,55 @@ class Config(Section):
     output: FilePath = Field("results", description="The results folder.")
     seed: int = Field(1, ge=0, description="Seeds the rounding to fixed point.")
     genome_build: Literal["GRCh37", "GRCh38"] | None = Field(None, description="For exports.")
-    genotypes: Genotypes
-    phenotypes: Phenotypes
+    genotypes: Genotypes = Genotypes.model_validate({})
+    phenotypes: Phenotypes = Phenotypes.model_validate({})
     covariates: Covariates = Covariates.model_validate({})
     samples: Samples = Samples.model_validate({})
     variants: Variants = Variants.model_validate({})
     scan: Scan = Scan.model_validate({})
     mixed: Mixed = Mixed.model_validate({})
     loci: Loci = Loci.model_validate({})
+    cross_trait: CrossTrait | None = Field(None, description="Heritabilities and correlations.")
+
+    @property
+    def scans(self) -> bool:
+        if self.scan.enabled is not None:
+            return self.scan.enabled
+        return self.cross_trait is None or bool(self.genotypes.path or self.phenotypes.path)
+
+    @property
+    def correlates_scan(self) -> bool:
+        """Whether the scan's own traits take part in the cross-trait analyses."""
+        return self.scans and self.cross_trait is not None and self.cross_trait.traits != []
+
+    @property
+    def keeps_regression_tests(self) -> bool:
+        """Whether a scan that stores only hits must also keep its tests of those variants."""
+        return self.correlates_scan and self.scan.store == "hits"
 
     @property
     def is_mixed(self) -> bool:
-        return self.scan.model == "mixed"
+        return self.scans and self.scan.model == "mixed"
 
     @property
     def clump_p(self) -> float:
         """A lax `hit_p` is a way to list many tests, and would make all the genome one locus."""
         return self.loci.p or (self.scan.hit_p if self.scan.hit_p <= 1e-3 else 5e-8)
+
+    @model_validator(mode="after")
+    def _has_inputs(self) -> "Config":
+        for name in ("genotypes", "phenotypes"):
+            if self.scans and not getattr(self, name).path:
+                raise ValueError(f"'{name}.path' is required")
+        if not (self.scans or self.cross_trait):
+            raise ValueError("scan.enabled is false, which leaves nothing to do; remove it")
+        outside = self.cross_trait
+        if outside and not (self.correlates_scan or outside.has_outside_traits):
+            raise ValueError(
+                "cross_trait has no traits; give cross_trait.sumstats, or genotypes.path and "
+                "phenotypes.path for a scan"
+            )
+        return self
 
     @model_validator(mode="after")
     def _clumps_are_hits(self) -> "Config":
@@ -282,13 +277,16 @@ def _explain(problem: Any) -> str:
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
         misplaced = [known for known in keys() if known.split(".")[-1] == problem["loc"][-1]]
-        hint = f" Did you mean '{misplaced[0]}'?" if misplaced else suggestion(key, keys())
+        usual = re.sub(r"(?<=sumstats\.).*\.", "", key)  # without the name of a trait
+        hint = f" Did you mean '{misplaced[0]}'?" if misplaced else suggestion(usual, keys())
         return f"unknown key '{key}'.{hint or ' config/README.md lists the keys.'}"
     if problem["type"] == "missing":
-        return f"'{key if '.' in key else key + '.path'}' is required."
+        return f"'{key}' is required."
     if problem["type"] == "model_type":
         return f"'{key or 'the config'}' must hold keys, such as 'path: ...', not a single value."
     if problem["type"] == "value_error":
         return f"{key}: {problem['ctx']['error']}.".removeprefix(": ")
-    key = ".".join(map(str, problem["loc"][:2]))
+    # The other parts name the members of a union, or the items of a list.
+    parts = [part for part in problem["loc"] if isinstance(part, str) and "[" not in part]
+    key = ".".join(part for part in parts if part not in ("bool", "str", "float"))
     return f"{key} is {problem['input']!r}: {problem['msg'][0].lower()}{problem['msg'][1:]}."

@@ -92,6 +92,8 @@ def _stage(layout: Layout, stamp: Path) -> Iterator[None]:
         for path in [*stamp.parent.glob(f"{stage}.*"), *owned, *unfinished]:
             with suppress(FileNotFoundError):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
+        if "-" in stage:
+            layout.withdraw_analysis(stage.partition("-")[0])
         yield
         files = [file for path in owned for file in (path, *path.rglob("*")) if file.is_file()]
         write_record(stamp, {"files": receipt(layout.root, files)})

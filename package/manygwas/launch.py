@@ -47,9 +47,11 @@ def launch(options: argparse.Namespace, flags: list[str]) -> int:
     if status != 0:
         for message in failures(run.layout, run.started):
             print(f"Error: {message}", file=sys.stderr)
+    elif only_looks(flags):
+        return 0
     elif run.is_complete():
-        print(summary(run.layout))
-    elif not only_looks(flags):
+        print(summary(run.layout, run.config))
+    else:
         print(f"{run.layout.root} is not complete. Run again without a target.", file=sys.stderr)
         return 1
     return status

@@ -6,6 +6,17 @@ from pathlib import Path
 FORMAT_VERSION = 1
 STAGES = ("index", "align", "kinship", "prepare", "plan", "merge", "loci", "report")
 ALL_STAGES = (*STAGES, "relationship")  # with that of the mixed model
+# The tasks of an analysis are named ANALYSIS-STEP or ANALYSIS-STEP-SHARD. Its last step is `merge`.
+ANALYSES = {
+    "cross_trait": (
+        "run.json",
+        "heritability.tsv",
+        "correlation.tsv",
+        "harmonisation.tsv",
+        "local_heritability.tsv.gz",
+        "local_correlation.tsv.gz",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -73,7 +84,22 @@ class Layout:
     def logs(self) -> Path:
         return self.root / "logs"
 
+    @property
+    def cross_trait(self) -> Path:
+        return self.root / "cross_trait"
+
+    @property
+    def ld_scores(self) -> Path:
+        return self.cross_trait / "ld_scores"
+
     # What only the workflow reads.
+    @property
+    def tasks(self) -> Path:
+        return self.root / "tasks"
+
+    def task(self, *name: object) -> Path:
+        return self.tasks / "-".join(map(str, name))
+
     @property
     def marker(self) -> Path:
         return self.root / ".manygwas"
@@ -119,6 +145,13 @@ class Layout:
     def shard_numbers(self, file: int) -> Path:
         return self.plan.with_name(f"shards{file}.npy")
 
+    def kept_variants(self, file: int) -> Path:
+        """Marks the variants whose tests a store of hits keeps for the cross-trait analyses."""
+        return self.plan.with_name(f"kept{file}.npy")
+
+    def kept_tile(self, shard: str, part: int, panel: int) -> Path:
+        return self.shards / shard / f"part{part}.panel{panel}.kept.parquet"
+
     @property
     def shards(self) -> Path:
         return self.root / "shards"
@@ -151,6 +184,11 @@ class Layout:
 
     def owned_by(self, stage: str) -> list[Path]:
         """The files and folders that a stage clears and writes."""
+        analysis, _, step = stage.partition("-")
+        if step == "merge":
+            return [self.root / analysis / name for name in ANALYSES[analysis]]
+        if step:
+            return [self.task(stage), *[self.ld_scores] * (stage == "cross_trait-scores")]
         summaries = [self.store / "traits.parquet", self.trait_plots, self.genome_bins]
         return {
             "index": [self.index.parent],
@@ -168,4 +206,8 @@ class Layout:
         """So that nothing from an earlier run can pass for a result of this one."""
         made_from_them = [self.multivariate, self.loci, self.clumps, self.report]
         for path in (*self.results, *made_from_them, *self.figures.glob("*")):
+            path.unlink(missing_ok=True)
+
+    def withdraw_analysis(self, analysis: str) -> None:
+        for path in (*self.owned_by(f"{analysis}-merge"), self.report):
             path.unlink(missing_ok=True)

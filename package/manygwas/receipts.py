@@ -67,6 +67,17 @@ def first_damaged(root: Path, record: Record, saved_at: Path | None = None) -> s
     return None
 
 
+def retire_stamp(root: Path, stamp: Path, act: bool) -> str | None:
+    """Says so if what a stamp vouches for is damaged, and with `act` removes the stamp."""
+    if not stamp.exists():
+        return None
+    record = read_record(stamp)
+    name = first_damaged(root, record, stamp if act else None) if record else stamp
+    if name and act:
+        stamp.unlink()
+    return f"{name} is missing or changed, and will be made again." if name else None
+
+
 def _changed(status: os.stat_result, strict: bool) -> int:
     # No program can set the status time back, but copying or chmod moves it too.
     return status.st_ctime_ns if strict else status.st_mtime_ns

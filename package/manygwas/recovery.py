@@ -9,11 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from manygwas.analysis import Analysis
 from manygwas.errors import InputError
 from manygwas.files import digest_of
 from manygwas.layout import Layout
 from manygwas.locks import is_alive, keep_fresh, this_process, try_lock
-from manygwas.receipts import first_damaged, read_record
+from manygwas.receipts import retire_stamp
 from manygwas.scan.checkpoints import retire_manifests
 from manygwas.scan.plan import Plan
 
@@ -26,7 +27,9 @@ LOOKING = re.compile(
 _held: list[IO] = []  # locks last as long as their files stay open
 
 
-def recover(layout: Layout, stamps: list[str], plan_stamp: str) -> None:
+def recover(
+    layout: Layout, stamps: list[str], plan_stamp: str | None, analyses: Sequence[Analysis]
+) -> None:
     """Called before Snakemake looks at any file, by every driver, dry runs included."""
     with suppress(PermissionError):  # someone else's folder can still be looked at
         SNAKEMAKE.mkdir(exist_ok=True)
@@ -34,7 +37,14 @@ def recover(layout: Layout, stamps: list[str], plan_stamp: str) -> None:
         _held.append(presence)
         if try_lock(presence) and not live_driver(layout):
             _clear_locks(layout)
-            _retire_damaged(layout, stamps, plan_stamp, act=not only_looks(sys.argv[1:]))
+            act = not only_looks(sys.argv[1:])
+            notes = _retire_damaged(layout, stamps, plan_stamp, act)
+            notes += [note for analysis in analyses for note in analysis.retire_damaged(act)]
+            notes = list(dict.fromkeys(notes))
+            if len(notes) > SHOWN_NOTES:
+                notes[SHOWN_NOTES:] = [f"So will {len(notes) - SHOWN_NOTES:,} more."]
+            for note in notes:
+                print(note, file=sys.stderr)
         try_lock(presence, shared=True, wait=True)
 
 
@@ -98,27 +108,19 @@ def _clear_locks(layout: Layout) -> None:
                 mark.unlink()
 
 
-def _retire_damaged(layout: Layout, stamps: list[str], plan_stamp: str, act: bool) -> None:
+def _retire_damaged(
+    layout: Layout, stamps: list[str], plan_stamp: str | None, act: bool
+) -> list[str]:
     """Say what will be redone. With `act`, remove what would keep Snakemake from redoing it."""
-    notes, planned = [], Path(plan_stamp).exists()
-    for stamp in filter(Path.exists, map(Path, stamps)):
-        record = read_record(stamp)
-        if name := (
-            first_damaged(layout.root, record, stamp if act else None) if record else stamp
-        ):
-            notes.append(f"{name} is missing or changed, and will be made again.")
-            planned &= stamp != Path(plan_stamp)
-            if act:
-                stamp.unlink()
-    if planned:
+    planned = plan_stamp is not None and Path(plan_stamp).exists()
+    notes = {stamp: retire_stamp(layout.root, Path(stamp), act) for stamp in stamps}
+    found = [note for note in notes.values() if note]
+    if planned and not notes[str(plan_stamp)]:
         retired = retire_manifests(layout, Plan.load(layout), act)
-        notes += [
+        found += [
             f"{'Shard' if name.startswith('chr') else 'Null model'} {name} will run again: {why}."
             for name, why in retired.items()
         ]
-    elif act:  # or Snakemake would read an outdated or damaged plan before it makes the new one
+    elif act and plan_stamp:  # or Snakemake would read an outdated plan before it makes the new one
         layout.plan.unlink(missing_ok=True)
-    if len(notes) > SHOWN_NOTES:
-        notes[SHOWN_NOTES:] = [f"So will {len(notes) - SHOWN_NOTES:,} more."]
-    for note in notes:
-        print(note, file=sys.stderr)
+    return found

@@ -11,10 +11,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
+from manygwas.analysis import Analysis
 from manygwas.config import Config, input_paths, parse_config, read_config_file
+from manygwas.cross_trait.tasks import CrossTraitTasks
 from manygwas.errors import InputError
 from manygwas.files import digest_of, fingerprint, read_json
-from manygwas.genotypes.files import GenotypeFile, find_genotypes, require_file
+from manygwas.genotypes.files import (
+    GenotypeFile,
+    find_genotypes,
+    find_other_genotypes,
+    require_file,
+)
 from manygwas.joblogs import failures
 from manygwas.layout import ALL_STAGES, STAGES, Layout
 from manygwas.project import EXAMPLE_FOLDER
@@ -25,13 +32,15 @@ from manygwas.scan.plan import NullBlock, Plan, Shard
 
 # Set by `manygwas run`, which prints the summary or the failure itself, after Snakemake's output.
 QUIET_VARIABLE = "MANYGWAS_QUIET"
+UNKEYED = ("enabled", "device")
 
 
 class Run:
     def __init__(self, config: Config) -> None:
         self.config, self.layout = config, Layout(Path(config.output))
         self.started = time.time()
-        if Path(config.genotypes.path[0]).parent == EXAMPLE_FOLDER and not EXAMPLE_FOLDER.exists():
+        folders = [Path(path).parent for path in config.genotypes.path]
+        if EXAMPLE_FOLDER in folders and not EXAMPLE_FOLDER.exists():
             from manygwas.example import write_example
 
             write_example(EXAMPLE_FOLDER)
@@ -42,6 +51,8 @@ class Run:
         self.mixed_files = self._find_mixed_genotypes()
         for key, path in input_paths(config, *Config.model_fields):
             require_file(path, key)
+        self.cross_trait = config.cross_trait and CrossTraitTasks(config, self._scan_settings)
+        self.analyses: list[Analysis] = [one for one in (self.cross_trait,) if one]
         self._check_output()
         self._plan: tuple[int, dict[str, Shard], dict[str, NullBlock]] = (0, {}, {})
 
@@ -54,12 +65,22 @@ class Run:
         except InputError as error:
             stop(error)
         if is_driver:
-            recover(run.layout, run.stamps, run.stamp("plan"))
+            plan = run.stamp("plan") if run.config.scans else None
+            recover(run.layout, run.stamps, plan, run.analyses)
         return run
 
     @cached_property
     def settings(self) -> dict[str, Any]:
         """For each stage, all that it depends on, through the stages before it too."""
+        stages = dict(self._scan_settings)
+        if self.cross_trait and self.config.keeps_regression_tests:
+            for stage in ("plan", "merge", "loci"):
+                stages[stage] = [stages[stage], self.cross_trait.keys["scores"]]
+        merged = [analysis.keys["merge"] for analysis in self.analyses]
+        return stages | {"report": [self.config.scans and stages["loci"], merged]}
+
+    @cached_property
+    def _scan_settings(self) -> dict[str, Any]:
         config = self.config.model_dump()
         genotypes = [code_digest(), config["genotypes"]]
         genotypes += [fingerprint(path) for file in self.files for path in file.parts]
@@ -68,13 +89,13 @@ class Run:
         align = [genotypes, {section: config[section] for section in tables}, self._files(*tables)]
         model = [config["scan"][key] for key in ("condition", "interaction", "multivariate")]
         prepare = [align, config["seed"], model, self.config.is_mixed and config["mixed"]]
-        scan = {key: value for key, value in config["scan"].items() if key != "device"}
+        scan = {key: value for key, value in config["scan"].items() if key not in UNKEYED}
         plan = [prepare, config["variants"], scan, self._files("variants")]
         last = [plan, config["loci"], config["genome_build"], self._files("loci")]  # in run.json
         kinship = [align, self.config.is_mixed]
-        stages: list[Any] = [genotypes, align, kinship, prepare, plan, last, last, last]
+        stages: list[Any] = [genotypes, align, kinship, prepare, plan, last, last]
         mixed = {"relationship": prepare} if self.config.is_mixed else {}
-        return dict(zip(STAGES, stages, strict=True)) | mixed
+        return dict(zip(STAGES[:-1], stages, strict=True)) | mixed
 
     def stamp(self, stage: str) -> str:
         """An output whose name changes with the stage's settings and inputs.
@@ -86,7 +107,12 @@ class Run:
 
     @property
     def stamps(self) -> list[str]:
-        return [self.stamp(stage) for stage in self.settings]
+        stages = self.settings if self.config.scans else ["report"]
+        return [self.stamp(stage) for stage in stages] + self.analysis_stamps
+
+    @property
+    def analysis_stamps(self) -> list[str]:
+        return [analysis.stamp("merge") for analysis in self.analyses]
 
     @property
     def genotype_paths(self) -> list[str]:
@@ -153,13 +179,15 @@ class Run:
 
     def is_complete(self) -> bool:
         """Whether the folder's results are whole, and newer than the plan for this config."""
-        if not all(Path(path).exists() for path in [*self.stamps, *map(str, self.layout.results)]):
+        results = self.layout.results if self.config.scans else [self.layout.run]
+        if not all(Path(path).exists() for path in [*self.stamps, *map(str, results)]):
             return False
-        return bool(read_json(self.layout.run)["run_key"] == Plan.load(self.layout).key)
+        run = read_json(self.layout.run)
+        return not self.config.scans or run.get("run_key") == Plan.load(self.layout).key
 
     def report_success(self) -> None:
         if self.is_complete() and not os.environ.get(QUIET_VARIABLE):
-            print(summary(self.layout), file=sys.stderr)
+            print(summary(self.layout, self.config), file=sys.stderr)
 
     def report_failure(self) -> None:
         if not os.environ.get(QUIET_VARIABLE):
@@ -179,11 +207,9 @@ class Run:
         if not self.config.is_mixed:
             self.warnings.append("mixed.genotypes was not used, since scan.model is not mixed.")
             return []
-        try:
-            files, warnings = find_genotypes(paths, None, None, self.config.genotypes.reader)
-        except InputError as error:
-            raise InputError(str(error).replace("genotypes.path", "mixed.genotypes")) from None
-        self.warnings += [text.replace("genotypes.path", "mixed.genotypes") for text in warnings]
+        reader = self.config.genotypes.reader
+        files, warnings = find_other_genotypes(paths, reader, "mixed.genotypes")
+        self.warnings += warnings
         return files
 
     def _files(self, *sections: str) -> list[Any]:
@@ -200,10 +226,13 @@ class Run:
         for name in (str(layout.root), *inputs):
             if "{" in name or "}" in name:
                 raise InputError(f"{name}: Snakemake cannot take braces in a path. Rename it.")
+        inputs += [path for analysis in self.analyses for path in analysis.inputs]
         real = [Path(path).resolve() for path in inputs]
         staged = [path for stage in ALL_STAGES for path in layout.owned_by(stage)]
+        staged += [path for analysis in self.analyses for path in analysis.outputs]
         for path in (*staged, layout.store, layout.shards, layout.nulls):
-            is_input = any(other.is_relative_to(path.resolve()) for other in real)
+            place = path.resolve()
+            is_input = any(other.is_relative_to(place) for other in real)
             if is_input or (path.exists() and not self._is_ours()):
                 raise InputError(
                     f"output: a run would overwrite {path}, which manygwas did not write. "

@@ -6,7 +6,7 @@ from pathlib import Path
 from manygwas.errors import InputError
 from manygwas.files import read_json
 from manygwas.joblogs import JobState, read_log
-from manygwas.layout import STAGES, Layout
+from manygwas.layout import ANALYSES, STAGES, Layout
 from manygwas.receipts import first_damaged, read_record
 from manygwas.recovery import live_driver
 from manygwas.scan.checkpoints import checked_manifest, null_problem
@@ -18,7 +18,8 @@ def status_report(folder: Path) -> str:
     if not (layout.marker.exists() or layout.run.exists()):
         raise InputError(f"{folder} is not a results folder. Give the `output` of the config.")
     jobs = {log.stem: (read_log(log), log) for log in sorted(layout.logs.glob("*.log"))}
-    lines, complete = [], layout.run.exists()
+    lines, complete, stages = [], layout.run.exists(), list(STAGES)
+    analyses = [name for name in ANALYSES if any(layout.logs.glob(f"{name}-*.log"))]
     if layout.plan.exists():
         plan = Plan.load(layout)
         shards = {shard.name: _shard_state(layout, plan, shard) for shard in plan.shards}
@@ -32,11 +33,20 @@ def status_report(folder: Path) -> str:
             complete &= counts["finished"] == len(states)
         jobs |= {name: (state, layout.null_log(name)) for name, state in nulls.items()}
         jobs |= {one.name: (shards[one.name], layout.shard_log(one.job)) for one in plan.shards}
-        complete = complete and read_json(layout.run)["run_key"] == plan.key
+        complete = complete and read_json(layout.run).get("run_key") == plan.key
+    elif analyses and not (complete and "run_key" in read_json(layout.run)):
+        stages = ["report"]
     else:
         lines.append("Shards: not planned yet")
         complete = False
-    for stage in STAGES:
+    for analysis in analyses:
+        stages.append(f"{analysis}-merge")
+        counts = Counter(job.state for name, (job, _) in jobs.items() if name.startswith(analysis))
+        lines.append(
+            f"Jobs of {analysis}: {counts['finished']:,} done, {counts['running']:,} running, "
+            f"{counts['failed']:,} failed"
+        )
+    for stage in stages:
         records = [read_record(stamp) for stamp in layout.stamps.glob(f"{stage}.*")]
         complete &= any(record and not first_damaged(layout.root, record) for record in records)
 

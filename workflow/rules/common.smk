@@ -9,13 +9,16 @@ if not workflow.overwrite_configfiles and Path("config/config.yaml").exists():
 
 RUN = Run.load(config, workflow.configfiles, workflow.is_main_process)
 LAYOUT = RUN.layout
+SCANS, CROSS = RUN.config.scans, RUN.cross_trait
 BENCHMARKS = LAYOUT.logs / "benchmarks"
+GPU_ENV = "../../envs/cpu.yaml" if RUN.config.scan.device == "cpu" else "../../envs/gpu.yaml"
 NULLS_ON_GPU = RUN.config.is_mixed and RUN.config.scan.device != "cpu"
 
 
 wildcard_constraints:
     shard=r"chr\w*-\d+",
     block=r"cohort\d+-\d+",
+    task=r"\w+",
 
 
 def planned_manifests(wildcards):
@@ -47,6 +50,49 @@ def shard_mem_mb(wildcards):
 
 def shard_minutes(wildcards):
     return RUN.shards()[wildcards.shard].minutes
+
+
+def planned(analysis, step, name):
+    """The jobs that a checkpoint has planned. `name` is the checkpoint's, and `step` its step."""
+    getattr(checkpoints, name).get()
+    return analysis.jobs(step)
+
+
+def ld_jobs():
+    return planned(CROSS, "index", "index_reference") if CROSS.panels else {}
+
+
+def estimate_jobs(step):
+    return planned(CROSS, "plan", "plan_estimates")[step]
+
+
+def ld_stamps(wildcards):
+    return [CROSS.stamp("ld", task) for task in ld_jobs()]
+
+
+def estimate_stamps(*steps):
+    return lambda wildcards: [CROSS.stamp(s, task) for s in steps for task in estimate_jobs(s)]
+
+
+def weights_stamps(wildcards):
+    return [CROSS.stamp("h2", task) for task in estimate_jobs("batched")[wildcards.task]["after"]]
+
+
+def all_sources(wildcards):
+    """As a function's value, or Snakemake would take braces in a name for wildcards."""
+    return CROSS.sources
+
+
+def batch_sources(wildcards):
+    return CROSS.batches[int(wildcards.task)]
+
+
+def ld_needs(key):
+    return growing(lambda wildcards: ld_jobs()[wildcards.task][key])
+
+
+def estimate_needs(step, key):
+    return growing(lambda wildcards: estimate_jobs(step)[wildcards.task][key])
 
 
 def keep_going():

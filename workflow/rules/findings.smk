@@ -24,9 +24,8 @@ rule find_loci:
 rule write_report:
     """Write the self-contained report and its main figures."""
     input:
-        run=LAYOUT.run,
-        loci=LAYOUT.loci,
-        current=RUN.stamp("loci"),
+        scan=[LAYOUT.run, LAYOUT.loci, RUN.stamp("loci")] if SCANS else [],
+        analyses=RUN.analysis_stamps,
     output:
         report=LAYOUT.report,
         stamp=RUN.stamp("report"),

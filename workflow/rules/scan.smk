@@ -27,6 +27,7 @@ checkpoint plan_shards:
         variants=rules.index_variants.output.variants,
         prep=rules.residualize.output.prep,
         lists=RUN.tables("variants"),
+        kept=CROSS.stamp("scores") if RUN.config.keeps_regression_tests else [],
         current=RUN.stamp("relationship" if RUN.config.is_mixed else "prepare"),
     output:
         plan=LAYOUT.plan,
@@ -57,7 +58,7 @@ rule scan_shard:
     benchmark:
         BENCHMARKS / "scan" / "{shard}.tsv"
     conda:
-        "../../envs/cpu.yaml" if RUN.config.scan.device == "cpu" else "../../envs/gpu.yaml"
+        GPU_ENV
     threads: 4
     resources:
         **gpu_request(),

@@ -33,6 +33,17 @@ class GenotypeFile:
         return [Path(path) for path in (self.path, self.samples, self.variants) if path]
 
 
+def find_other_genotypes(
+    patterns: Sequence[str], reader: str, key: str
+) -> tuple[list[GenotypeFile], list[str]]:
+    """As `find_genotypes`, for files that the config names under another key."""
+    try:
+        files, warnings = find_genotypes(patterns, None, None, reader)
+    except InputError as error:
+        raise InputError(str(error).replace("genotypes.path", key)) from None
+    return files, [text.replace("genotypes.path", key) for text in warnings]
+
+
 def find_genotypes(
     patterns: Sequence[str], sample: str | None, variants: str | None, reader: str
 ) -> tuple[list[GenotypeFile], list[str]]:
@@ -78,7 +89,8 @@ def _candidates(pattern: str) -> list[str]:
     return sorted(glob.glob("*".join(map(glob.escape, pattern.split("{chrom}")))))  # noqa: PTH207
 
 
-def _matches(pattern: str) -> dict[str, str]:
+def by_chromosome(pattern: str) -> dict[str, str]:
+    """The files of a {chrom} pattern, by what stands for it in their names."""
     first, *others = map(re.escape, pattern.split("{chrom}"))
     whole = re.compile(f"{first}(?P<chrom>{CHROMOSOME})" + "(?P=chrom)".join(others))
     return {
@@ -87,14 +99,14 @@ def _matches(pattern: str) -> dict[str, str]:
 
 
 def _expand(pattern: str) -> dict[str, str]:
-    found = _matches(pattern)
+    found = by_chromosome(pattern)
     if not found:
         raise InputError(
             f"genotypes.path: no file matches {pattern}. Relative paths start at {Path.cwd()}."
         )
     ending = Path(pattern).suffix
     for table in COMPANIONS[ending][1][:1]:  # a variant table without its genotypes is a lost file
-        for chrom in _matches(pattern.removesuffix(ending) + table):
+        for chrom in by_chromosome(pattern.removesuffix(ending) + table):
             found.setdefault(chrom, pattern.replace("{chrom}", chrom))
     return dict(sorted(found.items(), key=lambda item: (_number(item[0]) or 10**9, item[0])))
 

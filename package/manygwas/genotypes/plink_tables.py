@@ -75,6 +75,24 @@ def read_variants(path: Path, split_alleles: bool) -> Iterator[pa.Table]:
         records += len(numbers)
 
 
+def read_distances(path: Path) -> np.ndarray | None:
+    """Each record's genetic position, if the table has that column."""
+    columns, found = None, []
+    for number, line in numbered_lines(path):
+        cells = line.split()
+        if line.startswith("#"):
+            columns = line[1:].split() if line.startswith("#CHROM") else columns
+            continue
+        columns = columns or (BIM_COLUMNS if len(cells) != 5 else ["no distance"])
+        if "CM" not in columns:
+            return None
+        try:
+            found.append(float(cells[columns.index("CM")]))
+        except (ValueError, IndexError):
+            raise InputError(f"{path}, line {number}: CM is not a number. Correct it.") from None
+    return np.array(found)
+
+
 def _cells(
     path: Path, lines: pa.Array, numbers: np.ndarray, columns: list[str]
 ) -> dict[str, pa.Array]:

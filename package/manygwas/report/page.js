@@ -128,8 +128,7 @@ async function showLead(data, row) {
     data.hitsOnly && "This run stored only its hits.");
 }
 
-async function start() {
-  const data = await readContent();
+async function showScan(data) {
   await showGenome(data);
   const traits = traitTable(data);
   await traits.pick(traits.rows[0]);
@@ -140,6 +139,12 @@ async function start() {
       element("traits").scrollIntoView();
     });
   }
+}
+
+async function start() {
+  const data = await readContent();
+  if (data.genome) await showScan(data);
+  if (data.crossTrait) await showCrossTrait(data.crossTrait);
   element("unready").hidden = true;
 }
 

@@ -1,6 +1,7 @@
 """Putting the template, the scripts and the data together as one HTML file."""
 
 import json
+from collections.abc import Sequence
 from importlib import resources
 from string import Template
 from typing import Any
@@ -13,25 +14,28 @@ from manygwas.report import axes, traits
 from manygwas.report.findings import Findings
 from manygwas.report.loci import read_leads
 from manygwas.report.peaks import Peaks
-from manygwas.report.sections import sections
+from manygwas.report.sections import Chapter, scan_chapter, sections
 
-SCRIPTS = ("data.js", "table.js", "plots.js", "page.js")
+SCRIPTS = ("data.js", "table.js", "plots.js", "cross_trait.js", "page.js")
 
 
-def page_html(layout: Layout, found: Findings) -> str:
-    own = resources.files("manygwas.report")
+def page_html(layout: Layout, found: Findings | None, others: Sequence[Chapter] = ()) -> str:
+    """`found` is the scan's, if there was one."""
+    own, chapters, packs = resources.files("manygwas.report"), list(others), []
     plotly = resources.files("plotly") / "package_data" / "plotly.min.js"
-    plots = traits.pack_plots(layout, found.genome, found.traits)
-    content = json.dumps(
-        _content(layout, found, plots), default=_as_json, allow_nan=False, separators=(",", ":")
-    )
+    if found:
+        plots = traits.pack_plots(layout, found.genome, found.traits)
+        chapters.insert(0, scan_chapter(found, _content(layout, found, plots)))
+        packs = plots.packs
+    data = {key: value for chapter in chapters for key, value in chapter.data.items()}
+    content = json.dumps(data, default=_as_json, allow_nan=False, separators=(",", ":"))
     return Template((own / "page.html").read_text("utf-8")).substitute(
-        sections(found),
+        sections(chapters),
         style=(own / "page.css").read_text("utf-8"),
         plotly=plotly.read_text("utf-8").replace("</script", "<\\/script"),
         script="\n".join((own / name).read_text("utf-8") for name in SCRIPTS),
         content=traits.packed(content.encode()),
-        packs="\n".join(plots.packs),
+        packs="\n".join(packs),
     )
 
 

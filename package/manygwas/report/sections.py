@@ -1,7 +1,10 @@
 """The parts of the page that are plain HTML, and so can be read where scripts do not run."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from html import escape
+from importlib import resources
+from string import Template
 from typing import Any
 
 import numpy as np
@@ -37,19 +40,43 @@ STAGES = {
 }
 
 
-def sections(found: Findings) -> dict[str, str]:
+@dataclass(frozen=True)
+class Chapter:
+    """What the scan, or one further analysis, adds to the page."""
+
+    html: str
+    links: dict[str, str]  # titles, by the ID of their section
+    data: dict[str, Any]  # for the scripts
+    methods: str
+    warnings: list[str]
+    run: dict[str, Any]
+
+
+def template(name: str) -> Template:
+    return Template((resources.files("manygwas.report") / name).read_text("utf-8"))
+
+
+def scan_chapter(found: Findings, data: dict[str, Any]) -> Chapter:
+    html = template("scan.html").substitute(totals=_totals(found), filters=_filters(found.qc))
+    links = {name: name.title() for name in ("filters", "genome", "traits", "loci")}
+    return Chapter(html, links, data, methods_paragraph(found), found.qc["warnings"], found.run)
+
+
+def sections(chapters: Sequence[Chapter]) -> dict[str, str]:
     """HTML for each of the template's fields."""
-    run = found.run
+    run, finished = chapters[0].run, max(chapter.run["finished"] for chapter in chapters)
+    links = {name: title for chapter in chapters for name, title in chapter.links.items()}
+    links |= {"methods": "Methods", "run": "Run"}
     return {
         "about": escape(
             f"manygwas {run['versions']['manygwas']} · finished "
-            + run["finished"].replace("T", " ").replace("+00:00", " UTC")
+            + finished.replace("T", " ").replace("+00:00", " UTC")
         ),
-        "warnings": _warnings(found.qc["warnings"]),
-        "totals": _totals(found),
-        "filters": _filters(found.qc),
-        "methods": escape(methods_paragraph(found)),
-        "timings": _timings(run),
+        "links": "".join(f'<a href="#{name}">{title}</a>' for name, title in links.items()),
+        "warnings": _warnings([text for chapter in chapters for text in chapter.warnings]),
+        "body": "".join(chapter.html for chapter in chapters),
+        "methods": "".join(f'<p class="prose">{escape(one.methods)}</p>' for one in chapters),
+        "timings": _timings(run) if "timings" in run else "",
         "software": _card("Software", "", (_row(*entry) for entry in run["versions"].items())),
     }
 
@@ -59,7 +86,7 @@ def _warnings(warnings: list[str]) -> str:
         return '<p class="clean">The run gave no warnings.</p>'
     items = [f"<li>{escape(warning)}</li>" for warning in warnings[:MAX_WARNINGS]]
     if len(warnings) > MAX_WARNINGS:
-        items.append(f"<li>{len(warnings) - MAX_WARNINGS:,} more are in qc.json.</li>")
+        items.append(f"<li>{len(warnings) - MAX_WARNINGS:,} more are in qc.json and run.json.</li>")
     title = counted(len(warnings), "warning")
     return f'<div class="warnings"><h2>{title}</h2><ul>{"".join(items)}</ul></div>'
 

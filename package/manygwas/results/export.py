@@ -135,6 +135,7 @@ def _check_output(output: Path, paths: Iterable[Path], run: Mapping[str, Any]) -
         if not (layout.marker.exists() or (layout.run.is_file() and layout.store.is_dir())):
             continue
         owned = [layout.store, layout.shards, layout.nulls, layout.logs, layout.figures]
+        owned.append(layout.tasks)
         owned += [path for stage in ALL_STAGES for path in layout.owned_by(stage)]
         if real == root or any(real.is_relative_to(path) for path in owned):
             raise InputError(

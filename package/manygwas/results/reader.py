@@ -44,6 +44,8 @@ class Results:
                 f"{folder} is in format {self.run['format_version']}, and this manygwas reads up "
                 f"to {FORMAT_VERSION}. Upgrade manygwas."
             )
+        if "run_key" not in self.run:
+            raise InputError(f"{folder} holds no scan. Its results are the tables in its folders.")
         self._store = Store(layout.store, self.run["run_key"])
         self._traits = self._store.read(self._store.traits)
         self._labels: dict[Path, pa.Table] = {}

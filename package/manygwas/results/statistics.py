@@ -91,6 +91,23 @@ def _beta_fraction(a: np.ndarray, b: np.ndarray, x: np.ndarray) -> np.ndarray:
     return result
 
 
+def normal_deviate(t: np.ndarray, df: int) -> np.ndarray:
+    """The z with the p value and the sign of t, by Hill's expansion (1970, Algorithm 395)."""
+    t = t.astype(np.float64)
+    if df == NORMAL:
+        return t
+    y, b = (df - 0.5) * np.log1p(t * t / df), 48 * (df - 0.5) ** 2
+    series = (((-0.4 * y - 3.3) * y - 24) * y - 85.5) / (0.8 * y * y + 100 + b)
+    return np.copysign(((series + y + 3) / b + 1) * np.sqrt(y), t)
+
+
+def false_discovery_rates(p: np.ndarray) -> np.ndarray:
+    """Benjamini and Hochberg's, over the values that are not NaN."""
+    order, q = np.argsort(p)[: np.count_nonzero(~np.isnan(p))][::-1], np.full(len(p), np.nan)
+    q[order] = np.minimum.accumulate(p[order] * len(order) / np.arange(len(order), 0, -1))
+    return q
+
+
 def t_cut(p: float, df: np.ndarray) -> np.ndarray:
     """For each df, a value of |t| just below the one whose p value is `p`."""
     if p >= 1:

@@ -2,14 +2,33 @@
 
 from collections.abc import Mapping
 
+from manygwas.config import Config
 from manygwas.files import read_json
-from manygwas.layout import Layout
+from manygwas.layout import ANALYSES, Layout
 
 SHOWN_WARNINGS = 8
 
 
-def summary(layout: Layout) -> str:
-    qc, run = read_json(layout.qc), read_json(layout.run)
+def summary(layout: Layout, config: Config) -> str:
+    lines, warnings = ["manygwas finished."], []
+    if config.scans:
+        qc = read_json(layout.qc)
+        lines, warnings = _scan_lines(layout, qc, config.scan.hit_p), qc["warnings"]
+    for name in ANALYSES:
+        if getattr(config, name):
+            run = read_json(layout.root / name / "run.json")
+            lines.append(f"  {name.replace('_', '-') + ' ':<11}{run['summary']}")
+            warnings += run["warnings"]
+    lines.append(f"  {'report':<11}{layout.report}")
+    lines += [f"Warning: {warning}" for warning in warnings[:SHOWN_WARNINGS]]
+    if len(warnings) > SHOWN_WARNINGS:
+        lines.append(
+            f"{len(warnings) - SHOWN_WARNINGS:,} more warnings are in qc.json and run.json."
+        )
+    return "\n".join(lines)
+
+
+def _scan_lines(layout: Layout, qc: Mapping, hit_p: float) -> list[str]:
     lines = [f"manygwas finished {qc['tests']:,} tests."]
     for cohort in qc["samples"]:
         source = f" in {cohort['source']}" if len(qc["samples"]) > 1 else ""
@@ -24,8 +43,7 @@ def summary(layout: Layout) -> str:
     lines.append(_line("covariates", qc["covariates"][0], "used"))
     lines.append(_line("variants", qc["variants"], "tested"))
     lines.append(
-        f"  {'hits':<11}{qc['hits']:,} at p <= {run['config']['scan']['hit_p']:g}, "
-        f"in {qc['traits_with_hits']:,} traits"
+        f"  {'hits':<11}{qc['hits']:,} at p <= {hit_p:g}, in {qc['traits_with_hits']:,} traits"
     )
     if joint := qc.get("multivariate"):
         lines.append(
@@ -34,12 +52,8 @@ def summary(layout: Layout) -> str:
         )
     with layout.loci.open("rb") as stream:
         lines.append(f"  {'loci':<11}{sum(1 for _ in stream) - 1:,}")
-    lines.append(f"  {'report':<11}{layout.report}")
     lines.append(f"  {'tables':<11}{layout.hits}, and beside it loci.tsv, traits.tsv and store/")
-    lines += [f"Warning: {warning}" for warning in qc["warnings"][:SHOWN_WARNINGS]]
-    if len(qc["warnings"]) > SHOWN_WARNINGS:
-        lines.append(f"{len(qc['warnings']) - SHOWN_WARNINGS:,} more warnings are in {layout.qc}.")
-    return "\n".join(lines)
+    return lines
 
 
 def _line(what: str, counts: Mapping, verb: str) -> str:

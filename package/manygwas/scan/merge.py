@@ -16,7 +16,7 @@ from manygwas.config import Config
 from manygwas.errors import InputError
 from manygwas.files import read_json, write_json
 from manygwas.genotypes.index import read_index
-from manygwas.layout import FORMAT_VERSION, Layout
+from manygwas.layout import ANALYSES, FORMAT_VERSION, Layout
 from manygwas.mixed.stored import StoredNull
 from manygwas.mixed.summary import model_columns, model_report, model_warnings
 from manygwas.provenance import versions
@@ -107,7 +107,7 @@ def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> Non
         "format_version": FORMAT_VERSION,
         "run_key": plan.key,
         "finished": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        "config": config.model_dump(),
+        "config": config.model_dump(exclude=set(ANALYSES)),  # each has a run.json of its own
         "inputs": digests | prep["digests"] | plan.digests,
         "versions": versions(),
         "devices": sorted({manifest["machine"]["device"] for manifest in manifests.values()}),

@@ -58,20 +58,35 @@ class Part:
             summary = self._summarise(tests.t, backend)
             self.add_hits(panel, tests.by_test, tests.by_pattern, backend)
             self.outcomes.append(host(tests.outcome))
-            dense = [] if self.keep.store == "hits" else [tests.by_test, tests.by_pattern]
-            arrays = [{name: host(rows) for name, rows in group.items()} for group in dense]
+            tile = self._tile(number, tests, backend)
         summary.save(path := self.layout.histogram(self.shard.name, self.number, number))
         self.files.append(path)
-        if arrays:
-            path, numbers = (
-                self.store.tile(self.shard.name, self.number, number),
-                self.variants["variant"],
-            )
+        if tile:
+            path, numbers, arrays = tile
             compact = self.keep.store == "compact"
             self.store.write_tile(
                 path, numbers, self.shard.cohort, panel.traits, arrays[0], arrays[1], compact
             )
             self.files.append(path)
+
+    def _tile(
+        self, number: int, tests: Tests, backend: Backend
+    ) -> tuple[Path, pa.ChunkedArray, list[dict[str, np.ndarray]]] | None:
+        """The dense tests to write, if any: where, of which variants, and their arrays."""
+        place, numbers = (self.shard.name, self.number, number), self.variants["variant"]
+        if self.keep.store != "hits":
+            path, groups = self.store.tile(*place), [tests.by_test, tests.by_pattern]
+        elif "kept" in self.variants.column_names:
+            kept = np.flatnonzero(self.variants["kept"].to_numpy())
+            path, numbers = self.layout.kept_tile(*place), numbers.take(kept)
+            columns = backend.tensor(kept)
+            groups = [
+                {name: rows[:, columns] for name, rows in group.items()}
+                for group in ({"t": tests.t}, tests.by_pattern)
+            ]
+        else:
+            return None
+        return path, numbers, [{k: backend.host(v) for k, v in group.items()} for group in groups]
 
     def reselect_hits(self, number: int, panel: Panel) -> None:
         """From a tile of the full store, which is all that a new threshold takes."""

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 
 from manygwas.config import PATH_KEYS, Config
+from manygwas.cross_trait.own import mark_kept_variants
 from manygwas.errors import InputError, a_few
 from manygwas.files import digest_of, read_json
 from manygwas.genotypes.index import IndexedFile, read_index
-from manygwas.layout import Layout
+from manygwas.layout import ANALYSES, Layout
 from manygwas.mixed.plan import null_blocks
 from manygwas.progress import duration, size_text
 from manygwas.provenance import code_digest
@@ -64,8 +65,13 @@ def plan_shards(layout: Layout, config: Config) -> None:
         models = digest_of([block.key for block in nulls])
         shards = [replace(shard, key=digest_of([shard.key, models])) for shard in shards]
 
-    screen_p = None
-    if keep.store == "hits" and keep.hit_p <= SCREEN_P and not (keep.top_k or interaction):
+    kept = None
+    if config.keeps_regression_tests:
+        kept = mark_kept_variants(layout, config, index)
+        shards = [replace(shard, key=digest_of([shard.key, kept])) for shard in shards]
+
+    screen_p, needs_precision = None, keep.top_k or interaction or kept
+    if keep.store == "hits" and keep.hit_p <= SCREEN_P and not needs_precision:
         screen_p = keep.hit_p if sum(s.variants for s in shards) >= SCREEN_VARIANTS else None
     if screen_p:
         shards = [replace(shard, key=digest_of([shard.key, "screened"])) for shard in shards]
@@ -213,10 +219,10 @@ def _keep(config: Config) -> Keep:
 
 def _result_settings(config: Config) -> dict[str, Any]:
     """The settings that decide each test. A path counts only as being given or not."""
-    unused = {"scan": {"device", "shard_variants"}, "variants": {"extract", "exclude"}}
+    unused = {"scan": {"enabled", "device", "shard_variants"}, "variants": {"extract", "exclude"}}
     if config.scan.store == "full":  # only from that store can hits be selected again
         unused["scan"] |= {"top_k"} if config.phenotypes.binary else {"hit_p", "top_k"}
-    sections = ["output", "loci", "genome_build", *([] if config.is_mixed else ["mixed"])]
+    sections = ["output", "loci", "genome_build", *ANALYSES, *["mixed"] * (not config.is_mixed)]
     settings = config.model_dump(exclude={**dict.fromkeys(sections, True), **unused})
     for section in settings.values():
         if isinstance(section, dict):

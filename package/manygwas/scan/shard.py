@@ -108,6 +108,8 @@ class ShardJob:
         rows = self.rows[number * PART_VARIANTS : (number + 1) * PART_VARIANTS]
         variants = read_rows(self.layout.variants(self.shard.file), rows)
         variants = variants.append_column("variant", pa.array(self.file.first_variant + rows))
+        if (kept := self.layout.kept_variants(self.shard.file)).exists():
+            variants = variants.append_column("kept", [np.load(kept, mmap_mode="r")[rows]])
         return Part(self.layout, self.shard, number, variants, self.plan.keep, self.plan.bin_width)
 
     def reusable(self, number: int) -> Record | None:

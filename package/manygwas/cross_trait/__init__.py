@@ -1,0 +1,1 @@
+"""Heritability and genetic correlation from summary statistics."""

@@ -1,0 +1,105 @@
+"""The job that brings a batch of outside traits into the catalogue."""
+
+import logging
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack, nullcontext
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from manygwas.config import Config
+from manygwas.cross_trait import catalogue
+from manygwas.cross_trait.config import Sumstats, is_remote
+from manygwas.cross_trait.downloads import UnreachableError, downloaded, local
+from manygwas.cross_trait.harmonise import harmonise
+from manygwas.cross_trait.matching import Matcher
+from manygwas.cross_trait.reference import Reference
+from manygwas.cross_trait.sources import source_key
+from manygwas.cross_trait.sumstats import Rows, read_sumstats
+from manygwas.cross_trait.tasks import NAME, record_name, settings_of
+from manygwas.errors import InputError
+from manygwas.files import sampled_digest, write_json
+from manygwas.layout import Layout
+
+logger = logging.getLogger(__name__)
+
+
+def catalogue_folder(layout: Layout, config: Config, population: int) -> Path:
+    """Each set of regression variants has its own."""
+    root = Path(settings_of(config).catalogue or layout.cross_trait / "catalogue")
+    return root / Reference(layout, population).about["digest"]
+
+
+def harmonise_batch(
+    layout: Layout, config: Config, batch: str, sources: Mapping[str, Sumstats]
+) -> None:
+    """A file that fails stops no other."""
+    settings, task = settings_of(config), layout.task(NAME, "outside", batch)
+    task.mkdir(parents=True, exist_ok=True)
+    failures: dict[str, InputError] = {}
+
+    @cache
+    def matcher(population: int) -> Matcher:
+        return Matcher(Reference(layout, population).table(), config.genotypes.autosomes)
+
+    for name, source in sources.items():
+        population = settings.populations.index(str(source.population))
+        folder = catalogue_folder(layout, config, population)
+        key, trait = source_key(source, settings, config.genome_build), catalogue.find(folder, name)
+        if trait and trait.record["key"] == key and trait.is_whole():
+            logger.info(f"{name} is in the catalogue already")
+        else:
+            try:
+                arrays, about = _harmonised(source, matcher(population), config, folder.parent)
+            except InputError as error:
+                failures[name] = error
+                continue
+            about |= {"key": key, "prevalence": source.prevalence}
+            trait = catalogue.save(folder, name, arrays, about)
+            logger.info(f"{name}: kept {trait.record['kept']:,} of {about['rows']:,} rows")
+        for path in (trait.path, folder / record_name(name)):  # so that the stamp vouches for them
+            (task / path.name).unlink(missing_ok=True)
+            (task / path.name).symlink_to(os.path.relpath(path.resolve(), task.resolve()))
+    lasting = not any(isinstance(error, UnreachableError) for error in failures.values())
+    if failures and not (settings.skip_faulty and lasting):
+        raise InputError(" ".join(f"{name}: {error}" for name, error in failures.items()))
+    write_json(task / "skipped.json", {name: str(error) for name, error in failures.items()})
+
+
+def _harmonised(
+    source: Sumstats, matcher: Matcher, config: Config, root: Path
+) -> tuple[dict, dict[str, Any]]:
+    settings, rows, inputs = settings_of(config), Rows(), {}
+    with ExitStack() as stack:
+        for path in source.path:
+            file = stack.enter_context(
+                downloaded(path, root / "downloads", settings.mirrors.gwas_catalog)
+                if is_remote(path)
+                else nullcontext(local(Path(path)))
+            )
+            rows.sizes |= _sizes(file.metadata)
+            read_sumstats(rows, file.path, file.name, source, matcher)
+            inputs[file.name] = sampled_digest(file.path)
+        name = next(iter(inputs)) + " and its others" * (len(inputs) > 1)
+        found = harmonise(rows, name, source, matcher, settings)
+        build = source.genome_build or file.metadata.get("genome_assembly")
+        if (
+            found.about["matched_by"] == "position"
+            and len({build, config.genome_build} - {None}) > 1
+        ):
+            raise InputError(
+                f"{name} is on {build} and genome_build is {config.genome_build}, so their "
+                "positions cannot be matched. Give both rsIDs, or lift one over."
+            )
+    return found.arrays, found.about | {"inputs": inputs}
+
+
+def _sizes(metadata: Mapping[str, Any]) -> dict[str, float]:
+    samples = [one for one in metadata.get("samples") or () if isinstance(one, dict)]
+    keys = {"n": "sample_size", "cases": "case_count", "controls": "control_count"}
+    return {
+        role: float(sum(one[key] for one in samples))
+        for role, key in keys.items()
+        if samples and all(isinstance(one.get(key), int | float) for one in samples)
+    }

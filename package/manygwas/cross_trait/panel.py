@@ -1,0 +1,168 @@
+"""A population's reference genotypes: indexing them, and reading them along a chromosome."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from manygwas.cohort.matching import find_listed
+from manygwas.config import Config
+from manygwas.cross_trait.config import CrossTrait
+from manygwas.cross_trait.tasks import NAME, settings_of
+from manygwas.errors import InputError
+from manygwas.files import write_json
+from manygwas.genotypes.files import GenotypeFile
+from manygwas.genotypes.index import IndexedFile, index_variants, read_index
+from manygwas.genotypes.plink_tables import read_distances
+from manygwas.genotypes.source import Block, open_source
+from manygwas.layout import Layout
+from manygwas.tables.ids import read_id_list
+
+MIN_SAMPLES = 20
+DEFAULT_WINDOW_BP = 1_000_000
+
+
+@dataclass(frozen=True)
+class Frequencies:
+    """By variant, with each missing call at the mean."""
+
+    total: np.ndarray  # copies of the effect allele
+    centred_ss: np.ndarray
+    missing: np.ndarray  # the share of calls
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Frequencies":
+        return Frequencies(self.total[rows], self.centred_ss[rows], self.missing[rows])
+
+
+class Panel:
+    def __init__(self, layout: Layout, population: int) -> None:
+        self.layout = _folder(layout, population)
+        self.files = read_index(self.layout)
+
+    @property
+    def chromosomes(self) -> list[str]:
+        """The numbered ones: scaffolds and sex chromosomes have no place in these methods."""
+        names = {name for file in self.files for name in file.autosomes}
+        return sorted((name for name in names if name.isdecimal() and name != "0"), key=int)
+
+    def file(self, chrom: str) -> IndexedFile:
+        first, *others = (file for file in self.files if chrom in file.chromosomes)
+        if others:
+            raise InputError(
+                f"cross_trait.reference: chromosome {chrom} is in {first.file.path} and in "
+                f"{others[0].file.path}. Merge them with plink2 --pmerge."
+            )
+        return first
+
+    def samples(self, chrom: str) -> np.ndarray:
+        return np.load(self.layout.root / f"samples{self.file(chrom).number}.npy")
+
+    def variants(self, chrom: str) -> pa.Table:
+        """Rows of the index, in order of position."""
+        path = self.layout.variants(self.file(chrom).number)
+        return pq.read_table(path, filters=[("chrom", "=", chrom)]).sort_by("pos")
+
+    def blocks(self, variants: pa.Table, height: int) -> Iterator[Block]:
+        chrom = variants["chrom"][0].as_py()
+        records, alleles = (variants[name].to_numpy() for name in ("record", "allele"))
+        with closing(self.file(chrom).reader(self.layout, self.samples(chrom))) as reader:
+            for top in range(0, len(records), height):
+                order = top + np.argsort(records[top : top + height], kind="stable")
+                block = reader.read(records[order], alleles[order])
+                yield block if (np.diff(order) > 0).all() else block[np.argsort(order)]
+
+    def frequencies(self, variants: pa.Table) -> Frequencies:
+        samples, parts = len(self.samples(variants["chrom"][0].as_py())), []
+        for block in self.blocks(variants, max(1, 2**20 // samples)):
+            codes = block.codes.clip(0).astype(np.float64)
+            called = samples - np.count_nonzero(block.codes < 0, axis=1)
+            mean = codes.sum(axis=1) / called.clip(1)
+            total = np.where(called == samples, codes.sum(axis=1), samples * mean)
+            squares = np.einsum("ij,ij->i", codes, codes) - called * mean * mean
+            parts.append([total / block.unit, squares / block.unit**2, 1 - called / samples])
+        return Frequencies(*np.hstack(parts))
+
+    def reach(self, variants: pa.Table, settings: CrossTrait) -> np.ndarray:
+        """For each variant, the first later one that is beyond its window."""
+        if settings.window_snps:
+            places, width = np.arange(len(variants)), float(settings.window_snps)
+        elif settings.window_cm:
+            places, width = self._centimorgans(variants), settings.window_cm * (1 + 1e-12)
+        else:
+            places, width = variants["pos"].to_numpy(), settings.window_bp or DEFAULT_WINDOW_BP
+        return np.searchsorted(places, places + width, side="right")
+
+    def _centimorgans(self, variants: pa.Table) -> np.ndarray:
+        chrom, positions = variants["chrom"][0].as_py(), variants["pos"].to_numpy()
+        file = self.file(chrom)
+        saved = self.layout.root / f"distances{file.number}.npy"
+        places = np.load(saved)[variants["record"].to_numpy()] if saved.exists() else np.zeros(1)
+        if not np.ptp(places) > 0:
+            problem = "has no genetic positions"
+        elif len(falls := np.flatnonzero(~(np.diff(places) >= 0))):
+            problem = f"has a genetic position that falls at {variants['id'][falls[0] + 1]}"
+        elif np.ptp(places) < 5e-8 * np.ptp(positions) and np.ptp(positions) > 2e7:
+            problem = "has genetic positions that seem to be in morgans"
+        else:
+            return places
+        raise InputError(
+            f"{file.file.variants or file.file.path} {problem} on chromosome {chrom}, and "
+            "cross_trait.window_cm needs centimorgans. Add them with plink --cm-map, or use "
+            "cross_trait.window_bp."
+        )
+
+
+def index_reference(
+    layout: Layout, config: Config, panels: Sequence[Sequence[GenotypeFile]]
+) -> None:
+    """Check the references, and plan a job for the LD of each of their chromosomes."""
+    settings, jobs = settings_of(config), {}
+    for population, files in enumerate(panels):
+        folder = _folder(layout, population)
+        index_variants(folder, files, config.genotypes.autosomes)
+        for number, file in enumerate(files):
+            np.save(folder.root / f"samples{number}.npy", _chosen(file, settings))
+            if settings.window_cm and file.path.endswith((".bed", ".pgen")):
+                distances = read_distances(Path(str(file.variants)))
+                if distances is not None:
+                    np.save(folder.root / f"distances{number}.npy", distances)
+        panel = Panel(layout, population)
+        if not panel.chromosomes:
+            raise InputError(f"{files[0].path} has no numbered autosome. Give another reference.")
+        for chrom in panel.chromosomes:
+            jobs[f"{population}_{chrom}"] = _size(panel, chrom, settings)
+    for chrom in Panel(layout, 0).chromosomes if settings.uses("popcorn") else ():
+        if other := jobs.get(f"1_{chrom}"):
+            jobs[f"both_{chrom}"] = {key: jobs[f"0_{chrom}"][key] + other[key] for key in other}
+    write_json(layout.task(NAME, "index") / "jobs.json", jobs)
+
+
+def _chosen(file: GenotypeFile, settings: CrossTrait) -> np.ndarray:
+    samples = open_source(file).samples()
+    chosen = np.arange(len(samples.ids))
+    if settings.reference_samples:
+        rows = find_listed(samples, read_id_list(Path(settings.reference_samples)))
+        chosen = np.unique(rows[rows >= 0])
+    if len(chosen) < MIN_SAMPLES:
+        raise InputError(
+            f"{file.path} gives {len(chosen)} samples, and LD needs at least {MIN_SAMPLES}. Check "
+            "cross_trait.reference and cross_trait.reference_samples."
+        )
+    return chosen
+
+
+def _size(panel: Panel, chrom: str, settings: CrossTrait) -> dict[str, int]:
+    variants, samples = panel.variants(chrom), len(panel.samples(chrom))
+    ahead = panel.reach(variants, settings) - np.arange(len(variants))
+    work = 20 if panel.file(chrom).has_dosages else 4
+    held = work * samples * (int(ahead.max()) + 4096) + 4000 * len(variants)
+    seconds = float(ahead.sum()) * (samples + 1000) * work * 2e-11
+    return {"mem_mb": 2000 + held // 2**20, "minutes": 20 + int(seconds // 60)}
+
+
+def _folder(layout: Layout, population: int) -> Layout:
+    return Layout(layout.task(NAME, "index") / f"population{population}")

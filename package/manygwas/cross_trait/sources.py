@@ -1,0 +1,103 @@
+"""The outside traits that a config names, one by one or in manifests."""
+
+import csv
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from manygwas.cross_trait.config import CrossTrait, Sumstats, is_remote
+from manygwas.errors import InputError, a_few
+from manygwas.files import digest_of, fingerprint
+from manygwas.genotypes.files import by_chromosome, require_file
+
+# Raise it with any change to what harmonising gives: catalogues then harmonise their files again.
+HARMONISING = 1
+HEADINGS = (("trait", "path"), ("phenotype code", "file"), ("id", "nsnp"), ("id", "sample_size"))
+MISSING = ("", "NA", "N/A", "nan", "NaN", ".")
+
+
+def named_sources(settings: CrossTrait) -> dict[str, Sumstats]:
+    """With every population named, and every {chrom} pattern turned into its files."""
+    given = [(f"cross_trait.sumstats.{name}", name, one) for name, one in settings.sumstats.items()]
+    for path in settings.manifest or ():
+        require_file(path, "cross_trait.manifest")
+        given += _manifest(Path(path), settings)
+    sources: dict[str, Sumstats] = {}
+    for place, name, source in given:
+        if name in sources:
+            raise InputError(f"{place}: there is another trait named '{name}'. Rename one.")
+        population = source.population or settings.populations[0]
+        if population not in settings.populations:
+            raise InputError(
+                f"{place}: the population '{population}' has no reference. Name one under "
+                f"cross_trait.reference, as in `reference: {{{population}: panel.bed}}`."
+            )
+        paths = [path for pattern in source.path for path in _files(pattern, place)]
+        sources[name] = source.model_copy(update={"path": paths, "population": population})
+    return sources
+
+
+def source_key(source: Sumstats, settings: CrossTrait, build: str | None) -> str:
+    """Changes with whatever decides the harmonised trait, except for the reference."""
+    files = [path if is_remote(path) else fingerprint(Path(path)) for path in source.path]
+    given = source.model_dump(exclude={"path", "prevalence", "population"})
+    names = [Path(path).name for path in source.path]
+    return digest_of([HARMONISING, files, names, given, settings.min_info, settings.min_maf, build])
+
+
+def _files(pattern: str, place: str) -> list[str]:
+    if is_remote(pattern):
+        return [pattern]
+    if "{chrom}" in pattern and (found := by_chromosome(pattern)):
+        return list(found.values())
+    require_file(pattern, place)
+    return [pattern]
+
+
+def _manifest(path: Path, settings: CrossTrait) -> Iterator[tuple[str, str, Sumstats]]:
+    from manygwas.tables.text import numbered_lines
+
+    lines = list(numbered_lines(path)) or [(1, "")]
+    reader = csv.reader((line for _, line in lines), delimiter=max("\t,;", key=lines[0][1].count))
+    header = [cell.strip().lower() for cell in next(reader)]
+    if not any(set(needed) <= set(header) for needed in HEADINGS):
+        raise InputError(
+            f"{path} starts with {a_few(header)}. A manifest needs the columns trait and path, "
+            "unless it is the Neale lab's or OpenGWAS's."
+        )
+    for cells in reader:
+        place = f"{path}, line {lines[reader.line_num - 1][0]}"
+        if len(cells) > len(header):
+            raise InputError(f"{place} has more cells than the header. Quote or remove the rest.")
+        cells = [cell.strip() for cell in cells]
+        row = {key: cell for key, cell in zip(header, cells, strict=False) if cell not in MISSING}
+        if not row or (entry := _entry(header, row, settings)) is None:
+            continue
+        if not (name := entry.pop("trait", None)):
+            raise InputError(f"{place} names no trait. Fill that in.")
+        try:
+            yield place, name, Sumstats.model_validate(entry)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            key = ".".join(map(str, problem["loc"][:1]))
+            raise InputError(f"{place}: {key}: {problem['msg']}. Correct it.") from None
+
+
+def _entry(header: list[str], row: dict[str, str], settings: CrossTrait) -> dict[str, Any] | None:
+    if "path" in header:
+        known = {"trait", *Sumstats.model_fields} - {"columns"}
+        return {key: cell for key, cell in row.items() if key in known}
+    if "phenotype code" in header:  # the Neale lab's, which also lists files of no trait
+        links = re.findall(r"https?://\S+", f"{row.get('aws file')} {row.get('wget command')}")
+        if "phenotype code" not in row:
+            return None
+        name = re.sub(r"\.gwas\.imputed_v3|\.tsv(\.b?gz)?$", "", row.get("file", ""))
+        return {"trait": name, "path": links[:1], "format": "neale"}
+    name = row.get("id", "")  # OpenGWAS's
+    entry = {"trait": name, "path": f"{settings.mirrors.opengwas}/{name}/{name}.vcf.gz"}
+    if all(re.match("[1-9]", row.get(key, "")) for key in ("ncase", "ncontrol")):
+        entry |= {"n_cases": row["ncase"], "n_controls": row["ncontrol"]}
+    return entry

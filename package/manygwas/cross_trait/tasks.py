@@ -1,0 +1,125 @@
+"""The cross-trait steps, and what each depends on. The Snakefile loads this, so it stays light."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from manygwas.analysis import Analysis
+from manygwas.config import Config
+from manygwas.cross_trait.config import CrossTrait, Sumstats
+from manygwas.cross_trait.sources import named_sources, source_key
+from manygwas.errors import InputError
+from manygwas.files import digest_of, fingerprint
+from manygwas.genotypes.files import by_chromosome, find_other_genotypes, require_file
+from manygwas.layout import Layout
+from manygwas.provenance import code_digest
+
+NAME = "cross_trait"
+BATCH_TRAITS = 16  # outside files that one job harmonises
+
+
+class CrossTraitTasks(Analysis):
+    def __init__(self, config: Config, scan: Mapping[str, Any]) -> None:
+        """`scan` has the settings of the scan's stages."""
+        given, layout = settings_of(config), Layout(Path(config.output))
+        self.sources, self.warnings, self.panels = named_sources(given), list[str](), []
+        for paths in given.panels.values():
+            key = "cross_trait.reference"
+            files, warnings = find_other_genotypes(paths, config.genotypes.reader, key)
+            self.panels.append(files)
+            self.warnings += warnings
+        self.batches = batches(self.sources)
+
+        inputs = [path for source in self.sources.values() for path in source.path]
+
+        def seen(key: str, path: object) -> list[Any]:
+            paths = files_of(path, f"cross_trait.{key}") if isinstance(path, str) else []
+            inputs.extend(paths)
+            return [path, [fingerprint(Path(one)) for one in paths]]
+
+        parts = [str(path) for files in self.panels for file in files for path in file.parts]
+        genotypes = [seen("reference", path) for path in parts]
+        reading = config.genotypes.autosomes, config.genotypes.reader
+        index: list[Any] = [code_digest(), list(given.panels.items()), genotypes, reading]
+        index += [seen("reference_samples", given.reference_samples)]
+        index += [given.window_bp, given.window_cm, given.window_snps, given.uses("popcorn")]
+        ld: list[Any] = [index, seen("annotations", given.annotations), given.popcorn.effects]
+        if given.uses("sumher"):
+            ld += [given.sumher.alpha, seen("sumher.thin", given.sumher.thin)]
+        scores = [ld, seen("regression_variants", given.regression_variants)]
+        if given.ld_scores:
+            inputs.append(given.ld_scores)
+            scores += [[[str(p), fingerprint(p)] for p in score_files(Path(given.ld_scores))]]
+        sources = [
+            [name, source_key(source, given, config.genome_build), source.population]
+            for name, source in self.sources.items()
+        ]
+        outside = [scores, digest_of(sources), given.catalogue, given.skip_faulty]
+        own = [scores, scan["plan"], given.traits, given.min_info, given.min_maf]
+        prevalence = [source.prevalence for source in self.sources.values()]
+        last: list[Any] = [
+            outside,
+            config.correlates_scan and own,
+            self._catalogued(given),
+            prevalence,
+        ]
+        last += [given.model_dump(), config.seed]
+        last += [seen("lava.loci", given.lava.loci), seen("lava.overlap", given.lava.overlap)]
+        settings = {"index": index, "ld": ld, "scores": scores, "outside": outside, "own": own}
+        settings |= dict.fromkeys(("plan", "h2", "rg", "batched", "lava", "merge"), last)
+        super().__init__(NAME, layout, settings, inputs)
+
+    def _catalogued(self, given: CrossTrait) -> list[Any]:
+        """The traits of a lasting catalogue that this run's own jobs will not change."""
+        ours = {record_name(name) for name in self.sources}
+        records = sorted(Path(given.catalogue).glob("*/*.json")) if given.catalogue else []
+        return [[path.name, fingerprint(path)] for path in records if path.name not in ours]
+
+
+def settings_of(config: Config) -> CrossTrait:
+    assert config.cross_trait is not None
+    return config.cross_trait
+
+
+def batches(sources: Mapping[str, Sumstats]) -> list[dict[str, Sumstats]]:
+    items = list(sources.items())
+    return [dict(items[top : top + BATCH_TRAITS]) for top in range(0, len(items), BATCH_TRAITS)]
+
+
+def record_name(trait: str) -> str:
+    return f"{digest_of(trait)}.json"
+
+
+def files_of(pattern: str, key: str) -> list[str]:
+    if "{chrom}" in pattern and (found := by_chromosome(pattern)):
+        return list(found.values())
+    require_file(pattern, key)
+    return [pattern]
+
+
+def score_files(folder: Path) -> list[Path]:
+    """In ldsc's layout: for each chromosome the scores, and then the count of common variants."""
+    scores = [path for path in sorted(folder.glob("*.l2.ldscore*")) if path.name[0] != "."]
+    scores = [path for path in scores if by_number(path)]
+    if not scores:
+        raise InputError(
+            f"cross_trait.ld_scores: {folder} is not a folder with files such as 22.l2.ldscore.gz. "
+            "Give the folder that holds them."
+        )
+    files, numbers = [], [by_number(path) for path in scores]
+    for path in sorted(scores, key=by_number):
+        if numbers.count(by_number(path)) > 1:
+            raise InputError(
+                f"cross_trait.ld_scores: {path} is one of several files for its chromosome. Give "
+                "each set of scores a folder of its own."
+            )
+        counts = path.with_name(path.name.partition(".l2.")[0] + ".l2.M_5_50")
+        require_file(str(counts), "cross_trait.ld_scores")
+        files += [path, counts]
+    return files
+
+
+def by_number(path: Path) -> int:
+    """The chromosome that ends a file's stem, or 0, as for the 6_old that ldsc's own set has."""
+    stem = path.name.partition(".l2.")[0]
+    return int(stem[len(stem.rstrip("0123456789")) :] or 0)

@@ -1,0 +1,141 @@
+"""Summary statistics with a known genetic architecture, and a way to analyse them in process."""
+
+import json
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+from scipy.stats import norm
+
+from studies import run_stages, write_plink
+
+PAIRS = ["AG", "GA", "AC", "CA", "TG", "GT", "TC", "CT"] * 2 + ["AT", "CG"]
+COMPLEMENT = str.maketrans("ACGT", "TGCA")
+
+
+def linked_genotypes(random, samples, variants):
+    """(samples, variants), in runs of 1 to 24 variants that are in strong LD."""
+    runs = np.repeat(np.arange(variants), random.choice([1, 2, 4, 12, 24], variants))[:variants]
+    frequency = random.uniform(0.12, 0.88, runs[-1] + 1)[runs]
+    shape = (2, samples)
+    shared = random.random((*shape, runs[-1] + 1), np.float32)[..., runs]
+    own = random.random((*shape, variants), np.float32)
+    draws = np.where(random.random((*shape, variants), np.float32) < 0.08, own, shared)
+    return (draws < frequency).sum(axis=0).astype(float)
+
+
+def labels(random, variants):
+    """Rows of a .bim: two chromosomes, with a variant in about every 1,000 bases."""
+    half, alleles = -(-variants // 2), random.choice(PAIRS, variants)
+    places = 1000 * (np.arange(variants) % half) + random.integers(1, 1000, variants)
+    return [(str(1 + n // half), f"rs{n + 1}", places[n], *alleles[n]) for n in range(variants)]
+
+
+class World:
+    """A reference panel, and studies whose z scores follow its LD."""
+
+    def __init__(self, folder, samples=300, variants=4000, seed=0):
+        self.folder, self.random = folder, np.random.default_rng(seed)
+        self.genotypes = linked_genotypes(self.random, samples, variants)
+        self.variants = labels(self.random, variants)
+        self.ids = [f"s{n}" for n in range(samples)]
+        self.path = write_plink(folder / "panel", self.genotypes, self.ids, self.variants)
+        self.base = self.random.normal(size=variants)
+
+    def study(self, h2=0.4, rg=0.0, n=5000):
+        """`rg` is with the effects that all studies share."""
+        x = (self.genotypes - self.genotypes.mean(0)) / self.genotypes.std(0) / len(self.ids) ** 0.5
+        own = self.random.normal(size=len(self.base))
+        effects = (rg * self.base + (1 - rg**2) ** 0.5 * own) * (h2 / len(own)) ** 0.5
+        z = np.hstack(
+            [
+                part.T @ (n**0.5 * part @ some + self.random.normal(size=len(x)))
+                for part, some in zip(np.split(x, 100, 1), np.split(effects, 100), strict=True)
+            ]
+        )
+        table = pd.DataFrame(self.variants, columns=["chrom", "id", "pos", "effect", "other"])
+        table = table.assign(z=z, se=0.01, beta=0.01 * z, eaf=self.genotypes.mean(0) / 2, n=n)
+        return table.assign(
+            p=2 * norm.sf(np.abs(z)), log_p=-norm.logsf(np.abs(z)) / np.log(10) - np.log10(2)
+        )
+
+    def shuffled(self, study):
+        """The same study, with alleles swapped, strands flipped and rows reordered at random."""
+        swap, flip = self.random.random((2, len(study))) < 0.5
+        table = study.copy()
+        table.loc[swap, ["effect", "other"]] = study.loc[swap, ["other", "effect"]].to_numpy()
+        table.loc[swap, ["z", "beta"]] *= -1
+        table.loc[swap, "eaf"] = 1 - study["eaf"]
+        for allele in ("effect", "other"):
+            table.loc[flip, allele] = table[allele].str.translate(COMPLEMENT)
+        return table.iloc[self.random.permutation(len(table))]
+
+    def write(self, name, study):
+        """In ldsc's format."""
+        table = study[["id", "effect", "other", "z", "n"]].set_axis(["SNP", "A1", "A2", "Z", "N"], axis=1)
+        table.to_csv(path := self.folder / f"{name}.sumstats", sep="\t", index=False)
+        return str(path)
+
+    def config(self, **settings):
+        usual = {} if "ld_scores" in settings else {"reference": self.path, "window_bp": 40_000}
+        return {"output": self.folder / "results", "cross_trait": usual | settings}
+
+    def run(self, **settings):
+        return analyse(self.config(**settings))
+
+
+def analyse(given, threads=1):
+    """What the workflow's rules do. The catalogue stays, if it is outside the results."""
+    from manygwas.cross_trait import estimates
+    from manygwas.cross_trait.local import local_estimates
+    from manygwas.cross_trait.merge import merge_estimates
+    from manygwas.cross_trait.outside import harmonise_batch
+    from manygwas.cross_trait.own import collect_own
+    from manygwas.cross_trait.plan import plan_estimates
+
+    shutil.rmtree(given["output"], ignore_errors=True)
+    run = run_stages(json.loads(json.dumps(given, default=str)), threads)
+    layout, config, tasks = run.layout, run.config, run.cross_trait
+    for number, batch in enumerate(tasks.batches):
+        harmonise_batch(layout, config, str(number), batch)
+    if config.correlates_scan:
+        collect_own(layout, config)
+    plan_estimates(layout, config, tasks.sources)
+    for step, work in {
+        "h2": estimates.heritabilities,
+        "rg": estimates.correlations,
+        "batched": lambda *job: estimates.batched_correlations(*job, threads),
+        "lava": local_estimates,
+    }.items():
+        for shard in tasks.jobs("plan")[step]:
+            work(layout, config, shard)
+    merge_estimates(layout, config, tasks.warnings)
+    return tables(layout.root, run=run)
+
+
+def tables(output, **more):
+    folder = output / "cross_trait"
+
+    def read(name, *keys):
+        if (folder / name).exists():
+            table = pd.read_csv(folder / name, sep="\t", dtype={"chrom": str})
+            return table.set_index(list(keys)).sort_index()
+
+    return SimpleNamespace(
+        h2=read("heritability.tsv", "method", "trait"),
+        rg=read("correlation.tsv", "method", "trait1", "trait2"),
+        counts=read("harmonisation.tsv", "trait"),
+        local_h2=read("local_heritability.tsv.gz", "locus", "trait"),
+        local_rg=read("local_correlation.tsv.gz", "locus", "trait1", "trait2"),
+        warnings=" ".join(json.loads((folder / "run.json").read_text())["warnings"]),
+        folder=folder,
+        **more,
+    )
+
+
+def harmonised(found):
+    """Each trait's z and n, by regression variant."""
+    from manygwas.cross_trait.plan import Plan
+
+    return {trait.name: trait.whole() for trait in Plan.load(found.run.layout).traits}
