@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 import torch
 
+import cross_trait
 import mixed
 import projection
 import targets
@@ -127,6 +128,9 @@ CASES: dict[str, Callable[[Inputs], Iterator[Row]]] = {
     "mixed": mixed.against_peers,
     "binary": mixed.binary_together,
     "biobank": mixed.biobank,
+    "all-pairs": cross_trait.all_pairs,
+    "against": cross_trait.one_against_all,
+    "ld-scores": cross_trait.ld_scores,
     "tables": tables,
     "wide": wide,
     "dry-run": dry_run,

@@ -73,7 +73,9 @@ class World:
 
     def write(self, name, study):
         """In ldsc's format."""
-        table = study[["id", "effect", "other", "z", "n"]].set_axis(["SNP", "A1", "A2", "Z", "N"], axis=1)
+        table = study[["id", "effect", "other", "z", "n"]].set_axis(
+            ["SNP", "A1", "A2", "Z", "N"], axis=1
+        )
         table.to_csv(path := self.folder / f"{name}.sumstats", sep="\t", index=False)
         return str(path)
 

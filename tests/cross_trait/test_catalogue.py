@@ -97,7 +97,7 @@ def test_downloads_are_retried_and_failures_lose_nothing(world, server):
 
     publish(server, "d", (server.root / "a").read_text().replace("A1", "EA"))
     source = {"path": f"{server.address}/d"}
-    with pytest.raises(InputError, match="no known format.*The download is kept"):
+    with pytest.raises(InputError, match=r"no known format.*The download is kept"):
         world.run(**settings | {"sumstats": {"d": source}})
     source |= {"format": "ldsc", "columns": {"effect_allele": "EA"}}
     assert len(world.run(**settings | {"sumstats": {"d": source}}).h2) == 4

@@ -2,8 +2,10 @@
 
 import hashlib
 import zlib
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -30,28 +32,32 @@ class Trait:
     def name(self) -> str:
         return self.record["trait"]
 
-    @property
+    @cached_property
     def path(self) -> Path:
         return Path(self.folder, self.record["file"])
 
     def whole(self) -> dict[str, np.ndarray]:
         if (rows := self._checked()) is None:
             raise self._damaged()
-        return self._completed(dict(zip(self.record["arrays"], rows, strict=True)), 0)
+        rows[0, list(self.disputed)] = np.nan
+        same = np.broadcast_to(np.float32(self.record["n"]), rows[0].shape)
+        return {"n": same} | dict(zip(self.record["arrays"], rows, strict=True))
 
-    def part(self, start: int, stop: int) -> dict[str, np.ndarray]:
-        """`z` and `n` of a run of variants."""
-        arrays, size = {}, self.record["variants"]
+    def read(self, start: int, z: np.ndarray, n: np.ndarray) -> None:
+        """Fill two float32 arrays from a run of variants."""
+        if "n" not in self.record["arrays"]:
+            n.fill(self.record["n"])
         try:
             with self.path.open("rb", buffering=0) as stream:
-                for row, name in enumerate(self.record["arrays"][:2]):
-                    stream.seek(HEADER_BYTES + 4 * (row * size + start))
-                    arrays[name] = np.empty(stop - start, np.float32)
-                    if stream.readinto(arrays[name].data) != arrays[name].nbytes:
+                for row, array in enumerate([z, n] if "n" in self.record["arrays"] else [z]):
+                    stream.seek(HEADER_BYTES + 4 * (row * self.record["variants"] + start))
+                    if stream.readinto(array.data) != array.nbytes:
                         raise self._damaged()
         except OSError:
             raise self._damaged() from None
-        return self._completed(arrays, start)
+        if self.disputed:
+            first, last = (bisect_left(self.disputed, at) for at in (start, start + len(z)))
+            z[[place - start for place in self.disputed[first:last]]] = np.nan
 
     def is_whole(self) -> bool:
         return self._checked() is not None
@@ -62,13 +68,6 @@ class Trait:
         except (OSError, ValueError, EOFError):
             return None
         return rows if zlib.crc32(rows.data) == self.record["checksum"] else None
-
-    def _completed(self, arrays: dict[str, np.ndarray], start: int) -> dict[str, np.ndarray]:
-        z = arrays["z"]
-        if self.disputed:
-            places = np.array(self.disputed) - start
-            z[places[(places >= 0) & (places < len(z))]] = np.nan
-        return {"n": np.broadcast_to(np.float32(self.record["n"]), z.shape)} | arrays
 
     def _damaged(self) -> InputError:
         return InputError(

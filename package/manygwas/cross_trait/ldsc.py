@@ -32,7 +32,10 @@ class Fit:
 
 
 class Regression:
-    """y on N l / M. Each pass works a block at a time, which keeps it within the cache."""
+    """y on N l / M. Each pass works a block at a time, which keeps it within the cache.
+
+    A block is summed in the precision of the arrays, and the blocks in float64.
+    """
 
     def __init__(
         self, y: np.ndarray, n: np.ndarray, scores: np.ndarray, common: float, variance: Variance
@@ -40,7 +43,10 @@ class Regression:
         self.y, self.n, self.scores, self.common, self.variance = y, n, scores, common, variance
         self.edges, floored = block_edges(len(y)), np.maximum(scores, 1)
         x = n * scores / common
-        self.means, self.terms = (x.mean(), y.mean()), line_terms(x, y, 1 / floored)
+        self.terms = line_terms(x, y, 1 / floored)
+        self.means = [
+            np.add.reduceat(one, self.edges[:-1]).sum(dtype=float) / len(y) for one in (x, y)
+        ]
         self.floored = floored / common
         self._first: dict[float, np.ndarray] = {}
 
@@ -50,12 +56,13 @@ class Regression:
 
     def two_step(self, null: float, ordinary: np.ndarray) -> Fit:
         """The intercept from the `ordinary` SNPs, and then the slope from all."""
-        rows, large = np.flatnonzero(ordinary), np.flatnonzero(~ordinary)
-        if len(rows) < MIN_SNPS:
+        large = np.flatnonzero(~ordinary)
+        if (count := len(ordinary) - len(large)) < MIN_SNPS:
             return self.one_step(null)
-        edges = np.r_[0, rows[block_edges(len(rows))[1:-1]], len(ordinary)]
+        edges = block_edges(count)  # among the ordinary SNPs, and then among all
+        edges[1:] += np.searchsorted(large - np.arange(len(large)), edges[1:], side="right")
         start, held = self._start(null), self.terms[:, large]
-        floored = np.maximum(self.scores * self.n / self.n.mean(), 1) / self.common
+        floored = np.maximum(self.scores * self.n / float(self.n.mean()), 1) / self.common
         variance = self.variance(self._slope(null), null, self.floored[large], large)  # type: ignore[arg-type]
         self.terms[:, large] = 0
         intercept = self._fit(start - held @ (1 / variance), None, floored, edges).intercept
@@ -69,27 +76,44 @@ class Regression:
 
     def _start(self, null: float) -> np.ndarray:
         if null not in self._first:
-            self._first[null] = self._sums(self._slope(null), null, self.floored, self.edges).sum(1)
+            self._first[null] = self._sums(
+                self._slope(null), null, self.floored, _fewer(self.edges)
+            ).sum(1)
         return self._first[null]
 
     def _fit(
         self, sums: np.ndarray, fixed: float | None, floored: np.ndarray, edges: np.ndarray
     ) -> Fit:
-        for _ in range(2):
+        for cuts in (_fewer(edges), edges):
             slope, intercept = solve_line(sums, fixed)
-            blocks = self._sums(float(slope), float(intercept), floored, edges)
+            blocks = self._sums(float(slope), float(intercept), floored, cuts)
             sums = blocks.sum(axis=1)
         return Fit(*map(Estimate, solve_line(leaving_out(blocks), fixed)))
 
     def _sums(
         self, slope: float, intercept: float, floored: np.ndarray, edges: np.ndarray
     ) -> np.ndarray:
-        sums = np.empty((len(edges) - 1, 5))
+        sums = np.empty((len(edges) - 1, 5), self.terms.dtype)
         for found, (start, stop) in zip(sums, pairwise(edges.tolist()), strict=True):
             rows = slice(start, stop)
             variance = self.variance(slope, intercept, floored[rows], rows)
             np.matmul(self.terms[:, rows], np.reciprocal(variance, out=variance), out=found)
-        return sums.T
+        return sums.T.astype(np.float64)
+
+
+def _fewer(edges: np.ndarray) -> np.ndarray:
+    """For a pass of which only the total is needed."""
+    return edges[::5]
+
+
+def _median(values: np.ndarray) -> float:
+    """Exact, and several times faster than NumPy's: a sample says which values to look among."""
+    low, high = np.quantile(values[:: len(values) // 10_000 + 1], [0.47, 0.53]).tolist()
+    below, near = np.count_nonzero(values < low), values[(values >= low) & (values <= high)]
+    ranks = np.array([(len(values) - 1) // 2, len(values) // 2]) - below
+    if ranks[0] < 0 or ranks[1] >= len(near):
+        return float(np.median(values))
+    return float(np.partition(near, ranks)[ranks].mean(dtype=float))
 
 
 def expected_chi2(h2: float, intercept: float, n: np.ndarray, floored: np.ndarray) -> np.ndarray:
@@ -125,8 +149,7 @@ class Heritability:
     def row(self) -> dict[str, object]:
         fit, mean = self.fit(two_step=True), self.regression.means[1]
         row = {"h2": fit.slope.value, "se": fit.slope.se, "intercept": fit.intercept.value}
-        median = np.median(np.abs(self.z, dtype=np.float32), overwrite_input=True)
-        row |= {"mean_chi2": mean, "lambda_gc": float(median) ** 2 / MEDIAN_CHI2}
+        row |= {"mean_chi2": mean, "lambda_gc": _median(self.regression.y) / MEDIAN_CHI2}
         if self.free_intercept:
             row["intercept_se"] = fit.intercept.se
             if mean > 1:

@@ -66,9 +66,10 @@ def _fit(
     """Fills in the traits' rows, and gives the locus with the numbers of its traits."""
     if len(variants) < 2:
         return None
-    first = variants["slot"][0].as_py()
-    parts = [plan.traits[number].part(first, first + len(variants)) for number in rows]
-    z, n = (np.array([part[key] for part in parts], np.float64) for key in ("z", "n"))
+    z, n = np.empty((2, len(rows), len(variants)), np.float32)
+    for row, number in enumerate(rows):
+        plan.traits[number].read(variants["slot"][0].as_py(), z[row], n[row])
+    z, n = z.astype(np.float64), n.astype(np.float64)
     present = ~np.isnan(z) & (variants["missing"].to_numpy() <= MAX_MISSING)
     covered = present.sum(axis=1) >= max(2, MIN_COVERAGE * np.median(present.sum(axis=1)))
     used = np.flatnonzero(present[covered].all(axis=0))

@@ -21,7 +21,7 @@ from manygwas.layout import Layout
 from manygwas.tables.table import Selection
 
 FEW_PAIRS = 200  # up to here, ldsc's own estimator is the default
-H2_TRAITS, BATCHED_TRAITS, JOB_PAIRS, JOB_LOCI = 256, 256, 1024, 100
+H2_TRAITS, BATCHED_TRAITS, JOB_PAIRS, JOB_LOCI = 512, 512, 1024, 100
 
 
 @dataclass(frozen=True)
@@ -208,6 +208,7 @@ def _needs(job: dict[str, Any], h2: Mapping[str, Any], variants: int) -> dict[st
         members = {*job["rows"], *job["columns"]}
         after = [name for name, block in h2.items() if members.intersection(block["traits"])]
     mem_mb = 3000 + 400 * variants // 2**20 + (len(job.get("traits", ())) if "loci" in job else 0)
+    mem_mb += len(job["rows"]) * len(job["columns"]) // 50 if after else 0  # the blocks' sums
     minutes = 30 + 60 * variants // 10**6
     return {"after": after, "mem_mb": mem_mb, "minutes": minutes}
 

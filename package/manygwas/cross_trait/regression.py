@@ -30,7 +30,7 @@ def block_edges(size: int, blocks: int = BLOCKS) -> np.ndarray:
 
 def line_terms(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """(5, SNPs): the weights times 1, x, x^2, y and xy."""
-    terms = np.empty((5, len(x)))
+    terms = np.empty((5, len(x)), x.dtype)
     terms[0] = weights
     for row, (earlier, factor) in enumerate(((0, x), (1, x), (0, y), (1, y)), 1):
         np.multiply(terms[earlier], factor, out=terms[row])

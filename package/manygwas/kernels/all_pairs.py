@@ -3,63 +3,56 @@
 Sums come in fives, in the order 1, x, x^2, y, xy, each under the regression's weights.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 
-@dataclass(frozen=True)
-class Side:
-    """Some traits on a run of SNPs, in float32, and 0 where a trait lacks the SNP."""
+def factors(z: Tensor, n: Tensor, scores: Tensor, weights: Tensor) -> Iterator[tuple[int, Tensor]]:
+    """Each sum's number, with its factor (SNPs, traits), which the next steps overwrite.
 
-    factors: Tensor  # (5, SNPs, traits): the product of two traits' factors is their pair's term
-    own: Tensor  # (SNPs, 6, traits): the terms of each trait's own h2, and then 1
-    present: Tensor  # (traits, SNPs)
-
-    @staticmethod
-    def of(
-        z: Tensor, n: Tensor, scores: Tensor, common: float, h2: Tensor, intercept: Tensor
-    ) -> "Side":
-        """z and n: (traits, SNPs), with NaN for absent; h2 and intercept: those of the weights."""
-        present, floored = z == z, scores.clamp(min=1)[:, None]
-        own = z.new_empty(z.shape[1], 6, len(z))
-        factors = z.new_empty(5, z.shape[1], len(z))
-        z, n = z.T.contiguous(), n.T.contiguous().nan_to_num_()
-        torch.eq(z, z, out=own[:, 5])
-        expected = torch.addcmul(intercept * floored.sqrt(), n, h2 * (floored**1.5 / common))
-        torch.div(own[:, 5], expected, out=factors[0])
-        root = n.mul_(scores.clamp(min=0)[:, None] / common).sqrt_()
-        z.nan_to_num_()
-        for row, (earlier, factor) in enumerate(((0, root), (1, root), (0, z), (1, z)), 1):
-            torch.mul(factors[earlier], factor, out=factors[row])
-        torch.mul(factors, factors, out=own[:, :5].transpose(0, 1))
-        return Side(factors, own, present)
-
-
-def add_pair_sums(left: Side, right: Side, total: Tensor) -> None:
-    """total: (5, left, right)"""
-    total.baddbmm_(left.factors.mT, right.factors)
-
-
-def shared_sums(side: Side, present: Tensor) -> Tensor:
-    """Each trait's own sums, and its count, over the SNPs of each row of `present`.
-
-    Gives (rows, 6, traits). A row lists its SNPs or, if those are most, the others: with the usual
-    few percent absent, that takes a tenth of the time of a dense product.
+    The product of two traits' factors is their pair's term, and a factor's square is the term of
+    the trait's own h2. z and n are (traits, SNPs), with NaN for absent; `scores` come from
+    `score_terms`; `weights` are h2 and intercept by trait.
     """
-    own = side.own.flatten(1)
-    most = 2 * present.sum(1) > present.shape[1]
-    listed = present ^ most[:, None]
-    counts = listed.sum(1)
-    sums = embedding_bag(listed.nonzero()[:, 1], own, counts.cumsum(0) - counts, mode="sum")
-    return torch.where(most[:, None], own.sum(0) - sums, sums).view(len(present), 6, -1)
+    z, n = (
+        z.T.clone(memory_format=torch.contiguous_format),
+        n.T.clone(memory_format=torch.contiguous_format),
+    )
+    plain = torch.mul(n, scores[1]).mul_(weights[0]).addcmul_(scores[0], weights[1])
+    plain.reciprocal_().add_(z, alpha=0).nan_to_num_()  # 0 where z is NaN
+    yield 0, plain
+    yield 3, z.mul_(plain).nan_to_num_()
+    root = n.mul_(scores[2]).nan_to_num_().sqrt_()
+    yield 4, z.mul_(root)
+    yield 1, plain.mul_(root)
+    yield 2, plain.mul_(root)
+
+
+def score_terms(scores: Tensor, common: float) -> Tensor:
+    floored = scores.clamp(min=1)
+    terms = floored.sqrt(), floored**1.5 / common, scores.clamp(min=0) / common
+    return torch.stack(terms).float()[..., None]
+
+
+def add_pair_sums(left: Tensor, right: Tensor, total: Tensor) -> None:
+    if left is right and left.is_cpu:  # NumPy sees the symmetry, and does half the work
+        total += torch.from_numpy(left.numpy().T @ left.numpy())
+    else:
+        total.addmm_(left.T, right)
+
+
+def listed_sums(factor: Tensor, listed: Tensor, starts: Tensor) -> Tensor:
+    """(lists, traits): each trait's own sum over lists of SNPs. For the few percent that a trait
+    usually lacks, that takes a tenth of the time of a dense product."""
+    return embedding_bag(listed, factor * factor, starts, mode="sum")
 
 
 def slopes(sums: Tensor, intercept: float | None) -> tuple[Tensor, Tensor]:
     """The slope and the intercept, which may be given."""
-    ones, x, xx, y, xy = sums[:5]
+    ones, x, xx, y, xy = sums
     if intercept is not None:
         return (xy - intercept * x) / xx, torch.full_like(x, intercept)
     slope = (ones * xy - x * y) / (ones * xx - x * x)
