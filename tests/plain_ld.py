@@ -4,7 +4,6 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from manygwas.cross_trait.panel import Panel
 from manygwas.cross_trait.windows import Stretch, Windows
 from manygwas.genotypes.source import Block
 from manygwas.scan.backend import Backend
@@ -18,7 +17,7 @@ def plain_scores(dosages, positions, width, values):
     return ((r2 - (1 - r2) / (x.shape[1] - 2)) * near) @ values
 
 
-class ArrayPanel(Panel):
+class ArrayPanel:
     def __init__(self, dosages, unit=1, height=16):
         self.dosages, self.unit, self.height = dosages, unit, height
 
@@ -32,9 +31,11 @@ class ArrayPanel(Panel):
             block.codes[:] = np.nan_to_num(np.rint(some * self.unit), nan=-1)
             yield block
 
+    def variants(self, chrom):
+        return pa.table({"row": np.arange(len(self.dosages))})
+
     def stretch(self):
-        variants = pa.table({"chrom": ["1"] * len(self.dosages)})
-        return Stretch(self, variants, self.frequencies(variants), self.dosages.shape[1])
+        return Stretch.of(self, "1")
 
 
 def windows_of(positions, width, product, threads=1, device="cpu"):

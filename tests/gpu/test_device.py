@@ -17,6 +17,7 @@ from manygwas.cohort.projection import Covariates
 from manygwas.example import write_bed
 from manygwas.genotypes.packed import PackedReader, pack
 from manygwas.genotypes.source import Block
+from manygwas.kernels import all_pairs
 from manygwas.kernels.relationship import WHOLE, Dense, Streamed
 from manygwas.kernels.solver import Space
 from manygwas.kernels.summaries import histogram, kth_largest
@@ -34,6 +35,7 @@ from manygwas.scan.filters import Filters
 from manygwas.scan.panel import Dither, build_panel
 from manygwas.scan.stream import Pass, scan_passes
 from oracle import assert_accurate, least_squares
+from plain_ld import ArrayPanel, plain_scores, windows_of
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 
@@ -129,6 +131,31 @@ class OnEachDevice(unittest.TestCase):
                 error = (found["t"] - expected["t"]).abs() / expected["t"].abs().clamp(min=1)
                 assert error.max() <= tolerance
                 assert METHODS.index("firth") in found["method"]
+
+    def test_ld_scores_match_the_plain_formula(self):
+        dosages, positions, values = cohort()[0].T, np.arange(70), np.ones((70, 1))
+        expected = plain_scores(dosages, positions, 25, values)
+        for device in DEVICES:
+            windows = windows_of(positions, 25, choose_backend(device).product, 2, device)
+            found = windows.scores(ArrayPanel(dosages).stretch(), values)
+            np.testing.assert_allclose(found, expected, atol=1e-9)
+
+    def test_the_sums_of_all_pairs_match_float64(self):
+        random = np.random.default_rng(0)
+        z, n = random.normal(size=(3, 500)), random.uniform(1e4, 2e4, (3, 500))
+        z[0, ::7], scores = np.nan, random.gamma(2, 5, 500)
+        floored, root = scores.clip(1), np.sqrt(n * scores / 1e5)
+        weights = ~np.isnan(z) / (np.sqrt(floored) * (1.1 + 0.3 * n * floored / 1e5))
+        terms = np.nan_to_num([weights * x for x in (1, root, root**2, z, z * root)])
+        for device in DEVICES:
+            given = (torch.tensor(x, device=device).float() for x in (z, n, [[0.3], [1.1]]))
+            (z32, n32, fit), on_device = given, torch.tensor(scores, device=device)
+            for number, factor in all_pairs.factors(
+                z32, n32, all_pairs.score_terms(on_device, 1e5), fit
+            ):
+                all_pairs.add_pair_sums(factor, factor, total := factor.new_zeros(3, 3))
+                expected = terms[number] @ terms[number].T
+                np.testing.assert_allclose(total.cpu(), expected, atol=1e-5 * expected.max())
 
     def test_blocks_are_halved_when_memory_runs_out(self):
         real, refused = Scanner._test, []

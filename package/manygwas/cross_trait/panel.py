@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -24,18 +23,6 @@ from manygwas.tables.ids import read_id_list
 
 MIN_SAMPLES = 20
 DEFAULT_WINDOW_BP = 1_000_000
-
-
-@dataclass(frozen=True)
-class Frequencies:
-    """By variant, with each missing call at the mean."""
-
-    total: np.ndarray  # copies of the effect allele
-    centred_ss: np.ndarray
-    missing: np.ndarray  # the share of calls
-
-    def __getitem__(self, rows: np.ndarray | slice) -> "Frequencies":
-        return Frequencies(self.total[rows], self.centred_ss[rows], self.missing[rows])
 
 
 class Panel:
@@ -74,17 +61,6 @@ class Panel:
                 order = top + np.argsort(records[top : top + height], kind="stable")
                 block = reader.read(records[order], alleles[order])
                 yield block if (np.diff(order) > 0).all() else block[np.argsort(order)]
-
-    def frequencies(self, variants: pa.Table) -> Frequencies:
-        samples, parts = len(self.samples(variants["chrom"][0].as_py())), []
-        for block in self.blocks(variants, max(1, 2**20 // samples)):
-            codes = block.codes.clip(0).astype(np.float64)
-            called = samples - np.count_nonzero(block.codes < 0, axis=1)
-            mean = codes.sum(axis=1) / called.clip(1)
-            total = np.where(called == samples, codes.sum(axis=1), samples * mean)
-            squares = np.einsum("ij,ij->i", codes, codes) - called * mean * mean
-            parts.append([total / block.unit, squares / block.unit**2, 1 - called / samples])
-        return Frequencies(*np.hstack(parts))
 
     def reach(self, variants: pa.Table, settings: CrossTrait) -> np.ndarray:
         """For each variant, the first later one that is beyond its window."""

@@ -4,35 +4,64 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
 
-from manygwas.cross_trait.panel import Frequencies, Panel
+from manygwas.genotypes.source import Block
 from manygwas.kernels.ld import Left, covariances, keep_window, unbiased_product
 from manygwas.pipeline import in_order
 from manygwas.progress import Progress
 from manygwas.scan.backend import Backend
 
+if TYPE_CHECKING:  # the GPU tests run without the config's libraries
+    from manygwas.cross_trait.panel import Panel
+
 CPU_HEIGHT, GPU_HEIGHT = 384, 4096  # a tile then stays in the cache, or fills the device
+
+
+@dataclass(frozen=True)
+class Frequencies:
+    """By variant, with each missing call at the mean."""
+
+    total: np.ndarray  # copies of the effect allele
+    centred_ss: np.ndarray
+    missing: np.ndarray  # the share of calls
+
+    @staticmethod
+    def of(blocks: Iterator[Block]) -> "Frequencies":
+        parts = []
+        for block in blocks:
+            samples, codes = block.samples, block.codes.clip(0)
+            called = samples - np.count_nonzero(block.codes < 0, axis=1)
+            total = codes.sum(axis=1, dtype=np.float64)
+            mean = total / called.clip(1)
+            squares = np.einsum("ij,ij->i", codes, codes, dtype=np.float64) - total * mean
+            total = np.where(called == samples, total, samples * mean)
+            parts.append([total / block.unit, squares / block.unit**2, 1 - called / samples])
+        return Frequencies(*np.hstack(parts))
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Frequencies":
+        return Frequencies(self.total[rows], self.centred_ss[rows], self.missing[rows])
 
 
 @dataclass(frozen=True)
 class Stretch:
     """Polymorphic variants of one chromosome, in order."""
 
-    panel: Panel
+    panel: "Panel"
     variants: pa.Table
     frequencies: Frequencies
     samples: int
 
     @staticmethod
-    def of(panel: Panel, chrom: str) -> "Stretch":
-        variants = panel.variants(chrom)
-        whole = Stretch(panel, variants, panel.frequencies(variants), len(panel.samples(chrom)))
+    def of(panel: "Panel", chrom: str) -> "Stretch":
+        variants, samples = panel.variants(chrom), len(panel.samples(chrom))
+        frequencies = Frequencies.of(panel.blocks(variants, 2**20 // samples + 1))
+        whole = Stretch(panel, variants, frequencies, samples)
         return whole[np.flatnonzero(whole.frequencies.centred_ss > 1e-6)]
 
     def __getitem__(self, rows: np.ndarray) -> "Stretch":
