@@ -38,7 +38,7 @@ def library(inputs: Inputs, traits: int) -> dict[str, Any]:
     target = Path(settings["catalogue"], Reference(layout, 0).about["digest"])
     about: dict[str, Any] = {"format": "ldsc", "matched_by": "ID", "rows": SNPS, "n": 1e5}
     about |= {"dropped": dict.fromkeys(REASONS, 0), "warnings": [], "inputs": {}}
-    about |= {"case_share": None, "prevalence": None}
+    about |= {"case_share": None, "prevalence": None, "population": "reference"}
     shared, noise = random.normal(size=SNPS), random.normal(size=(2, SNPS + traits))
     for number in range(traits):
         n = 1e5 - 2e4 * random.random(SNPS, np.float32)

@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 import torch
 
+import cis
 import cross_trait
 import mixed
 import projection
@@ -131,6 +132,9 @@ CASES: dict[str, Callable[[Inputs], Iterator[Row]]] = {
     "all-pairs": cross_trait.all_pairs,
     "against": cross_trait.one_against_all,
     "ld-scores": cross_trait.ld_scores,
+    "glmnet": cis.against_glmnet,
+    "shared-windows": cis.shared_windows,
+    "cis-memory": cis.many_traits,
     "tables": tables,
     "wide": wide,
     "dry-run": dry_run,

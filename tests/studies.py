@@ -135,7 +135,7 @@ def run_stages(given, threads=1, fresh=True):
     layout.marker.touch()
     if run.cross_trait:
         prepare_reference(run, threads)
-    if not config.scans:
+    if not (config.scans or config.cis):
         return run
     index_variants(layout, run.files, config.genotypes.autosomes)
     if run.mixed_files:
@@ -143,6 +143,8 @@ def run_stages(given, threads=1, fresh=True):
     align_samples(layout, config, run.files)
     find_relatives(layout, config)
     prepare_traits(layout, config)
+    if not config.scans:
+        return run
     if config.is_mixed:
         build_relationship(layout, config, threads)
     plan_shards(layout, config)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, get_args
 import yaml
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
+from manygwas.cis.config import Cis
 from manygwas.config_types import Codes, FilePath, Names, Paths, Section, as_list
 from manygwas.cross_trait.config import CrossTrait
 from manygwas.errors import InputError, suggestion
@@ -98,7 +99,7 @@ class Variants(Section):
 
 
 class Scan(Section):
-    enabled: bool | None = Field(None, description="By default, if there are traits to scan.")
+    enabled: bool | None = Field(None, description="By default, if there are traits and no cis.")
     model: Literal["fixed", "mixed"] = Field("fixed", description="Mixed allows for relatives.")
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where shards compute.")
     store: Literal["full", "compact", "hits"] = Field(
@@ -147,12 +148,14 @@ class Config(Section):
     mixed: Mixed = Mixed.model_validate({})
     loci: Loci = Loci.model_validate({})
     cross_trait: CrossTrait | None = Field(None, description="Heritabilities and correlations.")
+    cis: Cis | None = Field(None, description="Features of the variants near each trait.")
 
     @property
     def scans(self) -> bool:
         if self.scan.enabled is not None:
             return self.scan.enabled
-        return self.cross_trait is None or bool(self.genotypes.path or self.phenotypes.path)
+        has_cohort = bool(self.genotypes.path or self.phenotypes.path)
+        return self.cis is None and (self.cross_trait is None or has_cohort)
 
     @property
     def correlates_scan(self) -> bool:
@@ -176,10 +179,14 @@ class Config(Section):
     @model_validator(mode="after")
     def _has_inputs(self) -> "Config":
         for name in ("genotypes", "phenotypes"):
-            if self.scans and not getattr(self, name).path:
+            if (self.scans or self.cis) and not getattr(self, name).path:
                 raise ValueError(f"'{name}.path' is required")
-        if not (self.scans or self.cross_trait):
+        if not (self.scans or self.cross_trait or self.cis):
             raise ValueError("scan.enabled is false, which leaves nothing to do; remove it")
+        if self.cis and not self.scans and self.scan.model == "mixed":
+            raise ValueError(
+                "scan.model: mixed does not apply to cis windows; remove it, or set scan.enabled"
+            )
         outside = self.cross_trait
         if outside and not (self.correlates_scan or outside.has_outside_traits):
             raise ValueError(

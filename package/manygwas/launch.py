@@ -36,6 +36,8 @@ def launch(options: argparse.Namespace, flags: list[str]) -> int:
         path.write_text(yaml.safe_dump(given), encoding="utf-8")
     if not only_looks(flags):
         require_no_driver(run.layout)
+        if run.cis:
+            run.cis.require_programs()
 
     arguments = ["--configfile", str(path), "--snakefile", str(bundled("workflow/Snakefile"))]
     arguments += map(_with_bundled_profile, ["", *flags], flags)

@@ -1,5 +1,6 @@
 """Where everything lives in a results folder."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,7 @@ ANALYSES = {
         "local_heritability.tsv.gz",
         "local_correlation.tsv.gz",
     ),
+    "cis": ("run.json", "units.tsv.gz", "weights"),
 }
 
 
@@ -87,6 +89,10 @@ class Layout:
     @property
     def cross_trait(self) -> Path:
         return self.root / "cross_trait"
+
+    @property
+    def cis(self) -> Path:
+        return self.root / "cis"
 
     @property
     def ld_scores(self) -> Path:
@@ -210,4 +216,6 @@ class Layout:
 
     def withdraw_analysis(self, analysis: str) -> None:
         for path in (*self.owned_by(f"{analysis}-merge"), self.report):
-            path.unlink(missing_ok=True)
+            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(
+                missing_ok=True
+            )

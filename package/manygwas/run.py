@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from manygwas.analysis import Analysis
+from manygwas.cis.tasks import CisTasks
 from manygwas.config import Config, input_paths, parse_config, read_config_file
 from manygwas.cross_trait.tasks import CrossTraitTasks
 from manygwas.errors import InputError
@@ -52,7 +53,8 @@ class Run:
         for key, path in input_paths(config, *Config.model_fields):
             require_file(path, key)
         self.cross_trait = config.cross_trait and CrossTraitTasks(config, self._scan_settings)
-        self.analyses: list[Analysis] = [one for one in (self.cross_trait,) if one]
+        self.cis = config.cis and CisTasks(config, self._scan_settings)
+        self.analyses: list[Analysis] = [one for one in (self.cross_trait, self.cis) if one]
         self._check_output()
         self._plan: tuple[int, dict[str, Shard], dict[str, NullBlock]] = (0, {}, {})
 
@@ -76,6 +78,9 @@ class Run:
         if self.cross_trait and self.config.keeps_regression_tests:
             for stage in ("plan", "merge", "loci"):
                 stages[stage] = [stages[stage], self.cross_trait.keys["scores"]]
+        if cis := self.config.cis:  # it labels the hits
+            for stage in ("merge", "loci"):
+                stages[stage] = [stages[stage], cis.window_bp, fingerprint(Path(cis.positions))]
         merged = [analysis.keys["merge"] for analysis in self.analyses]
         return stages | {"report": [self.config.scans and stages["loci"], merged]}
 
@@ -107,7 +112,14 @@ class Run:
 
     @property
     def stamps(self) -> list[str]:
-        stages = self.settings if self.config.scans else ["report"]
+        stages = list(self.settings) if self.config.scans else ["report"]
+        if self.cis and not self.config.scans:
+            stages += [
+                "index",
+                "align",
+                "prepare",
+                *["kinship"] * bool(self.config.samples.unrelated),
+            ]
         return [self.stamp(stage) for stage in stages] + self.analysis_stamps
 
     @property
@@ -173,6 +185,8 @@ class Run:
 
     def begin(self) -> None:
         try:
+            if self.cis:
+                self.cis.require_programs()
             become_driver(self.layout)
         except InputError as error:
             stop(error)

@@ -155,3 +155,21 @@ def test_accessions_and_published_manifests_resolve(world, server):
         (world.folder / "ours.csv").write_text(content)
         with pytest.raises(InputError, match=message):
             world.run(**settings)
+
+
+def test_a_catalogue_keeps_what_was_last_said_of_a_trait(world):
+    folder, path = world.folder / "catalogue", world.write("a", world.study())
+    Path(path).write_text(Path(path).read_text().replace("\t5000\n", "\tNA\n"))
+    settings = {"reference": {"EUR": world.path, "EAS": world.path}, "catalogue": folder}
+    for cases, prevalence in ((500, 0.3), (1500, 0.3), (1500, 0.01)):
+        metadata = f"samples: [{{case_count: {cases}, control_count: 3500}}]"
+        Path(f"{path}-meta.yaml").write_text(metadata)
+        source = {"path": path, "population": "EAS", "prevalence": prevalence}
+        named = world.run(sumstats={"a": source}, **settings)
+    unnamed = world.run(**settings)
+    assert unnamed.counts.loc["a", ["population", "n"]].tolist() == ["EAS", 5000]
+    assert unnamed.h2["h2_liability"].item() == named.h2["h2_liability"].item()
+    other = world.run(
+        sumstats={"b": world.write("b", world.study())}, catalogue=folder, against="b"
+    )
+    assert "('a') took no part" in other.warnings and "leaves no pair" in other.warnings

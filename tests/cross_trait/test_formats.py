@@ -191,3 +191,28 @@ def test_without_reference_alleles_the_traits_outvote_a_wrong_one(world):
     count = (wrong["other"] != study["other"]).sum()
     assert found.counts["allele_mismatch"].tolist() == [0, 0, count]
     np.testing.assert_allclose(found.rg["rg"], 1, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("layout", "change", "settings", "n", "share"),
+    [
+        ("daner", rename(Neff_half="Neff"), {}, 5000, 0.5),
+        ("daner", lambda table: table.assign(Neff=8000).drop(columns="Neff_half"), {}, 8000, 0.5),
+        ("daner", rename(), {"n": 8000}, 8000, 0.5),
+        ("daner", rename(), {"n": 12_000}, 12_000, 0.25),
+        ("fastgwa", rename(), {"n_cases": 1500, "n_controls": 9000}, 5000, 0.5),
+        ("fastgwa", rename(), {"n_cases": 500, "n_controls": 4500}, 5000, 0.1),
+        ("gwas-ssf", lambda table: table.assign(n_eff=900), {}, 900, 0.5),
+    ],
+)
+def test_each_n_goes_with_its_share_of_cases(world, layout, change, settings, n, share):
+    found = world.run(sumstats={"a": write(world, world.study(), layout, change) | settings})
+    assert found.counts.loc["a", ["n", "case_share"]].tolist() == [n, share]
+
+
+def test_a_lone_quotation_mark_swallows_no_row(world):
+    path = write(world, world.study(), "fastgwa", lambda table: table.assign(NOTE="x"))["path"]
+    lines = gzip.decompress(path.read_bytes()).decode().split("\n")
+    lines[900] = lines[900].replace("\tx", '\t"x')
+    path.write_text("#made by hand\n" + "\n".join(lines))
+    assert world.run(sumstats={"a": path}).counts.loc["a", "rows"] == 2000

@@ -9,7 +9,7 @@ if not workflow.overwrite_configfiles and Path("config/config.yaml").exists():
 
 RUN = Run.load(config, workflow.configfiles, workflow.is_main_process)
 LAYOUT = RUN.layout
-SCANS, CROSS = RUN.config.scans, RUN.cross_trait
+SCANS, CROSS, CIS = RUN.config.scans, RUN.cross_trait, RUN.cis
 BENCHMARKS = LAYOUT.logs / "benchmarks"
 GPU_ENV = "../../envs/cpu.yaml" if RUN.config.scan.device == "cpu" else "../../envs/gpu.yaml"
 NULLS_ON_GPU = RUN.config.is_mixed and RUN.config.scan.device != "cpu"
@@ -93,6 +93,18 @@ def ld_needs(key):
 
 def estimate_needs(step, key):
     return growing(lambda wildcards: estimate_jobs(step)[wildcards.task][key])
+
+
+def cis_stamps(step):
+    return lambda wildcards: [
+        CIS.stamp(step, task) for task in planned(CIS, "plan", "plan_windows")[step]
+    ]
+
+
+def cis_needs(step, key):
+    return growing(
+        lambda wildcards: planned(CIS, "plan", "plan_windows")[step][wildcards.task][key]
+    )
 
 
 def keep_going():

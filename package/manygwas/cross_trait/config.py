@@ -147,7 +147,9 @@ class CrossTrait(Section):
     min_maf: float = Field(0.01, ge=0, lt=0.5, description="A study's MAF must be above it.")
     against: Names | None = Field(None, description="Only pairs with one of these traits.")
     methods: Annotated[
-        list[Method], BeforeValidator(as_list, json_schema_input_type=Method | list[Method])
+        list[Method],
+        Field(min_length=1),
+        BeforeValidator(as_list, json_schema_input_type=Method | list[Method]),
     ] = Field(["ldsc"], description="Any of ldsc, sumher, lava and popcorn.")
     ldsc: Ldsc = Ldsc.model_validate({})
     sumher: Sumher = Sumher.model_validate({})

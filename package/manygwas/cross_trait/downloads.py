@@ -60,7 +60,7 @@ def downloaded(address: str, folder: Path, catalog: str) -> Iterator[Fetched]:
     try:
         yield Fetched(path, address.partition("?")[0], metadata)  # a query may hold a token
     except InputError as error:
-        raise InputError(f"{error} The download is kept as {path}.") from None
+        raise type(error)(f"{error} The download is kept as {path}.") from None
     path.unlink(missing_ok=True)
 
 

@@ -17,7 +17,7 @@ GROUPS = (
     {*EFFECTS, "hazard_ratio"},
     {"p", "neg_log10_p"},
     {"eaf", "maf"},
-    {"n", "n_effective", "half_n_effective", "n_cases", "n_controls"},
+    {"n", "n_effective", "half_n_effective", "daner_n_effective", "n_cases", "n_controls"},
 )
 
 
@@ -39,7 +39,8 @@ FORMATS = {
         "chrom=chromosome chrom=chrom pos=base_pair_location pos=pos id=rsid id=rs_id "
         "id=variant_id id=id effect_allele=effect_allele other_allele=other_allele beta=beta "
         "odds_ratio=odds_ratio hazard_ratio=hazard_ratio se=standard_error se=se p=p_value "
-        "neg_log10_p=neg_log_?10_p(_value)? eaf=effect_allele_frequency eaf=eaf info=info n=n",
+        "neg_log10_p=neg_log_?10_p(_value)? eaf=effect_allele_frequency eaf=eaf info=info n=n "
+        "n_effective=n_?eff(ective)?",
     ),
     "plink2": Format(
         "CHROM ID REF ALT A1 OBS_CT",
@@ -90,7 +91,7 @@ FORMATS = {
         r"SNP A1 A2 FRQ_A_\d+ FRQ_U_\d+",
         "chrom=CHR pos=BP id=SNP effect_allele=A1 other_allele=A2 odds_ratio=OR beta=BETA se=SE "
         r"p=P eaf=FRQ_U_\d+ info=INFO n_cases=Nca n_controls=Nco half_n_effective=Neff_half "
-        "n_effective=Neff",
+        "daner_n_effective=Neff",
     ),
     "ldsc": Format(
         "SNP A1 A2 Z N", "id=SNP effect_allele=A1 other_allele=A2 z=Z n=N eaf=FRQ", closed=True

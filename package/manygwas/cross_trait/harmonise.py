@@ -79,7 +79,7 @@ def harmonise(
     sieve.dropped["not_in_reference"] = usable - rows.unlabelled[way] - len(slots)
 
     z, needed = _z_scores(values, name, warnings)
-    counts, share = _counts(values, rows.sizes, source, name)
+    counts, share = _counts(values, rows.sizes, source, name, warnings)
     needed += [*counts, *(values[key] for key in ("eaf", "maf") if key in values)]
     sieve.drop("missing_value", np.isnan(needed).any(axis=0) | ~values["has_alleles"])
     sieve.drop_poor(values, settings)
@@ -101,7 +101,7 @@ def harmonise(
     if "eaf" in values:
         warnings += _frequencies(values["eaf"], slots, orientation, kept, matcher, name, source)
 
-    arrays = {"z": z * np.sign(orientation)} | ({"n": n} if np.ptp(n[kept]) else {})
+    arrays = {"z": np.where(orientation < 0, -z, z)} | ({"n": n} if np.ptp(n[kept]) else {})
     arrays |= {"kind": np.abs(orientation)} if matcher.orientation is None else {}
     about = {"format": rows.format, "matched_by": way, "rows": rows.read, "dropped": sieve.dropped}
     about |= {"n": float(n[kept].mean()), "case_share": share, "warnings": warnings}
@@ -160,28 +160,43 @@ def _mislabelled(name: str, role: str, evidence: str, better: str) -> InputError
 
 
 def _counts(
-    values: Values, header: Mapping[str, float], source: Sumstats, name: str
+    values: Values, header: Mapping[str, float], source: Sumstats, name: str, warnings: list[str]
 ) -> tuple[list[np.ndarray], float | None]:
     """N, or else cases and controls, by row; and the share of cases that goes with that N."""
-    cases, controls = source.n_cases or header.get("cases"), source.n_controls
-    controls = controls or header.get("controls")
-    share = cases / (cases + controls) if cases and controls else None
-    same = np.ones(len(values["orientation"]))
-    if source.n:
-        # A smaller n than cases and controls make up is an effective one.
-        effective = share and source.n_cases and source.n < 0.99 * source.n_cases / share
-        return [source.n * same], 0.5 if effective else share
-    if "n_effective" in values or "half_n_effective" in values:
-        return [values.get("n_effective", 2 * values.get("half_n_effective", same))], 0.5
-    if "n_cases" in values and "n_controls" in values:
-        return [values["n_cases"], values["n_controls"]], share
-    if "n" in values:
-        return [values["n"]], share
-    if total := (cases or 0) + (controls or 0) or header.get("n"):
-        return [total * same], share
-    raise InputError(
-        f"{name} gives no sample size. Add n, or n_cases and n_controls, to its entry."
+    cases, controls = (
+        given or header.get(key) or (np.nanmax(values[f"n_{key}"]) if f"n_{key}" in values else 0)
+        for key, given in (("cases", source.n_cases), ("controls", source.n_controls))
     )
+    total, same = cases + controls, np.ones(len(values["orientation"]))
+    effective = 4 * cases * controls / (total or 1)  # a meta-analysis has somewhat less
+    if source.n:
+        n = source.n * same
+    elif "half_n_effective" in values:
+        return [2 * values["half_n_effective"]], 0.5
+    elif "n_effective" in values:
+        return [values["n_effective"]], 0.5
+    elif "daner_n_effective" in values:
+        is_half = np.nanmax(values["daner_n_effective"]) <= 0.505 * effective
+        warnings += [
+            f"{name}: Neff was taken as half the effective N, as in older PGC files, since it is "
+            "below half of what the cases and controls give. If it is whole, put "
+            "`n_effective: Neff` in `columns`."
+        ] * bool(is_half)
+        return [values["daner_n_effective"] * (1 + is_half)], 0.5
+    elif "n_cases" in values and "n_controls" in values:
+        return [values["n_cases"], values["n_controls"]], None
+    elif (n := values.get("n", (total or header.get("n", 0)) * same)).max() == 0:
+        raise InputError(
+            f"{name} gives no sample size. Add n, or n_cases and n_controls, to its entry."
+        )
+    if not effective or (largest := np.nanmax(n)) >= 0.99 * total:
+        return [n], float(cases / total) if effective else None
+    is_effective = largest <= 1.01 * effective
+    warnings.append(
+        f"{name}: its N of {largest:,.0f} is below its {total:,.0f} cases and controls, and was "
+        f"taken as {'an effective N' if is_effective else 'a part of them'}, for liability h2."
+    )
+    return [n], 0.5 if is_effective else float(cases / total)
 
 
 def _other_build(found: Values, way: str, name: str) -> list[str]:

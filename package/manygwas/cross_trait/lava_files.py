@@ -40,6 +40,8 @@ def read_loci(path: str | None, reference: Reference, autosomes: int) -> list[di
         loci.append(
             locus | {"chrom": chromosome_name(chrom, autosomes), "start": start, "end": end}
         )
+    if not {locus["chrom"] for locus in loci} & set(reference.column("chrom")):
+        raise InputError(f"{path} has no locus on a chromosome of the reference. Check CHR.")
     return loci
 
 

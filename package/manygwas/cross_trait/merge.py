@@ -42,10 +42,16 @@ def merge_estimates(layout: Layout, config: Config, warnings: Sequence[str]) -> 
 
     references = [Reference(layout, n).about for n in range(len(settings.populations))]
     inputs = [about["inputs"] for about in [*references, *(one.record for one in plan.traits)]]
+    notes = [*warnings, *plan.warnings, *_warnings(plan, own, config)]
+    if (covered := min(about["chromosomes"] for about in references)) < config.genotypes.autosomes:
+        notes.append(
+            f"The regression variants cover {covered} of {config.genotypes.autosomes} autosomes, "
+            "and h2 counts only the chromosomes that have LD scores."
+        )
     details = {
         "summary": f"{len(plan.traits):,} traits and {counts['pairs']:,} correlations, "
         f"{counts['pairs_at_5%_fdr']:,} of them at q <= 0.05, in {folder}",
-        "warnings": [*warnings, *_warnings(plan, own, config)],
+        "warnings": notes,
         "traits": len(plan.traits),
         **counts,
         "references": {
@@ -132,7 +138,8 @@ def _harmonisation(plan: Plan, populations: list[str]) -> pa.Table:
 
 def _warnings(plan: Plan, heritabilities: pa.Table, config: Config) -> list[str]:
     found = [text for trait in plan.traits for text in trait.record["warnings"]]
-    found += [f"'{name}' was left out. {why}" for name, why in plan.skipped.items()]
+    again = "To try it again unchanged, add --forcerun harmonise_outside."
+    found += [f"'{name}' was left out. {why} {again}" for name, why in plan.skipped.items()]
     weak = heritabilities.filter(pc.invert(pc.greater(pc.field("h2"), pc.field("se") * 4)))
     groups = {
         f"have fewer than {ENOUGH_SNPS:,} regression variants, so their estimates are rough": [

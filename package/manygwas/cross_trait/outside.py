@@ -21,6 +21,7 @@ from manygwas.cross_trait.tasks import NAME, record_name, settings_of
 from manygwas.errors import InputError
 from manygwas.files import sampled_digest, write_json
 from manygwas.layout import Layout
+from manygwas.receipts import write_record
 
 logger = logging.getLogger(__name__)
 
@@ -47,15 +48,18 @@ def harmonise_batch(
         population = settings.populations.index(str(source.population))
         folder = catalogue_folder(layout, config, population)
         key, trait = source_key(source, settings, config.genome_build), catalogue.find(folder, name)
+        described = {"prevalence": source.prevalence, "population": source.population}
         if trait and trait.record["key"] == key and trait.is_whole():
             logger.info(f"{name} is in the catalogue already")
+            if trait.record | described != trait.record:
+                write_record(folder / record_name(name), trait.record | described)
         else:
             try:
                 arrays, about = _harmonised(source, matcher(population), config, folder.parent)
             except InputError as error:
                 failures[name] = error
                 continue
-            about |= {"key": key, "prevalence": source.prevalence}
+            about |= {"key": key, **described}
             trait = catalogue.save(folder, name, arrays, about)
             logger.info(f"{name}: kept {trait.record['kept']:,} of {about['rows']:,} rows")
         for path in (trait.path, folder / record_name(name)):  # so that the stamp vouches for them
@@ -96,7 +100,8 @@ def _harmonised(
 
 
 def _sizes(metadata: Mapping[str, Any]) -> dict[str, float]:
-    samples = [one for one in metadata.get("samples") or () if isinstance(one, dict)]
+    listed = metadata.get("samples")
+    samples = [one for one in listed if isinstance(one, dict)] if isinstance(listed, list) else []
     keys = {"n": "sample_size", "cases": "case_count", "controls": "control_count"}
     return {
         role: float(sum(one[key] for one in samples))

@@ -15,7 +15,7 @@ from manygwas.cross_trait.tasks import NAME, settings_of
 from manygwas.errors import InputError
 from manygwas.files import write_json
 from manygwas.genotypes.files import GenotypeFile
-from manygwas.genotypes.index import IndexedFile, index_variants, read_index
+from manygwas.genotypes.index import IndexedFile, index_variants, read_in_any_order, read_index
 from manygwas.genotypes.plink_tables import read_distances
 from manygwas.genotypes.source import Block, open_source
 from manygwas.layout import Layout
@@ -55,12 +55,9 @@ class Panel:
 
     def blocks(self, variants: pa.Table, height: int) -> Iterator[Block]:
         chrom = variants["chrom"][0].as_py()
-        records, alleles = (variants[name].to_numpy() for name in ("record", "allele"))
         with closing(self.file(chrom).reader(self.layout, self.samples(chrom))) as reader:
-            for top in range(0, len(records), height):
-                order = top + np.argsort(records[top : top + height], kind="stable")
-                block = reader.read(records[order], alleles[order])
-                yield block if (np.diff(order) > 0).all() else block[np.argsort(order)]
+            for top in range(0, len(variants), height):
+                yield read_in_any_order(reader, variants[top : top + height])
 
     def reach(self, variants: pa.Table, settings: CrossTrait) -> np.ndarray:
         """For each variant, the first later one that is beyond its window."""

@@ -10,12 +10,12 @@ import numpy as np
 from manygwas.config import Config
 from manygwas.cross_trait import catalogue
 from manygwas.cross_trait.catalogue import Trait
-from manygwas.cross_trait.config import CrossTrait, Sumstats
+from manygwas.cross_trait.config import SOLE_POPULATION, CrossTrait, Sumstats
 from manygwas.cross_trait.lava_files import read_loci, read_overlap
 from manygwas.cross_trait.outside import catalogue_folder
 from manygwas.cross_trait.reference import Reference
 from manygwas.cross_trait.tasks import NAME, batches, record_name, settings_of
-from manygwas.errors import InputError, suggestion
+from manygwas.errors import InputError, a_few, suggestion
 from manygwas.files import read_json, write_json
 from manygwas.layout import Layout
 from manygwas.tables.table import Selection
@@ -29,6 +29,7 @@ class Plan:
     traits: list[Trait]  # as the config has them: the scan's, the named ones, the catalogue's
     against: list[int]  # all of them, if none is named
     skipped: dict[str, str]
+    warnings: list[str]
     jobs: dict[str, dict[str, dict[str, Any]]]  # by step, then by shard
 
     @staticmethod
@@ -39,11 +40,15 @@ class Plan:
 
 def plan_estimates(layout: Layout, config: Config, sources: Mapping[str, Sumstats]) -> None:
     settings, skipped = settings_of(config), dict[str, str]()
-    traits = _with_disputes(layout, list(_traits(layout, config, sources, skipped)))
+    traits, warnings = list(_traits(layout, config, sources, skipped)), list[str]()
+    traits += _catalogued(layout, config, sources, warnings) if settings.catalogue else []
+    traits = _with_disputes(layout, traits)
     numbers = _numbers(traits, settings, skipped)
     selection = Selection(settings.against)
     against = [number for name, number in numbers.items() if selection.takes(name)]
     for pattern in set(settings.against or ()) - selection.matched:
+        if pattern in skipped:
+            raise InputError(f"cross_trait.against: '{pattern}' cannot be used. {skipped[pattern]}")
         raise _unknown("against", pattern, numbers)
     # In order of name, so that the config's order changes no bit of any estimate.
     groups = [
@@ -54,6 +59,8 @@ def plan_estimates(layout: Layout, config: Config, sources: Mapping[str, Sumstat
     h2 = [{"traits": some} for group in groups for some in _cut(group, H2_TRAITS)]
     rg = list(_pair_jobs(settings, groups, set(against), numbers, traits))
     lava = list(_lava_jobs(layout, config, groups, traits)) if settings.uses("lava") else []
+    if settings.against and not rg and not lava:
+        warnings.append("cross_trait.against leaves no pair of traits to correlate.")
     steps = {"h2": h2, "rg": [], "batched": [], "lava": lava}
     for job in rg:
         steps["batched" if job["estimator"] == "batched" else "rg"].append(job)
@@ -62,7 +69,7 @@ def plan_estimates(layout: Layout, config: Config, sources: Mapping[str, Sumstat
         for step, planned in steps.items()
     }
     folder = layout.task(NAME, "plan")
-    write_json(folder / "plan.json", asdict(Plan(traits, against, skipped, jobs)))
+    write_json(folder / "plan.json", asdict(Plan(traits, against, skipped, warnings, jobs)))
     brief = {
         step: {name: _needs(job, jobs["h2"], max(sizes)) for name, job in planned.items()}
         for step, planned in jobs.items()
@@ -87,13 +94,34 @@ def _traits(
             folder = folders[population]
             trait = _required(catalogue.find(folder, name), folder / record_name(name))
             yield replace(trait, population=population, prevalence=source.prevalence)
+
+
+def _catalogued(
+    layout: Layout, config: Config, sources: Mapping[str, Sumstats], warnings: list[str]
+) -> list[Trait]:
+    """The catalogue's other traits. One of a named population joins only that population."""
+    populations, found, unfit = settings_of(config).populations, [], []
+    folders = [catalogue_folder(layout, config, n) for n in range(len(populations))]
     named = {record_name(name) for name in sources}
-    for folder in dict.fromkeys(folders) if settings.catalogue else ():
-        paths = (path for path in folder.glob("*.json") if path.name not in named)
-        others = [_required(catalogue.opened(path), path) for path in paths]
-        for trait in sorted(others, key=lambda trait: trait.name):
-            population = folders.index(folder)
-            yield replace(trait, population=population, prevalence=trait.record["prevalence"])
+    for path in folders[0].parent.glob("*/*.json"):
+        if path.name not in named:
+            trait = _required(catalogue.opened(path), path)
+            own = trait.record["population"]
+            fitting = [
+                number
+                for number, (name, folder) in enumerate(zip(populations, folders, strict=True))
+                if folder == path.parent and (own == name or (own, number) == (SOLE_POPULATION, 0))
+            ]
+            found += [
+                replace(trait, population=n, prevalence=trait.record["prevalence"]) for n in fitting
+            ]
+            unfit += [trait.name] * (not fitting)
+    if unfit := sorted(set(unfit) - {trait.name for trait in found}):
+        warnings.append(
+            f"{len(unfit):,} trait(s) of the catalogue ({a_few(unfit)}) took no part: they were "
+            "harmonised to other regression variants, or for a population of another name."
+        )
+    return sorted(found, key=lambda trait: trait.name)
 
 
 def _required(trait: Trait | None, path: object) -> Trait:

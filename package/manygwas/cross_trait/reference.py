@@ -59,6 +59,12 @@ def gather_scores(layout: Layout, config: Config) -> None:
             )
         if not about["M"] > 0:
             raise InputError("The reference has no variant with a MAF above 0.05. Give another.")
+        if settings.uses("sumher") and not about["Q"] > 0:
+            raise InputError(
+                f"cross_trait.sumher.thin: no ID in {settings.sumher.thin} is in the reference. "
+                "Give a list of its variants, or true."
+            )
+        about["chromosomes"] = len(pc.unique(variants["chrom"]))
         about["inputs"] |= {path: file_digest(Path(path))} if path else {}
         about |= {"variants": len(variants), "digest": _digest(variants)}
         about["has_alleles"] = ALLELES[0] in variants.column_names

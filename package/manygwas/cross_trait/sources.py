@@ -43,6 +43,8 @@ def named_sources(settings: CrossTrait) -> dict[str, Sumstats]:
 def source_key(source: Sumstats, settings: CrossTrait, build: str | None) -> str:
     """Changes with whatever decides the harmonised trait, except for the reference."""
     files = [path if is_remote(path) else fingerprint(Path(path)) for path in source.path]
+    beside = [Path(f"{path}-meta.yaml") for path in source.path if not is_remote(path)]
+    files += [fingerprint(path) for path in beside if path.exists()]
     given = source.model_dump(exclude={"path", "prevalence", "population"})
     names = [Path(path).name for path in source.path]
     return digest_of([HARMONISING, files, names, given, settings.min_info, settings.min_maf, build])

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -102,9 +103,12 @@ def _after_header(line: int, run: bytes, sizes: dict[str, float]) -> tuple[str |
         text = run[start : (start := run.index(b"\n", start) + 1)].decode().rstrip("\n")
         line += 1
         if text.startswith("##SAMPLE"):
-            found = re.findall(r"Total(Cases|Controls)=\"?(\d+)", text)
+            found = re.findall(r"Total(Cases|Controls)=\"?(\d+\.?\d*(?:e\+?\d+)?)", text)
             sizes |= {role.lower(): float(count) for role, count in found}
-        if text.strip() and not text.startswith(("##", "# ")):
+        is_comment = text.startswith("#") and not re.match(
+            r"(?i)#(chr|snp|id|variant|marker)", text
+        )
+        if text.strip() and not is_comment:
             return text, line, run[start:]
     return None, line, b""
 
@@ -119,24 +123,30 @@ class Text:
         run, wanted = self.run, sorted({*columns.roles.values(), *columns.passes})
         if separator == " " and re.search(rb"\t|  | \n|\n |^ ", run):
             run = b"\n".join(b" ".join(line.split()) for line in run.split(b"\n"))
+        # A lone quotation mark would open a cell that swallows the rows after it.
+        is_quoted = b'"' in run and not any(line.count(b'"') % 2 for line in run.split(b"\n"))
         try:
             table = pyarrow.csv.read_csv(
                 pa.py_buffer(run),
                 pyarrow.csv.ReadOptions(column_names=[*map(str, range(width))], use_threads=False),
-                pyarrow.csv.ParseOptions(delimiter=separator),
+                pyarrow.csv.ParseOptions(
+                    delimiter=separator, quote_char='"' if is_quoted else False
+                ),
                 pyarrow.csv.ConvertOptions(
                     include_columns=[*map(str, wanted)],
                     column_types=dict.fromkeys(map(str, wanted), pa.string()),
                 ),
             )
         except pa.ArrowInvalid:
-            rows = enumerate(csv.reader(run.decode().split("\n"), delimiter=separator))
+            quoting: Any = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
+            lines = run.decode().split("\n")
+            rows = enumerate(csv.reader(lines, delimiter=separator, quoting=quoting))
             number = next((n for n, cells in rows if cells and len(cells) != width), 0)
             raise InputError(
                 f"{self.name}, line {self.first_line + number}: this does not have the header's "
                 f"{width} cells. If the file is cut short, copy it again."
             ) from None
-        return {n: pc.ascii_trim_whitespace(table[str(n)].combine_chunks()) for n in wanted}
+        return {n: pc.ascii_trim(table[str(n)].combine_chunks(), ' \t"') for n in wanted}
 
     def numbers(self, cells: pa.Array, role: str) -> np.ndarray:
         cells = _or_null(cells)

@@ -16,7 +16,7 @@ from manygwas.genotypes.chromosomes import chromosome_name, is_autosome
 from manygwas.genotypes.files import GenotypeFile
 from manygwas.genotypes.packed import PackedReader
 from manygwas.genotypes.plink_headers import BED, SAMPLE_COUNT, read_header
-from manygwas.genotypes.source import VARIANT_SCHEMA, Allocator, Reader, open_source
+from manygwas.genotypes.source import VARIANT_SCHEMA, Allocator, Block, Reader, open_source
 from manygwas.layout import Layout
 
 logger = logging.getLogger(__name__)
@@ -108,6 +108,13 @@ def read_rows(path: Path, rows: np.ndarray) -> pa.Table:
             index.read_row_group(n, use_threads=False).take(rows[groups == n] - starts[n])
             for n in np.unique(groups).tolist()
         )
+
+
+def read_in_any_order(reader: Reader, variants: pa.Table) -> Block:
+    """Rows of the index. A reader is given them in the order of its file."""
+    order = np.argsort(variants["record"].to_numpy(), kind="stable")
+    block = reader.read(*(variants[name].to_numpy()[order] for name in ("record", "allele")))
+    return block if (np.diff(order) > 0).all() else block[np.argsort(order)]
 
 
 def _notes(layout: Layout, number: int) -> Path:

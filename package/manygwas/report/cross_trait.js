@@ -2,9 +2,6 @@
 
 const H2_BARS = 40;
 const RG_LABEL = "<i>r</i><sub>g</sub>";
-const fixed = (value, digits = 3) => (value === null ? "–" : value.toFixed(digits));
-const qText = (q) => q !== null && `q = ${q < 1e-3 ? q.toExponential(1) : q.toPrecision(2)}`;
-const significant = (q) => q !== null && q <= 0.05;
 
 /** Estimates with their 95% intervals, each above its label. */
 function drawIntervals(id, points, title, range) {
@@ -96,23 +93,19 @@ async function showCorrelationMap({ names, map }) {
 
 async function showLocal({ names, local }) {
   element("local-part").hidden = false;
-  const origins = new Map();
-  const length = local.ends.reduce((sum, [chrom, end]) => (origins.set(chrom, sum), sum + end), 0);
+  const { axis, at } = chromosomeAxis(local.ends);
   const rows = indices(local.rg);
   await draw("local", [{
     type: "scatter",
     mode: "markers",
-    x: rows.map((row) => origins.get(local.chrom[row]) + (local.start[row] + local.end[row]) / 2),
+    x: rows.map((row) => at(local.chrom[row], (local.start[row] + local.end[row]) / 2)),
     y: local.rg,
     marker: { size: 6, color: local.q.map((q) => (significant(q) ? ACCENT : PALE[0])) },
     text: rows.map((row) => lines(names[local.trait1[row]], names[local.trait2[row]],
       rangeText(local.chrom[row], local.start[row], local.end[row]), fixed(local.rg[row]), qText(local.q[row]))),
     hoverinfo: "text",
   }], {
-    xaxis: {
-      ...AXIS, range: [0, length], title: { text: "Chromosome" }, ticktext: local.ends.map(([chrom]) => chrom),
-      tickvals: local.ends.map(([chrom, end]) => origins.get(chrom) + end / 2),
-    },
+    xaxis: axis,
     yaxis: { ...AXIS, ticks: "outside", range: [-1.1, 1.1], title: { text: `Local ${RG_LABEL}` } },
     shapes: [rule(0, GREY, "solid")],
   });

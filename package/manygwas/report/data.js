@@ -50,3 +50,7 @@ const rangeText = (chrom, start, end) => `${chrom}:${whole(start)}–${whole(end
 function binText(genome, bins, bin) {
   return rangeText(genome.names[bins.chrom[bin]], bins.start[bin], bins.end[bin]);
 }
+
+const fixed = (value, digits = 3) => (value === null ? "–" : value.toFixed(digits));
+const qText = (q) => q !== null && `q = ${q < 1e-3 ? q.toExponential(1) : q.toPrecision(2)}`;
+const significant = (q) => q !== null && q <= 0.05;

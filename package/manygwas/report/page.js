@@ -145,6 +145,7 @@ async function start() {
   const data = await readContent();
   if (data.genome) await showScan(data);
   if (data.crossTrait) await showCrossTrait(data.crossTrait);
+  if (data.cis) await showCis(data.cis);
   element("unready").hidden = true;
 }
 

@@ -16,7 +16,7 @@ from manygwas.report.loci import read_leads
 from manygwas.report.peaks import Peaks
 from manygwas.report.sections import Chapter, scan_chapter, sections
 
-SCRIPTS = ("data.js", "table.js", "plots.js", "cross_trait.js", "page.js")
+SCRIPTS = ("data.js", "table.js", "plots.js", "cross_trait.js", "cis.js", "page.js")
 
 
 def page_html(layout: Layout, found: Findings | None, others: Sequence[Chapter] = ()) -> str:

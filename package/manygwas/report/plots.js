@@ -61,6 +61,20 @@ function thresholds(data, at, studyWide = data.studyWide) {
 
 const place = (genome, chrom, pos) => genome.origin[chrom] + genome.scale * pos;
 
+/** From each chromosome's name and length: an axis with them side by side. */
+function chromosomeAxis(ends) {
+  const origins = new Map();
+  const length = ends.reduce((sum, [chrom, end]) => (origins.set(chrom, sum), sum + end), 0);
+  const at = (chrom, pos) => origins.get(chrom) + pos;
+  return {
+    at,
+    axis: {
+      ...AXIS, range: [0, 1.01 * length], title: { text: "Chromosome" },
+      ticktext: ends.map(([chrom]) => literal(chrom)), tickvals: ends.map(([chrom, end]) => at(chrom, end / 2)),
+    },
+  };
+}
+
 function dots(points, at, marker) {
   return {
     type: "scatter",

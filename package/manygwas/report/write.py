@@ -4,6 +4,7 @@ from manygwas.analysis import run_record
 from manygwas.config import Config
 from manygwas.files import atomic, read_json, write_json
 from manygwas.layout import Layout
+from manygwas.report.cis import cis_chapter
 from manygwas.report.cross_trait import cross_trait_chapter
 from manygwas.report.findings import read_findings
 from manygwas.report.page import page_html
@@ -19,5 +20,6 @@ def write_report(layout: Layout, config: Config) -> None:
     elif not (layout.run.exists() and "run_key" in read_json(layout.run)):  # an earlier scan's
         write_json(layout.run, run_record(config))
     others = [cross_trait_chapter(layout, config)] if config.cross_trait else []
+    others += [cis_chapter(layout, config)] if config.cis else []
     with atomic(layout.report) as private:
         private.write_text(page_html(layout, found, others), encoding="utf-8")

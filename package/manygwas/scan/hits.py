@@ -1,6 +1,6 @@
 """The tables of hits, streamed from the shards a part at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,9 @@ from manygwas.results.statistics import neg_log10_p_of_f
 from manygwas.results.store import Store, in_column_order, is_reported
 from manygwas.scan.plan import Plan
 
+# Says of each hit, from the numbers of their traits and their variants, whether it is cis.
+Label = Callable[[np.ndarray, pa.Table], pa.Array]
+
 
 class MergedHits:
     def __init__(
@@ -22,7 +25,7 @@ class MergedHits:
         self.counts, self.joint_count = np.zeros(len(traits), np.int64), 0
         self.last_kept = self._kth_best()
 
-    def tables(self, has_info: bool) -> Iterator[pa.Table]:
+    def tables(self, has_info: bool, label: Label | None = None) -> Iterator[pa.Table]:
         """For results.tsv.gz. Fills in `counts`."""
         for table in self._stored():
             traits, hit = table["trait"].to_numpy(), table["hit"].to_numpy()
@@ -30,7 +33,12 @@ class MergedHits:
             table = table.filter(is_reported(table, *(last[traits] for last in self.last_kept)))
             if has_info and "info" not in table.column_names:
                 table = table.append_column("info", pa.nulls(len(table), pa.float64()))
-            yield in_column_order(table).add_column(0, "trait", self.names.take(table["trait"]))
+            rows = in_column_order(table).add_column(0, "trait", self.names.take(table["trait"]))
+            yield (
+                rows.append_column("cis_trans", label(table["trait"].to_numpy(), table))
+                if label
+                else rows
+            )
 
     def joint_tables(self, cohorts: list[dict[str, Any]]) -> Iterator[pa.Table]:
         """For multivariate.tsv.gz. Fills in `joint_count`."""

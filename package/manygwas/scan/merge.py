@@ -5,12 +5,14 @@ import datetime
 import shutil
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from manygwas.cis.positions import read_positions
 from manygwas.cohort.traits import TESTED
 from manygwas.config import Config
 from manygwas.errors import InputError
@@ -52,7 +54,11 @@ def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> Non
         constants = constants.append_column(name, [values[constants["number"].to_numpy()]])
     store.write(store.traits, constants)
     has_info = any(index[shard.file].has_dosages for shard in plan.shards)
-    write_tsv(layout.hits, merged.tables(has_info))
+    label = None
+    if cis := config.cis:
+        places = read_positions(Path(cis.positions), names, config.genotypes.autosomes)
+        label = partial(places.labels, window_bp=cis.window_bp)
+    write_tsv(layout.hits, merged.tables(has_info, label))
     joint = {}
     if config.scan.multivariate:
         write_tsv(layout.multivariate, merged.joint_tables(prep["cohorts"]))

@@ -22,6 +22,7 @@ BUILDS = {
     "avx512": f"{_AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni",
     "avx2": _AVX2,
 }
+PORTABLE = "portable"  # net.c alone, for any processor
 _TYPES = {"l": ctypes.c_long, "i": ctypes.c_int, "d": ctypes.c_double, "?": ctypes.c_bool}
 # The result's type, then the arguments'. `p` is an array.
 _SIGNATURES = {
@@ -34,6 +35,7 @@ _SIGNATURES = {
     "split_calls": "l:pl?plllpppp",
     "split_dosages": "l:pl?lllilpppp",
     "square": ":plililp",
+    "net_path": "l:pllpdpldpp",
 }
 
 
@@ -42,12 +44,13 @@ class Library:
 
     def __init__(self, name: str) -> None:
         self.name, self._code = name, ctypes.CDLL(str(FOLDER / file_name(name)))
-        self.strip, self.batch, self.digit_bits, self.spare_samples = (
-            ctypes.c_long.in_dll(self._code, constant).value
-            for constant in ("strip", "batch", "digit_bits", "spare_samples")
-        )
-        for function, signature in _SIGNATURES.items():
-            result, arguments = signature.split(":")
+        if name != PORTABLE:
+            self.strip, self.batch, self.digit_bits, self.spare_samples = (
+                ctypes.c_long.in_dll(self._code, constant).value
+                for constant in ("strip", "batch", "digit_bits", "spare_samples")
+            )
+        for function in ["net_path"] if name == PORTABLE else _SIGNATURES:
+            result, arguments = _SIGNATURES[function].split(":")
             code = getattr(self._code, function)
             code.restype = _TYPES.get(result)
             code.argtypes = [_TYPES.get(letter, ctypes.c_void_p) for letter in arguments]
@@ -67,15 +70,17 @@ def _address(argument: Any) -> Any:
 def file_name(build: str) -> str:
     """Holds a digest of the sources, so that a stale library is never loaded."""
     sources = b"".join(path.read_bytes() for path in sorted(FOLDER.glob("*.[ch]")))
-    return f"lib{build}-{hashlib.sha256(sources + BUILDS[build].encode()).hexdigest()[:12]}.so"
+    digest = hashlib.sha256(sources + BUILDS.get(build, "").encode()).hexdigest()
+    return f"lib{build}-{digest[:12]}.so"
 
 
 def build_all(target: Path) -> list[Path]:
     """The libraries that could be built. Without them the scan runs on torch alone."""
     built = []
-    for build, flags in BUILDS.items() if is_x86() else ():
+    for build, flags in ((BUILDS if is_x86() else {}) | {PORTABLE: ""}).items():
         command = [*shlex.split(os.environ.get("CC", "cc")), *FLAGS.split()]
-        command += [*flags.split(), *map(str, sorted(FOLDER.glob("*.c")))]
+        sources = sorted(FOLDER.glob("net.c" if build == PORTABLE else "*.c"))
+        command += [*flags.split(), *map(str, sources)]
         try:
             subprocess.run([*command, "-o", str(path := target / file_name(build))], check=True)
         except (OSError, subprocess.CalledProcessError) as error:
@@ -101,6 +106,13 @@ def usable() -> dict[str, Library]:
         if library.call("is_supported"):
             found[name] = library
     return found
+
+
+def for_net() -> Library | None:
+    """The fastest that may be used, of those with the elastic net. All give the same bits."""
+    if names := [name for name in allowed() if name in usable()]:
+        return usable()[names[0]]
+    return Library(PORTABLE) if allowed() and (FOLDER / file_name(PORTABLE)).exists() else None
 
 
 def allowed() -> list[str]:

@@ -1,5 +1,6 @@
 from architecture import World
 from manygwas.report.write import write_report
+from molecular import Molecular
 
 
 def test_the_page_of_a_run_without_a_scan(tmp_path, visit):
@@ -22,3 +23,19 @@ def test_the_page_of_a_run_without_a_scan(tmp_path, visit):
     )
     assert page.text_content("#against-name") == "<b>down</b> against the other traits"
     assert "LAVA" in page.text_content("#methods")
+
+
+def test_the_cis_section(tmp_path, visit):
+    study = Molecular(tmp_path)
+    study.positions = study.positions[1:]
+    units = study.cis(features=["he", "elastic_net"])
+    write_report(study.last.layout, study.last.config)
+    page = visit(study.last.layout.report)
+    assert page.locator("#cis-genome .point").count() == 5
+    assert page.locator("#cis-shares .legendtext").all_text_contents() == [
+        "Haseman-Elston h²",
+        "Held-out R²",
+    ]
+    assert page.text_content("#cis-table tbody td") == units["best_neg_log10_p"].idxmax()
+    assert "1no position" in page.text_content("#cis .totals")
+    assert "200 permutations" in page.text_content("#methods")

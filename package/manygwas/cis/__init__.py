@@ -1,0 +1,1 @@
+"""How much of each molecular trait the variants near it explain."""

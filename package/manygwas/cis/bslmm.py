@@ -1,0 +1,152 @@
+"""BSLMM through GEMMA. Each trait's result is a file of its own, under a digest of its inputs, so
+that chains can be resumed, and run on another machine."""
+
+import hashlib
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from manygwas.cis.elastic_net import trait_seed
+from manygwas.cis.plan import OK
+from manygwas.cis.tasks import require_gemma, settings_of
+from manygwas.cis.windows import Group, Piece, Windows
+from manygwas.config import Config
+from manygwas.files import digest_of
+from manygwas.layout import FORMAT_VERSION, Layout
+from manygwas.pipeline import in_order
+from manygwas.progress import Progress
+from manygwas.receipts import read_record, write_record
+
+ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+
+
+@dataclass(frozen=True)
+class Genotypes:
+    filled: np.ndarray
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(np.rint(self.filled * 1e6).astype("<i4").tobytes()).hexdigest()
+
+    @cached_property
+    def text(self) -> str:
+        """BIMBAM's format."""
+        row = "v%d,A,G" + ",%.6f" * self.filled.shape[1] + "\n"
+        return "".join(
+            row % (number, *values) for number, values in enumerate(self.filled.tolist(), 1)
+        )
+
+
+@dataclass(frozen=True)
+class Chain:
+    trait: str
+    genotypes: Genotypes
+    phenotype: str
+    seed: int
+    flags: list[str]
+
+    @property
+    def digest(self) -> str:
+        return digest_of([self.genotypes.digest, self.phenotype, self.flags])
+
+    def run(self, program: str) -> dict[str, Any]:
+        count = len(self.genotypes.filled)
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            (folder / "g").write_text(self.genotypes.text)
+            (folder / "p").write_text(self.phenotype)
+            (folder / "a").write_text("".join(f"v{n},{n},1\n" for n in range(1, count + 1)))
+            command = [
+                program,
+                "-g",
+                "g",
+                "-p",
+                "p",
+                "-a",
+                "a",
+                *self.flags,
+                "-outdir",
+                ".",
+                "-o",
+                "out",
+            ]
+            done = subprocess.run(
+                command,
+                cwd=folder,
+                env=os.environ | ONE_THREAD,
+                capture_output=True,
+                text=True,
+                errors="replace",
+            )
+            if done.returncode in (-9, -15, -2, -1, -25, 126, 127):  # no fault of this trait's
+                raise OSError(
+                    f"GEMMA could not finish (status {done.returncode}) {done.stderr[-200:]}"
+                )
+            draws, path = np.zeros((0, 2)), folder / "out.hyp.txt"
+            if not done.returncode and path.exists():
+                draws = np.loadtxt(path, skiprows=1, usecols=(0, 1), ndmin=2)
+        h, pve = draws[np.isfinite(draws).all(axis=1)].T
+        if not len(pve):
+            lines = [
+                line
+                for line in (done.stdout + done.stderr).splitlines()
+                if "rror" in line or "RROR" in line
+            ]
+            return {"status": f"GEMMA failed ({done.returncode}). {' '.join(lines)[:200]}".strip()}
+        names, quantiles = (
+            ("pve_median", "pve_lower", "pve_upper"),
+            np.quantile(pve, [0.5, 0.025, 0.975]),
+        )
+        found = {"status": OK, "pve": pve.mean(), "h": h.mean(), "draws": len(pve)}
+        return found | dict(zip(names, quantiles.tolist(), strict=True))
+
+
+def chains(piece: Piece, group: Group, config: Config) -> Iterator[Chain]:
+    settings, genotypes = settings_of(config).bslmm, Genotypes(group.filled)
+    for row, residual in zip(group.rows, group.residuals, strict=True):
+        name, values = piece.units["trait"][row], residual * piece.units["scale"][row]
+        # Rounded by the trait's spread, so that no value's text holds another machine's noise.
+        digits = 8 - int(np.floor(np.log10(piece.units["scale"][row])))
+        text = "".join(f"{value:.12g}\n" for value in values.round(digits) + 0.0)
+        seed = trait_seed(config.seed, name)
+        flags = f"-bslmm 1 -w {settings.burn_in} -s {settings.iterations} -rpace 10 -seed {seed}"
+        yield Chain(name, genotypes, text, seed, flags.split())
+
+
+def result_path(layout: Layout, trait: str) -> Path:
+    name = digest_of(trait)
+    return layout.cis / "bslmm" / name[:2] / f"{name}.json"
+
+
+def run_chains(layout: Layout, config: Config, shard: str, threads: int = 1) -> None:
+    program, windows = require_gemma(settings_of(config)), Windows(layout, config)
+    units = windows.units("bslmm", shard)
+    progress = Progress("chains", len(units))
+
+    def finish(chain: Chain) -> None:
+        record = read_record(path := result_path(layout, chain.trait))
+        if record.get("digest") != chain.digest or record["result"]["status"] != OK:
+            record = {
+                "format_version": FORMAT_VERSION,
+                "trait": chain.trait,
+                "digest": chain.digest,
+            }
+            write_record(path, record | {"result": chain.run(program) | {"seed": chain.seed}})
+
+    pending = (
+        chain
+        for piece in windows.pieces(units)
+        for group in piece.groups
+        for chain in chains(piece, group, config)
+    )
+    with ThreadPoolExecutor(threads) as pool:
+        for _ in in_order(pool, finish, pending, 2 * threads):
+            progress.advance(1)

@@ -1,0 +1,148 @@
+"""Reading a shard's windows in order: their variants after QC, and their traits by donors."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from manygwas.cis.features import MIN_VARIANCE
+from manygwas.cis.plan import OK, units_path, variants_path
+from manygwas.cis.tasks import NAME, settings_of
+from manygwas.cohort.projection import Projection
+from manygwas.cohort.traits import patterns
+from manygwas.config import Config
+from manygwas.files import read_json
+from manygwas.genotypes.index import read_in_any_order, read_index, read_rows
+from manygwas.layout import Layout
+from manygwas.scan.prepared import PreparedCohort
+
+RUN_VARIANTS = 512  # read and checked together, and kept for the windows that overlap
+
+
+@dataclass(frozen=True)
+class Group:
+    """The traits of a window that have the same donors."""
+
+    rows: np.ndarray  # their places in the piece
+    projection: Projection
+    dosages: np.ndarray  # (variants, those donors), with NaN for a missing call
+    residuals: np.ndarray  # (traits, those donors), with a sum of squares of df
+
+    @cached_property
+    def filled(self) -> np.ndarray:
+        if not (gaps := np.isnan(self.dosages)).any():
+            return self.dosages
+        means = np.where(gaps, 0, self.dosages).sum(axis=1) / (~gaps).sum(axis=1).clip(1)
+        return np.where(gaps, means[:, None], self.dosages)
+
+    @cached_property
+    def centred(self) -> np.ndarray:
+        return self.filled - self.filled.mean(axis=1, keepdims=True)
+
+    @cached_property
+    def basis(self) -> np.ndarray:
+        """Of the covariates on these donors: centred and orthonormal."""
+        own = self.projection.whitening @ self.projection.basis[:, self.projection.present]
+        return own - own.mean(axis=1, keepdims=True)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Traits that share a window. A trait in no group has a `status` that says why."""
+
+    units: dict[str, np.ndarray]  # columns of the plan, with `n_variants`
+    variants: pa.Table | None
+    groups: list[Group]
+
+
+class Windows:
+    def __init__(self, layout: Layout, config: Config) -> None:
+        self.layout, self.settings, self.min_info = (
+            layout,
+            settings_of(config),
+            config.variants.min_info,
+        )
+        self.files, self.stack = read_index(layout), ExitStack()
+        self.covariates = cache(lambda cohort: self.cohort(cohort).covariates().filled)
+        self._reader = lru_cache(None)(self._open)
+        self._variants = lru_cache(1)(lambda number: pq.read_table(variants_path(layout, number)))
+        self._runs: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}
+
+    def cohort(self, number: int) -> PreparedCohort:
+        return PreparedCohort(self.layout.cohort(number))
+
+    def units(self, step: str, shard: str) -> pa.Table:
+        rows = read_json(self.layout.task(NAME, "plan") / "jobs.json")[step][shard]["rows"]
+        return read_rows(units_path(self.layout), np.arange(*rows))
+
+    def pieces(self, units: pa.Table) -> Iterator[Piece]:
+        columns = {name: np.array(units[name]) for name in units.column_names}
+        edges = [*np.flatnonzero(np.diff(columns["piece"], prepend=0)), len(units)]
+        with self.stack:
+            for start, stop in pairwise(edges):
+                yield self._piece({name: values[start:stop] for name, values in columns.items()})
+        self._reader.cache_clear()
+
+    def _piece(self, units: dict[str, np.ndarray]) -> Piece:
+        if not len(rows := np.flatnonzero(units["status"] == OK)):
+            return Piece(units, None, [])
+        cohort, chromosome, first, last = (
+            int(units[key][0]) for key in ("cohort", "chromosome", "first", "last")
+        )
+        wanted = range(first // RUN_VARIANTS, -(-last // RUN_VARIANTS)) if last > first else ()
+        self._runs = {
+            key: self._runs.get(key) or self._checked(cohort, *key)
+            for key in ((chromosome, run) for run in wanted)
+        }
+        inside = [
+            (numbers, some, *np.searchsorted(numbers, [first, last]))
+            for numbers, some in self._runs.values()
+        ]
+        numbers = np.concatenate([np.zeros(0, int), *(one[a:b] for one, _, a, b in inside)])
+        units["n_variants"] = np.full(len(units["status"]), len(numbers))
+        if len(numbers) < self.settings.min_variants:
+            units["status"][rows] = "too few variants"
+            return Piece(units, None, [])
+        dosages = np.concatenate([some[a:b] for _, some, a, b in inside])
+        values, groups = self.cohort(cohort).read_residuals(units["number"][rows]), []
+        for same in patterns(present := ~np.isnan(values)):
+            donors = present[same[0]]
+            own = dosages if donors.all() else dosages.compress(donors, axis=1)
+            projection, residuals = (
+                self.covariates(cohort).on(donors),
+                values[same].compress(donors, 1),
+            )
+            groups.append(Group(rows[same], projection, own, residuals))
+        return Piece(units, self._variants(chromosome).take(numbers), groups)
+
+    def _checked(self, cohort: int, chromosome: int, run: int) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers and dosages of the run's variants that pass QC on the whole cohort."""
+        variants = self._variants(chromosome)[run * RUN_VARIANTS :][:RUN_VARIANTS]
+        files, parts = variants["file"].to_numpy(), []
+        imputed = np.array([file.has_dosages for file in self.files])[files]
+        for file in np.unique(files).tolist():
+            block = read_in_any_order(self._reader(file, cohort), variants.filter(files == file))
+            parts.append(block.dosages(np.arange(len(block))))
+        dosages = np.concatenate(parts)[np.argsort(np.argsort(files, kind="stable"))]
+        gaps = np.isnan(dosages)
+        called, values = dosages.shape[1] - gaps.sum(axis=1), np.where(gaps, 0, dosages)
+        copies = values.sum(axis=1)
+        mean = copies / called.clip(1)
+        variance = np.einsum("ij,ij->i", values, values) / called.clip(1) - mean * mean
+        kept = (
+            np.minimum(copies, 2 * called - copies) / (2 * called.clip(1)) >= self.settings.min_maf
+        )
+        kept &= (gaps.mean(axis=1) <= self.settings.max_missing) & (variance > MIN_VARIANCE)
+        if self.min_info is not None:
+            kept &= ~imputed | (variance >= self.min_info * mean * (1 - mean / 2))
+        return run * RUN_VARIANTS + np.flatnonzero(kept), dosages[kept]
+
+    def _open(self, file: int, cohort: int) -> Any:
+        reader = self.files[file].reader(self.layout, self.cohort(cohort).positions())
+        return self.stack.enter_context(closing(reader))

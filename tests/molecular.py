@@ -1,0 +1,69 @@
+"""A study of molecular traits with positions, and a way to run its cis steps in process."""
+
+import json
+
+import numpy as np
+import pandas as pd
+
+from architecture import linked_genotypes
+from studies import Study, run_stages
+
+
+class Molecular(Study):
+    """Variants lie 1,000 bases apart on chromosomes 1 and 2. Change `positions` too, then `cis`."""
+
+    def __init__(self, folder, samples=60, variants=400, traits=6, seed=0):
+        super().__init__(folder, samples, 8, traits, seed)
+        half = variants // 2
+        self.genotypes = linked_genotypes(self.random, samples, variants)
+        self.variants = [
+            (str(1 + n // half), f"v{n}", 1000 * (n % half + 1), "A", "C") for n in range(variants)
+        ]
+        causal = np.linspace(10, variants - 10, traits).astype(int)
+        self.traits[:] = (
+            self.random.normal(size=self.traits.shape) + self.genotypes[:, causal]
+        ).round(6)
+        self.positions = pd.DataFrame({"trait": self.traits.columns, "chrom": 1 + causal // half})
+        self.positions["start"] = 1000 * (causal % half + 1)
+        self.positions["end"] = self.positions["start"] + 1
+
+    def settings(self, sections=None, **cis):
+        self.positions.to_csv(path := self.folder / "sites.tsv", sep="\t", index=False, na_rep="NA")
+        usual = {"positions": path, "window_bp": 30_000, "min_variants": 10, "permutations": 200}
+        return self.config(cis=usual | cis, **sections or {})
+
+    def cis(self, sections=None, threads=1, **cis):
+        from manygwas.cis.bslmm import run_chains
+        from manygwas.cis.merge import merge_units
+        from manygwas.cis.plan import plan_windows
+        from manygwas.cis.shard import window_features
+
+        self.last = run = run_stages(self.settings(sections, **cis))
+        plan_windows(run.layout, run.config)
+        for step, work in (("windows", window_features), ("bslmm", run_chains)):
+            for shard in (
+                run.cis.jobs("plan")[step] if step == "windows" or run.cis.runs_bslmm else ()
+            ):
+                work(run.layout, run.config, shard, threads)
+        merge_units(run.layout, run.config)
+        return self.read("cis/units.tsv.gz").set_index("trait")
+
+    def window(self, unit, donors=slice(None)):
+        """The numbers of its variants after QC, and their dosages (donors, variants)."""
+        chrom, pos = (np.array([row[n] for row in self.variants]) for n in (0, 2))
+        eaf = np.nanmean(self.genotypes, axis=0) / 2
+        kept = (
+            (chrom == unit["chrom"]) & (pos >= unit["window_start"]) & (pos <= unit["window_end"])
+        )
+        kept &= (np.abs(eaf - 0.5) <= 0.45 + 1e-12) & (
+            np.isnan(self.genotypes).mean(axis=0) <= 0.05
+        )
+        return np.flatnonzero(kept), self.genotypes[donors][:, kept]
+
+    def files(self):
+        """Every byte of every cis result."""
+        paths = [self.output / "cis/units.tsv.gz", *sorted(self.output.glob("cis/weights/*"))]
+        return {path.name: path.read_bytes() for path in paths}
+
+    def warnings(self):
+        return " ".join(json.loads((self.output / "cis/run.json").read_text())["warnings"])
