@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from manygwas.cis.elastic_net import draw_folds
+from manygwas.results.tsv import write_tsv
 from measure import Row, config, save_config, timed
 from synthetic import Inputs
 
@@ -67,7 +69,13 @@ def _run(inputs: Inputs, starts: np.ndarray, settings: dict[str, Any]) -> int:
     rows = (f"y{number}\t1\t{start + 1}\n" for number, start in enumerate(starts.tolist()))
     path.write_text("trait\tchrom\tpos\n" + "".join(rows))
     cis = {"positions": str(path), "window_bp": 50 * VARIANTS, "min_maf": 0} | settings
-    given = config(small, small.bed(200 * VARIANTS), small.large_traits(len(starts)))
+    values = np.random.default_rng(1).standard_normal((DONORS, len(starts)), np.float32)
+    columns = {"trait": [f"y{n}" for n in range(len(starts))]} | dict(
+        zip(small.ids, values, strict=True)
+    )
+    write_tsv(traits := inputs.folder / "sites.tsv", [pa.table(columns)])
+    given = config(small, small.bed(200 * VARIANTS), traits)
+    given["phenotypes"]["layout"] = "traits-in-rows"
     save_config(inputs.folder, given | {"cis": cis})
     command = [sys.executable, "-m", "manygwas", "run", "config.yaml", "--cores", 1]
     return timed(command, 1, inputs.folder).peak_mb

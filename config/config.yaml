@@ -35,3 +35,10 @@ scan:
 
 loci:
   genes: null                       # a GTF or BED file, to name the nearest gene
+
+# cross_trait:                      # heritabilities and genetic correlations
+#   reference: data/panel.bed       # genotypes for LD
+#   sumstats: {sbp: data/sbp.tsv.gz}
+
+# cis:                              # windows around molecular traits, in place of the scan
+#   positions: data/sites.tsv       # trait, chrom, start, end

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,19 @@ def need_path(path, source):
 
 def need_shared(name):
     return need_path(ROOT.parent / "shared" / name, "the shared reference folder")
+
+
+def bolt_example(folder):
+    """Real genotypes of 379 Europeans of the 1000 Genomes Project, as `eur.*` in the folder."""
+    archive = need_path("/usr/share/doc/bolt-lmm/examples/examples.tar.xz", "bolt-lmm-example")
+    wanted = {"bed", "bim", "fam", "pheno.covars"}
+    with tarfile.open(archive, "r|xz") as tar:
+        while wanted:
+            member = tar.next()
+            if (ending := member.name.rpartition("EUR_subset.")[2]) in wanted:
+                (folder / f"eur.{ending}").write_bytes(tar.extractfile(member).read())
+                wanted.remove(ending)
+    return folder
 
 
 def peer(program, *arguments):

@@ -1,26 +1,18 @@
 """Real genotypes: 1000 Genomes samples from Debian's bolt-lmm-example, against plink2 --glm."""
 
-import tarfile
-
 import numpy as np
 import pandas as pd
 import pytest
 
 from manygwas import open_results
 from oracle import assert_accurate
-from outside import need_path, peer
+from outside import bolt_example, peer
 from studies import run_stages
 
 
 @pytest.fixture(scope="module")
 def bolt(tmp_path_factory):
-    archive = need_path("/usr/share/doc/bolt-lmm/examples/examples.tar.xz", "bolt-lmm-example")
-    folder = tmp_path_factory.mktemp("bolt")
-    with tarfile.open(archive) as tar:
-        for ending in ("bed", "bim", "fam", "pheno.covars"):
-            member = next(name for name in tar.getnames() if name.endswith(f"EUR_subset.{ending}"))
-            (folder / f"eur.{ending}").write_bytes(tar.extractfile(member).read())
-    return folder
+    return bolt_example(tmp_path_factory.mktemp("bolt"))
 
 
 def config(bolt, genotypes, **phenotypes):

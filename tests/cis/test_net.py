@@ -146,7 +146,8 @@ def test_every_build_gives_the_same_bits():
 
 def test_a_batch_changes_no_fit_and_both_solvers_agree():
     units = [
-        replace(one, folds=one.folds[[0, 1, 2, 3, 4, 10]]) for one in (unit(1), unit(2, 45, 12))
+        replace(one, folds=one.folds[[0, 1, 2, 3, 4, 10]], screen=40)
+        for one in (unit(1, 30, 60), unit(2, 36, 45))
     ]
     together, [alone] = (cross_fit(some, solver("torch"), 99) for some in (units, units[1:]))
     np.testing.assert_allclose(alone.predicted, together[1].predicted, atol=1e-10)

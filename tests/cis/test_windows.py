@@ -10,7 +10,7 @@ from architecture import linked_genotypes
 from manygwas import InputError, open_results
 from manygwas.cis.features import Association, Kinship
 from molecular import Molecular
-from outside import need_path, peer
+from outside import bolt_example, peer
 from studies import write_plink
 
 ALL = ["geometry", "he", "elastic_net"]
@@ -139,32 +139,8 @@ def test_a_bed_file_counts_from_zero(tmp_path):
 
 
 def test_planted_heritability_on_real_genotypes_and_calibrated_nulls(tmp_path):
-    archive = need_path("/usr/share/doc/bolt-lmm/examples/examples.tar.xz", "bolt-lmm-example")
-    peer(
-        "tar",
-        "-xf",
-        archive,
-        "-C",
-        tmp_path,
-        "--wildcards",
-        "*EUR_subset.bed",
-        "*EUR_subset.bim",
-        "*EUR_subset.fam",
-    )
-    [bed] = tmp_path.rglob("EUR_subset.bed")
-    peer(
-        "plink2",
-        "--bfile",
-        bed.with_suffix(""),
-        "--chr",
-        22,
-        "--maf",
-        0.05,
-        "--export",
-        "Av",
-        "--out",
-        tmp_path / "g",
-    )
+    flags = "--chr 22 --maf 0.05 --export Av --out"
+    peer("plink2", "--bfile", bolt_example(tmp_path) / "eur", *flags.split(), tmp_path / "g")
     raw = pd.read_csv(tmp_path / "g.traw", sep="\t")
     study, h2 = Molecular(tmp_path, 379, traits=460), np.repeat([0.2, 0.5, 0], [40, 20, 400])
     study.genotypes, pos = raw.iloc[:, 6:].to_numpy(float).T, raw["POS"].to_numpy()

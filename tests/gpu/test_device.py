@@ -18,6 +18,8 @@ from manygwas.example import write_bed
 from manygwas.genotypes.packed import PackedReader, pack
 from manygwas.genotypes.source import Block
 from manygwas.kernels import all_pairs
+from manygwas.kernels.net import Problem
+from manygwas.kernels.net_batched import batched_solver
 from manygwas.kernels.relationship import WHOLE, Dense, Streamed
 from manygwas.kernels.solver import Space
 from manygwas.kernels.summaries import histogram, kth_largest
@@ -156,6 +158,16 @@ class OnEachDevice(unittest.TestCase):
                 all_pairs.add_pair_sums(factor, factor, total := factor.new_zeros(3, 3))
                 expected = terms[number] @ terms[number].T
                 np.testing.assert_allclose(total.cpu(), expected, atol=1e-5 * expected.max())
+
+    def test_elastic_net_paths_do_not_depend_on_the_device(self):
+        calls, traits, _ = (array[:40] for array in cohort())
+        subsets = np.arange(40) % 2 == np.arange(2)[:, None]
+        problem = Problem(np.nan_to_num(calls.T), traits[:, 3], subsets, (9, 9, 9))
+        found = [batched_solver(torch.device(device))([problem])[0] for device in DEVICES]
+        for paths in found:
+            for ours, first in zip(paths[1], found[0][1], strict=True):
+                assert np.ptp(ours.predictions[-1]) > 0
+                np.testing.assert_allclose(ours.predictions, first.predictions, atol=1e-8)
 
     def test_blocks_are_halved_when_memory_runs_out(self):
         real, refused = Scanner._test, []

@@ -1,5 +1,6 @@
 """The job that computes every feature but BSLMM for one shard of windows."""
 
+import logging
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -24,6 +25,8 @@ from manygwas.kernels.compiled import library
 from manygwas.kernels.net import ALPHAS, compiled_solver
 from manygwas.layout import Layout
 from manygwas.progress import Progress
+
+logger = logging.getLogger(__name__)
 
 WRITTEN_ROWS, HELD_CELLS, HELD_FITS = 4096, 2**24, 256
 Fit = Callable[[list[Unit]], list[CrossFit]]
@@ -172,6 +175,8 @@ def _fitter(config: Config, threads: int, scheduled_gpu: bool) -> Iterator[Fit]:
         with ThreadPoolExecutor(threads) as pool:
             yield lambda units: list(pool.map(lambda unit: cross_fit([unit], solve)[0], units))
     else:
+        if device == "cpu":
+            logger.warning("Without the compiled kernels the elastic net is many times slower.")
         import torch
 
         from manygwas.kernels.net_batched import batched_solver
