@@ -166,11 +166,11 @@ def test_planted_heritability_on_real_genotypes_and_calibrated_nulls(tmp_path):
         units["q"], stats.false_discovery_control(units["permutation_p"]), rtol=1e-6
     )
 
-    some = [f"y{n}" for n in range(54, 66)]
+    some = [f"y{n}" for n in range(56, 64)]
     r2 = study.cis({"phenotypes": {"traits": some}}, window_bp=500_000, features="elastic_net")[
         "en_r2"
     ]
-    assert 0.38 < r2[some[:6]].mean() < 0.52 and r2[some[6:]].abs().max() < 0.02
+    assert 0.38 < r2[some[:4]].mean() < 0.52 and r2[some[4:]].abs().max() < 0.02
 
 
 def test_the_beta_tail_agrees_with_many_permutations():

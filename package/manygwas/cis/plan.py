@@ -187,6 +187,8 @@ def _jobs(units: pa.Table, donors: int, settings: Cis) -> dict[str, dict[str, An
         costs["windows"] += cells * (
             0.05 + 0.6 * np.minimum(1, settings.elastic_net.screen / variants.clip(1))
         )
+        # With few variants for the donors, a path goes on to tiny penalties, and converges slowly.
+        costs["windows"] += 2 * (cells > 0) * (variants < 3 * donors)
     costs["bslmm"] = cells * (settings.bslmm.burn_in + settings.bslmm.iterations) * 5e-5
     mem_mb = 2500 + int(donors * (160 * variants.max() + 32 * settings.permutations) // 2**20)
     jobs: dict[str, dict[str, Any]] = {"windows": {}, "bslmm": {}}
