@@ -163,3 +163,13 @@ def test_nothing_is_learned_from_held_out_donors():
     first, second = (fit.models[0] for fit in cross_fit([one, changed], solver("compiled")))
     assert len(first.weights) and first.penalty == second.penalty
     np.testing.assert_array_equal(first.weights, second.weights)
+
+
+@pytest.mark.parametrize("noise", [1, 0.01])
+def test_skipping_the_end_of_a_deep_grid_changes_no_model(monkeypatch, noise):
+    one = unit(4, samples=70, variants=30)
+    one = replace(one, y=np.nan_to_num(one.dosages[3]) + noise * one.y, screen=30)
+    [quick] = cross_fit([one], solver("compiled"))
+    monkeypatch.setattr("manygwas.cis.elastic_net.FIRST_STEPS", 100)
+    [whole] = cross_fit([one], solver("compiled"))
+    np.testing.assert_allclose(quick.predicted, whole.predicted, atol=1e-12)

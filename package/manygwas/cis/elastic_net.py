@@ -6,10 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manygwas.kernels.net import ALPHAS, Path, Problem, Solver, Standardised
+from manygwas.kernels.net import ALPHAS, STEPS, Path, Problem, Solver, Standardised
 
 FOLDS, REPEATS = 5, 2
 MIN_VARIANCE = 1e-8
+# With fewer variants than donors the grid goes a hundred times deeper, and its end takes most of
+# the time. That is solved only if the error has not clearly turned up within this many steps.
+FIRST_STEPS = 60
 
 
 @dataclass(frozen=True)
@@ -101,15 +104,17 @@ class Split:
         x = x[self.variants] if len(self.variants) else np.zeros((1, len(y)))
         self.train, self.x, self.y, self.folds = train, x, y, folds[train]
 
-    def inner(self) -> Problem:
+    def inner(self, whole: bool = True) -> Problem:
         subsets = self.folds != np.unique(self.folds)[:, None]
-        return Problem(self.x.compress(self.train, axis=1), self.y[self.train], subsets)
+        is_deep = subsets.sum(axis=1).min() >= len(self.x)
+        steps = (FIRST_STEPS if is_deep and not whole else STEPS,) * len(ALPHAS)
+        return Problem(self.x.compress(self.train, axis=1), self.y[self.train], subsets, steps)
 
-    def errors(self, paths: list[list[Path]]) -> list["Errors"]:
+    def errors(self, paths: list[list[Path]], may_be_cut: bool = False) -> list["Errors"]:
         whole, y = Standardised.of(self.x, self.y, self.train), self.y[self.train]
         held = [y[self.folds == fold] for fold in np.unique(self.folds)]
         return [
-            Errors.of(grid * whole.y_deviation, [one[alpha] for one in paths], held)
+            Errors.of(grid * whole.y_deviation, [one[alpha] for one in paths], held, may_be_cut)
             for alpha, grid in enumerate(whole.lambdas())
         ]
 
@@ -139,7 +144,9 @@ class Errors:
     se: np.ndarray
 
     @staticmethod
-    def of(grid: np.ndarray, paths: Sequence[Path], held: Sequence[np.ndarray]) -> "Errors":
+    def of(
+        grid: np.ndarray, paths: Sequence[Path], held: Sequence[np.ndarray], may_be_cut: bool
+    ) -> "Errors":
         squares, sizes = [], [len(y) for y in held]
         for path, y in zip(paths, held, strict=True):
             places = np.interp(-grid, -path.lambdas, np.arange(len(path.lambdas)))
@@ -149,7 +156,17 @@ class Errors:
             squares.append(np.square(below + (places % 1)[:, None] * (above - below) - y).mean(1))
         mean = np.average(squares, axis=0, weights=sizes)
         variance = np.average(np.square(squares - mean), axis=0, weights=sizes)
-        return Errors(mean, np.sqrt(variance / (len(held) - 1)))
+        se = np.sqrt(variance / (len(held) - 1))
+        ends = [path.lambdas[-1] for path in paths if len(path.lambdas) == FIRST_STEPS]
+        known = np.count_nonzero(grid >= max(ends, default=0)) if may_be_cut else STEPS
+        return Errors(mean[:known], se[:known])
+
+    @property
+    def is_settled(self) -> bool:
+        best = self.mean.argmin() if len(self.mean) else None
+        return len(self.mean) == STEPS or (
+            best is not None and self.mean[-1] > self.mean[best] + self.se[best]
+        )
 
     def one_se(self, steps: int) -> int:
         best = self.mean[:steps].argmin()
@@ -160,7 +177,14 @@ def cross_fit(units: Sequence[Unit], solve: Solver, splits_at_once: int = 1) -> 
     pending, found = [(unit, folds) for unit in units for folds in unit.folds], []
     for top in range(0, len(pending), splits_at_once):
         splits = [Split(*one) for one in pending[top : top + splits_at_once]]
-        errors = list(map(Split.errors, splits, solve([split.inner() for split in splits])))
+        problems = [split.inner(whole=False) for split in splits]
+        errors = [
+            split.errors(some, may_be_cut=problem.steps[0] < STEPS)
+            for split, problem, some in zip(splits, problems, solve(problems), strict=True)
+        ]
+        if again := [n for n, own in enumerate(errors) if not all(one.is_settled for one in own)]:
+            for n, some in zip(again, solve([splits[n].inner() for n in again]), strict=True):
+                errors[n] = splits[n].errors(some)
         paths = solve(list(map(Split.outer, splits, errors)))
         for split, own, (whole,) in zip(splits, errors, paths, strict=True):
             found.append((~split.train, split.y[~split.train], *split.choose(own, whole)))
