@@ -13,6 +13,7 @@ from manygwas.report.traits import Traits
 from manygwas.results.reader import open_results
 
 MAX_LISTED, MAX_DRAWN, MAX_HEAT_TRAITS, MAX_LEAD_TRAITS = 5000, 40, 40, 1000
+MAX_LEAD_TESTS = 800_000  # each is a column of the store to read
 LABELS = ("chrom", "id", "effect_allele", "other_allele", "nearest_gene")
 COLUMNS = (
     dict.fromkeys(("locus", "start", "end", "pos", "n_traits"), INTEGER)
@@ -80,7 +81,7 @@ def read_leads(layout: Layout, loci: Loci, traits: Traits) -> list[tuple[int, pd
     """For each drawn locus, how many tests its lead variant has, and the strongest of them."""
     results, leads = open_results(layout.root), []
     rows = {name: row for row, name in enumerate(traits.names)}
-    for locus in loci.drawn.itertuples():
+    for locus in loci.drawn.head(max(1, MAX_LEAD_TESTS // len(rows))).itertuples():
         tests = results.region(locus.chrom, int(locus.pos), int(locus.pos))
         for label in ("id", "effect_allele", "other_allele"):
             tests = tests[tests[label] == getattr(locus, label)]
