@@ -87,6 +87,11 @@ class Layout:
         return self.root / "logs"
 
     @property
+    def outdated(self) -> Path:
+        """Names the results here that an earlier config made, and the present one does not."""
+        return self.root / "OUTDATED.txt"
+
+    @property
     def cross_trait(self) -> Path:
         return self.root / "cross_trait"
 
@@ -205,7 +210,7 @@ class Layout:
             "plan": [self.plan.parent],
             "merge": [*self.results, self.multivariate, *summaries],
             "loci": [self.loci, self.clumps],
-            "report": [self.report, self.figures],
+            "report": [self.report, self.figures, self.outdated],
         }[stage]
 
     def withdraw_results(self) -> None:

@@ -54,6 +54,8 @@ def status_report(folder: Path) -> str:
         for name, (job, log) in jobs.items():
             if job.state == state:
                 lines += [f"{name} {state}: {job.detail}", f"    log: {log}"]
+    if layout.outdated.exists():
+        lines.append(layout.outdated.read_text("utf-8").strip())
     if driver := live_driver(layout):
         verdict = f"a run is under way ({driver})"
     elif complete:

@@ -155,6 +155,15 @@ def test_a_batch_changes_no_fit_and_both_solvers_agree():
         assert ours.features()["en_r2"] == pytest.approx(compiled.features()["en_r2"], abs=5e-3)
 
 
+def test_a_shard_without_the_compiled_kernels_fits_in_batches(tmp_path, monkeypatch):
+    study = Molecular(tmp_path, samples=40, traits=2)
+    study.traits.loc[:2, "y1"] = np.nan
+    settings = {"features": "elastic_net", "elastic_net": {"screen": 3}}
+    expected = study.cis(**settings)["en_r2"]
+    monkeypatch.setenv("MANYGWAS_KERNELS", "torch")
+    np.testing.assert_allclose(study.cis(**settings)["en_r2"], expected, atol=5e-3)
+
+
 def test_nothing_is_learned_from_held_out_donors():
     one = unit(3)
     held, x, y = one.folds[0] == 0, one.dosages.copy(), one.y.copy()

@@ -9,6 +9,9 @@ from scipy import stats
 from architecture import linked_genotypes
 from manygwas import InputError, open_results
 from manygwas.cis.features import Association, Kinship
+from manygwas.config import parse_config
+from manygwas.report.write import write_report
+from manygwas.status import status_report
 from molecular import Molecular
 from outside import bolt_example, peer
 from studies import write_plink
@@ -185,7 +188,13 @@ def test_plink2_scores_the_weights(tmp_path):
     study = Molecular(tmp_path, samples=150)
     study.traits = (study.traits + 2 * study.genotypes[:, [10, 86, 162, 238, 314, 390]]) * 1000
     study.traits["y5"] = study.random.normal(size=150)
+    study.traits.insert(0, "early", study.traits["y4"] * -1)  # y4's window, but not its donors
+    study.traits.insert(7, "late", study.traits["y4"] * -2)
+    study.traits.loc[0, "y4"] = np.nan
+    copies = study.positions.loc[[4, 4]].assign(trait=["early", "late"])
+    study.positions = pd.concat([study.positions, copies])
     units = study.cis(features="elastic_net")
+    study.traits = study.traits.fillna(study.traits.mean())
     assert units["en_weights"].notna().tolist() == (units["en_nonzero"] > 0).tolist()
     for name, causal in (("y0", 10), ("y4", 314)):
         file, column = (
@@ -201,3 +210,11 @@ def test_plink2_scores_the_weights(tmp_path):
             line.rvalue > np.corrcoef(study.genotypes[:, causal], study.traits[name])[0, 1] - 0.02
         )
         assert 1 < line.slope < 1.4  # shrunk, but in the trait's units
+
+
+def test_results_of_an_earlier_config_are_named(tmp_path):
+    study = Molecular(tmp_path)
+    study.cis({"scan": {"enabled": True}})
+    write_report(study.last.layout, parse_config(study.settings(), ""))
+    assert "does not update: the scan's tables" in status_report(study.output)
+    assert open_results(study.output).traits == list(study.traits)

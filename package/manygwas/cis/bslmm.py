@@ -49,35 +49,26 @@ class Genotypes:
 class Chain:
     trait: str
     genotypes: Genotypes
-    phenotype: str
+    phenotype: np.ndarray
     seed: int
     flags: list[str]
 
     @property
     def digest(self) -> str:
-        return digest_of([self.genotypes.digest, self.phenotype, self.flags])
+        """Of rounded values, so that another machine's last bits do not change it."""
+        step = 10 ** np.floor(np.log10(self.phenotype.std()) - 4.6)
+        rounded = np.rint(self.phenotype / step).astype(int).tolist()
+        return digest_of([self.genotypes.digest, rounded, f"{step:.0e}", self.flags])
 
     def run(self, program: str) -> dict[str, Any]:
         count = len(self.genotypes.filled)
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             (folder / "g").write_text(self.genotypes.text)
-            (folder / "p").write_text(self.phenotype)
+            np.savetxt(folder / "p", self.phenotype, "%.10g")
             (folder / "a").write_text("".join(f"v{n},{n},1\n" for n in range(1, count + 1)))
-            command = [
-                program,
-                "-g",
-                "g",
-                "-p",
-                "p",
-                "-a",
-                "a",
-                *self.flags,
-                "-outdir",
-                ".",
-                "-o",
-                "out",
-            ]
+            files = "-g g -p p -a a -outdir . -o out"
+            command = [program, *files.split(), *self.flags]
             done = subprocess.run(
                 command,
                 cwd=folder,
@@ -86,7 +77,7 @@ class Chain:
                 text=True,
                 errors="replace",
             )
-            if done.returncode in (-9, -15, -2, -1, -25, 126, 127):  # no fault of this trait's
+            if done.returncode in (-1, -2, -4, -9, -15, -25, 126, 127):  # no fault of this trait's
                 raise OSError(
                     f"GEMMA could not finish (status {done.returncode}) {done.stderr[-200:]}"
                 )
@@ -113,12 +104,9 @@ def chains(piece: Piece, group: Group, config: Config) -> Iterator[Chain]:
     settings, genotypes = settings_of(config).bslmm, Genotypes(group.filled)
     for row, residual in zip(group.rows, group.residuals, strict=True):
         name, values = piece.units["trait"][row], residual * piece.units["scale"][row]
-        # Rounded by the trait's spread, so that no value's text holds another machine's noise.
-        digits = 8 - int(np.floor(np.log10(piece.units["scale"][row])))
-        text = "".join(f"{value:.12g}\n" for value in values.round(digits) + 0.0)
         seed = trait_seed(config.seed, name)
         flags = f"-bslmm 1 -w {settings.burn_in} -s {settings.iterations} -rpace 10 -seed {seed}"
-        yield Chain(name, genotypes, text, seed, flags.split())
+        yield Chain(name, genotypes, values, seed, flags.split())
 
 
 def result_path(layout: Layout, trait: str) -> Path:
@@ -144,7 +132,7 @@ def run_chains(layout: Layout, config: Config, shard: str, threads: int = 1) -> 
     pending = (
         chain
         for piece in windows.pieces(units)
-        for group in piece.groups
+        for group in piece.groups()
         for chain in chains(piece, group, config)
     )
     with ThreadPoolExecutor(threads) as pool:

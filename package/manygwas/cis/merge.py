@@ -74,7 +74,10 @@ def merge_units(layout: Layout, config: Config, warnings: Sequence[str] = ()) ->
         reasons = ", ".join(f"{count:,} {why}" for why, count in failed.items())
         notes.append(f"{sum(failed.values()):,} trait(s) have no cis features: {reasons}.")
     if broken := sum(count for status, count in chains.items() if status not in (OK, None)):
-        notes.append(f"GEMMA failed for {broken:,} trait(s); bslmm_status says how.")
+        notes.append(
+            f"GEMMA failed for {broken:,} trait(s); bslmm_status says how. "
+            "To try them again, add --forcerun bslmm."
+        )
     significant = f", {found:,} with a cis variant at q <= 0.05" * bool(settings.permutations)
     summary = f"{statuses[OK]:,} of {statuses.total():,} traits{significant}, in {layout.cis}"
     details = {"summary": summary, "warnings": notes, "statuses": statuses, "at_5%_fdr": found}

@@ -79,8 +79,12 @@ def read_positions(path: Path, traits: Sequence[str], autosomes: int) -> Positio
             raise InputError(
                 f"{path}, line {line}: '{name}' runs from '{ends[0]}' to '{ends[1]}'. Give whole "
                 "numbers from 1, with the start no later than the end, whatever the strand."
+                + " A file named .bed counts starts from 0, so they come before the end."
+                * offset
             )
-        chrom[number] = chromosomes.setdefault(chromosome_name(raw, autosomes), len(chromosomes))
+        chrom[number] = chromosomes.setdefault(
+            chromosome_name(raw.removesuffix(".0"), autosomes), len(chromosomes)
+        )
         start[number], end[number] = low + offset, high
     if not chromosomes:
         raise InputError(

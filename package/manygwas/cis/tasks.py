@@ -29,7 +29,10 @@ class CisTasks(Analysis):
         self.on_gpu = "elastic_net" in given.features and given.elastic_net.device == "cuda"
         seen = {key: [path, fingerprint(Path(path))] for key, path in paths.items()}
         settings = given.model_dump(exclude={"bslmm": {"program", "elsewhere"}})
-        steps = dict.fromkeys(STEPS, (scan["prepare"], seen, variants.min_info, settings))
+        steps: dict[str, Any] = dict.fromkeys(
+            STEPS, (scan["prepare"], seen, variants.min_info, settings)
+        )
+        steps["bslmm"] = steps["merge"] = [steps["plan"], given.bslmm.program]
         super().__init__(NAME, Layout(Path(config.output)), steps, paths.values())
         self._settings = given
 

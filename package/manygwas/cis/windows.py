@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from manygwas.cis.features import MIN_VARIANCE
 from manygwas.cis.plan import OK, units_path, variants_path
 from manygwas.cis.tasks import NAME, settings_of
-from manygwas.cohort.projection import Projection
+from manygwas.cohort.projection import Covariates, Projection
 from manygwas.cohort.traits import patterns
 from manygwas.config import Config
 from manygwas.files import read_json
@@ -57,8 +57,24 @@ class Piece:
     """Traits that share a window. A trait in no group has a `status` that says why."""
 
     units: dict[str, np.ndarray]  # columns of the plan, with `n_variants`
-    variants: pa.Table | None
-    groups: list[Group]
+    variants: pa.Table = field(default_factory=lambda: pa.table({}))
+    dosages: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # of the whole cohort
+    residuals: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # NaN where missing
+    covariates: Covariates | None = None
+
+    def groups(self) -> Iterator[Group]:
+        """One at a time, since each has its own copy of the window."""
+        usable = np.flatnonzero(self.units["status"] == OK)
+        for same in patterns(~np.isnan(self.residuals[usable])):
+            yield self.group(usable[same])
+
+    def group(self, rows: np.ndarray) -> Group:
+        assert self.covariates is not None
+        donors = ~np.isnan(self.residuals[rows[0]])
+        own = self.dosages if donors.all() else self.dosages.compress(donors, axis=1)
+        return Group(
+            rows, self.covariates.on(donors), own, self.residuals[rows].compress(donors, 1)
+        )
 
 
 class Windows:
@@ -91,7 +107,7 @@ class Windows:
 
     def _piece(self, units: dict[str, np.ndarray]) -> Piece:
         if not len(rows := np.flatnonzero(units["status"] == OK)):
-            return Piece(units, None, [])
+            return Piece(units)
         cohort, chromosome, first, last = (
             int(units[key][0]) for key in ("cohort", "chromosome", "first", "last")
         )
@@ -108,18 +124,11 @@ class Windows:
         units["n_variants"] = np.full(len(units["status"]), len(numbers))
         if len(numbers) < self.settings.min_variants:
             units["status"][rows] = "too few variants"
-            return Piece(units, None, [])
+            return Piece(units)
         dosages = np.concatenate([some[a:b] for _, some, a, b in inside])
-        values, groups = self.cohort(cohort).read_residuals(units["number"][rows]), []
-        for same in patterns(present := ~np.isnan(values)):
-            donors = present[same[0]]
-            own = dosages if donors.all() else dosages.compress(donors, axis=1)
-            projection, residuals = (
-                self.covariates(cohort).on(donors),
-                values[same].compress(donors, 1),
-            )
-            groups.append(Group(rows[same], projection, own, residuals))
-        return Piece(units, self._variants(chromosome).take(numbers), groups)
+        residuals = self.cohort(cohort).read_residuals(units["number"])
+        variants = self._variants(chromosome).take(numbers)
+        return Piece(units, variants, dosages, residuals, self.covariates(cohort))
 
     def _checked(self, cohort: int, chromosome: int, run: int) -> tuple[np.ndarray, np.ndarray]:
         """The numbers and dosages of the run's variants that pass QC on the whole cohort."""

@@ -19,6 +19,8 @@ def summary(layout: Layout, config: Config) -> str:
             run = read_json(layout.root / name / "run.json")
             lines.append(f"  {name.replace('_', '-') + ' ':<11}{run['summary']}")
             warnings += run["warnings"]
+    if layout.outdated.exists():
+        warnings.insert(0, layout.outdated.read_text("utf-8").strip())
     lines.append(f"  {'report':<11}{layout.report}")
     lines += [f"Warning: {warning}" for warning in warnings[:SHOWN_WARNINGS]]
     if len(warnings) > SHOWN_WARNINGS:
