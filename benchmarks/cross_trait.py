@@ -60,7 +60,7 @@ def all_pairs(inputs: Inputs) -> Iterator[Row]:
     products.append(baseline("float32", 5000, TRAITS))
     cost = run(inputs, settings)
     products.append(baseline("float32", 5000, TRAITS))
-    bare = 5 * float(np.mean(products)) * TRAITS * SNPS / 5000
+    bare = 5 * min(products) * TRAITS * SNPS / 5000
     yield "five bare float32 products", f"{bare:.0f} s"
     name = f"all pairs of {TRAITS} traits x {SNPS:,} SNPs"
     yield name, f"{cost.cpu:.0f} s: {cost.cpu / bare:.2f} x", "3"

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from architecture import World
+from architecture import World, analyse
 from manygwas import InputError
 from manygwas.cross_trait import downloads
 
@@ -173,3 +173,13 @@ def test_a_catalogue_keeps_what_was_last_said_of_a_trait(world):
         sumstats={"b": world.write("b", world.study())}, catalogue=folder, against="b"
     )
     assert "('a') took no part" in other.warnings and "leaves no pair" in other.warnings
+
+
+def test_a_catalogue_of_format_1_keeps_working(tmp_path):
+    """It has one trait whose z squared is exactly 1 + N h2 l / M, with an h2 of 0.25."""
+    saved = Path(__file__).with_name("formats") / "1"
+    settings = {"ld_scores": saved / "ld", "catalogue": saved / "catalogue"}
+    found = analyse({"output": tmp_path / "results", "cross_trait": settings})
+    assert found.h2.loc["ldsc", "height"][["h2", "intercept"]].tolist() == pytest.approx(
+        [0.25, 1], abs=1e-4
+    )
