@@ -82,7 +82,9 @@ class Planes:
         assert isinstance(weights, Strips)
         if 4 * weights.digits.shape[1] != self.digits.shape[2]:
             raise ValueError("the weights are for another number of samples")
-        wide = self.library.digit_bits < 8 and 4 < self.largest < 2**32 and weights.levels > 1
+        # With VNNI, words pay only for dosages that one or two of them hold.
+        least, most = (5, 2**32) if self.library.digit_bits < 8 else (256, 4**WORD_BITS)
+        wide = least <= self.largest < most and weights.levels > 1
         product = torch.from_numpy(self._by_words(weights) if wide else self._by_limbs(weights))
         if (side := weights.overflow) is not None:
             chosen = self if side.samples is None else self._at(side.samples.numpy())

@@ -50,10 +50,14 @@ enum {
     SEGMENT = 16384,  // groups whose sum fits in an int32, even at 255 x -128 a sample
 };
 
-// Without VNNI, wide digits are faster as 16-bit *words* on both sides. A group is then 2 samples.
+// Wide digits can be faster as 16-bit *words* on both sides. A group is then 2 samples.
 INLINE Vector dot_words(Vector sums, Vector digits, Vector words) {
+#ifdef __AVX512VNNI__
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(digits), "v"(words));
+#else
     Vector pairs = V(madd_epi16)(digits, words);
     __asm__("vpaddd %1, %0, %0" : "+v"(sums) : "v"(pairs));
+#endif
     return sums;
 }
 
