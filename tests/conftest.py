@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+# Tests run side by side, and a library's idle threads would spin on the others' cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 try:
     from hypothesis import HealthCheck, settings
 except ImportError:  # the GPU tests run without it
