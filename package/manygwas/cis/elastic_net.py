@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from manygwas.cis.features import MIN_VARIANCE
 from manygwas.kernels.net import ALPHAS, STEPS, Path, Problem, Solver, Standardised
 
 FOLDS, REPEATS = 5, 2
-MIN_VARIANCE = 1e-8
 # With fewer variants than donors the grid goes a hundred times deeper, and its end takes most of
 # the time. That is solved only if the error has not clearly turned up within this many steps.
 FIRST_STEPS = 60

@@ -51,7 +51,7 @@ def plan_windows(layout: Layout, config: Config) -> None:
     ).astype(object)
     units |= {key: np.zeros(len(names), int) for key in ("n", "cohort", "first", "last")}
     units["scale"] = np.ones(len(names))
-    selection, used = VariantSelection(layout, config.variants, []), set()
+    selection = VariantSelection(layout, config.variants, [])
     for number, name in enumerate(places.chromosomes):
         if not is_autosome(name):
             units["status"][places.chrom == number] = "not on an autosome"
@@ -66,20 +66,19 @@ def plan_windows(layout: Layout, config: Config) -> None:
             units[key][here] = values[here]
         units["first"][here] = np.searchsorted(positions, units["window_start"][here])
         units["last"][here] = np.searchsorted(positions, units["window_end"][here], side="right")
-        used.add(cohort)
-    if not used:
+    if not facts:
         known = [name for file in read_index(layout) for name in file.autosomes]
         raise InputError(
             f"cis.positions: no trait is on an autosome of the genotypes. {settings.positions} has "
             f"{a_few(places.chromosomes)}, and they have {a_few(known)}."
         )
     if settings.elastic_net.folds:  # now, rather than in every shard
-        for cohort in used:
+        for cohort in facts:
             read_folds(Path(settings.elastic_net.folds), PreparedCohort(layout.cohort(cohort)))
 
     table = _in_order(units, places, names)
     pq.write_table(table, units_path(layout), row_group_size=ROW_GROUP)
-    donors = max(prep["cohorts"][cohort]["samples"] for cohort in used)
+    donors = max(prep["cohorts"][cohort]["samples"] for cohort in facts)
     write_json(folder / "jobs.json", _jobs(table, donors, settings))
     paths = filter(None, (settings.positions, settings.elastic_net.folds))
     inputs = {path: file_digest(Path(path)) for path in paths} | prep["digests"] | selection.digests

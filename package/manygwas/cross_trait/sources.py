@@ -35,7 +35,11 @@ def named_sources(settings: CrossTrait) -> dict[str, Sumstats]:
                 f"{place}: the population '{population}' has no reference. Name one under "
                 f"cross_trait.reference, as in `reference: {{{population}: panel.bed}}`."
             )
-        paths = [path for pattern in source.path for path in _files(pattern, place)]
+        paths = [
+            path
+            for pattern in source.path
+            for path in ([pattern] if is_remote(pattern) else files_of(pattern, place))
+        ]
         sources[name] = source.model_copy(update={"path": paths, "population": population})
     return sources
 
@@ -50,9 +54,7 @@ def source_key(source: Sumstats, settings: CrossTrait, build: str | None) -> str
     return digest_of([HARMONISING, files, names, given, settings.min_info, settings.min_maf, build])
 
 
-def _files(pattern: str, place: str) -> list[str]:
-    if is_remote(pattern):
-        return [pattern]
+def files_of(pattern: str, place: str) -> list[str]:
     if "{chrom}" in pattern and (found := by_chromosome(pattern)):
         return list(found.values())
     require_file(pattern, place)

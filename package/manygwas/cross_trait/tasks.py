@@ -7,10 +7,10 @@ from typing import Any
 from manygwas.analysis import Analysis
 from manygwas.config import Config
 from manygwas.cross_trait.config import CrossTrait, Sumstats
-from manygwas.cross_trait.sources import named_sources, source_key
+from manygwas.cross_trait.sources import files_of, named_sources, source_key
 from manygwas.errors import InputError
 from manygwas.files import digest_of, fingerprint
-from manygwas.genotypes.files import by_chromosome, find_other_genotypes, require_file
+from manygwas.genotypes.files import find_other_genotypes, require_file
 from manygwas.layout import Layout
 from manygwas.provenance import code_digest
 
@@ -88,13 +88,6 @@ def batches(sources: Mapping[str, Sumstats]) -> list[dict[str, Sumstats]]:
 
 def record_name(trait: str) -> str:
     return f"{digest_of(trait)}.json"
-
-
-def files_of(pattern: str, key: str) -> list[str]:
-    if "{chrom}" in pattern and (found := by_chromosome(pattern)):
-        return list(found.values())
-    require_file(pattern, key)
-    return [pattern]
 
 
 def score_files(folder: Path) -> list[Path]:
