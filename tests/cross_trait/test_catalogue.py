@@ -1,6 +1,7 @@
 """The lasting catalogue, manifests, and downloads from a server on this machine."""
 
 import hashlib
+import json
 import threading
 from collections import Counter
 from functools import partial
@@ -12,7 +13,9 @@ import pytest
 
 from architecture import World, analyse
 from manygwas import InputError
+from manygwas.config import parse_config
 from manygwas.cross_trait import downloads
+from manygwas.run import Run
 
 VCF = "#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\tFORMAT\tx\n"
 
@@ -166,6 +169,9 @@ def test_a_catalogue_keeps_what_was_last_said_of_a_trait(world):
         Path(f"{path}-meta.yaml").write_text(metadata)
         source = {"path": path, "population": "EAS", "prevalence": prevalence}
         named = world.run(sumstats={"a": source}, **settings)
+    other_prevalence = world.config(sumstats={"a": source | {"prevalence": 0.3}}, **settings)
+    changed = Run(parse_config(json.loads(json.dumps(other_prevalence, default=str)), ""))
+    assert changed.cross_trait.keys["outside"] != named.run.cross_trait.keys["outside"]
     unnamed = world.run(**settings)
     assert unnamed.counts.loc["a", ["population", "n"]].tolist() == ["EAS", 5000]
     assert unnamed.h2["h2_liability"].item() == named.h2["h2_liability"].item()

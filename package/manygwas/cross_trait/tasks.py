@@ -54,15 +54,10 @@ class CrossTraitTasks(Analysis):
             [name, source_key(source, given, config.genome_build), source.population]
             for name, source in self.sources.items()
         ]
-        outside = [scores, digest_of(sources), given.catalogue, given.skip_faulty]
+        prevalence = [source.prevalence for source in self.sources.values()]  # in the records too
+        outside = [scores, digest_of([sources, prevalence]), given.catalogue, given.skip_faulty]
         own = [scores, scan["plan"], given.traits, given.min_info, given.min_maf]
-        prevalence = [source.prevalence for source in self.sources.values()]
-        last: list[Any] = [
-            outside,
-            config.correlates_scan and own,
-            self._catalogued(given),
-            prevalence,
-        ]
+        last: list[Any] = [outside, config.correlates_scan and own, self._catalogued(given)]
         last += [given.model_dump(), config.seed]
         last += [seen("lava.loci", given.lava.loci), seen("lava.overlap", given.lava.overlap)]
         settings = {"index": index, "ld": ld, "scores": scores, "outside": outside, "own": own}
