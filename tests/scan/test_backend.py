@@ -2,22 +2,20 @@
 
 import subprocess
 import sys
-import threading
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from manygwas import InputError, scan_arrays
+from manygwas import scan_arrays
 from manygwas.kernels import linear
 from manygwas.kernels.packed import unpack
 from manygwas.kernels.planes import TorchPlanes, TorchProduct
 from manygwas.kernels.product import split
 from manygwas.kernels.summaries import histogram
 from manygwas.scan import backend
-from manygwas.scan.backend import Backend, choose_backend, claim_device
+from manygwas.scan.backend import Backend, choose_backend
 from outside import ROOT
 from studies import snapshot
 
@@ -81,38 +79,6 @@ def test_blocks_follow_a_gpus_free_memory(monkeypatch):
         monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _, free=free: (free, free))
         sizes.append(gpu.block_variants(35_365, False, threads=4))
     assert 32 == sizes[0] < sizes[1] < sizes[2] == backend.MAX_GPU_VARIANTS
-
-
-def test_each_shard_on_a_workstation_gets_its_own_gpu(monkeypatch, tmp_path):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda n: SimpleNamespace(uuid=n))
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    late = []
-
-    def third_shard():
-        with claim_device("auto", False) as device:
-            late.append(device)
-
-    with claim_device("auto", False) as first:
-        with claim_device("cuda", False) as second:
-            waiting = threading.Thread(target=third_shard)
-            waiting.start()
-            waiting.join(0.3)
-            assert (first, second, late) == ("cuda:0", "cuda:1", [])
-        waiting.join()
-    assert late == ["cuda:1"]
-
-
-def test_a_job_that_asked_for_a_gpu_never_falls_back_in_silence(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    with (
-        claim_device("auto", True) as device,
-        pytest.raises(InputError, match=r"scan\.device: cpu"),
-    ):
-        choose_backend.__wrapped__(device)
-    with claim_device("cpu", True) as device:
-        assert device == "cpu"
 
 
 def test_the_gpu_tests_and_benchmark_need_only_what_a_bare_gpu_machine_has(tmp_path):

@@ -49,7 +49,7 @@ def fitter(windows: Windows, config: Config, threads: int, scheduled_gpu: bool) 
                 pool.map(lambda one: cross_fit([unit(one)], solve)[0], traits)
             )
     else:
-        from manygwas.scan.backend import claim_device
+        from manygwas.scan.devices import claim_device
 
         with claim_device(settings.device, scheduled_gpu) as device:
             yield _in_batches(unit, device, settings.screen)

@@ -126,7 +126,8 @@ def correlations(layout: Layout, config: Config, shard: str) -> None:
 def batched_correlations(
     layout: Layout, config: Config, shard: str, threads: int = 1, scheduled_gpu: bool = False
 ) -> None:
-    from manygwas.scan.backend import choose_backend, claim_device  # only these jobs need torch
+    from manygwas.scan.backend import choose_backend  # only these jobs need torch
+    from manygwas.scan.devices import claim_device
 
     with claim_device(config.scan.device, scheduled_gpu) as device:
         table = _batched(Estimator(layout, config), shard, choose_backend(device).device, threads)

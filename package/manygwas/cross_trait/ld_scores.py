@@ -19,7 +19,8 @@ from manygwas.cross_trait.windows import Stretch, Windows
 from manygwas.errors import InputError
 from manygwas.files import atomic, write_json
 from manygwas.layout import Layout
-from manygwas.scan.backend import choose_backend, claim_device
+from manygwas.scan.backend import choose_backend
+from manygwas.scan.devices import claim_device
 from manygwas.tables.ids import word_rows
 
 COMMON = 0.05

@@ -25,7 +25,8 @@ from manygwas.mixed.stored import StoredNull, StoredRelationship, fit_name
 from manygwas.progress import Progress
 from manygwas.provenance import peak_memory_mb
 from manygwas.receipts import Record, read_record, receipt, write_record
-from manygwas.scan.backend import Backend, choose_backend, claim_device
+from manygwas.scan.backend import Backend, choose_backend
+from manygwas.scan.devices import claim_device
 from manygwas.scan.panel import Dither, Panel, PanelBuilder, uniform
 from manygwas.scan.plan import Plan
 from manygwas.scan.prepared import PreparedCohort, start_matrix

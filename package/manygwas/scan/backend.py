@@ -1,16 +1,12 @@
 """The device that a scan computes on. All that differs between a CPU and a GPU is here."""
 
-import itertools
 import logging
 import os
-import tempfile
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -22,7 +18,7 @@ from manygwas.kernels.compiled.planes import CompiledProduct
 from manygwas.kernels.planes import TorchProduct
 from manygwas.kernels.probe import int8_is_best
 from manygwas.kernels.product import Weights
-from manygwas.locks import try_lock
+from manygwas.scan.devices import resolve_device
 from manygwas.scan.panel import BASIS_LIMBS
 
 logger = logging.getLogger(__name__)
@@ -115,20 +111,9 @@ def below_ones(basis: np.ndarray) -> np.ndarray:
 
 @cache
 def choose_backend(device: str) -> Backend:
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    if not device.startswith(("cpu", "cuda")):
-        raise InputError(f"The device is '{device}'. Use cpu, cuda or auto.")
-    if device.startswith("cuda") and not torch.cuda.is_available():
-        raise InputError(
-            f"A GPU was asked for, but torch {torch.__version__} finds no GPU on "
-            f"{os.uname().nodename}. Run where there is one, with a CUDA build of torch, or set "
-            "scan.device: cpu."
-        )
-    product = _compiled_product() if device.startswith("cpu") else None
-    return Backend(
-        torch.device(device), product or TorchProduct(int8_is_best(torch.device(device)))
-    )
+    chosen = resolve_device(device)
+    product = _compiled_product() if chosen.type == "cpu" else None
+    return Backend(chosen, product or TorchProduct(int8_is_best(chosen)))
 
 
 def _compiled_product() -> CompiledProduct | None:
@@ -145,23 +130,3 @@ def _compiled_product() -> CompiledProduct | None:
             "need a processor with AVX2, and a C compiler when manygwas is installed."
         )
     return None
-
-
-@contextmanager
-def claim_device(device: str, scheduled_gpu: bool) -> Iterator[str]:
-    """Resolve a shard's device. Without a scheduler, wait for a GPU that no other shard has."""
-    if device != "cpu" and scheduled_gpu:
-        yield "cuda"
-    elif device == "cpu" or not torch.cuda.is_available():
-        yield device
-    else:
-        numbers = range(torch.cuda.device_count())
-        for attempt, number in enumerate(itertools.cycle(numbers), 1):
-            name = f"manygwas-{os.getuid()}-{torch.cuda.get_device_properties(number).uuid}.lock"
-            with Path(tempfile.gettempdir(), name).open("a") as lock:
-                if try_lock(lock):
-                    yield f"cuda:{number}"
-                    return
-            if attempt == len(numbers):
-                logger.info("waiting for a free GPU")
-            time.sleep(0.1 if attempt >= len(numbers) else 0)

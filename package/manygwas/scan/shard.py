@@ -27,8 +27,9 @@ from manygwas.progress import Progress
 from manygwas.provenance import peak_memory_mb
 from manygwas.receipts import Record, read_record, receipt, write_record
 from manygwas.results.store import PART_VARIANTS
-from manygwas.scan.backend import Backend, choose_backend, claim_device
+from manygwas.scan.backend import Backend, choose_backend
 from manygwas.scan.checkpoints import record_problem
+from manygwas.scan.devices import claim_device
 from manygwas.scan.engine import LoadedPanel, Scanner
 from manygwas.scan.interaction import Interaction
 from manygwas.scan.panel import Dither, Panel
