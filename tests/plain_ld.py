@@ -28,7 +28,8 @@ class ArrayPanel:
         for top in range(0, len(self.dosages), self.height):
             some = self.dosages[top : top + self.height]
             block = Block.empty(*some.shape, self.unit)
-            block.codes[:] = np.nan_to_num(np.rint(some * self.unit), nan=-1)
+            codes = np.nan_to_num(np.rint(some * self.unit), nan=-1)
+            block.padded[:, : block.samples] = codes.astype(int)
             yield block
 
     def variants(self, chrom):

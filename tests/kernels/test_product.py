@@ -28,7 +28,12 @@ def random_codes(random, variants, samples, unit):
     """From monomorphic to dense, since runs of zeros take a route of their own."""
     codes = random.integers(-1, 2 * unit + 1, (variants, samples))
     codes *= random.random(codes.shape) < random.choice([0, 0.003, 0.1, 1], (variants, 1))
-    return codes.astype(Block.empty(1, 1, unit).padded.dtype)
+    return codes
+
+
+def as_sent(codes, unit):
+    """In a block's own width. Unsigned codes go to the device as int16."""
+    return torch.from_numpy(codes.astype(f"i{Block.empty(1, 1, unit).padded.itemsize}"))
 
 
 def called(codes, genotypes):
@@ -49,7 +54,7 @@ def test_product_is_exact(seed, shape, limbs, outliers, unit):
     weights[far] = random.integers(-(2**24), 2**24, far.sum())
     codes = random_codes(random, variants, samples, unit)
     for product in PRODUCTS:
-        genotypes = product.genotypes(torch.from_numpy(codes), unit)
+        genotypes = product.genotypes(as_sent(codes, unit), unit)
         prepared = product.weights(torch.from_numpy(weights).int(), limbs)
         found = genotypes.called.times(prepared).numpy()
         assert np.array_equal(found[:, :variants], weights @ called(codes, genotypes).T)
@@ -68,7 +73,7 @@ def test_sums_over_sets_and_of_squares_are_exact(seed, samples, variants, rows, 
     weights = random.integers(-127 * 256**2, 127 * 256**2, (4, rows, samples), np.int32)
     pairs = [(np.flatnonzero(mask), one[:, mask]) for mask, one in zip(masks, weights, strict=True)]
     for product in PRODUCTS:
-        genotypes = product.genotypes(torch.from_numpy(codes), unit)
+        genotypes = product.genotypes(as_sent(codes, unit), unit)
         values = called(codes, genotypes)
         squares = genotypes.squared.times(product.weights(torch.from_numpy(masks).char(), 1))
         np.testing.assert_allclose(squares[:, :variants], masks @ (values**2).T, rtol=1e-15)

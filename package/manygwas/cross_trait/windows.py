@@ -174,7 +174,7 @@ class Windows:
             columns, lefts, rights = slice(start, start := start + len(blocks[0])), [], []
             with backend.stream():
                 for block, stretch in zip(blocks, stretches, strict=True):
-                    codes = backend.tensor(block.padded)
+                    codes = backend.tensor(block.signed)
                     total = backend.tensor(stretch.frequencies.total[columns])
                     lefts.append(Left.of(codes, block.unit, total, backend.product))
                     planes = backend.product.genotypes(codes, block.unit)

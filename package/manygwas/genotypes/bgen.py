@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
 from manygwas.errors import InputError
@@ -15,7 +14,7 @@ from manygwas.genotypes.bgen_layout import BgenFile, Record
 from manygwas.genotypes.chromosomes import chromosome_name
 from manygwas.genotypes.files import GenotypeFile
 from manygwas.genotypes.isolated import IsolatedReader
-from manygwas.genotypes.source import VARIANT_SCHEMA
+from manygwas.genotypes.source import VARIANT_SCHEMA, Reading
 from manygwas.progress import Progress
 from manygwas.tables.ids import SEXES, SampleIds, word_rows
 
@@ -78,12 +77,13 @@ class Source:
     def has_dosages(self) -> bool:
         return True
 
-    def reader(self, positions: np.ndarray, notes: Path) -> IsolatedReader:
+    def reader(self, reading: Reading) -> IsolatedReader:
         # The bgen package holds the GIL while it decodes, so only processes run it in parallel.
         from manygwas.genotypes.bgen_decoders import Reader
 
-        arguments = (self.path, self.file.reader, positions, (notes / MARKS_HAPLOIDS).exists())
-        return IsolatedReader(self.path, Reader, arguments)
+        marked = (reading.notes / MARKS_HAPLOIDS).exists()
+        arguments = (self.path, self.file.reader, reading.positions, marked)
+        return IsolatedReader(self.path, Reader, arguments, reading.allocate)
 
     @contextmanager
     def _open(self) -> Iterator[BgenFile]:

@@ -5,6 +5,7 @@ import os
 import tempfile
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import repeat
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,6 +14,7 @@ import numpy as np
 
 from manygwas.errors import InputError
 from manygwas.genotypes.bgen_layout import BgenFile
+from manygwas.genotypes.haploids import Haploids
 from manygwas.genotypes.source import Allocator, Block, fixed_point, quantise
 
 # What 8-bit and 16-bit probabilities count in. Any other depth is kept as it was decoded.
@@ -115,24 +117,24 @@ class Reader:
 
     def read(self, records: np.ndarray, alleles: np.ndarray, allocate: Allocator) -> Block:
         """In the first unit that holds every variant, each rounded while it is in the cache."""
-        haploid = np.zeros((len(records), self.samples), np.int8)
-        marked = self.marks_haploids
+        haploids = Haploids(len(records), self.samples, self.marks_haploids)
 
         def dosages() -> Iterator[np.ndarray]:
-            nonlocal marked
             for row, wanted in enumerate(zip(records.tolist(), alleles.tolist(), strict=True)):
                 copies, ploidy = self._decode(*wanted)
                 if ploidy.min() < 2:
-                    ploidy, marked = ploidy[self.subset], True
-                    haploid[row] = ploidy == 1
+                    ploidy = ploidy[self.subset]
+                    haploids.mark(np.array([row]), ploidy[None] == 1)
                     copies = copies * np.array([np.nan, 2, 1], np.float32)[ploidy]
                 yield copies
 
         for unit in UNITS:
             block = Block.empty(len(records), self.samples, unit, allocate)
             if all(map(quantise, dosages(), repeat(unit), block.codes)):
-                return Block(block.padded, self.samples, unit, None, haploid if marked else None)
-        return fixed_point(np.stack(list(dosages())), haploid if marked else None)
+                break
+        else:
+            block = fixed_point(np.stack(list(dosages())), allocate)
+        return replace(block, haploid=haploids.marks())
 
     def _decode(self, start: int, allele: int) -> tuple[np.ndarray, np.ndarray]:
         """The wanted samples' copies, and every sample's ploidy."""

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +15,15 @@ from manygwas.errors import InputError
 from manygwas.files import file_digest, fingerprint, read_json, sampled_digest, write_json
 from manygwas.genotypes.chromosomes import chromosome_name, is_autosome
 from manygwas.genotypes.files import GenotypeFile
-from manygwas.genotypes.packed import PackedReader
-from manygwas.genotypes.plink_headers import BED, SAMPLE_COUNT, read_header
-from manygwas.genotypes.source import VARIANT_SCHEMA, Allocator, Block, Reader, open_source
+from manygwas.genotypes.source import (
+    VARIANT_SCHEMA,
+    Allocator,
+    Block,
+    Reader,
+    Reading,
+    new_bytes,
+    open_source,
+)
 from manygwas.layout import Layout
 
 logger = logging.getLogger(__name__)
@@ -41,18 +48,20 @@ class IndexedFile:
     def autosomes(self) -> dict[str, int]:
         return {name: count for name, count in self.chromosomes.items() if is_autosome(name)}
 
-    def reader(self, layout: Layout, positions: np.ndarray) -> Reader:
-        return open_source(self.file).reader(positions, _notes(layout, self.number))
-
     @property
     def can_pack(self) -> bool:
-        return self.file.path.endswith(".bed") and read_header(Path(self.file.path)).mode == BED
+        return self.file.path.endswith((".bed", ".pgen")) and not self.has_dosages
 
-    def packed_reader(
-        self, layout: Layout, positions: np.ndarray, allocate: Allocator
-    ) -> PackedReader:
-        samples = int((_notes(layout, self.number) / SAMPLE_COUNT).read_text())
-        return PackedReader(Path(self.file.path), samples, positions, allocate)
+    def reader(self, layout: Layout, positions: np.ndarray) -> Reader:
+        return self.scan_reader(layout, positions, new_bytes, packed=False)
+
+    def scan_reader(
+        self, layout: Layout, positions: np.ndarray, allocate: Allocator, packed: bool
+    ) -> Any:
+        """Its blocks lie in memory from `allocate`. They are packed if asked, and `can_pack`."""
+        notes, packed = _notes(layout, self.number), packed and self.can_pack
+        reading = Reading(positions, notes, self.has_dosages, allocate, packed)
+        return open_source(self.file).reader(reading)
 
 
 def index_variants(layout: Layout, files: Sequence[GenotypeFile], autosomes: int) -> None:

@@ -18,12 +18,18 @@ import numpy as np
 
 from manygwas.allocator import reuse_freed_memory
 from manygwas.errors import InputError
-from manygwas.genotypes.source import Block
+from manygwas.genotypes.source import Allocator, Block, new_bytes
 
 
 class IsolatedReader:
-    def __init__(self, path: Path, make: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-        self.path = path
+    def __init__(
+        self,
+        path: Path,
+        make: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        allocate: Allocator = new_bytes,
+    ) -> None:
+        self.path, self.allocate = path, allocate
         if hasattr(os, "memfd_create"):
             shared = os.memfd_create("genotypes")
         else:
@@ -45,8 +51,10 @@ class IsolatedReader:
 
     def read(self, records: np.ndarray, alleles: np.ndarray) -> Block:
         data, sizes = self._ask((records, alleles))
-        arrays = self._memory.arrays(sizes)
-        return pickle.loads(data, buffers=[array.copy() for array in arrays])
+        shared, *others = self._memory.arrays(sizes)
+        codes = self.allocate(len(shared))
+        codes[:] = shared
+        return pickle.loads(data, buffers=[codes, *(array.copy() for array in others)])
 
     def close(self) -> None:
         self._process.kill()

@@ -9,7 +9,7 @@ import pyarrow as pa
 from manygwas.errors import InputError, a_few
 from manygwas.genotypes.files import GenotypeFile
 from manygwas.genotypes.plink_tables import read_samples, read_variants
-from manygwas.genotypes.source import VARIANT_SCHEMA, Block, encode_dosages, has_fractions
+from manygwas.genotypes.source import VARIANT_SCHEMA, Block, Reading, encode_dosages, has_fractions
 from manygwas.tables.ids import SampleIds, read_id_list, word_rows
 from manygwas.tables.matrix import Matrix
 from manygwas.tables.sheet import plain_name
@@ -64,8 +64,8 @@ class Source:
         pieces = ((slice(None), run) if along else (run, slice(None)) for run in runs)
         return any(has_fractions(self.matrix.read(*piece)) for piece in pieces)
 
-    def reader(self, positions: np.ndarray, notes: Path) -> "Reader":
-        return Reader(self.matrix, positions)
+    def reader(self, reading: Reading) -> "Reader":
+        return Reader(self.matrix, reading)
 
     def _require_fit(self, table: Path, entries: int, axis: int) -> None:
         if entries != self.matrix.shape[axis]:
@@ -76,12 +76,12 @@ class Source:
 
 
 class Reader:
-    def __init__(self, matrix: Matrix, positions: np.ndarray) -> None:
-        self.matrix, self.positions = matrix, positions
+    def __init__(self, matrix: Matrix, reading: Reading) -> None:
+        self.matrix, self.positions, self.allocate = matrix, reading.positions, reading.allocate
 
     def read(self, records: np.ndarray, alleles: np.ndarray) -> Block:
         dosages = self.matrix.read(self.positions[:, None], records).T
-        return encode_dosages(dosages, str(self.matrix.path), records)
+        return encode_dosages(dosages, str(self.matrix.path), records, self.allocate)
 
     def close(self) -> None:
         """Nothing stays open between reads."""

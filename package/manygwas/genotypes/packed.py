@@ -14,10 +14,14 @@ _COPIES = np.array([2, np.nan, 1, 0])[np.arange(256)[:, None] >> np.arange(0, 8,
 
 
 def pack(calls: np.ndarray) -> np.ndarray:
-    """A .bed's bytes for (variants, samples) copies of the first allele, with -1 for missing."""
-    codes = np.array([0b11, 0b10, 0b00, 0b01], np.uint8).take(calls)
-    fours = np.pad(codes, ((0, 0), (0, -calls.shape[1] % 4))).view("<u4")
-    return (fours | fours >> 6 | fours >> 12 | fours >> 18).astype(np.uint8)
+    """A .bed's bytes for (variants, samples) copies of the first allele; -1 or -9 is missing."""
+    codes = np.full((len(calls), -(-calls.shape[1] // 4) * 4), 2, np.int8)  # 2 is packed as 00
+    codes[:, : calls.shape[1]] = calls
+    fours = codes.view("<u4")
+    fours &= 0x03030303  # a missing call becomes 3
+    fours *= 0x01041040  # adds up the four pairs of bits in the top byte
+    pairs = (fours >> 24).astype(np.uint8)
+    return ~(pairs ^ (pairs >> 1 & 0x55))
 
 
 @dataclass(frozen=True)

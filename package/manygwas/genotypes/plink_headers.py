@@ -1,5 +1,6 @@
-"""Checks that a .bed or .pgen is whole and fits its tables, which pgenlib finds out too late."""
+"""The header and index of a .bed or .pgen, and checks that it is whole and fits its tables."""
 
+import os
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +12,9 @@ from manygwas.errors import InputError
 
 MAGIC = b"\x6c\x1b"
 BED, FIXED_CALLS, FIXED_DOSAGES, FIXED_PHASED_DOSAGES, STANDARD = 0x01, 0x02, 0x03, 0x04, 0x10
+FIXED_KINDS = {FIXED_CALLS: 0x00, FIXED_DOSAGES: 0x40, FIXED_PHASED_DOSAGES: 0xC0}
 RECORDS_PER_BLOCK = 2**16
-DOSAGE_BITS = 0x60
+MULTIALLELIC_BIT, DOSAGE_BITS = 0x08, 0x60  # of a record's kind
 PROBED_RECORDS = 512
 # A .bed does not state its number of samples, so indexing leaves it in a note of this name.
 SAMPLE_COUNT = "samples.txt"
@@ -23,52 +25,102 @@ class Header:
     mode: int
     records: int = 0  # a .bed states neither count
     samples: int = 0
-    size: int = 0  # of the whole file, as the header implies
-    has_dosages: bool = False
+    control: int = 0  # the byte that gives the widths of the index's entries
+
+    @property
+    def has_index(self) -> bool:
+        """Not so in compact layouts for a handful of samples, which hold hard calls only."""
+        return self.mode != BED and not (self.mode == STANDARD and self.control & 8)
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.records // RECORDS_PER_BLOCK)
+
+
+@dataclass(frozen=True)
+class IndexBlock:
+    """Up to RECORDS_PER_BLOCK records of a .pgen. None refers to a record of another block."""
+
+    kinds: np.ndarray  # uint8
+    offsets: np.ndarray  # int64: where each record starts, and where the last one ends
+    longest: int
+
+
+@dataclass(frozen=True)
+class Extent:
+    size: int  # of the whole file, as its index implies
+    has_dosages: bool
 
 
 def read_header(path: Path) -> Header:
     with path.open("rb") as stream:
         start = stream.read(12)
-        if len(start) < 3 or start[:2] != MAGIC:
-            raise InputError(
-                f"{path} does not begin like a PLINK genotype file. Check the path; if the file "
-                "is compressed, unpack it, and if it is damaged, copy it again."
-            )
-        mode = start[2]
-        if mode == BED:
-            return Header(mode)
-        if mode not in (FIXED_CALLS, FIXED_DOSAGES, FIXED_PHASED_DOSAGES, STANDARD):
-            raise InputError(
-                f"{path} uses PLINK's storage mode {mode:#04x}, which cannot be streamed. "
-                "Rewrite it with plink2 --make-pgen."
-            )
-        try:
-            records, samples, control = struct.unpack("<IIB", start[3:])
-            if mode == STANDARD:
-                return Header(mode, records, samples, *_walk_index(stream, records, control))
-        except (struct.error, ValueError):
-            raise InputError(f"{path} is cut short within its header. Copy it again.") from None
-    width = -(-samples // 4) + 2 * samples * (mode - FIXED_CALLS)
-    flags = -(-records // 8) if control >> 6 == 3 else 0
-    return Header(mode, records, samples, 12 + flags + records * width, mode != FIXED_CALLS)
+    if len(start) < 3 or start[:2] != MAGIC:
+        raise InputError(
+            f"{path} does not begin like a PLINK genotype file. Check the path; if the file "
+            "is compressed, unpack it, and if it is damaged, copy it again."
+        )
+    mode = start[2]
+    if mode == BED:
+        return Header(mode)
+    if mode not in (*FIXED_KINDS, STANDARD):
+        raise InputError(
+            f"{path} uses PLINK's storage mode {mode:#04x}, which cannot be streamed. "
+            "Rewrite it with plink2 --make-pgen."
+        )
+    if len(start) < 12:
+        raise _cut_short(path)
+    return Header(mode, *struct.unpack("<IIB", start[3:]))
 
 
-def _walk_index(stream: BinaryIO, records: int, control: int) -> tuple[int, bool]:
-    """Where the last record ends, and whether any record holds dosages."""
-    if control & 8:  # compact layouts for a handful of samples, which hold hard calls only
-        return 0, False
-    blocks = -(-records // RECORDS_PER_BLOCK)
-    starts = np.frombuffer(stream.read(8 * blocks), "<u8").reshape(blocks)
-    length_bytes, end, has_dosages = (control & 3) + 1, 0, False
-    for block, block_start in enumerate(starts):
-        count = min(RECORDS_PER_BLOCK, records - block * RECORDS_PER_BLOCK)
-        kinds = np.frombuffer(stream.read(count if control & 4 else -(-count // 2)), np.uint8)
-        has_dosages |= bool(control & 4 and (kinds & DOSAGE_BITS).any())
-        lengths = np.frombuffer(stream.read(count * length_bytes), np.uint8).reshape(count, -1)
-        end = int(block_start) + sum(int(n) << 8 * i for i, n in enumerate(lengths.sum(axis=0)))
-        stream.seek(count * (control >> 4 & 3) + (-(-count // 8) if control >> 6 == 3 else 0), 1)
-    return end, has_dosages
+def read_index_block(stream: BinaryIO, header: Header, block: int) -> IndexBlock:
+    """A block at a time, since the index of millions of records is too much for every thread."""
+    count = min(RECORDS_PER_BLOCK, header.records - block * RECORDS_PER_BLOCK)
+    control, has_flags = header.control, header.control >> 6 == 3
+    if header.mode != STANDARD:
+        width = -(-header.samples // 4) + 2 * header.samples * (header.mode - FIXED_CALLS)
+        first = 12 + has_flags * -(-header.records // 8) + block * RECORDS_PER_BLOCK * width
+        kinds = np.full(count, FIXED_KINDS[header.mode], np.uint8)
+        return IndexBlock(kinds, first + width * np.arange(count + 1), width)
+
+    def take(size: int) -> np.ndarray:
+        if len(data := stream.read(size)) < size:
+            raise _cut_short(Path(stream.name))
+        return np.frombuffer(data, np.uint8)
+
+    stream.seek(12 + 8 * block)
+    first = int(take(8).view("<u8")[0])
+    if first > os.fstat(stream.fileno()).st_size:
+        raise InputError(
+            f"{stream.name} ends before byte {first:,}, where its header promises variants. "
+            "It is cut short: copy it again."
+        )
+    kind_bits, length_bytes = 8 if control & 4 else 4, (control & 3) + 1
+    entry_bits = kind_bits + 8 * length_bytes + 8 * (control >> 4 & 3) + has_flags
+    stream.seek(12 + 8 * header.blocks + block * RECORDS_PER_BLOCK // 8 * entry_bits)
+    kinds = take(-(-count * kind_bits // 8))
+    if kind_bits == 4:
+        kinds = np.column_stack([kinds & 15, kinds >> 4]).ravel()[:count]
+    digits, lengths = take(count * length_bytes), np.zeros((1 + count, 4), np.uint8)
+    for place in range(length_bytes):
+        lengths[1:, place] = digits[place::length_bytes]
+    offsets = lengths.view("<u4").ravel().astype(np.int64)
+    longest, offsets[0] = int(offsets.max()), first
+    return IndexBlock(kinds, offsets.cumsum(), longest)
+
+
+def read_extent(path: Path, header: Header) -> Extent:
+    size, has_dosages = 0, False
+    with path.open("rb") as stream:
+        for number in range(header.blocks if header.has_index else 0):
+            block = read_index_block(stream, header, number)
+            size = max(size, int(block.offsets[-1]))
+            has_dosages |= bool((block.kinds & DOSAGE_BITS).any())
+    return Extent(size, has_dosages)
+
+
+def _cut_short(path: Path) -> InputError:
+    return InputError(f"{path} is cut short within its header. Copy it again.")
 
 
 def check_fit(
@@ -96,9 +148,9 @@ def check_fit(
             f"{sample_table} lists {samples:,} and {variant_table} lists {records:,}. "
             "Restore the tables that came with the genotypes."
         )
-    elif size < header.size:
+    elif size < (promised := read_extent(path, header).size):
         raise InputError(
-            f"{path} has {size:,} bytes where its header promises {header.size:,}. "
+            f"{path} has {size:,} bytes where its header promises {promised:,}. "
             "It is cut short: copy it again."
         )
 

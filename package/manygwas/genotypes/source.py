@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -39,17 +39,20 @@ class Block:
     """Genotypes (variants, samples) as the integers that files hold them in."""
 
     # Rows are padded with zeros to a multiple of 8, as the product wants, which saves it a copy.
-    padded: (
-        np.ndarray
-    )  # of the narrowest signed type for the unit; negative where the call is missing
+    # A missing call is negative, or 65535 in uint16, which is the same bits as -1.
+    padded: np.ndarray
     samples: int
     unit: int  # the code for one copy of the effect allele
     unrounded: np.ndarray | None = None  # the dosages, where the codes only approximate them
-    haploid: np.ndarray | None = None  # 1 where haploid, if the file says who is
+    # 1 where haploid, if the file says who is. A single row stands for every variant.
+    haploid: np.ndarray | None = None
 
     @staticmethod
     def empty(variants: int, samples: int, unit: int, allocate: Allocator = new_bytes) -> "Block":
+        """Of the narrowest type for the unit. A .pgen's dosages fit 16 bits only without a sign."""
         kind = np.min_scalar_type(-2 * unit - 1)
+        if kind.itemsize > 2 and 2 * unit < 2**16 - 1:
+            kind = np.dtype(np.uint16)
         width = -(-samples // 8) * 8
         padded = allocate(variants * width * kind.itemsize).view(kind).reshape(variants, width)
         padded[:, samples:] = 0
@@ -59,21 +62,41 @@ class Block:
         return len(self.padded)
 
     def __getitem__(self, variants: slice | np.ndarray) -> "Block":
-        extras = (None if one is None else one[variants] for one in (self.unrounded, self.haploid))
-        return Block(self.padded[variants], self.samples, self.unit, *extras)
+        unrounded, haploid = self.unrounded, self.haploid
+        return Block(
+            self.padded[variants],
+            self.samples,
+            self.unit,
+            None if unrounded is None else unrounded[variants],
+            haploid if haploid is None or len(haploid) == 1 else haploid[variants],
+        )
 
     def checksums(self) -> np.ndarray:
         return row_checksums(self.padded.view(np.uint8))
 
+    @cached_property
+    def signed(self) -> np.ndarray:
+        """`padded`, in a type that makes every missing call negative."""
+        return _signed(self.padded)
+
     @property
     def codes(self) -> np.ndarray:
-        return self.padded[:, : self.samples]
+        """Negative where the call is missing."""
+        codes = self.signed[:, : self.samples]
+        codes.flags.writeable &= self.signed is self.padded  # a copy's changes would be lost
+        return codes
 
     def dosages(self, variants: np.ndarray) -> np.ndarray:
         """Of some variants, in float64, with NaN for a missing call."""
-        codes = self.codes[variants]
+        codes = _signed(self.padded[variants, : self.samples])
         values = codes / self.unit if self.unrounded is None else self.unrounded[variants]
         return np.where(codes < 0, np.nan, values.astype(np.float64))
+
+
+def _signed(codes: np.ndarray) -> np.ndarray:
+    if codes.dtype != np.uint16:
+        return codes
+    return np.subtract(codes + np.uint16(1), 1, dtype=np.int32)  # 65535 goes round to 0
 
 
 def row_checksums(rows: np.ndarray) -> np.ndarray:
@@ -86,6 +109,17 @@ def row_checksums(rows: np.ndarray) -> np.ndarray:
 @cache
 def _odd_weights(count: int) -> np.ndarray:
     return np.random.PCG64(0).random_raw(count) | np.uint64(1)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a reader is opened for."""
+
+    positions: np.ndarray  # the wanted samples' places in the file, in increasing order
+    notes: Path
+    has_dosages: bool  # as indexing found, since finding out may take a pass through the file
+    allocate: Allocator = new_bytes  # gives each block its memory
+    packed: bool = False  # whether PLINK's hard calls should come as a `PackedBlock`
 
 
 class Reader(Protocol):
@@ -106,8 +140,8 @@ class Source(Protocol):
 
     def has_dosages(self) -> bool: ...
 
-    def reader(self, positions: np.ndarray, notes: Path) -> Reader:
-        """`positions` are the wanted samples' places in the file, in increasing order."""
+    def reader(self, reading: Reading) -> Any:
+        """A `Reader`, or its like that gives packed blocks."""
 
 
 _MODULES = {".bed": "plink", ".pgen": "plink", ".bgen": "bgen", ".npy": "npy"}
@@ -122,7 +156,9 @@ def has_fractions(values: np.ndarray) -> bool:
     return values.dtype.kind == "f" and bool((values > np.floor(values)).any())
 
 
-def encode_dosages(dosages: np.ndarray, name: str, variants: np.ndarray) -> Block:
+def encode_dosages(
+    dosages: np.ndarray, name: str, variants: np.ndarray, allocate: Allocator = new_bytes
+) -> Block:
     """A block from a user's numbers between 0 and 2, where NaN, -1 and -9 are missing."""
     missing = np.isnan(dosages) | (dosages == -1) | (dosages == -9)
     wrong = ~missing & ((dosages < 0) | (dosages > 2 + DECODING_ERROR))
@@ -133,18 +169,18 @@ def encode_dosages(dosages: np.ndarray, name: str, variants: np.ndarray) -> Bloc
             "count copies of an allele, from 0 to 2, with NaN, -1 or -9 for a missing call."
         )
     if has_fractions(dosages):
-        return fixed_point(np.where(missing, np.nan, dosages.astype(np.float64)))
-    block = Block.empty(len(dosages), dosages.shape[1], 1)
+        return fixed_point(np.where(missing, np.nan, dosages.astype(np.float64)), allocate)
+    block = Block.empty(len(dosages), dosages.shape[1], 1, allocate)
     block.codes[:] = np.where(missing, np.int8(-1), dosages)
     return block
 
 
-def fixed_point(dosages: np.ndarray, haploid: np.ndarray | None = None) -> Block:
+def fixed_point(dosages: np.ndarray, allocate: Allocator = new_bytes) -> Block:
     """Dosages of no known precision, with NaN for missing."""
-    block = Block.empty(len(dosages), dosages.shape[1], FLOAT_UNIT)
+    block = Block.empty(len(dosages), dosages.shape[1], FLOAT_UNIT, allocate)
     for row, codes in zip(dosages, block.codes, strict=True):
         quantise(row, FLOAT_UNIT, codes)
-    return Block(block.padded, block.samples, FLOAT_UNIT, dosages, haploid)
+    return Block(block.padded, block.samples, FLOAT_UNIT, dosages)
 
 
 def quantise(dosages: np.ndarray, unit: int, codes: np.ndarray) -> bool:

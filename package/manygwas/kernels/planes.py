@@ -103,9 +103,9 @@ class TorchProduct:
         return self.genotypes(unpack(packed, positions), 1)
 
     def genotypes(self, codes: Tensor, unit: int) -> Genotypes:
-        """From codes (variants, samples) that count 1/unit copies and are negative if missing."""
+        """From codes (variants, samples) that count 1/unit copies; see `signed_codes`."""
         variants, samples = codes.shape
-        codes = pad_to(codes, padded(variants), padded(samples))
+        codes = pad_to(signed_codes(codes, unit), padded(variants), padded(samples))
         incomplete = (codes.amin(1) < 0).nonzero()[:, 0]
         missing = None
         if len(incomplete):
@@ -125,7 +125,16 @@ class TorchProduct:
         return TorchPlanes((pad_to(plane, padded(len(plane)), padded(plane.shape[1])),))
 
 
-def haploid_calls(haploid: Tensor, codes: Tensor) -> Tensor:
+def signed_codes(codes: Tensor, unit: int) -> Tensor:
+    """Negative where missing. int16 is read as unsigned, and is missing above 2 x unit."""
+    if codes.dtype != torch.int16:
+        return codes
+    if 2 * unit >= 2**15:
+        codes = codes.int().bitwise_and_(0xFFFF)
+    return codes.masked_fill(codes > 2 * unit, -1)
+
+
+def haploid_calls(haploid: Tensor, codes: Tensor, unit: int) -> Tensor:
     """1 where a sample is haploid and called. `haploid` is (1 or variants, samples), int8."""
-    called = codes.clamp(-1, 0).add_(1).to(torch.int8)
+    called = signed_codes(codes, unit).clamp(-1, 0).add_(1).to(torch.int8)
     return called.mul_(pad_to(haploid, len(haploid), codes.shape[1]))

@@ -222,9 +222,7 @@ class ShardJob:
         return record
 
     def _reader(self, packed: bool, allocate: Allocator) -> Any:
-        if packed:
-            return self.file.packed_reader(self.layout, self.positions, allocate)
-        return self.file.reader(self.layout, self.positions)
+        return self.file.scan_reader(self.layout, self.positions, allocate, packed)
 
     def _read_again(self, part: Part, packed: bool) -> str:
         """The run key samples a large genotype file. If that file is not the very one that a part

@@ -49,12 +49,13 @@ class BlockSums:
         if isinstance(block, PackedBlock):
             self.genotypes = product.unpacked(tensor(block.data), tensor(block.positions))
         else:
-            codes, self._rounded = tensor(block.padded), block.unrounded is not None
+            padded = block.padded.view(f"i{block.padded.itemsize}")
+            codes, self._rounded = tensor(padded), block.unrounded is not None
             self.genotypes = product.genotypes(codes, block.unit)
             if haploid is not None:
                 marks = haploid[None].astype(np.int8) if block.haploid is None else block.haploid
                 if marks.any():
-                    self._haploid = product.marks(haploid_calls(tensor(marks), codes))
+                    self._haploid = product.marks(haploid_calls(tensor(marks), codes, block.unit))
         self._basis, self._called = basis, self.genotypes.called.times(basis)
         self._backend = backend
         self._samples = len(block.positions) if isinstance(block, PackedBlock) else block.samples

@@ -22,7 +22,8 @@ BUILDS = {
     "avx512": f"{_AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni",
     "avx2": _AVX2,
 }
-PORTABLE = "portable"  # net.c alone, for any processor
+PORTABLE = "portable"  # for any processor, and so of these files alone
+PORTABLE_SOURCES = ("net.c", "pgen.c")
 _TYPES = {"l": ctypes.c_long, "i": ctypes.c_int, "d": ctypes.c_double, "?": ctypes.c_bool}
 # The result's type, then the arguments'. `p` is an array.
 _SIGNATURES = {
@@ -33,9 +34,12 @@ _SIGNATURES = {
     "transpose": ":plllp",
     "multiply_sets": ":pllpplpllldpp",
     "split_calls": "l:pl?plllpppp",
-    "split_dosages": "l:pl?lllilpppp",
+    "split_dosages": "l:pl?illlilpppp",
     "square": ":plililp",
+}
+_PORTABLE_SIGNATURES = {
     "net_path": "l:pllpdpldpp",
+    "read_pgen": "l:ipplpllplpl",
 }
 
 
@@ -49,8 +53,9 @@ class Library:
                 ctypes.c_long.in_dll(self._code, constant).value
                 for constant in ("strip", "batch", "digit_bits", "spare_samples")
             )
-        for function in ["net_path"] if name == PORTABLE else _SIGNATURES:
-            result, arguments = _SIGNATURES[function].split(":")
+        signatures = _PORTABLE_SIGNATURES | ({} if name == PORTABLE else _SIGNATURES)
+        for function, signature in signatures.items():
+            result, arguments = signature.split(":")
             code = getattr(self._code, function)
             code.restype = _TYPES.get(result)
             code.argtypes = [_TYPES.get(letter, ctypes.c_void_p) for letter in arguments]
@@ -79,7 +84,8 @@ def build_all(target: Path) -> list[Path]:
     built = []
     for build, flags in ((BUILDS if is_x86() else {}) | {PORTABLE: ""}).items():
         command = [*shlex.split(os.environ.get("CC", "cc")), *FLAGS.split()]
-        sources = sorted(FOLDER.glob("net.c" if build == PORTABLE else "*.c"))
+        sources = sorted(FOLDER.glob("*.c"))
+        sources = [path for path in sources if build != PORTABLE or path.name in PORTABLE_SOURCES]
         command += [*flags.split(), *map(str, sources)]
         try:
             subprocess.run([*command, "-o", str(path := target / file_name(build))], check=True)
@@ -112,7 +118,17 @@ def for_net() -> Library | None:
     """The fastest that may be used, of those with the elastic net. All give the same bits."""
     if names := [name for name in allowed() if name in usable()]:
         return usable()[names[0]]
-    return Library(PORTABLE) if allowed() and (FOLDER / file_name(PORTABLE)).exists() else None
+    return _portable() if allowed() else None
+
+
+@cache
+def for_decoding() -> Library | None:
+    """The fastest, whatever the limit: that chooses a product, and any product needs feeding."""
+    return next(iter(usable().values()), None) or _portable()
+
+
+def _portable() -> Library | None:
+    return Library(PORTABLE) if (FOLDER / file_name(PORTABLE)).exists() else None
 
 
 def allowed() -> list[str]:

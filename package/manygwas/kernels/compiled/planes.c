@@ -66,12 +66,15 @@ long split_calls(const uint8_t *source, long source_stride, bool packed, const u
     return count;
 }
 
-static inline int32_t code_at(const uint8_t *row, bool wide, long sample) {
-    return wide ? ((const int32_t *)row)[sample] : ((const int16_t *)row)[sample];
+// Negative if missing. A 16-bit code is unsigned, and missing if it is above `most`.
+static inline int32_t code_at(const uint8_t *row, bool wide, int most, long sample) {
+    if (wide) return ((const int32_t *)row)[sample];
+    int32_t code = ((const uint16_t *)row)[sample];
+    return code > most ? -1 : code;
 }
 
-// As `split_calls` for int16 codes, or `wide` ones under 2^24, into `levels` planes of digits.
-long split_dosages(const uint8_t *source, long source_stride, bool wide, long variants,
+// As `split_calls` for 16-bit codes, or `wide` ones under 2^24, into `levels` planes of digits.
+long split_dosages(const uint8_t *source, long source_stride, bool wide, int most, long variants,
                    long samples, long stride, int bits, long levels, uint8_t *called,
                    uint8_t *missing, int64_t *incomplete, double *squares) {
     enum { RUN = 4096 };
@@ -85,7 +88,7 @@ long split_dosages(const uint8_t *source, long source_stride, bool wide, long va
             long real = samples - first < length ? samples - first : length, sample = 0;
             uint64_t total = 0;
             for (; sample < real; sample++) {
-                int32_t code = code_at(source, wide, first + sample);
+                int32_t code = code_at(source, wide, most, first + sample);
                 signs |= code, codes[sample] = code < 0 ? 0 : code;
                 total += (uint64_t)codes[sample] * codes[sample];
             }
@@ -100,7 +103,7 @@ long split_dosages(const uint8_t *source, long source_stride, bool wide, long va
         if (signs < 0) {
             uint8_t *restrict gaps = missing + count * stride;
             for (long sample = 0; sample < samples; sample++)
-                gaps[sample] = code_at(source, wide, sample) < 0;
+                gaps[sample] = code_at(source, wide, most, sample) < 0;
             memset(gaps + samples, 0, stride - samples);
             incomplete[count++] = variant;
         }

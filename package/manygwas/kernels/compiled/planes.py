@@ -206,7 +206,8 @@ class CompiledProduct:
         source, samples = (codes.numpy(), codes.shape[1] * codes.itemsize), codes.shape[1]
         if codes.dtype == torch.int8:
             return self._split("split_calls", (*source, False, None), samples, 1)
-        return self._split("split_dosages", (*source, codes.dtype == torch.int32), samples, unit)
+        wide = codes.dtype == torch.int32
+        return self._split("split_dosages", (*source, wide, 2 * unit), samples, unit)
 
     def marks(self, plane: Tensor) -> Planes:
         return self.genotypes(plane, 1).called  # type: ignore[return-value]
