@@ -1,8 +1,13 @@
 """Benchmark inputs of any shape, written once to a scratch folder and then reused."""
 
-import subprocess
+import os
+import struct
+import zlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import cycle, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +17,7 @@ import pyarrow.parquet as pq
 from manygwas.example import write_bed
 from manygwas.files import atomic
 
-POOL_VARIANTS = 1024
+POOL_VARIANTS, IMPUTED_POOL_VARIANTS = 1024, 256
 
 
 @dataclass(frozen=True)
@@ -53,47 +58,90 @@ class Inputs:
             path.with_suffix(".fam").write_text("".join(f"{i} {i} 0 0 0 -9\n" for i in self.ids))
         return path
 
-    def bgen(self, variants: int) -> Path:
-        """8-bit, with zstd, and one call in ten uncertain. A small pool of variants repeats."""
-        import bgen
-
-        path = self.folder / f"n{self.samples}-m{variants}.bgen"
+    def bgen(self, variants: int, compression: str = "zstd") -> Path:
+        """8-bit, with zstd or zlib. A small pool of imputed variants repeats."""
+        path = self.folder / f"n{self.samples}-m{variants}-imputed-{compression}.bgen"
         if path.exists():
             return path
-        random = np.random.default_rng(1)
-        with atomic(path) as private:
-            with bgen.BgenWriter(
-                pool := private.with_suffix(".pool"), self.samples, self.ids
-            ) as out:
-                for number in range(256):
-                    calls = random.binomial(2, random.uniform(0.01, 0.5), self.samples)
-                    doubt = (random.random(self.samples) / 4 * (random.random(self.samples) < 0.1))[
-                        :, None
-                    ]
-                    rows = np.eye(3)[calls] * (1 - doubt) + doubt / 3
-                    out.add_variant("", f"rs{number}", "1", number + 1, ["G", "A"], rows)
-            data = pool.read_bytes()
-            start = 4 + int.from_bytes(data[:4], "little")
-            with private.open("wb") as stream:
-                stream.write(data[:8] + variants.to_bytes(4, "little") + data[12:start])
-                stream.writelines([data[start:]] * (variants // 256))
-            for scratch in self.folder.glob(f"{pool.name}*"):
-                scratch.unlink()
+        flag, compress = {"zlib": (1, zlib.compress), "zstd": (2, pa.Codec("zstd", 3).compress)}[
+            compression
+        ]
+        start = struct.pack("<IHBB", self.samples, 2, 2, 2) + b"\2" * self.samples + b"\0\x08"
+        pool = []
+        for probabilities in self._imputed(variants):
+            block = start + probabilities[:, :2].tobytes()
+            stored = bytes(compress(block))
+            pool.append(struct.pack("<II", len(stored) + 4, len(block)) + stored)
+        ids = b"".join(_text(2, name) for name in self.ids)
+        with atomic(path) as private, private.open("wb") as stream:
+            flags = 2**31 | 2 << 2 | flag  # with sample IDs, in layout 2
+            stream.write(
+                struct.pack("<4I4sI", 28 + len(ids), 20, variants, self.samples, b"bgen", flags)
+            )
+            stream.write(struct.pack("<II", 8 + len(ids), self.samples) + ids)
+            for n, genotypes in zip(range(variants), cycle(pool)):
+                names = _text(2, "") + _text(2, f"rs{n}") + _text(2, "1")
+                alleles = struct.pack("<IH", 100 * n + 1, 2) + _text(4, "G") + _text(4, "A")
+                stream.writelines([names, alleles, genotypes])
         return path
 
     def pgen(self, variants: int) -> Path:
-        return self._converted(f"m{variants}-calls", "--bfile", self.bed(variants).with_suffix(""))
+        """The calls of `bed`."""
+        import pgenlib
+
+        def write(writer: Any) -> None:
+            with pgenlib.PgenReader(os.fsencode(self.bed(variants)), self.samples) as reader:
+                calls = np.empty(self.samples, np.int8)
+                for variant in range(variants):
+                    reader.read(variant, calls)
+                    writer.append_biallelic(calls)
+
+        return self._pgen("calls", variants, write)
 
     def dosage_pgen(self, variants: int) -> Path:
-        return self._converted(f"m{variants}-dosages", "--bgen", self.bgen(variants), "ref-first")
+        """The dosages of `bgen`."""
 
-    def _converted(self, name: str, *source: object) -> Path:
-        stem = self.folder / f"n{self.samples}-{name}"
-        if not stem.with_suffix(".done").exists():
-            command = ["plink2", *source, "--double-id", "--make-pgen", "--out", stem]
-            subprocess.run(list(map(str, command)), check=True, capture_output=True)
-            stem.with_suffix(".done").touch()
-        return stem.with_suffix(".pgen")
+        def write(writer: Any) -> None:
+            pool = [one @ np.arange(3.0) / 255 for one in self._imputed(variants)]
+            for dosages in islice(cycle(pool), variants):
+                writer.append_dosages(dosages)
+
+        return self._pgen("imputed", variants, write)
+
+    def _pgen(self, kind: str, variants: int, write: Callable[[Any], None]) -> Path:
+        """pgenlib's writer is plink2's own, and chooses the same storage for each record."""
+        import pgenlib
+
+        path = self.folder / f"n{self.samples}-m{variants}-{kind}.pgen"
+        if path.exists():
+            return path
+        with atomic(path) as private:
+            shape, options = (self.samples, variants), {"dosage_present": kind == "imputed"}
+            with pgenlib.PgenWriter(os.fsencode(private), *shape, False, **options) as writer:
+                write(writer)
+            lines = (f"1\t{100 * n + 1}\trs{n}\tG\tA\n" for n in range(variants))
+            path.with_suffix(".pvar").write_text("#CHROM\tPOS\tID\tREF\tALT\n" + "".join(lines))
+            path.with_suffix(".psam").write_text("#IID\n" + "".join(f"{i}\n" for i in self.ids))
+        return path
+
+    def _imputed(self, variants: int) -> Iterator[np.ndarray]:
+        """A pool of probabilities (samples, 3), in 255ths.
+
+        Frequencies are log-uniform from 0.001, so that two variants in five are below 1%. From
+        about 1% to most of a variant's samples are uncertain: more of them if it is common.
+        """
+        random = np.random.default_rng(1)
+        for _ in range(min(variants, IMPUTED_POOL_VARIANTS)):
+            frequency = np.exp(random.uniform(np.log(0.001), np.log(0.5)))
+            calls = random.binomial(2, frequency, self.samples)
+            unsure = random.random(self.samples) < frequency**0.5 * random.uniform(0.4, 1.5)
+            doubt = (random.random(self.samples) * 64).astype(int) * unsure
+            further = random.binomial(doubt, np.where(calls == 1, 0.5, 0.1))
+            probabilities, every = np.empty((self.samples, 3), np.uint8), np.arange(self.samples)
+            probabilities[every, calls] = 255 - doubt
+            probabilities[every, np.array([1, 0, 1])[calls]] = doubt - further
+            probabilities[every, np.array([2, 2, 0])[calls]] = further
+            yield probabilities
 
     def traits(self, traits: int, missing: float = 0) -> Path:
         return self._table(f"n{self.samples}-traits{traits}-missing{missing}", "y", traits, missing)
@@ -131,3 +179,7 @@ class Inputs:
                 for sample, line in zip(names, lines.to_pylist(), strict=True):
                     print(sample, sample, line, sep="\t", file=stream)
         return path
+
+
+def _text(width: int, text: str) -> bytes:
+    return len(text).to_bytes(width, "little") + text.encode()
