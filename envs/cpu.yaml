@@ -7,6 +7,7 @@ dependencies:
   - pip:
       - bgen>=1.10.3,<2
       - cbgen>=1.0.6
+      - deflate>=0.9
       - matplotlib>=3.8
       - numpy>=2.0
       - openpyxl>=3.1

@@ -1,4 +1,4 @@
-"""BGEN 1.1 to 1.3: its samples and its index. `bgen_decoders` reads the genotypes."""
+"""BGEN 1.1 to 1.3: its samples and its index. `bgen_reader` reads the genotypes."""
 
 import itertools
 import logging
@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from manygwas.errors import InputError
 from manygwas.genotypes.bgen_layout import BgenFile, Record
+from manygwas.genotypes.bgen_reader import BgenReader, Wanted
 from manygwas.genotypes.chromosomes import chromosome_name
 from manygwas.genotypes.files import GenotypeFile
-from manygwas.genotypes.isolated import IsolatedReader
 from manygwas.genotypes.source import VARIANT_SCHEMA, Reading
 from manygwas.progress import Progress
 from manygwas.tables.ids import SEXES, SampleIds, word_rows
@@ -77,13 +77,10 @@ class Source:
     def has_dosages(self) -> bool:
         return True
 
-    def reader(self, reading: Reading) -> IsolatedReader:
-        # The bgen package holds the GIL while it decodes, so only processes run it in parallel.
-        from manygwas.genotypes.bgen_decoders import Reader
-
-        marked = (reading.notes / MARKS_HAPLOIDS).exists()
-        arguments = (self.path, self.file.reader, reading.positions, marked)
-        return IsolatedReader(self.path, Reader, arguments, reading.allocate)
+    def reader(self, reading: Reading) -> BgenReader:
+        marks_haploids = (reading.notes / MARKS_HAPLOIDS).exists()
+        wanted = Wanted(self.path, self.file.reader, reading.positions, marks_haploids)
+        return BgenReader(wanted, reading.allocate)
 
     @contextmanager
     def _open(self) -> Iterator[BgenFile]:

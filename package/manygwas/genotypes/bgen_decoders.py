@@ -1,4 +1,4 @@
-"""BGEN genotypes as dosages, through either of two libraries."""
+"""BGEN genotypes of any layout as dosages, through either of two libraries."""
 
 import logging
 import os
@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import repeat
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -98,12 +97,12 @@ class _Malformed(logging.Handler):
         raise ValueError(record.getMessage())
 
 
-class Reader:
+class LibraryReader:
     def __init__(
-        self, path: Path, library: str, positions: np.ndarray, marks_haploids: bool
+        self, file: BgenFile, library: str, positions: np.ndarray, marks_haploids: bool
     ) -> None:
         logging.getLogger().addHandler(_Malformed(logging.WARNING))
-        self.file = BgenFile(path, path.open("rb"))
+        self.file = file
         try:
             self.decoder: Decoder = (BgenPackage if library == "bgen" else BgenReaderCore)(
                 self.file
@@ -112,19 +111,23 @@ class Reader:
             raise
         except (ValueError, RuntimeError, IndexError, MemoryError) as error:
             raise self.file.damaged(str(error)) from None
-        self.samples, self.marks_haploids = len(positions), marks_haploids
+        self.positions, self.samples, self.marks_haploids = (
+            positions,
+            len(positions),
+            marks_haploids,
+        )
         self.subset = positions if self.samples < self.file.samples else slice(None)
 
     def read(self, records: np.ndarray, alleles: np.ndarray, allocate: Allocator) -> Block:
         """In the first unit that holds every variant, each rounded while it is in the cache."""
-        haploids = Haploids(len(records), self.samples, self.marks_haploids)
+        haploids = Haploids(len(records), self.positions, self.marks_haploids)
 
         def dosages() -> Iterator[np.ndarray]:
             for row, wanted in enumerate(zip(records.tolist(), alleles.tolist(), strict=True)):
                 copies, ploidy = self._decode(*wanted)
                 if ploidy.min() < 2:
-                    ploidy = ploidy[self.subset]
                     haploids.mark(np.array([row]), ploidy[None] == 1)
+                    ploidy = ploidy[self.subset]
                     copies = copies * np.array([np.nan, 2, 1], np.float32)[ploidy]
                 yield copies
 
@@ -143,12 +146,5 @@ class Reader:
             if (most := ploidy.max()) > 2:
                 raise ValueError(f"it has ploidy {most}, and only 1 and 2 are supported")
         except (ValueError, RuntimeError, IndexError, MemoryError) as error:
-            name = self.file.record(start).name
-            raise InputError(
-                f"{self.file.path}: variant {name} cannot be decoded: {error}. Copy the file "
-                "again if it is damaged, or leave the variant out with variants.exclude."
-            ) from None
+            raise self.file.undecodable(start, str(error)) from None
         return copies[self.subset].astype(np.float32, copy=False), ploidy
-
-    def close(self) -> None:
-        self.file.stream.close()

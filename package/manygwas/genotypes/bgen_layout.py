@@ -69,11 +69,15 @@ class BgenFile:
         name = rsid if rsid not in ("", ".") else other_name or "."
         return Record(start, name, chrom, position, alleles, data, end)
 
+    def genotypes(self, record: Record) -> bytes:
+        """Its genotype block in layout 2. If compressed, that begins with its expanded length."""
+        self.stream.seek(record.data + 4)
+        return self._take(record.end - record.data - 4)
+
     def has_haploids(self, record: Record) -> bool:
         if self.layout == 1:
             return False
-        self.stream.seek(record.data + 4)
-        block = self._take(record.end - record.data - 4)
+        block = self.genotypes(record)
         try:
             if self.compression == ZLIB:
                 block = zlib.decompressobj().decompress(block[4:], 8)
@@ -85,6 +89,12 @@ class BgenFile:
 
     def damaged(self, problem: str) -> InputError:
         return InputError(f"{self.path} is damaged or cut short: {problem}. Copy it again.")
+
+    def undecodable(self, start: int, problem: str) -> InputError:
+        return InputError(
+            f"{self.path}: variant {self.record(start).name} cannot be decoded: {problem}. Copy "
+            "the file again if it is damaged, or leave the variant out with variants.exclude."
+        )
 
     def _take(self, count: int) -> bytes:
         data = self.stream.read(count) if count <= self.size else b""

@@ -24,8 +24,8 @@ from manygwas.kernels.compiled import library
 
 DOSAGE_UNIT = 2**14
 ALLELE_OFFSETS = "allele_offsets.npy"
-# pgenlib's bytes and floats are narrowed this many at a time, while they are in the cache.
-RUN_CODES = 2**19
+# pgenlib's bytes and floats are narrowed this many at a time, and never a whole block's.
+RUN_CODES = 2**21
 
 
 class PgenReader:
@@ -82,9 +82,7 @@ class PgenReader:
                 *(some, len(some), self.in_file, self._steps, wanted),
                 *(rows[start:stop], rows.strides[0]),
             )
-            if done < 0:
-                raise OSError(-done, os.strerror(-done), str(self.path))
-            if done < len(some):
+            if library.checked(done, self.path) < len(some):
                 raise self._damaged(f"variant {records[start + done] + 1:,}")
             multiallelic[start:stop] = index.kinds[some] & MULTIALLELIC_BIT
         return multiallelic

@@ -23,7 +23,7 @@ BUILDS = {
     "avx2": _AVX2,
 }
 PORTABLE = "portable"  # for any processor, and so of these files alone
-PORTABLE_SOURCES = ("net.c", "pgen.c")
+PORTABLE_SOURCES = ("bgen.c", "net.c", "pgen.c")
 _TYPES = {"l": ctypes.c_long, "i": ctypes.c_int, "d": ctypes.c_double, "?": ctypes.c_bool}
 # The result's type, then the arguments'. `p` is an array.
 _SIGNATURES = {
@@ -39,6 +39,9 @@ _SIGNATURES = {
 }
 _PORTABLE_SIGNATURES = {
     "net_path": "l:pllpdpldpp",
+    "gather_bgen": "l:ipll?plp",
+    "inflate_each": "l:pppplp",
+    "decode_bgen": "l:ppllplplp",
     "read_pgen": "l:ipplpllplpl",
 }
 
@@ -62,6 +65,13 @@ class Library:
 
     def call(self, function: str, *arguments: Any) -> Any:
         return getattr(self._code, function)(*map(_address, arguments))
+
+
+def checked(result: int, path: Path) -> int:
+    """A decoder's result, which is minus the system's error number if reading failed."""
+    if result < 0:
+        raise OSError(-result, os.strerror(-result), str(path))
+    return result
 
 
 def _address(argument: Any) -> Any:
