@@ -5,6 +5,7 @@ import struct
 import numpy as np
 import pgenlib
 import pytest
+import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -13,6 +14,7 @@ from manygwas import InputError
 from manygwas.genotypes.packed import PackedBlock
 from manygwas.genotypes.plink_headers import read_header, read_index_block
 from outside import peer
+from products import PRODUCTS
 from readers import DECODERS, Indexed, some_of
 
 SEEDS = st.integers(0, 2**32)
@@ -186,3 +188,14 @@ def test_a_dosage_above_two_and_a_file_cut_short_are_refused(tmp_path, decoder):
         path.write_bytes(damaged)
         with pytest.raises(InputError, match=r"g\.pgen cannot be decoded"):
             indexed.read(decoder, np.arange(40))
+
+
+@pytest.mark.parametrize("product", PRODUCTS)
+@pytest.mark.parametrize("unit", [255, 2**14])
+def test_a_product_reads_16_bits_as_unsigned_and_as_missing_above_two_copies(product, unit):
+    codes = np.zeros((3, 8), np.uint16)
+    codes[:, 1] = 2 * unit, 2 * unit + 1, 65535
+    genotypes = product.genotypes(torch.from_numpy(codes.view(np.int16)), unit)
+    second = product.weights(torch.eye(8, dtype=torch.int8)[1:2], 1)
+    assert genotypes.incomplete.tolist() == [1, 2]
+    assert genotypes.called.times(second)[0, :3].tolist() == [2 * unit - genotypes.origin, 0, 0]

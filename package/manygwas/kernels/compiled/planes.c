@@ -66,21 +66,20 @@ long split_calls(const uint8_t *source, long source_stride, bool packed, const u
     return count;
 }
 
-// Negative if missing. A 16-bit code is unsigned, and missing if it is above `most`.
-static inline int32_t code_at(const uint8_t *row, bool wide, int most, long sample) {
-    if (wide) return ((const int32_t *)row)[sample];
-    int32_t code = ((const uint16_t *)row)[sample];
-    return code > most ? -1 : code;
+// Unsigned, so that a missing call's is above any other.
+static inline uint32_t code_at(const uint8_t *row, bool wide, long sample) {
+    return wide ? ((const uint32_t *)row)[sample] : ((const uint16_t *)row)[sample];
 }
 
-// As `split_calls` for 16-bit codes, or `wide` ones under 2^24, into `levels` planes of digits.
-long split_dosages(const uint8_t *source, long source_stride, bool wide, int most, long variants,
-                   long samples, long stride, int bits, long levels, uint8_t *called,
+// As `split_calls` for 16-bit codes, or `wide` ones, into `levels` planes of digits. A code is
+// missing if it is above `most`, which is under 2^24.
+long split_dosages(const uint8_t *source, long source_stride, bool wide, uint32_t most,
+                   long variants, long samples, long stride, int bits, long levels, uint8_t *called,
                    uint8_t *missing, int64_t *incomplete, double *squares) {
     enum { RUN = 4096 };
     long count = 0;
     for (long variant = 0; variant < variants; variant++, source += source_stride) {
-        int32_t signs = 0;
+        uint32_t largest = 0;
         squares[variant] = 0;
         for (long first = 0; first < stride; first += RUN) {
             uint32_t codes[RUN];
@@ -88,8 +87,8 @@ long split_dosages(const uint8_t *source, long source_stride, bool wide, int mos
             long real = samples - first < length ? samples - first : length, sample = 0;
             uint64_t total = 0;
             for (; sample < real; sample++) {
-                int32_t code = code_at(source, wide, most, first + sample);
-                signs |= code, codes[sample] = code < 0 ? 0 : code;
+                uint32_t code = code_at(source, wide, first + sample);
+                largest = code > largest ? code : largest, codes[sample] = code & -(code <= most);
                 total += (uint64_t)codes[sample] * codes[sample];
             }
             for (; sample < length; sample++) codes[sample] = 0;
@@ -100,10 +99,10 @@ long split_dosages(const uint8_t *source, long source_stride, bool wide, int mos
                     digits[sample] = codes[sample] >> (int)(bits * level) & ((1 << bits) - 1);
             }
         }
-        if (signs < 0) {
+        if (largest > most) {
             uint8_t *restrict gaps = missing + count * stride;
             for (long sample = 0; sample < samples; sample++)
-                gaps[sample] = code_at(source, wide, most, sample) < 0;
+                gaps[sample] = code_at(source, wide, sample) > most;
             memset(gaps + samples, 0, stride - samples);
             incomplete[count++] = variant;
         }
