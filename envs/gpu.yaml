@@ -1,4 +1,5 @@
-# For the scan shards under `--sdm conda`. On Linux, PyPI's torch is a CUDA build.
+# For the scan shards under `--sdm conda`. On Linux, PyPI's torch is built for CUDA 13.
+# For an older driver or card, see "Installing for a GPU" in docs/cluster.md.
 # Jobs take manygwas itself from the installation that started the run.
 channels:
   - conda-forge

@@ -10,6 +10,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -34,7 +35,7 @@ def job(snakemake: Any) -> Iterator[tuple[Layout, Config]]:
     gc.set_threshold(100_000)  # with `freeze` below, a fifth off importing torch and exiting
     try:
         with log.open("w", encoding="utf-8", buffering=1) as stream:
-            _start_log(log, stream)
+            _start_log(layout, log, stream)
             if stamp:
                 with _stage(layout, Path(stamp)):
                     yield layout, config
@@ -67,7 +68,7 @@ def asked_for_gpu(resources: Any) -> bool:
     return named or "gpu" in str(resources.get("gres") or "")
 
 
-def _start_log(log: Path, stream: TextIO) -> None:
+def _start_log(layout: Layout, log: Path, stream: TextIO) -> None:
     print(STARTED + this_process(), file=stream)
     if slurm_job := os.environ.get("SLURM_JOB_ID"):
         print(f"Slurm job {slurm_job}", file=stream)
@@ -78,7 +79,19 @@ def _start_log(log: Path, stream: TextIO) -> None:
     for target, prefix in ((stream, "%(asctime)s"), (sys.stderr, f"[{log.stem}]")):
         handler = logging.StreamHandler(target)
         handler.setFormatter(logging.Formatter(f"{prefix} %(message)s"))
+        if target is sys.stderr:
+            handler.addFilter(partial(_is_news, layout))
         logger.addHandler(handler)
+
+
+def _is_news(layout: Layout, record: logging.LogRecord) -> bool:
+    """Every job's log says why a GPU went unused, but only the first job tells the terminal."""
+    if not hasattr(record, "unused_gpu"):
+        return True
+    with suppress(OSError), layout.unused_gpu.open("x", encoding="utf-8") as note:
+        print(record.getMessage(), file=note)
+        return True
+    return False
 
 
 @contextmanager

@@ -87,6 +87,16 @@ class Layout:
         return self.root / "logs"
 
     @property
+    def slurm_log(self) -> Path:
+        """Why Slurm ended the latest run, if it did."""
+        return self.logs / "slurm.log"
+
+    @property
+    def unused_gpu(self) -> Path:
+        """Why the latest run left a GPU unused, if it did."""
+        return self.logs / "unused_gpu.txt"
+
+    @property
     def outdated(self) -> Path:
         """Names the results here that an earlier config made, and the present one does not."""
         return self.root / "OUTDATED.txt"
@@ -152,6 +162,11 @@ class Layout:
     @property
     def plan(self) -> Path:
         return self.root / "plan" / "plan.json"
+
+    @property
+    def shard_size(self) -> Path:
+        """Which device the shards were cut for. It is kept with them, so it outlasts a plan."""
+        return self.shards / "size.json"
 
     def shard_numbers(self, file: int) -> Path:
         return self.plan.with_name(f"shards{file}.npy")

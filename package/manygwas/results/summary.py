@@ -21,6 +21,8 @@ def summary(layout: Layout, config: Config) -> str:
             warnings += run["warnings"]
     if layout.outdated.exists():
         warnings.insert(0, layout.outdated.read_text("utf-8").strip())
+    if layout.unused_gpu.exists():
+        warnings.insert(0, f"A GPU went unused. {layout.unused_gpu} says why, and what to do.")
     lines.append(f"  {'report':<11}{layout.report}")
     lines += [f"Warning: {warning}" for warning in warnings[:SHOWN_WARNINGS]]
     if len(warnings) > SHOWN_WARNINGS:
