@@ -28,7 +28,11 @@ _held: list[IO] = []  # locks last as long as their files stay open
 
 
 def recover(
-    layout: Layout, stamps: list[str], plan_stamp: str | None, analyses: Sequence[Analysis]
+    layout: Layout,
+    stamps: list[str],
+    plan_stamp: str | None,
+    analyses: Sequence[Analysis],
+    on_gpu: bool,
 ) -> None:
     """Called before Snakemake looks at any file, by every driver, dry runs included."""
     with suppress(PermissionError):  # someone else's folder can still be looked at
@@ -38,7 +42,7 @@ def recover(
         if try_lock(presence) and not live_driver(layout):
             _clear_locks(layout)
             act = not only_looks(sys.argv[1:])
-            notes = _retire_damaged(layout, stamps, plan_stamp, act)
+            notes = _retire_damaged(layout, stamps, plan_stamp, act, on_gpu)
             notes += [note for analysis in analyses for note in analysis.retire_damaged(act)]
             notes = list(dict.fromkeys(notes))
             if len(notes) > SHOWN_NOTES:
@@ -109,18 +113,24 @@ def _clear_locks(layout: Layout) -> None:
 
 
 def _retire_damaged(
-    layout: Layout, stamps: list[str], plan_stamp: str | None, act: bool
+    layout: Layout, stamps: list[str], plan_stamp: str | None, act: bool, on_gpu: bool
 ) -> list[str]:
     """Say what will be redone. With `act`, remove what would keep Snakemake from redoing it."""
     planned = plan_stamp is not None and Path(plan_stamp).exists()
     notes = {stamp: retire_stamp(layout.root, Path(stamp), act) for stamp in stamps}
     found = [note for note in notes.values() if note]
     if planned and not notes[str(plan_stamp)]:
-        retired = retire_manifests(layout, Plan.load(layout), act)
+        plan = Plan.load(layout)
+        retired = retire_manifests(layout, plan, act)
         found += [
             f"{'Shard' if name.startswith('chr') else 'Null model'} {name} will run again: {why}."
             for name, why in retired.items()
         ]
+        if plan.on_gpu != on_gpu and not all(layout.manifest(s.job).exists() for s in plan.shards):
+            found.append(f"The shards left will be put in jobs for a {'GPU' if on_gpu else 'CPU'}.")
+            if act:
+                Path(str(plan_stamp)).unlink()
+                layout.plan.unlink()
     elif act and plan_stamp:  # or Snakemake would read an outdated plan before it makes the new one
         layout.plan.unlink(missing_ok=True)
     return found

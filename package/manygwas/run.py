@@ -28,6 +28,7 @@ from manygwas.layout import ALL_STAGES, STAGES, Layout
 from manygwas.project import EXAMPLE_FOLDER
 from manygwas.provenance import code_digest
 from manygwas.recovery import become_driver, recover
+from manygwas.resources import expects_gpu, gpu_request
 from manygwas.results.summary import summary
 from manygwas.scan.plan import NullBlock, Plan, Shard
 
@@ -64,11 +65,12 @@ class Run:
             for origin in origins or ([] if given else ["config/config.yaml"]):
                 read_config_file(Path(str(origin)))  # for the faults that Snakemake lets through
             run = Run(parse_config(given, ", ".join(map(str, origins)) or "The config"))
+            gpu_request()  # for the faults in its variables
         except InputError as error:
             stop(error)
         if is_driver:
             plan = run.stamp("plan") if run.config.scans else None
-            recover(run.layout, run.stamps, plan, run.analyses)
+            recover(run.layout, run.stamps, plan, run.analyses, expects_gpu(run.config.scan.device))
         return run
 
     @cached_property
@@ -190,6 +192,8 @@ class Run:
             become_driver(self.layout)
         except InputError as error:
             stop(error)
+        for note in (self.layout.slurm_log, self.layout.unused_gpu):  # of an earlier run
+            note.unlink(missing_ok=True)
 
     def is_complete(self) -> bool:
         """Whether the folder's results are whole, and newer than the plan for this config."""

@@ -32,7 +32,8 @@ KILL = "os.killpg(0, signal.SIGKILL)"
 def trapped(folder, name, action):
     (folder / "trap").mkdir(exist_ok=True)
     (folder / "trap/sitecustomize.py").write_text(TRAP)
-    return os.environ | {"PYTHONPATH": str(folder / "trap"), "TRAP_AT": name, "TRAP_DO": action}
+    path = f"{folder / 'trap'}:{ROOT / 'package'}"  # this checkout, whichever is installed
+    return os.environ | {"PYTHONPATH": path, "TRAP_AT": name, "TRAP_DO": action}
 
 
 def prepared(study):

@@ -19,6 +19,8 @@ if CIS:
         script:
             "../scripts/plan_windows.py"
 
+    WINDOW_RULE = device_rule("window_features", "cuda" if CIS.on_gpu else None)
+
     rule window_features:
         """Compute every feature but BSLMM for one shard of windows."""
         input:
@@ -31,11 +33,9 @@ if CIS:
             CIS.benchmark("windows", "{task}")
         conda:
             "../../envs/gpu.yaml" if CIS.on_gpu else "../../envs/cpu.yaml"
-        threads: 4 if "elastic_net" in RUN.config.cis.features else 1
+        threads: WINDOW_RULE.threads(4 if "elastic_net" in RUN.config.cis.features else 1)
         resources:
-            **(gpu_request() if CIS.on_gpu else {}),
-            mem_mb=cis_needs("windows", "mem_mb"),
-            runtime=cis_needs("windows", "minutes"),
+            **WINDOW_RULE.resources(task_needs(window_jobs)),
         script:
             "../scripts/window_features.py"
 

@@ -1,5 +1,8 @@
-from manygwas.resources import gpu_request, growing
+from operator import itemgetter
+
+from manygwas.resources import DeviceRule, growing
 from manygwas.run import Run
+from manygwas.slurm.executor import adopt_slurm
 
 # A config given by name stands alone: Snakemake would merge it with the default one.
 if not workflow.overwrite_configfiles and Path("config/config.yaml").exists():
@@ -13,6 +16,7 @@ SCANS, CROSS, CIS = RUN.config.scans, RUN.cross_trait, RUN.cis
 BENCHMARKS = LAYOUT.logs / "benchmarks"
 GPU_ENV = "../../envs/cpu.yaml" if RUN.config.scan.device == "cpu" else "../../envs/gpu.yaml"
 NULLS_ON_GPU = RUN.config.is_mixed and RUN.config.scan.device != "cpu"
+adopt_slurm(LAYOUT.slurm_log)
 
 
 wildcard_constraints:
@@ -36,20 +40,22 @@ def shard_nulls(wildcards):
     return [ancient(path) for path in RUN.null_manifests(wildcards.shard)]
 
 
-def null_mem_mb(wildcards):
-    return RUN.nulls()[wildcards.block].mem_mb
+def device_rule(name, device):
+    given = workflow.resource_settings.overwrite_resources.get(name, {})
+    overrides = {key: str(value.raw).strip("'\"") for key, value in given.items()}
+    return DeviceRule(device, overrides, workflow.is_main_process)
 
 
-def null_minutes(wildcards):
-    return RUN.nulls()[wildcards.block].minutes
+def null_needs(wildcards, threads):
+    return NULL_RULE.null_needs(RUN.nulls()[wildcards.block])
 
 
-def shard_mem_mb(wildcards):
-    return RUN.shards()[wildcards.shard].mem_mb
+def shard_threads(wildcards):
+    return SCAN_RULE.scan_threads(RUN.shards()[wildcards.shard])
 
 
-def shard_minutes(wildcards):
-    return RUN.shards()[wildcards.shard].minutes
+def shard_needs(wildcards, threads):
+    return SCAN_RULE.scan_needs(RUN.shards()[wildcards.shard], threads)
 
 
 def planned(analysis, step, name):
@@ -87,8 +93,17 @@ def batch_sources(wildcards):
     return CROSS.batches[int(wildcards.task)]
 
 
-def ld_needs(key):
-    return growing(lambda wildcards: ld_jobs()[wildcards.task][key])
+def task_needs(jobs):
+    """For a `device_rule` whose planned tasks `jobs` gives."""
+    return lambda wildcards, threads: itemgetter("mem_mb", "minutes")(jobs()[wildcards.task])
+
+
+def tile_jobs():
+    return estimate_jobs("batched")
+
+
+def window_jobs():
+    return planned(CIS, "plan", "plan_windows")["windows"]
 
 
 def estimate_needs(step, key):

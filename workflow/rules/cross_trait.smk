@@ -58,6 +58,8 @@ if CROSS:
         script:
             "../scripts/correlate_pairs.py"
 
+    TILE_RULE = device_rule("correlate_tile", RUN.config.scan.device)
+
     rule correlate_tile:
         """Estimate the genetic correlations of two blocks of traits, as matrix products."""
         input:
@@ -71,11 +73,9 @@ if CROSS:
             CROSS.benchmark("batched", "{task}")
         conda:
             GPU_ENV
-        threads: 4
+        threads: TILE_RULE.threads(4)
         resources:
-            **gpu_request(),
-            mem_mb=estimate_needs("batched", "mem_mb"),
-            runtime=estimate_needs("batched", "minutes"),
+            **TILE_RULE.resources(task_needs(tile_jobs)),
         script:
             "../scripts/correlate_tile.py"
 

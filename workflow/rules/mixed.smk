@@ -1,3 +1,5 @@
+NULL_RULE = device_rule("fit_null", RUN.config.scan.device if RUN.config.is_mixed else None)
+
 if RUN.config.is_mixed:
 
     rule build_relationship:
@@ -34,10 +36,8 @@ rule fit_null:
         BENCHMARKS / "nulls" / "{block}.tsv"
     conda:
         "../../envs/gpu.yaml" if NULLS_ON_GPU else "../../envs/cpu.yaml"
-    threads: 4 if RUN.config.is_mixed else 1
+    threads: NULL_RULE.threads(4 if RUN.config.is_mixed else 1)
     resources:
-        **(gpu_request() if RUN.config.is_mixed else {}),
-        mem_mb=growing(null_mem_mb),
-        runtime=growing(null_minutes),
+        **NULL_RULE.resources(null_needs),
     script:
         "../scripts/fit_null.py"

@@ -18,6 +18,8 @@ if CROSS:
         script:
             "../scripts/index_reference.py"
 
+    LD_RULE = device_rule("ld_scores", RUN.config.scan.device)
+
     rule ld_scores:
         """Sum the LD within each window of one chromosome."""
         input:
@@ -30,11 +32,9 @@ if CROSS:
             CROSS.benchmark("ld", "{task}")
         conda:
             GPU_ENV
-        threads: 4
+        threads: LD_RULE.threads(4)
         resources:
-            **gpu_request(),
-            mem_mb=ld_needs("mem_mb"),
-            runtime=ld_needs("minutes"),
+            **LD_RULE.resources(task_needs(ld_jobs)),
         script:
             "../scripts/ld_scores.py"
 

@@ -1,3 +1,6 @@
+SCAN_RULE = device_rule("scan_shard", RUN.config.scan.device)
+
+
 rule index_variants:
     """List every variant, and refuse a genotype file that is damaged."""
     input:
@@ -59,11 +62,9 @@ rule scan_shard:
         BENCHMARKS / "scan" / "{shard}.tsv"
     conda:
         GPU_ENV
-    threads: 4
+    threads: shard_threads
     resources:
-        **gpu_request(),
-        mem_mb=growing(shard_mem_mb),
-        runtime=growing(shard_minutes),
+        **SCAN_RULE.resources(shard_needs),
     script:
         "../scripts/scan_shard.py"
 

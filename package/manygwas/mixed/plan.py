@@ -36,8 +36,12 @@ def _operations(about: dict[str, Any], samples: int, traits: int) -> tuple[float
     return dense, 4 * samples * variants * PRODUCTS * (vectors + 24)
 
 
+def _minutes(seconds: float) -> int:
+    return 20 + math.ceil(4 * seconds / 60)
+
+
 def null_blocks(
-    number: int, cohort: dict[str, Any], about: dict[str, Any] | None, key: Any, on_gpu: bool
+    number: int, cohort: dict[str, Any], about: dict[str, Any] | None, key: Any
 ) -> Iterator[NullBlock]:
     """One for each of a cohort's panels that has a model. `about` describes the cohort's K."""
     samples = cohort["samples"]
@@ -45,7 +49,7 @@ def null_blocks(
     for place, panel in enumerate(cohort["panels"]):
         if panel["kind"] == "least-squares":
             continue
-        traits, seconds = panel["traits"], 0.0
+        traits, operations = panel["traits"], 0.0
         size = 8 * samples * traits * (30 if panel["kind"] == "binary" else 12)
         if about:
             dense, variants = holds_dense(about, samples, traits), about["variants"]
@@ -55,7 +59,6 @@ def null_blocks(
             own = traits if panel["kind"] == "binary" else panel["patterns"]
             load = (traits + own * probe_count(samples) // 8) * (1 + (panel["kind"] == "binary"))
             operations = _operations(about, samples, load)[not dense]
-            seconds = operations / (GPU_SPEED if on_gpu else 4 * CORE_SPEED)
         yield NullBlock(
             name=f"cohort{number + 1}-{place + 1:04d}",
             key=digest_of([key, cohort["key"], place, fits, about and about["digest"]]),
@@ -64,7 +67,8 @@ def null_blocks(
             kind=panel["kind"],
             fits=fits,
             mem_mb=3000 + size // 2**20,
-            minutes=20 + math.ceil(4 * seconds / 60),
+            minutes=_minutes(operations / (4 * CORE_SPEED)),
+            gpu_minutes=_minutes(operations / GPU_SPEED),
             disk_bytes=8
             * samples
             * traits

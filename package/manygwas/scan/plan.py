@@ -1,11 +1,12 @@
 """The shard plan: which variants each job scans. A shard reads nothing else of the config."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from manygwas.files import read_json, write_json
 from manygwas.layout import Layout
 from manygwas.scan.filters import Filters, Keep
+from manygwas.scan.gpu_needs import GpuNeeds
 
 MAX_FIRTH_P = 0.01  # a lax `hit_p` lists many tests that are no hits
 
@@ -21,9 +22,10 @@ class Shard:
     number: int  # marks its variants in the file's array of shard numbers
     first_row: int
     last_row: int
-    mem_mb: int
+    mem_mb: int  # this and the next are of its whole job, on a CPU
     minutes: int = 0
     job: str = ""  # the shard whose job scans it: itself, or an earlier one if both are small
+    gpu: GpuNeeds = field(default_factory=GpuNeeds)  # of its whole job
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class NullBlock:
     mem_mb: int
     minutes: int
     disk_bytes: int
+    gpu_minutes: int = 0
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class Plan:
     dropped: dict[str, int]  # variants that no shard holds, by reason
     digests: dict[str, str]
     warnings: list[str]
+    on_gpu: bool = False  # whether its jobs were packed for a GPU
 
     def save(self, layout: Layout) -> None:
         write_json(layout.plan, asdict(self))
@@ -67,7 +71,9 @@ class Plan:
     @staticmethod
     def load(layout: Layout) -> "Plan":
         saved: dict[str, Any] = read_json(layout.plan)
-        saved["shards"] = [Shard(**shard) for shard in saved["shards"]]
+        saved["shards"] = [
+            Shard(**shard | {"gpu": GpuNeeds(**shard.get("gpu", {}))}) for shard in saved["shards"]
+        ]
         saved["nulls"] = [NullBlock(**block) for block in saved["nulls"]]
         saved["filters"] = Filters(**saved["filters"])
         saved["keep"] = Keep(**saved["keep"])

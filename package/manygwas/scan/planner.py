@@ -22,9 +22,12 @@ from manygwas.layout import ANALYSES, Layout
 from manygwas.mixed.plan import null_blocks
 from manygwas.progress import duration, size_text
 from manygwas.provenance import code_digest
+from manygwas.receipts import read_record, write_record
+from manygwas.resources import expects_gpu
 from manygwas.results.genes import check_genes
 from manygwas.scan.checkpoints import retire_manifests
 from manygwas.scan.filters import Filters, Keep
+from manygwas.scan.gpu_needs import GpuNeeds
 from manygwas.scan.plan import MAX_FIRTH_P, NullBlock, Plan, Shard
 from manygwas.scan.selection import VariantSelection
 from manygwas.scan.workload import Workload
@@ -33,8 +36,10 @@ logger = logging.getLogger(__name__)
 
 # A shard takes about this long on one core: start-up is then a small part, and a retry is cheap.
 SHARD_SECONDS = 300
-# Starting a job takes seconds, so small chromosomes share one.
-JOB_SECONDS, JOB_SHARDS, GPU_SPEEDUP = 30, 100, 100
+# For a GPU it is about half a minute of work, and still little enough for a CPU to take over.
+GPU_SHARD_SECONDS = 3600
+# Starting a job takes seconds, and longer with a GPU, so shards share one up to so much work.
+JOB_SECONDS, GPU_JOB_SECONDS, JOB_SHARDS = 30, 300, 100
 USUAL_SHARDS, SHARD_LIMIT = 2000, 50_000
 # With a laxer p too many tests would survive a screen; with fewer variants it would move lambda.
 SCREEN_P, SCREEN_VARIANTS = 1e-4, 8192
@@ -81,8 +86,8 @@ def plan_shards(layout: Layout, config: Config) -> None:
         workload, has_dosages = workloads[shard.cohort], index[shard.file].has_dosages
         seconds.append(workload.seconds(shard.variants, has_dosages))
         disk += workload.disk_bytes(shard.variants, has_dosages, keep)
-    job_seconds = JOB_SECONDS * (GPU_SPEEDUP if scan.device == "cuda" else 1)
-    shards = _in_jobs(shards, seconds, job_seconds if scan.shard_variants is None else 0)
+    on_gpu = expects_gpu(scan.device)
+    shards = _in_jobs(shards, seconds, on_gpu, JOB_SHARDS if scan.shard_variants is None else 1)
     _require_space(layout, int(disk))
 
     inputs = [*prep["digests"].values(), *selection.digests.values()]
@@ -99,6 +104,7 @@ def plan_shards(layout: Layout, config: Config) -> None:
         filters=Filters(**config.variants.model_dump(exclude={"extract", "exclude"})),
         passes=[workload.passes for workload in workloads],
         shards=shards,
+        on_gpu=on_gpu,
         is_mixed=config.is_mixed,
         nulls=nulls,
         firth_p=min(scan.hit_p, MAX_FIRTH_P),
@@ -123,11 +129,10 @@ def _null_blocks(
     del settings["variants"], settings["scan"]
     key = [code_digest(), settings, config.scan.model, [*prep["digests"].values()]]
     about = mixed.get("cohorts", [None] * len(prep["cohorts"]))
-    on_gpu = config.scan.device == "cuda"
     return [
         block
         for number in sorted(scanned)
-        for block in null_blocks(number, prep["cohorts"][number], about[number], key, on_gpu)
+        for block in null_blocks(number, prep["cohorts"][number], about[number], key)
     ]
 
 
@@ -150,8 +155,8 @@ def _shards(
         workloads[cohort].seconds(index[file].chromosomes[chrom], index[file].has_dosages)
         for (file, chrom), cohort in cohort_of.items()
     )
-    shard_seconds = max(SHARD_SECONDS, total_seconds / USUAL_SHARDS)
     common_key = digest_of([code_digest(), _result_settings(config), [*prep["digests"].values()]])
+    shard_seconds = max(_shard_seconds(layout, config, common_key), total_seconds / USUAL_SHARDS)
     counts = Counter[str]()
     for entry in index:
         numbers = np.full(entry.variants, -1, np.int32)
@@ -186,30 +191,43 @@ def _shards(
                     number=number,
                     first_row=int(part[0]),
                     last_row=int(part[-1]),
+                    gpu=workload.gpu_needs(len(part), entry.has_dosages, _keep(config)),
                     mem_mb=workload.mem_mb(len(part), entry.has_dosages, _keep(config)),
                 )
         np.save(layout.shard_numbers(entry.number), numbers)
 
 
-def _in_jobs(shards: list[Shard], seconds: list[float], job_seconds: float) -> list[Shard]:
-    jobs: list[list[Shard]] = []
-    totals: list[float] = []
-    for shard, own in zip(shards, seconds, strict=True):
-        if not jobs or totals[-1] + own > job_seconds or len(jobs[-1]) == JOB_SHARDS:
+def _shard_seconds(layout: Layout, config: Config, key: str) -> int:
+    """Once a scan has begun it keeps its shards on any device, or finished work would be lost."""
+    earlier = read_record(layout.shard_size)
+    if earlier and earlier["key"] == key and any(layout.shards.glob("chr*-*")):
+        return int(earlier["seconds"])
+    seconds = GPU_SHARD_SECONDS if expects_gpu(config.scan.device) else SHARD_SECONDS
+    write_record(layout.shard_size, {"key": key, "seconds": seconds})
+    return seconds
+
+
+def _in_jobs(shards: list[Shard], seconds: list[float], on_gpu: bool, most: int) -> list[Shard]:
+    """`seconds` are of one core. Each job gets its needs on both kinds of device."""
+    jobs: list[list[tuple[Shard, float]]] = []
+    room = 0.0
+    for shard, on_core in zip(shards, seconds, strict=True):
+        own = shard.gpu.seconds if on_gpu else on_core
+        if not jobs or own > room or len(jobs[-1]) == most:
             jobs.append([])
-            totals.append(0)
-        jobs[-1].append(shard)
-        totals[-1] += own
-    return [
-        replace(
-            shard,
-            job=job[0].name,
-            mem_mb=max(other.mem_mb for other in job),
-            minutes=10 + math.ceil(4 * total / 60),
-        )
-        for job, total in zip(jobs, totals, strict=True)
-        for shard in job
-    ]
+            room = GPU_JOB_SECONDS if on_gpu else JOB_SECONDS
+        jobs[-1].append((shard, on_core))
+        room -= own
+    packed = []
+    for job in jobs:
+        gpu = GpuNeeds.together([shard.gpu for shard, _ in job])
+        mem_mb = max(shard.mem_mb for shard, _ in job)
+        minutes = 10 + math.ceil(4 * sum(on_core for _, on_core in job) / 60)
+        packed += [
+            replace(shard, job=job[0][0].name, gpu=gpu, mem_mb=mem_mb, minutes=minutes)
+            for shard, _ in job
+        ]
+    return packed
 
 
 def _keep(config: Config) -> Keep:

@@ -1,5 +1,6 @@
 """What scanning a cohort takes in time, memory and disk."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from manygwas.results.statistics import HISTOGRAM_BINS
 from manygwas.results.store import PART_VARIANTS
 from manygwas.scan.filters import Keep
+from manygwas.scan.gpu_needs import GpuNeeds
 
 # Cautious speeds for one core: multiply-adds of one limb, and the statistics of one test.
 LIMB_PRODUCTS_PER_SECOND = 2e11
@@ -17,6 +19,22 @@ DOSAGE_SLOWDOWN = 3
 # For each sample, in all the blocks of hard calls that four threads have in hand.
 BLOCK_BYTES = 5000
 LABEL_BYTES, HIT_BYTES = 30, 100
+# A GPU against one core, and a fast disk.
+GPU_SPEEDUP, DISK_BYTES_PER_SECOND = 100, 2e9
+GPU_BLOCK_BYTES, GPU_BLOCK_VARIANTS = 2**26, 32  # at most the first, unless the second takes more
+
+
+@dataclass(frozen=True)
+class Feeding:
+    """What it takes to bring a kind of genotype to a GPU."""
+
+    threads: int
+    seconds: float  # of one core, to decode one
+    size: float  # in bytes, in a block
+    stored: float  # in bytes, in its file
+
+
+CALLS, DOSAGES = Feeding(16, 7e-10, 0.25, 0.25), Feeding(48, 3.7e-9, 4, 1)
 
 
 @dataclass(frozen=True)
@@ -30,6 +48,9 @@ class Workload:
     interaction: bool
     modelled: int  # traits with a null model
     factor_seconds: float  # to set up a shard's exact tests
+    host_seconds: float  # the part of `hard_call_seconds` that a GPU leaves to the host
+    genotyped: int  # samples in the file
+    tile_bytes: int  # for one variant, in the largest panel
 
     @staticmethod
     def of(cohort: dict[str, Any], interaction: str | None) -> "Workload":
@@ -39,7 +60,8 @@ class Workload:
         budget = int(np.clip(2**14 * samples, 2**29, 2**33))
         passes: list[list[int]] = []
         held: list[int] = []
-        seconds = factors = 0.0
+        seconds = factors = on_host = 0.0
+        tile_bytes = 0
         for number, panel in enumerate(panels):
             limbs = samples * (2 * panel["traits"] + panel["patterns"])
             limbs += basis_limbs * panel["gathered"]
@@ -49,6 +71,7 @@ class Workload:
             if panel["kind"] == "binary":  # weights, float64 arrays, and the corrections
                 size += panel["traits"] * samples * (50 + basis_limbs)
                 limbs += panel["traits"] * samples * (200 + basis_limbs)
+                on_host += panel["traits"] * samples * 200 / LIMB_PRODUCTS_PER_SECOND
             if panel["kind"] != "least-squares" and cohort["exact"]:
                 rows = panel["exact_rows"]
                 size, limbs = size + samples * (2 * rows + 20 * samples), limbs + 6 * samples * rows
@@ -56,7 +79,11 @@ class Workload:
             if interaction:  # float64 traits, three more arrays, and float64 products
                 size += panel["traits"] * (8 * samples + 12 * PART_VARIANTS)
                 products = panel["traits"] + 4 * basis_limbs * panel["patterns"]
-                limbs += samples * products * (200 if interaction == "robust" else 40)
+                products *= samples * (200 if interaction == "robust" else 40)
+                limbs, on_host = limbs + products, on_host + products / LIMB_PRODUCTS_PER_SECOND
+            is_plain = panel["patterns"] == 1 and panel["kind"] == "least-squares"
+            by_test = (4 if is_plain else 16) + 12 * bool(interaction)
+            tile_bytes = max(tile_bytes, by_test * panel["traits"])
             if not passes or held[-1] + size > budget:
                 passes.append([])
                 held.append(0)
@@ -82,6 +109,9 @@ class Workload:
             bool(interaction),
             modelled,
             factors,
+            on_host,
+            cohort["genotyped"],
+            tile_bytes,
         )
 
     @property
@@ -90,10 +120,30 @@ class Workload:
         return PART_VARIANTS if self.factor_seconds else 1024
 
     def mem_mb(self, variants: int, has_dosages: bool, keep: Keep) -> int:
+        blocks = self.samples * BLOCK_BYTES * (3 if has_dosages else 1)
+        return self.base_mb + (blocks + self._hit_bytes(variants, keep)) // 2**20
+
+    def gpu_needs(self, variants: int, has_dosages: bool, keep: Keep) -> GpuNeeds:
+        feeding, part = DOSAGES if has_dosages else CALLS, min(variants, PART_VARIANTS)
+        row = self.genotyped * feeding.size
+        block = max(min(GPU_BLOCK_BYTES, part * row), GPU_BLOCK_VARIANTS * row)
+        genotypes = variants * self.genotyped * len(self.passes)
+        tests = variants * (self.host_seconds + self.traits / TESTS_PER_SECOND)
+        moved = genotypes * feeding.stored + self.disk_bytes(variants, has_dosages, keep)
+        return GpuNeeds(
+            most_threads=feeding.threads,
+            base_mb=self.base_mb + self._hit_bytes(variants, keep) // 2**20,
+            block_mb=math.ceil(2 * block / 2**20),  # twice, for rounding and scratch copies
+            tile_mb=math.ceil(3 * part * self.tile_bytes / 2**20),
+            device_seconds=self.seconds(variants, has_dosages) / GPU_SPEEDUP,
+            host_seconds=genotypes * feeding.seconds + tests,
+            disk_seconds=moved / DISK_BYTES_PER_SECOND,
+        )
+
+    def _hit_bytes(self, variants: int, keep: Keep) -> int:
         """A part's hits are sorted in memory, which matters only when `hit_p` is lax."""
         hits = min(variants, PART_VARIANTS) * keep.hit_p + keep.top_k
-        blocks = self.samples * BLOCK_BYTES * (3 if has_dosages else 1)
-        return self.base_mb + int(blocks + 4 * HIT_BYTES * self.traits * hits) // 2**20
+        return int(4 * HIT_BYTES * self.traits * hits)
 
     def seconds(self, variants: int, has_dosages: bool) -> float:
         each = self.hard_call_seconds * (DOSAGE_SLOWDOWN if has_dosages else 1)
