@@ -1,9 +1,11 @@
 """The dense store: Parquet tiles of variants by traits. docs/results.md gives the format."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -71,13 +73,22 @@ class Store:
         compact: bool,
     ) -> None:
         """The arrays are (traits, variants) and (patterns, variants), of float32."""
-        columns = {"variant": variants, "cohort": np.full(len(variants), cohort, np.int32)}
-        for name, rows in by_test.items():
-            narrow = compact and name in ("t", "se")
-            for trait, row in zip(traits.tolist(), rows, strict=True):
-                columns[f"{name}_{trait}"] = _half_precision(row, name) if narrow else row
-        for name, rows in by_pattern.items():
-            columns |= {f"{name}_{pattern}": row for pattern, row in enumerate(rows)}
+        fields = [("variant", str(variants.type)), ("cohort", "int32")]
+        columns = [variants, pa.array(np.full(len(variants), cohort, np.int32))]
+        for name, rows in (*by_test.items(), *by_pattern.items()):
+            keys = traits.tolist() if name in by_test else range(len(rows))
+            kinds: Iterable[str] = repeat(rows.dtype.name)
+            if compact and name in ("t", "se"):
+                narrowed = [_half_precision(row, name) for row in rows]
+                columns += map(pa.array, narrowed)
+                kinds = [f"float{8 * row.itemsize}" for row in narrowed]
+            else:
+                flat = pa.array(rows.ravel())
+                columns += [
+                    flat.slice(row * len(variants), len(variants)) for row in range(len(rows))
+                ]
+            fields += [(f"{name}_{key}", kind) for key, kind in zip(keys, kinds, strict=False)]
+        schema, repeating = _tile_schema(tuple(fields))
         contents = {
             "statistic": "t-and-se" if "se" in by_test else "least-squares-t",
             "by_test": list(by_test),
@@ -85,16 +96,17 @@ class Store:
             "by_variant": ["variant", "cohort"],
             "by_trait": ["n", "df", "scale"],
         }
-        self.write(
+        with self._open(
             path,
-            pa.table(columns),
+            schema,
             contents,
             # Floats neither repeat nor compress, and trying costs more than the product does.
             compression="none",
-            use_dictionary=[name for name in columns if name.startswith(("cohort", "method"))],
+            use_dictionary=repeating,
             column_encoding={"variant": "DELTA_BINARY_PACKED"},
             write_statistics=["variant"],
-        )
+        ) as writer:
+            writer.write_table(pa.Table.from_arrays(columns, schema=schema))
 
     def read_tile(
         self, path: Path, traits: np.ndarray, patterns: int
@@ -121,13 +133,20 @@ class Store:
         self, path: Path, schema: pa.Schema, contents: Mapping[str, object] = {}, **options: object
     ) -> Iterator[Callable[[pa.Table], None]]:
         schema = pa.schema([field.with_nullable(False) for field in schema])
+        with self._open(path, schema, contents, **options) as writer:
+            yield lambda table: writer.write_table(pa.table(table.columns, schema=schema))
+
+    @contextmanager
+    def _open(
+        self, path: Path, schema: pa.Schema, contents: Mapping[str, object], **options: object
+    ) -> Iterator[pq.ParquetWriter]:
         options = {"compression": "zstd", "write_page_checksum": True, **options}
         about = {"format_version": FORMAT_VERSION, "run_key": self.key, **contents}
         with (
             atomic(path) as private,
             pq.ParquetWriter(private, schema, store_schema=False, **options) as writer,
         ):
-            yield lambda table: writer.write_table(pa.table(table.columns, schema=schema))
+            yield writer
             writer.add_key_value_metadata({"manygwas": json.dumps(about)})
 
     def read(self, path: Path, columns: Sequence[str] | None = None) -> pa.Table:
@@ -143,6 +162,14 @@ class Store:
                 return table
             problem = "belongs to another run"
         raise InputError(f"{path} {problem}. Restore it, or run the workflow again to rebuild it.")
+
+
+@lru_cache(maxsize=64)
+def _tile_schema(fields: tuple[tuple[str, str], ...]) -> tuple[pa.Schema, list[str]]:
+    """Also the columns whose values repeat. Python's work on each column of each tile would hold
+    its lock for about as long as a GPU takes to fill the tile."""
+    schema = pa.schema([pa.field(name, pa.type_for_alias(kind), False) for name, kind in fields])
+    return schema, [name for name, _ in fields if name.startswith(("cohort", "method"))]
 
 
 def _half_precision(values: np.ndarray, name: str) -> np.ndarray:
