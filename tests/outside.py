@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import tarfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,11 @@ def need_path(path, source):
     if not Path(path).exists():
         absent(f"needs {path}, from {source}")
     return Path(path)
+
+
+def need_triton():
+    if not find_spec("triton"):
+        absent("needs Triton, which has wheels for Linux only")
 
 
 def need_shared(name):

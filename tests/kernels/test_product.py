@@ -36,8 +36,8 @@ def as_sent(codes, unit):
     return torch.from_numpy(codes.astype(f"i{Block.empty(1, 1, unit).padded.itemsize}"))
 
 
-def called(codes, genotypes):
-    return (codes.astype(np.int64) - genotypes.origin) * (codes >= 0)
+def called(codes):
+    return codes.astype(np.int64).clip(0)
 
 
 @given(
@@ -57,7 +57,7 @@ def test_product_is_exact(seed, shape, limbs, outliers, unit):
         genotypes = product.genotypes(as_sent(codes, unit), unit)
         prepared = product.weights(torch.from_numpy(weights).int(), limbs)
         found = genotypes.called.times(prepared).numpy()
-        assert np.array_equal(found[:, :variants], weights @ called(codes, genotypes).T)
+        assert np.array_equal(found[:, :variants], weights @ called(codes).T)
         incomplete = np.flatnonzero((codes < 0).any(axis=1))
         assert np.array_equal(genotypes.incomplete, incomplete)
         if len(incomplete):
@@ -74,13 +74,13 @@ def test_sums_over_sets_and_of_squares_are_exact(seed, samples, variants, rows, 
     pairs = [(np.flatnonzero(mask), one[:, mask]) for mask, one in zip(masks, weights, strict=True)]
     for product in PRODUCTS:
         genotypes = product.genotypes(as_sent(codes, unit), unit)
-        values = called(codes, genotypes)
+        values = called(codes)
         squares = genotypes.squared.times(product.weights(torch.from_numpy(masks).char(), 1))
         np.testing.assert_allclose(squares[:, :variants], masks @ (values**2).T, rtol=1e-15)
         if genotypes.total_squares is not None:
             np.testing.assert_allclose(genotypes.total_squares[0], (values**2).sum(1), rtol=1e-15)
         total = torch.ones(4, rows, squares.shape[1], dtype=torch.float64)
-        sets = product.sets([tuple(map(torch.from_numpy, pair)) for pair in pairs], 3)
+        sets = product.sets([tuple(map(torch.from_numpy, pair)) for pair in pairs], 3, CPU)
         genotypes.called.add_sets(sets, total)
         assert np.array_equal(total[..., :variants], 1 + (weights * masks[:, None]) @ values.T)
 
@@ -110,8 +110,9 @@ def test_sums_cannot_overflow_at_two_million_samples(product, unit, code):
     codes = torch.full((1, samples), code, dtype=torch.int8 if unit == 1 else torch.int32)
     genotypes = product.genotypes(codes, unit)
     found = genotypes.called.times(product.weights(weights, 2))
-    genotypes.called.add_sets(product.sets([(torch.arange(samples), weights)], 2), found[None])
-    each = 2 * (code - genotypes.origin) * samples
+    sets = product.sets([(torch.arange(samples), weights)], 2, CPU)
+    genotypes.called.add_sets(sets, found[None])
+    each = 2 * code * samples
     assert found[:, 0].tolist() == [32639 * each, -32896 * each]
 
 
@@ -149,7 +150,10 @@ def test_int8_operands_have_the_shapes_cuda_needs(monkeypatch):
     genotypes = TorchProduct(True).genotypes(torch.ones(3, 101, dtype=torch.int8), 1)
     genotypes.called.times(split(weights, 2, True))
     assert len(shapes) == 2
-    assert all(rows > 16 and inner % 8 == columns % 8 == 0 for rows, inner, _, columns in shapes)
+    assert all(
+        rows > 16 and rows % 16 == inner % 16 == columns % 16 == 0
+        for rows, inner, _, columns in shapes
+    )
 
 
 def test_probe_turns_down_an_inexact_int8_product(monkeypatch):

@@ -16,6 +16,7 @@ from manygwas.kernels.product import split
 from manygwas.kernels.summaries import histogram
 from manygwas.scan import backend
 from manygwas.scan.backend import Backend, choose_backend
+from manygwas.scan.gpu_needs import SPARE_BLOCKS
 from outside import ROOT
 from studies import snapshot
 
@@ -58,6 +59,9 @@ def test_a_shard_gives_the_same_files_by_the_gpus_route(study, monkeypatch):
             getattr(choose_backend("cpu"), n) for n in ("stream", "staging", "host")
         )
 
+        def has_room(self):
+            return True
+
         def block_variants(self, *arguments):
             calls.append(arguments)
             return 7
@@ -67,6 +71,7 @@ def test_a_shard_gives_the_same_files_by_the_gpus_route(study, monkeypatch):
         lambda _: Pretended(torch.device("cpu"), TorchProduct(False)),
     )
     monkeypatch.setattr("manygwas.scan.shard.PART_VARIANTS", 11)
+    monkeypatch.setenv("MANYGWAS_KERNELS", "torch")
     study.run(threads=3, scan={"hit_p": 0.3})
     assert calls
     assert '"packed": true' in (study.output / "shards/chr1-0001/part5.json").read_text()
@@ -76,17 +81,29 @@ def test_a_shard_gives_the_same_files_by_the_gpus_route(study, monkeypatch):
 def test_blocks_follow_a_gpus_free_memory(monkeypatch):
     gpu, sizes = Backend(torch.device("cuda"), TorchProduct(True)), []
     for free in (2**26, 2**32, 2**37):
-        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _, free=free: (free, free))
-        sizes.append(gpu.block_variants(35_365, False, threads=4))
+        monkeypatch.setattr(Backend, "memory", lambda _, free=free: (free, free))
+        sizes.append(gpu.block_variants(35_365, False, 4, packed_samples=35_365))
     assert 32 == sizes[0] < sizes[1] < sizes[2] == backend.MAX_GPU_VARIANTS
+    # Packed calls bring every sample of their file along.
+    assert 2**25 < 500_000 // 4 * gpu.block_variants(35_365, False, 4, 500_000) <= 2**26
+
+
+@pytest.mark.parametrize("threads", [1, 4, 16, 48])
+@pytest.mark.parametrize("tests_on_host", [False, True])
+def test_a_gpus_crew_holds_no_more_blocks_than_the_plan_allows(threads, tests_on_host):
+    crew = Backend(torch.device("cuda"), TorchProduct(True)).crew(threads, True, tests_on_host)
+    assert crew.decoders + 1 + crew.testers + 1 <= threads + SPARE_BLOCKS
+    assert tests_on_host or crew.decoders == threads
 
 
 def test_the_gpu_tests_and_benchmark_need_only_what_a_bare_gpu_machine_has(tmp_path):
     script = (
-        "import sys; absent = 'snakemake pydantic pgenlib scipy yaml pytest bgen psutil';"
+        "import sys; absent = 'snakemake pydantic pgenlib scipy yaml pytest bgen psutil deflate';"
         "sys.modules.update(dict.fromkeys(absent.split()));"
         f"sys.path[:0] = [{str(ROOT)!r} + end for end in ('/tests', '/tests/gpu', '/benchmarks')];"
-        "import test_device, gpu; gpu.main('--device cpu --samples 300 --variants 2000'.split())"
+        "import test_device, gpu;"
+        "gpu.main('--device cpu --samples 300 --traits 8 --variants 600'.split())"
     )
     printed = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=tmp_path)
     assert "8,931,083" in printed
+    assert "| BGEN | ragged |" in printed

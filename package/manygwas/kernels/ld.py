@@ -35,7 +35,7 @@ def covariances(left: Left, right: Genotypes, total: Tensor, samples: int) -> Te
 
     `total` is that of the right block, in copies of the allele.
     """
-    total = total * right.unit - samples * right.origin
+    total = total * right.unit
 
     def times(weights: Weights) -> Tensor:
         sums = right.called.times(weights)[:, : len(total)]

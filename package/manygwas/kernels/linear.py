@@ -4,6 +4,7 @@ Nothing here depends on a summation order: an operation is either elementwise, o
 snapped to a grid so coarse that float64 adds them without rounding.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +14,25 @@ from manygwas.kernels.grids import COORDINATE_GRID, CORRELATION_GRID
 def snap(values: Tensor, grid: float) -> Tensor:
     """In place, to a grid that is a power of two."""
     return values.mul_(1 / grid).round_().mul_(grid)
+
+
+def _root_on_cpu(values: Tensor) -> Tensor:
+    with np.errstate(invalid="ignore"):
+        return torch.from_numpy(np.sqrt(values.numpy()))
+
+
+# A square root that is correctly rounded on every device. On a CPU, torch's own is a bit off for
+# one value in 80. As an operator, it can be traced like the rest.
+_operators = torch.library.Library("manygwas", "DEF")
+_operators.define("root(Tensor values) -> Tensor")
+_operators.impl("root", torch.sqrt, "CompositeExplicitAutograd")
+_operators.impl("root", _root_on_cpu, "CPU")
+root = torch.ops.manygwas.root
+
+
+def divided(values: Tensor, divisor: int) -> Tensor:
+    """Given a plain number, a GPU would multiply by its reciprocal, and round twice."""
+    return values if divisor == 1 else values / values.new_full((), divisor)
 
 
 def weighted_sums(weights: Tensor, terms: Tensor) -> Tensor:
@@ -76,6 +96,6 @@ def t_statistics(
 
     cross: (traits, variants); genotype_ss: (1 or traits, variants); trait_ss, df: (traits, 1)
     """
-    along = cross / genotype_ss.sqrt()
+    along = cross / root(genotype_ss)
     residual_ss = trait_ss - along * along
-    return along / (residual_ss / df).sqrt_(), residual_ss
+    return along / root(residual_ss / df), residual_ss

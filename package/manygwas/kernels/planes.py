@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 
 from manygwas.kernels.packed import unpack
 from manygwas.kernels.product import Weights, multiply, pad_to, padded, signed_digits, split
+from manygwas.kernels.sets import Pieces
 
 
 class Planes(Protocol):
@@ -19,18 +20,14 @@ class Planes(Protocol):
     def times(self, weights: Weights) -> Tensor:
         """Weighted sums over the samples, as (rows, variants) in float64."""
 
-    def add_sets(self, sets: Any, total: Tensor) -> None:
-        """Add the weighted sums over each set of samples to (sets, rows, variants)."""
-
     def squared(self) -> "Planes": ...
 
 
 @dataclass(frozen=True)
 class Genotypes:
-    """unit x dosage = origin + called + mean x missing, so products are linear in two planes."""
+    """unit x dosage = called + mean x missing, so products are linear in two planes."""
 
     unit: int
-    origin: int
     called: Planes  # 0 where the call is missing
     missing: Planes | None  # 1 where the call is missing, for the `incomplete` variants only
     incomplete: Tensor
@@ -51,16 +48,16 @@ class Genotypes:
 @dataclass(frozen=True)
 class TorchPlanes:
     digits: tuple[Tensor, ...]  # padded, in any of the forms that `multiply` takes
-    dosages: Tensor | None = None  # the same numbers, where they are not hard calls
+    dosages: Tensor | None = None  # where they are not hard calls; the digits are then negated
 
     def times(self, weights: Weights) -> Tensor:
-        return multiply(weights, self.digits)
+        sums = multiply(weights, self.digits)
+        return sums if self.dosages is None else 0 - sums  # which leaves no -0
 
-    def add_sets(self, sets: Sequence[tuple[Tensor, Weights] | None], total: Tensor) -> None:
-        for one, sums in zip(sets, total, strict=True):
-            if one is not None:
-                samples, weights = one
-                sums += multiply(weights, [p.index_select(0, samples).T for p in self._by_sample])
+    def add_sets(self, sets: Pieces, total: Tensor) -> None:
+        """Add the weighted sums over each set of samples to (sets, rows, variants)."""
+        for level, plane in enumerate(self._by_sample):
+            sets.add_to(total, plane, 256.0**level * (1 if self.dosages is None else -1))
 
     def squared(self) -> "TorchPlanes":
         if self.dosages is None:
@@ -69,9 +66,13 @@ class TorchPlanes:
 
     @cached_property
     def _by_sample(self) -> list[Tensor]:
-        # With samples in rows, a gather copies whole runs of memory. Strips keep the
+        # With samples in rows, a gather copies whole runs of memory. On a CPU, strips keep the
         # transposition within the cache.
-        return [torch.cat([strip.T for strip in plane.split(64, 1)]) for plane in self.digits]
+        width = 64 if self.digits[0].is_cpu else self.digits[0].shape[1]
+        return [
+            torch.cat([strip.T for strip in plane.split(width, 1)]).contiguous()
+            for plane in self.digits
+        ]
 
 
 @dataclass(frozen=True)
@@ -88,53 +89,49 @@ class TorchProduct:
         return split(integers, limbs, self.use_int8)
 
     def sets(
-        self, sets: Sequence[tuple[Tensor, Tensor]], limbs: int
-    ) -> list[tuple[Tensor, Weights] | None]:
-        """From each set's samples and its weights (rows, those samples), which fit the limbs."""
-        return [
-            (pad(samples, (0, -len(samples) % 8)), self.weights(integers, limbs))
-            if len(samples)
-            else None
-            for samples, integers in sets
-        ]
+        self, sets: Sequence[tuple[Tensor, Tensor]], limbs: int, device: torch.device
+    ) -> Pieces:
+        """From each set's samples and its weights (rows, those samples), both on the host."""
+        return Pieces.of(sets, limbs, device)
 
     def unpacked(self, packed: Tensor, positions: Tensor) -> Genotypes:
         """From a .bed's bytes, and the places in it of the samples wanted, in increasing order."""
         return self.genotypes(unpack(packed, positions), 1)
 
     def genotypes(self, codes: Tensor, unit: int) -> Genotypes:
-        """From codes (variants, samples) that count 1/unit copies; see `signed_codes`."""
+        """From codes (variants, samples) that count 1/unit copies, as `signed` takes them."""
         variants, samples = codes.shape
-        codes = pad_to(signed_codes(codes, unit), padded(variants), padded(samples))
+        codes = signed(pad_to(codes, padded(variants), padded(samples)), unit)
         incomplete = (codes.amin(1) < 0).nonzero()[:, 0]
         missing = None
-        if len(incomplete):
-            rows = codes.index_select(0, pad(incomplete, (0, -len(incomplete) % 8)))
+        if count := len(incomplete):
+            rows = codes.index_select(0, pad(incomplete, (0, padded(count) - count)))
             missing = TorchPlanes((rows.clamp_(-1, 0).neg_().to(torch.int8),))
+            codes = codes.clamp(min=0)
         if unit == 1:
-            codes = codes.clamp(min=0) if len(incomplete) else codes
-            return Genotypes(1, 0, TorchPlanes((codes,)), missing, incomplete)
-        # Counting from the heterozygote saves a bit, and with it a whole limb for PGEN's dosages.
-        codes = (codes - unit).masked_fill_(codes < 0, 0) if len(incomplete) else codes - unit
-        limbs = (unit.bit_length() + 8) // 8
-        digits = tuple(signed_digits(codes, 8, limbs)[0]) if self.use_int8 else (codes,)
-        return Genotypes(unit, unit, TorchPlanes(digits, codes), missing, incomplete)
+            return Genotypes(1, TorchPlanes((codes,)), missing, incomplete)
+        digits = signed_digits(-codes, 8, dosage_levels(unit))[0] if self.use_int8 else [-codes]
+        return Genotypes(unit, TorchPlanes(tuple(digits), codes), missing, incomplete)
 
     def marks(self, plane: Tensor) -> TorchPlanes:
         """From int8 zeros and ones."""
         return TorchPlanes((pad_to(plane, padded(len(plane)), padded(plane.shape[1])),))
 
 
-def signed_codes(codes: Tensor, unit: int) -> Tensor:
-    """Negative where missing. int16 is read as unsigned, and is missing above 2 x unit."""
-    if codes.dtype != torch.int16:
+def dosage_levels(unit: int) -> int:
+    """Signed bytes for a negated dosage. They reach further below zero than above it, which saves
+    a whole byte of PGEN's dosages."""
+    return (unit.bit_length() + 8) // 8
+
+
+def signed(codes: Tensor, unit: int) -> Tensor:
+    """Negative where the call is missing. PGEN's dosages need all 16 bits, and have -1 there."""
+    if codes.dtype != torch.int16 or 2 * unit < 2**15:
         return codes
-    if 2 * unit >= 2**15:
-        codes = codes.int().bitwise_and_(0xFFFF)
-    return codes.masked_fill(codes > 2 * unit, -1)
+    return codes.int().masked_fill_(codes == -(2**15), 2**15)
 
 
 def haploid_calls(haploid: Tensor, codes: Tensor, unit: int) -> Tensor:
     """1 where a sample is haploid and called. `haploid` is (1 or variants, samples), int8."""
-    called = signed_codes(codes, unit).clamp(-1, 0).add_(1).to(torch.int8)
+    called = signed(codes, unit).clamp(-1, 0).add_(1).to(torch.int8)
     return called.mul_(pad_to(haploid, len(haploid), codes.shape[1]))

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-# CUDA's _int_mm wants more than 16 rows and other sizes in multiples of 8. Every device pads
-# alike, so that CPU tests run the same shapes.
-MIN_ROWS = 24
+# CUDA's _int_mm wants more than 16 rows, and cuBLAS's fast int8 kernels want sizes in multiples
+# of 16. Every device pads alike, so that CPU tests run the same shapes.
+MULTIPLE, MIN_ROWS = 16, 32
 # 512 terms of a 16-bit word times -1, 0 or 1 stay within the 24 bits that float32 holds exactly.
 FLOAT32_SAMPLES = 512
 FLOAT64_SAMPLES = 1024
-# The most terms of 128 x 128 that an int32 can sum, as a multiple of 8.
-INT32_SAMPLES = 131_064
+# The most terms of 128 x 128 that an int32 can sum, as such a multiple.
+INT32_SAMPLES = 131_056
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Overflow:
 
 
 def padded(size: int) -> int:
-    return -(-size // 8) * 8
+    return -(-size // MULTIPLE) * MULTIPLE
 
 
 def pad_to(matrix: Tensor, rows: int, columns: int) -> Tensor:
@@ -91,13 +91,13 @@ def _overflow(rest: Tensor, place_value: float, use_int8: bool) -> Overflow | No
     if 8 * len(samples) > rest.shape[1]:
         return Overflow(split(rest, 1, use_int8), place_value, rows, None)
     weights = split(rest[:, samples], 1, use_int8)
-    return Overflow(weights, place_value, rows, pad(samples, (0, -len(samples) % 8)))
+    return Overflow(weights, place_value, rows, pad(samples, (0, -len(samples) % MULTIPLE)))
 
 
 def multiply(weights: Weights, planes: Sequence[Tensor]) -> Tensor:
     """weights @ genotypes.T in float64, as (rows, variants).
 
-    Each plane is (variants, samples), both padded to multiples of 8. The genotypes are one int8
+    Each plane is (variants, samples), both `padded`. The genotypes are one int8
     plane of hard calls, several int8 planes of base-256 digits (lowest first, for int8 weights
     only), or one plane of a wider type.
     """

@@ -11,6 +11,12 @@ def kth_largest(size: Tensor, k: int) -> Tensor:
     return size.nan_to_num(-1.0).topk(min(k, size.shape[1]), dim=1).values[:, -1:]
 
 
+def reaching(t: Tensor, cut: Tensor, top_k: int) -> Tensor:
+    """The places (tests, 2) where |t| reaches its row's cut, or is among the row's k largest."""
+    size = t.abs()
+    return (size >= (torch.minimum(cut, kth_largest(size, top_k)) if top_k else cut)).nonzero()
+
+
 def peaks(t: Tensor, bin_of: Tensor, bins: int) -> Tensor:
     """The largest |t| of each row in each bin of columns, or -1 where there is none."""
     largest = torch.full((len(t), bins), -1.0, dtype=t.dtype, device=t.device)

@@ -75,7 +75,7 @@ class Score:
         mean, length = (by_trait(x) for x in (tested.variants.mean, tested.variants.length))
         information, coordinates, doubtful = self._information(tested, mean, length)
         score, count = tested.score, len(tested.block)
-        mean = ((mean + tested.sums.genotypes.origin) / unit)[:, :count].expand_as(score)
+        mean = (mean / unit)[:, :count].expand_as(score)
         is_tested = ~score.isnan()
         for trait, column in (doubtful & is_tested).nonzero().tolist():
             found = self._plainly(tested, trait, column, mean)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from manygwas.kernels.linear import root
 from manygwas.mixed.quadratic import Quadratic
 from manygwas.mixed.ratio import Ratio
 from manygwas.results.store import METHODS
@@ -27,6 +28,6 @@ class Wald:
             least, method = MIN_LEFT_RATIO, "ratio"
         beta = tested.score / variance
         left = (self.total - beta * tested.score).clamp_(min=least * self.total)
-        se = left.div_(tested.operands.df * variance).sqrt_()
+        se = root(left.div_(tested.operands.df * variance))
         code = torch.full_like(se, METHODS.index(f"mixed-{method}"), dtype=torch.int8)
         return {"t": beta.div_(se).float(), "se": se.float(), "method": code}

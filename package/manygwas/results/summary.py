@@ -54,6 +54,9 @@ def _scan_lines(layout: Layout, qc: Mapping, hit_p: float) -> list[str]:
             f"  {'joint':<11}{joint['hits']:,} variants; {joint['effective_traits']:,g} effective "
             f"traits give a study-wide p of {joint['study_wide_p']:.2g}"
         )
+    shards = read_json(layout.run)["shards"]
+    machines = sorted({f"{shard['hardware']} ({shard['product']})" for shard in shards})
+    lines.append(f"  {'scanned on':<11}{', '.join(machines)}")
     with layout.loci.open("rb") as stream:
         lines.append(f"  {'loci':<11}{sum(1 for _ in stream) - 1:,}")
     lines.append(f"  {'tables':<11}{layout.hits}, and beside it loci.tsv, traits.tsv and store/")

@@ -10,6 +10,7 @@ from manygwas.errors import InputError
 from manygwas.genotypes.source import encode_dosages
 from manygwas.results.statistics import effects
 from manygwas.scan.backend import choose_backend
+from manygwas.scan.choice import for_scan
 from manygwas.scan.engine import Scanner
 from manygwas.scan.filters import Filters
 from manygwas.scan.panel import Dither, build_panel, panel_traits
@@ -50,7 +51,8 @@ def scan_arrays(
 
     cohort = Covariates.of(design, [f"column {row}" for row in range(len(design))])[0]
     dither = Dither.of(seed, samples)
-    scanner = Scanner(cohort, traits.__getitem__, dither, Filters(), choose_backend(device))
+    backend = for_scan(choose_backend(device), dosages.dtype.kind == "f")
+    scanner = Scanner(cohort, traits.__getitem__, dither, Filters(), backend)
     width = panel_traits(len(samples), len(cohort.basis), not np.isnan(traits).any())
     built = [
         build_panel(traits[first : first + width], first, cohort, dither)
@@ -58,10 +60,10 @@ def scan_arrays(
     ]
     panels = [scanner.load(panel) for panel in built if panel is not None]
 
-    host = scanner.backend.host
+    host = backend.host
     shape = (dosages.shape[1], len(traits))
     results = ArrayResults(*(np.full(shape, np.nan) for _ in range(4)))
-    height = scanner.backend.block_variants(len(samples), dosages.dtype.kind == "f")
+    height = backend.block_variants(len(samples), dosages.dtype.kind == "f")
     for first in range(0, shape[0], height):
         variants = slice(first, first + height)
         block = encode_dosages(

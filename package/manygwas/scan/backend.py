@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -19,17 +20,32 @@ from manygwas.kernels.planes import TorchProduct
 from manygwas.kernels.probe import int8_is_best
 from manygwas.kernels.product import Weights
 from manygwas.scan.devices import resolve_device
+from manygwas.scan.gpu_needs import SPARE_BLOCKS, WRITERS
 from manygwas.scan.panel import BASIS_LIMBS
+from manygwas.scan.workload import GPU_BLOCK_BYTES, GPU_BLOCK_VARIANTS
+
+if TYPE_CHECKING:
+    from manygwas.kernels.fused.planes import FusedProduct
 
 logger = logging.getLogger(__name__)
 
 MAX_GPU_VARIANTS = 4096
+GPU_STREAMS = SPARE_BLOCKS - 2  # decoders and testers each hand on one more block
+
+
+@dataclass(frozen=True)
+class Crew:
+    """How many threads each stage of a scan has."""
+
+    decoders: int
+    testers: int
+    writers: int
 
 
 @dataclass(frozen=True)
 class Backend:
     device: torch.device
-    product: TorchProduct | CompiledProduct
+    product: "TorchProduct | CompiledProduct | FusedProduct"
     _streams: threading.local = field(default_factory=threading.local, compare=False)
 
     @property
@@ -37,9 +53,13 @@ class Backend:
         return self.device.type == "cuda"
 
     @property
+    def is_fused(self) -> bool:
+        return not isinstance(self.product, TorchProduct | CompiledProduct)
+
+    @property
     def takes_packed(self) -> bool:
-        """Whether it unpacks a .bed's bytes faster than pgenlib does."""
-        return self.is_gpu or isinstance(self.product, CompiledProduct)
+        """Whether it unpacks two-bit calls faster than pgenlib does."""
+        return self.is_gpu or not isinstance(self.product, TorchProduct)
 
     @property
     def hardware(self) -> str:
@@ -89,19 +109,46 @@ class Backend:
     def basis_weights(self, integers: np.ndarray) -> Weights:
         return self.weights(below_ones(integers), BASIS_LIMBS)
 
-    def block_variants(self, samples: int, has_dosages: bool, threads: int = 1) -> int:
-        """Enough to keep the product at full speed: tens of megabytes, or what a GPU has free."""
+    def crew(self, threads: int, has_dosages: bool, tests_on_host: bool) -> Crew:
+        """Together they hold at most `threads` + SPARE_BLOCKS blocks on a GPU's host."""
+        if not self.is_gpu:  # hard calls decode and tiles are written far faster than tested
+            return Crew(threads if has_dosages else 1, threads, 1)
+        testers = min(threads, max(GPU_STREAMS, threads * 3 // 4 * tests_on_host))
+        decoders = min(threads, threads + GPU_STREAMS - testers)
+        return Crew(decoders, testers, min(threads, WRITERS))
+
+    def block_variants(
+        self, samples: int, has_dosages: bool, testers: int = 1, packed_samples: int = 0
+    ) -> int:
+        """Enough to keep the product at full speed: tens of megabytes, or what a GPU has free.
+
+        Calls that come packed may bring along `packed_samples`, the unwanted ones among them.
+        """
         size = samples * (4 if has_dosages else 1)
         if isinstance(self.product, CompiledProduct):
             return int(np.clip(2**24 // size // 192 * 192, 96 if size > 2**20 else 192, 1152))
-        if not self.is_gpu:
+        if not (self.is_gpu or self.is_fused):
             return int(np.clip(2**25 // size // 128 * 128, 128, 1024))
-        # Half is left for panels and tiles. A block has about 8 copies, and its statistics.
-        share = torch.cuda.mem_get_info(self.device)[0] // 2 // threads
-        on_host = 2**28 // size
-        return int(
-            np.clip(min(share // (8 * size + 2**18), on_host) // 32 * 32, 32, MAX_GPU_VARIANTS)
-        )
+        on_host = -(-packed_samples // 4) or samples * (2 if has_dosages else 1)
+        most = min(MAX_GPU_VARIANTS, GPU_BLOCK_BYTES // on_host)
+        if self.is_gpu:
+            # Half is left for panels and tiles. A block has up to 8 copies, and its statistics.
+            share = self.memory()[0] // 2 // testers
+            most = min(most, share // (on_host + 8 * size + 2**18))
+        return most // 128 * 128 or max(GPU_BLOCK_VARIANTS, most // 32 * 32)
+
+    def has_room(self) -> bool:
+        """Whether panels that are not in use may stay loaded."""
+        if not self.is_gpu:
+            return False
+        free, total = self.memory()
+        return free > total // 4 * 3
+
+    def memory(self) -> tuple[int, int]:
+        """Of a GPU: the bytes that are free, those in torch's cache among them, and all."""
+        free, total = torch.cuda.mem_get_info(self.device)
+        cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return free + cached, total
 
 
 def below_ones(basis: np.ndarray) -> np.ndarray:

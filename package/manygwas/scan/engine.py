@@ -13,7 +13,7 @@ from manygwas.genotypes.packed import PackedBlock
 from manygwas.genotypes.source import Block
 from manygwas.kernels import linear
 from manygwas.scan.backend import Backend
-from manygwas.scan.filters import Filters, Outcome
+from manygwas.scan.filters import Filters
 from manygwas.scan.interaction import Interaction
 from manygwas.scan.models import Model, Tested
 from manygwas.scan.operands import PanelOperands
@@ -76,6 +76,11 @@ class Scanner:
         self.dither, self.filters, self.backend, self.haploid = dither, filters, backend, haploid
         self.recomputer, self.interaction = Recomputer(covariates, read_residuals), interaction
         self.basis = dither.round_basis(covariates.basis)[0]
+        self._kind = BlockSums
+        if backend.is_fused:
+            from manygwas.scan.fused_sums import FusedSums  # imports Triton
+
+            self._kind = FusedSums
         self.most_variants = 2**31  # lowered when the device runs out of memory
         with backend.stream():
             self.basis_weights = backend.basis_weights(self.basis)
@@ -130,7 +135,7 @@ class Scanner:
         ]
 
     def _sums(self, block: Block | PackedBlock) -> BlockSums:
-        return BlockSums(block, self.backend, self.basis_weights, self.haploid)
+        return self._kind(block, self.backend, self.basis_weights, self.haploid)
 
     def _exact(
         self, block: Block | PackedBlock, sums: BlockSums, panel: LoadedPanel, check: bool
@@ -138,17 +143,8 @@ class Scanner:
         """Also gives each pattern's outcomes."""
         operands, recomputer = panel.operands, panel.recomputer
         variants, by_trait = sums.variants(operands, self.filters), operands.by_trait
-        cross = sums.cross(operands.traits, operands.total, by_trait(variants.mean))
-        cross /= by_trait(variants.length)
-        cross -= linear.covariate_share(operands.leak, by_trait(variants.coordinates))
-        t, residual_ss = linear.t_statistics(
-            cross, by_trait(variants.unexplained), operands.trait_ss, operands.df
-        )
-        needed = variants.min_unexplained / variants.unexplained.clamp(min=0)
-        needed = (by_trait(needed) * operands.trait_ss).clamp_(min=operands.min_residual_ss)
-        doubtful = by_trait(variants.outcome == Outcome.TESTED) & ~(residual_ss >= needed)
-
-        t, outcome, doubtful = (x[:, : len(block)] for x in (t.float(), variants.outcome, doubtful))
+        t, doubtful = sums.t_statistics(operands, variants)
+        t, outcome, doubtful = (x[:, : len(block)] for x in (t, variants.outcome, doubtful))
         by_pattern = _narrowed(variants.reported, len(block))
         # Only the variants that need float64 come back to the host.
         wanted = (doubtful.view(torch.int8).amax(0) | check).nonzero()[:, 0]
@@ -165,7 +161,7 @@ class Scanner:
         if panel.model:
             genotype_ss, ordinary = by_pattern["genotype_ss"].double(), t.double()
             share = operands.df * by_trait(genotype_ss) / (operands.df + ordinary * ordinary)
-            score = share.sqrt_().mul_(ordinary).mul_(operands.scale)
+            score = linear.root(share).mul_(ordinary).mul_(operands.scale)
             given = block, sums, variants, operands, recomputer.covariates
             by_test = panel.model.test(Tested(*given, score, genotype_ss, check))
         if self.interaction and not operands.panel.joint:

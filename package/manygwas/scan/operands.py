@@ -1,12 +1,12 @@
 """A cohort's covariates and panels as integer operands on a device."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from manygwas.kernels.planes import Planes
 from manygwas.scan.backend import Backend, below_ones
 from manygwas.scan.panel import BASIS_LIMBS, Dither, Panel
 
@@ -47,12 +47,15 @@ class PanelOperands:
                 own_start += len(samples)
             basis_sums.append(cohort_sum - chosen.sum(axis=1) if shared else chosen.sum(axis=1))
             signed = below_ones(chosen) * np.int32(-1 if shared else 1)
-            sets.append((backend.tensor(samples), backend.tensor(signed)))
-        is_complete = self.present.all()
-        self.sets = None if is_complete else backend.product.sets(sets, BASIS_LIMBS)
-        self._shares_basis = backend.column(panel.shared)[..., None]
+            sets.append((torch.from_numpy(samples), torch.from_numpy(signed)))
+        self.is_complete = bool(self.present.all())
+        self.sets = backend.product.sets(sets, BASIS_LIMBS, backend.device)
+        self.shares_basis = backend.column(panel.shared)[..., None]
 
         self.pattern = backend.tensor(panel.pattern)
+        order = np.argsort(panel.pattern, kind="stable")
+        starts = np.searchsorted(panel.pattern[order], np.arange(len(panel.df) + 1))
+        self.members, self.member_starts = backend.tensor(order), backend.tensor(starts)
         self.whitening = backend.tensor(panel.whitening)
         self.leak = backend.tensor(panel.leak)
         self.basis_sums = backend.column(np.stack(basis_sums))
@@ -72,10 +75,10 @@ class PanelOperands:
             rows = slice(start, min(len(traits), start + height))
             yield rows, self._read_residuals(traits[rows])
 
-    def pattern_sums(self, planes: Planes, cohort_sums: Tensor) -> Tensor:
+    def pattern_sums(self, planes: Any, cohort_sums: Tensor) -> Tensor:
         """(patterns, 1 + covariates, variants): the sum of the planes, then of their basis."""
-        sums = self._shares_basis * cohort_sums
-        if self.sets is not None:
+        sums = self.shares_basis * cohort_sums
+        if not self.is_complete:
             planes.add_sets(self.sets, sums)
         return sums
 

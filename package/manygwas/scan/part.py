@@ -1,6 +1,7 @@
 """A part: up to 16,384 variants of a shard, which are written and checkpointed together."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from manygwas.genotypes.source import LABELS
 from manygwas.kernels.planes import TorchProduct
-from manygwas.kernels.summaries import explained_share, histogram, kth_largest, peaks
+from manygwas.kernels.summaries import explained_share, histogram, peaks, reaching
 from manygwas.layout import Layout
 from manygwas.results.statistics import HISTOGRAM_BINS, f2_cut, t_cut
 from manygwas.results.store import Store, result_table
@@ -108,16 +109,15 @@ class Part:
     ) -> None:
         """Chosen on the device by a cut on each statistic, so that p is computed only for them."""
         df, samples, host = panel.df[panel.pattern], panel.samples[panel.pattern], backend.host
-        size, hit_p = by_test["t"].abs(), self.keep.hit_p
-        cut = backend.column(t_cut(hit_p, df)).float()
-        if self.keep.top_k:
-            cut = torch.minimum(cut, kth_largest(size, self.keep.top_k))
-        chosen = size >= cut
-        if "t_int" in by_test:
-            fewer = (df - 1).clip(1)
-            chosen |= by_test["t_int"].abs() >= backend.column(t_cut(hit_p, fewer)).float()
-            chosen |= by_test["f_joint"] >= backend.column(f2_cut(hit_p, fewer)).float()
-        rows, columns = chosen.nonzero().unbind(1)
+        hit_p, cuts = self.keep.hit_p, _cuts(self.keep.hit_p, tuple(df.tolist()))
+        places = [
+            reaching(by_test[name], backend.tensor(cut), self.keep.top_k * (name == "t"))
+            for name, cut in cuts.items()
+            if name in by_test
+        ]
+        rows, columns = (places[0] if len(places) == 1 else torch.cat(places).unique(dim=0)).unbind(
+            1
+        )
         patterns, traits = backend.tensor(panel.pattern)[rows], host(rows)
         values = {name: host(array[rows, columns]) for name, array in by_test.items()}
         values |= {name: host(array[patterns, columns]) for name, array in by_pattern.items()}
@@ -169,3 +169,11 @@ class Part:
         counts = torch.cat([histogram(run, HISTOGRAM_BINS) for run in runs])
         largest = torch.cat([peaks(run, columns, len(bins)) for run in runs])
         return Summary(backend.host(counts), bins, backend.host(largest))
+
+
+@lru_cache(maxsize=1024)
+def _cuts(hit_p: float, df: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """For each statistic, as (traits, 1). Finding them takes longer than a GPU takes for a part."""
+    usual, fewer = np.array(df), (np.array(df) - 1).clip(1)
+    cuts = {"t": t_cut(hit_p, usual), "t_int": t_cut(hit_p, fewer), "f_joint": f2_cut(hit_p, fewer)}
+    return {name: cut.astype(np.float32)[:, None] for name, cut in cuts.items()}

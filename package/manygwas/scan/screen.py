@@ -62,7 +62,10 @@ class Screen:
         rows = mean if len(mean) == 1 else torch.cat([by_trait(mean), mean])
         cross = sums.cross(self.weights, self.totals, rows)
         cross = cross[:count].sub_(by_trait(cross[count:] / 256)).div_(by_trait(variants.length))
-        reach = self.cut * by_trait(variants.unexplained.sqrt()) - SIGMAS * ERROR_SD * STEPS_PER_SD
+        reach = (
+            self.cut * by_trait(linear.root(variants.unexplained))
+            - SIGMAS * ERROR_SD * STEPS_PER_SD
+        )
         least = variants.min_unexplained.clamp(min=MIN_UNEXPLAINED / 2) * 2
         survives = (cross.abs() >= reach) | by_trait(variants.unexplained < least)
         t, _ = linear.t_statistics(

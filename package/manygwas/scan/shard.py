@@ -18,6 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from manygwas.errors import AccuracyError, InputError
+from manygwas.files import read_json
 from manygwas.genotypes.index import read_index, read_rows
 from manygwas.genotypes.source import Allocator, new_bytes
 from manygwas.layout import Layout
@@ -29,6 +30,7 @@ from manygwas.receipts import Record, read_record, receipt, write_record
 from manygwas.results.store import PART_VARIANTS
 from manygwas.scan.backend import Backend, choose_backend
 from manygwas.scan.checkpoints import record_problem
+from manygwas.scan.choice import for_scan
 from manygwas.scan.devices import claim_device
 from manygwas.scan.engine import LoadedPanel, Scanner
 from manygwas.scan.interaction import Interaction
@@ -40,8 +42,9 @@ from manygwas.scan.stream import Pass, Scanned, read_block, scan_passes
 
 logger = logging.getLogger(__name__)
 
-# The latest pass's panels, by plan, cohort, pass and fit, which a job's next shard may use too.
-Loaded = dict[tuple[int, ...], list[LoadedPanel]]
+# Panels that a later part or the job's next shard may use too: by what they were loaded from and
+# for, then by pass.
+Loaded = dict[tuple[Any, ...], dict[int, list[LoadedPanel]]]
 
 
 def scan_shard(
@@ -138,6 +141,8 @@ class ShardJob:
         self.layout.withdraw_results()  # the store is about to change
         haploid = self.cohort.haploid(self.shard.chrom) if self.file.has_dosages else None
         dither, covariates = Dither.of(self.plan.seed, self.positions), self.cohort.covariates()
+        # An exact mixed model multiplies dosages of its own making.
+        backend = for_scan(backend, self.file.has_dosages or self.plan.is_mixed)
         interaction = None
         if self.plan.interaction:
             robust = self.plan.interaction == "robust"
@@ -161,58 +166,66 @@ class ShardJob:
                 return load_model(self.layout, self.plan, nulls[number], self.shard.chrom, scanner)
             return scanner.load(Panel.load(self.cohort.panel(number)), self.plan.screen_p)
 
+        if (key := (*self._inputs, self.shard.cohort, backend, *fits)) not in self._loaded:
+            self._loaded.clear()
+        loaded = self._loaded.setdefault(key, {})
+
         def load(index: int) -> list[LoadedPanel]:
-            if (key := (*self._inputs, self.shard.cohort, index, *fits)) not in self._loaded:
-                self._loaded.clear()
-                self._loaded[key] = [load_panel(number) for number in self.passes[index]]
-            return self._loaded[key]
+            if index not in loaded:
+                if not backend.has_room():
+                    loaded.clear()
+                loaded[index] = [load_panel(number) for number in self.passes[index]]
+            return loaded[index]
 
         def write(scanned: Scanned) -> Scanned:
             part, index = scanned.request.label
             panels = zip(self.passes[index], scanned.request.panels, scanned.tests, strict=True)
-            for number, loaded, blocks in panels:
-                part.write_tile(number, loaded.reported, blocks, backend)
+            for number, panel, blocks in panels:
+                part.write_tile(number, panel.reported, blocks, backend)
             return scanned
 
-        passes = (
-            Pass(part.variants, load(index), part.number == numbers[0], (part, index))
-            for part in map(self.part, numbers)
-            for index in range(len(self.passes))
-        )
-        variants = sum(len(self.rows[n * PART_VARIANTS :][:PART_VARIANTS]) for n in numbers)
-        progress = Progress("variants scanned", variants)
-        # On a CPU, hard calls decode and tiles are written ten times faster than they are tested.
-        decoders = self.threads if self.file.has_dosages or backend.is_gpu else 1
-        writers = self.threads if backend.is_gpu else 1
-        stream = scan_passes(
-            scanner,
-            lambda: self._reader(packed, backend.staging),
-            passes,
-            backend.block_variants(len(self.positions), self.file.has_dosages, self.threads),
-            self.threads,
-            decoders,
-            lambda count: progress.advance(count / len(self.passes)),
-        )
+        def finish(scanned: Scanned) -> tuple[int, Record]:
+            part = scanned.request.label[0]
+            part.write_hits()
+            return part.number, {
+                "outcomes": part.write_variants(),
+                "files": receipt(self.layout.root, part.files),
+                "packed": packed,
+                "genotypes": _digest([scanned.checksums]),
+                "machine": machine | {"threads": self.threads},
+                "peak_mb": peak_memory_mb(),
+            }
+
         machine = {"device": str(backend.device), "hardware": backend.hardware}
         machine["product"] = backend.product.name
-        with closing(stream), ThreadPoolExecutor(writers) as writing:
-            for scanned in in_order(writing, write, stream, writers - 1):
-                part, index = scanned.request.label
-                if index < len(self.passes) - 1:
-                    continue
-                part.write_hits()
-                record = {
-                    "outcomes": part.write_variants(),
-                    "files": receipt(self.layout.root, part.files),
-                    "packed": packed,
-                    "genotypes": _digest([scanned.checksums]),
-                    "machine": machine | {"threads": self.threads},
-                    "peak_mb": peak_memory_mb(),
-                    "seconds": time.monotonic() - started,
-                }
-                started = time.monotonic()
-                path = self.layout.part_record(self.shard.name, part.number)
-                yield part.number, self.commit(path, record)
+        has_dosages, last = self.file.has_dosages, len(self.passes) - 1
+        crew = backend.crew(self.threads, has_dosages, bool(nulls or interaction))
+        variants = sum(len(self.rows[n * PART_VARIANTS :][:PART_VARIANTS]) for n in numbers)
+        progress, ahead = Progress("variants scanned", variants), crew.writers - 1
+        # This thread only hands work on, since a GPU finishes a part in milliseconds.
+        with ThreadPoolExecutor(crew.writers) as writing:
+            passes = (
+                Pass(part.variants, load(index), part.number == numbers[0], (part, index))
+                for part in in_order(writing, self.part, numbers, ahead)
+                for index in range(len(self.passes))
+            )
+            sizes = len(self.positions), has_dosages, crew.testers
+            stream = scan_passes(
+                scanner,
+                lambda: self._reader(packed, backend.staging),
+                passes,
+                backend.block_variants(*sizes, packed * self._genotyped()),
+                crew.testers,
+                crew.decoders,
+                lambda count: progress.advance(count / len(self.passes)),
+            )
+            with closing(stream):
+                written = in_order(writing, write, stream, ahead)
+                whole = (one for one in written if one.request.label[1] == last)
+                for number, record in in_order(writing, finish, whole, ahead):
+                    record["seconds"], started = time.monotonic() - started, time.monotonic()
+                    path = self.layout.part_record(self.shard.name, number)
+                    yield number, self.commit(path, record)
 
     def commit(self, path: Path, content: Record) -> Record:
         self._require_current()
@@ -223,6 +236,9 @@ class ShardJob:
 
     def _reader(self, packed: bool, allocate: Allocator) -> Any:
         return self.file.scan_reader(self.layout, self.positions, allocate, packed)
+
+    def _genotyped(self) -> int:
+        return read_json(self.layout.prep)["cohorts"][self.shard.cohort]["genotyped"]
 
     def _read_again(self, part: Part, packed: bool) -> str:
         """The run key samples a large genotype file. If that file is not the very one that a part

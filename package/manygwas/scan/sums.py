@@ -1,5 +1,6 @@
 """A block's sums over each pattern's samples, and all that follows before any trait is seen."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -26,7 +27,7 @@ class Variants:
 
     mean: Tensor
     length: Tensor  # of the centred genotypes; NaN where a filter failed, which marks all the rest
-    coordinates: Tensor  # (patterns, covariates, variants), at unit length
+    leaked: Callable[[], Tensor]  # (traits, variants): `linear.covariate_share`
     unexplained: Tensor  # the share of the squared length that the covariates leave
     min_unexplained: Tensor  # below this, rounding may have harmed that share
     outcome: Tensor
@@ -61,7 +62,7 @@ class BlockSums:
         self._samples = len(block.positions) if isinstance(block, PackedBlock) else block.samples
 
     def like(self, block: Block) -> "BlockSums":
-        return BlockSums(block, self._backend, self._basis, None)
+        return type(self)(block, self._backend, self._basis, None)
 
     @cached_property
     def cohort(self) -> tuple[Tensor, Tensor]:
@@ -89,18 +90,18 @@ class BlockSums:
             gaps = genotypes.spread(gaps, count)
             called, gaps = called - gaps[:, 0], gaps[:, 1:]
         total, squares = sums[:, 0], genotypes.total_squares
-        if squares is None or operands.sets is not None:
+        if squares is None or not operands.is_complete:
             squares = genotypes.squared.times(operands.masks)
         mean, centred_ss = linear.moments(total, squares, called)
-        copies = (total + genotypes.origin * called) / genotypes.unit
-        dosage_ss = centred_ss / genotypes.unit**2
+        copies = linear.divided(total, genotypes.unit)
+        dosage_ss = linear.divided(centred_ss, genotypes.unit**2)
         reported = {"eaf": copies / (2 * called)}
         if self._has_info:
             haploid = self._haploid.times(operands.masks) if self._haploid else 0
             reported["info"] = linear.info(dosage_ss, reported["eaf"], called + haploid)
         info = reported.get("info")
         outcome = _outcome(filters, copies, called, centred_ss, info, operands.samples)
-        length = torch.where(outcome == Outcome.TESTED, centred_ss, torch.nan).sqrt_()
+        length = linear.root(torch.where(outcome == Outcome.TESTED, centred_ss, torch.nan))
 
         basis, unexplained = sums[:, 1:], torch.empty_like(length)
         # On a CPU, a few patterns at a time stay in the cache.
@@ -116,7 +117,24 @@ class BlockSums:
         if self._rounded:
             least = least + MIN_ROUNDED_VARIANCE * called / dosage_ss
         reported["genotype_ss"] = dosage_ss * unexplained
-        return Variants(mean, length, basis, unexplained, least, outcome, reported)
+
+        def leaked() -> Tensor:
+            return linear.covariate_share(operands.leak, operands.by_trait(basis))
+
+        return Variants(mean, length, leaked, unexplained, least, outcome, reported)
+
+    def t_statistics(self, operands: PanelOperands, variants: Variants) -> tuple[Tensor, Tensor]:
+        """As (traits, variants): t in float32, and whether rounding may have harmed it."""
+        by_trait = operands.by_trait
+        cross = self.cross(operands.traits, operands.total, by_trait(variants.mean))
+        cross /= by_trait(variants.length)
+        cross -= variants.leaked()
+        t, residual_ss = linear.t_statistics(
+            cross, by_trait(variants.unexplained), operands.trait_ss, operands.df
+        )
+        needed = variants.min_unexplained / variants.unexplained.clamp(min=0)
+        needed = (by_trait(needed) * operands.trait_ss).clamp_(min=operands.min_residual_ss)
+        return t.float(), by_trait(variants.outcome == Outcome.TESTED) & ~(residual_ss >= needed)
 
     @cached_property
     def _missing(self) -> Tensor:

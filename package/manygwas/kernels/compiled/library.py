@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 FOLDER = Path(__file__).parent
-# Names the most that may be used: one of BUILDS, or "torch" for none of them.
+# Names the most that may be used: one of BUILDS, or "torch" for none of them. "triton" limits
+# nothing here: it demands the scan's GPU kernels.
 LIMIT_VARIABLE = "MANYGWAS_KERNELS"
 FLAGS = "-O3 -ffp-contract=off -shared -fPIC"
 _AVX2 = "-mavx2 -mbmi2 -mpopcnt"
@@ -144,10 +145,13 @@ def _portable() -> Library | None:
 def allowed() -> list[str]:
     """oneDNN's limit counts too, so that one variable turns VNNI off here and in torch."""
     onednn = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
-    limit = os.environ.get(LIMIT_VARIABLE) or ("avx2" if onednn.startswith("AVX2") else "avx512")
-    names = [*BUILDS, "torch"]
+    limit, names = os.environ.get(LIMIT_VARIABLE), [*BUILDS, "torch"]
+    if limit in (None, "", "triton"):
+        limit = "avx2" if onednn.startswith("AVX2") else "avx512"
     if limit not in names:
-        raise ValueError(f"{LIMIT_VARIABLE} is '{limit}'. Use {', '.join(names)}, or unset it.")
+        raise ValueError(
+            f"{LIMIT_VARIABLE} is '{limit}'. Use {', '.join(names)} or triton, or unset it."
+        )
     return names[names.index(limit) : -1]
 
 

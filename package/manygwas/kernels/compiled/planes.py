@@ -182,7 +182,7 @@ class CompiledProduct:
     def weights(self, integers: Tensor, limbs: int) -> Weights:
         return self._in_strips(split(integers, limbs, use_int8=True))
 
-    def sets(self, sets: Sequence[tuple[Tensor, Tensor]], limbs: int) -> Sets:
+    def sets(self, sets: Sequence[tuple[Tensor, Tensor]], limbs: int, device: torch.device) -> Sets:
         all_limbs, listed = [], []
         for samples, integers in sets:
             padding = (0, -len(samples) % 4)
@@ -221,7 +221,6 @@ class CompiledProduct:
         count = self.library.call(function, *source, *sizes, called, missing, incomplete, squares)
         return Genotypes(
             unit,
-            0,
             Planes(self.library, called, 2 * unit),
             Planes(self.library, missing[:, :count], 1) if count else None,
             torch.from_numpy(incomplete[:count]),
