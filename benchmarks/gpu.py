@@ -1,93 +1,87 @@
-"""A shard's throughput on one device, from a .bed to the store. Needs no Snakemake."""
+"""A real shard's throughput on one device, from each format to the store. Needs no Snakemake."""
 
 import argparse
 import os
+import shutil
 import tempfile
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
+import torch
 
-from manygwas.cohort.projection import Covariates
-from manygwas.genotypes.packed import PackedReader
-from manygwas.genotypes.plink_tables import read_variants
+from manygwas.allocator import reuse_freed_memory
 from manygwas.layout import Layout
-from manygwas.pipeline import in_order
-from manygwas.receipts import receipt
 from manygwas.results.store import PART_VARIANTS
-from manygwas.scan.backend import choose_backend
-from manygwas.scan.engine import Scanner
-from manygwas.scan.filters import Filters, Keep
-from manygwas.scan.panel import Dither, build_panel
-from manygwas.scan.part import Part
-from manygwas.scan.plan import Shard
-from manygwas.scan.stream import Pass, Scanned, scan_passes
+from manygwas.scan.backend import Backend, choose_backend
+from manygwas.scan.shard import ShardJob
+from shards import FORMATS, GENOME, RAGGED, TRAITS, prepare, shard_of
 from synthetic import Inputs
-
-TRAITS, COVARIATES, GENOME = 512, 12, 8_931_083
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--samples", type=int, default=35_365)
-    parser.add_argument("--variants", type=int, default=2**20)
-    parser.add_argument("--threads", type=int, default=min(8, os.cpu_count() or 1))
+    parser.add_argument("--traits", type=int, default=TRAITS)
+    parser.add_argument("--variants", type=int, default=2**19, help="a third as many dosages")
+    parser.add_argument("--threads", type=int, default=min(48, len(os.sched_getaffinity(0))))
+    parser.add_argument("--scratch", type=Path, help="on the disk to be measured; needs 25 GB")
     options = parser.parse_args(arguments)
-    backend, random = choose_backend(options.device), np.random.default_rng(1)
-    positions, threads = np.arange(options.samples), options.threads
+    reuse_freed_memory()  # as a job does
+    backend = choose_backend(options.device)
+    bare = float32_seconds(backend, options.samples, options.traits)
+    triton = metadata.version("triton") if find_spec("triton") else "absent"
+    print(
+        f"{backend.hardware}, {options.threads} threads, torch {torch.__version__}, Triton "
+        f"{triton}. {options.samples:,} samples x {options.traits} traits. The bare float32 "
+        f"product takes {bare * 1e6:.2f} µs a variant.\n\n"
+        f"| genotypes | traits | kernel | µs a variant | x float32 | s for {GENOME:,} | TorchGWAS |"
+        "\n|---|---|---|---|---|---|---|"
+    )
+    cases = FORMATS | {"BED, 2% of calls missing": (partial(Inputs.bed, missing=0.02), 0)}
+    with tempfile.TemporaryDirectory(dir=options.scratch) as folder:
+        inputs = Inputs(Path(folder), options.samples)
+        layouts = {name: Layout(Path(folder, name)) for name in ("complete", "ragged")}
+        for layout, missing in zip(layouts.values(), (0, RAGGED), strict=True):
+            prepare(layout, inputs, missing, options.traits)
+        for name, (make, theirs) in cases.items():
+            if "PGEN" in name and not find_spec("pgenlib"):
+                print(f"| {name} | | needs pgenlib | | | | |")
+                continue
+            has_dosages = name in ("BGEN", "dosage PGEN")
+            genotypes = make(inputs, options.variants // (3 if has_dosages else 1))
+            for kind, layout in layouts.items():
+                each, kernel = seconds(shard_of(layout, genotypes, options.threads), backend)
+                figures = f"{each * 1e6:.2f} | {each / bare:.2f} | {each * GENOME:.1f}"
+                peer = theirs if theirs and kind == "complete" else ""
+                print(f"| {name} | {kind} | {kernel} | {figures} | {peer} |", flush=True)
+                shutil.rmtree(layout.store)
 
-    values, dither = random.normal(size=(TRAITS, options.samples)), Dither.of(1, positions)
-    covariates = Covariates.of(random.normal(size=(COVARIATES, options.samples)), [])[0]
-    panel = build_panel(values, 0, covariates, dither)
-    assert panel is not None
-    scanner = Scanner(covariates, values.__getitem__, dither, Filters(5, 0, 0.1), backend)
-    operands = [scanner.load(panel)]
-    height = backend.block_variants(options.samples, False, threads)
-    print(f"{backend.hardware}; {backend.product.name}; {threads} threads; blocks of {height}")
 
-    with tempfile.TemporaryDirectory() as folder:
-        bed = Inputs(Path(folder), options.samples).bed(options.variants)
-        index = pa.concat_tables(read_variants(bed.with_suffix(".bim"), False))
-        index = index.append_column("variant", index["record"])
-        shard = Shard("chr1-0001", "key", "1", 0, 0, len(index), 0, 0, 0, 0, 0)
+def seconds(job: ShardJob, backend: Backend) -> tuple[float, str]:
+    """For each variant, after a first scan has built the kernels and loaded the panel."""
+    parts = list(range(-(-job.shard.variants // PART_VARIANTS)))
+    for _ in range(2):
+        start = time.perf_counter()
+        records = dict(job.scan(parts, backend))
+    return (time.perf_counter() - start) / job.shard.variants, records[0]["machine"]["product"]
 
-        def write(scanned: Scanned) -> None:
-            part = scanned.request.label
-            part.write_tile(0, panel, scanned.tests[0], backend)
-            part.write_hits()
-            part.write_variants()
-            receipt(Path(folder), part.files)
 
-        for name, finish in (("warm-up", None), ("read and test", None), ("with the store", write)):
-            parts = [
-                Part(
-                    Layout(Path(folder)),
-                    shard,
-                    number,
-                    index[start : start + PART_VARIANTS],
-                    Keep(),
-                    2**20,
-                )
-                for number, start in enumerate(range(0, len(index), PART_VARIANTS))
-            ]
-            started = time.perf_counter()
-            stream = scan_passes(
-                scanner,
-                lambda: PackedReader(bed, options.samples, positions, backend.staging),
-                (Pass(part.variants, operands, part.number == 0, part) for part in parts),
-                height,
-                threads,
-                threads,
-            )
-            with ThreadPoolExecutor(threads) as pool:
-                for _ in in_order(pool, finish or (lambda _: None), stream, threads - 1):
-                    pass
-            each = (time.perf_counter() - started) / len(index)
-            print(f"{name}: {each * 1e6:.2f} µs a variant, or {each * GENOME:.0f} s for {GENOME:,}")
+def float32_seconds(backend: Backend, samples: int, traits: int, variants: int = 4096) -> float:
+    """For each variant, with both operands on the device already."""
+    calls, values = (
+        torch.rand(rows, samples, device=backend.device) for rows in (variants, traits)
+    )
+    times = []
+    for _ in range(5):
+        start = time.perf_counter()
+        float((calls @ values.T)[0, 0])  # waits for the device
+        times.append(time.perf_counter() - start)
+    return min(times) / variants
 
 
 if __name__ == "__main__":

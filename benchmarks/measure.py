@@ -21,7 +21,6 @@ from manygwas.layout import Layout
 from manygwas.scan.plan import Plan
 from synthetic import Inputs
 
-TRAITS = 512
 Row = tuple[str, ...]  # what, the figure, and perhaps its target
 
 

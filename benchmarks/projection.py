@@ -1,115 +1,222 @@
 """A projection, and no measurement, of the scan on an H100.
 
-The host's work is timed on this machine. The device's is counted, by running the GPU's own code
-on the CPU, and divided by half of the card's rated speeds.
+The device's work is counted, by running the GPU's own code on the CPU, and divided by half of the
+card's rated speeds. The host's is timed here, in a real shard whose device answers at once.
 """
 
+import os
+
+os.environ["TRITON_INTERPRET"] = "1"
+
+import argparse
+import shutil
+import signal
+import statistics
+import subprocess
 import tempfile
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
-import numpy as np
-import pyarrow as pa
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
+from counting import StandIn, counted
 from manygwas.allocator import reuse_freed_memory
-from manygwas.cohort.projection import Covariates
-from manygwas.genotypes.packed import PackedReader
-from manygwas.genotypes.plink_tables import read_variants
 from manygwas.genotypes.source import new_bytes
-from manygwas.kernels.planes import TorchProduct
 from manygwas.layout import Layout
-from manygwas.receipts import receipt
 from manygwas.results.store import PART_VARIANTS
-from manygwas.scan.backend import MAX_GPU_VARIANTS, Backend
-from manygwas.scan.engine import Scanner, Tests
-from manygwas.scan.filters import Filters, Keep
-from manygwas.scan.panel import Dither, build_panel
-from manygwas.scan.part import Part
-from manygwas.scan.plan import Shard
+from manygwas.scan import part, shard
+from manygwas.scan.backend import Backend, choose_backend
+from manygwas.scan.engine import LoadedPanel, Scanner, Tests
+from manygwas.scan.panel import Dither, Panel
+from manygwas.scan.shard import ShardJob
 from manygwas.scan.stream import read_block
-from measure import TRAITS, Row
+from shards import FORMATS, GENOME, RAGGED, TRAITS, prepare, shard_of
 from synthetic import Inputs
-from targets import GENOME
 
 # Half of the H100 SXM's rated speeds, a second.
 MULTIPLY_ADDS, MEMORY_BYTES, BUS_BYTES = 495e12, 1.67e12, 32e9
 LAUNCH_SECONDS = 15e-6  # assumed, for each operation, one at a time
 DISK_BYTES = 8 * GENOME * TRAITS / 24.6  # TorchGWAS's disk writes 8 bytes a test in 24.6 s
-HOST_CORES = 16
+HOST_CORES, PARTS, COUNTED_VARIANTS, SAMPLING = 48, 4, 256, 250
 
 
-class Counted(TorchDispatchMode):
-    """Counts what torch is asked to do, and the time it takes here."""
+@dataclass
+class Loaded:
+    job: ShardJob
+    backend: Backend
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.counts, self.seconds = Counter[str](), 0.0
+    def __post_init__(self) -> None:
+        job, cohort = self.job, self.job.cohort
+        haploid = cohort.haploid("1") if job.file.has_dosages else None
+        given = cohort.covariates(), cohort.read_residuals, Dither.of(1, job.positions)
+        self.scanner = Scanner(*given, job.plan.filters, self.backend, haploid)
+        self.panel = self.scanner.load(Panel.load(cohort.panel(0)))
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def block(self, variants: int) -> Any:
+        job = self.job
+        with closing(job.file.scan_reader(job.layout, job.positions, new_bytes, True)) as reader:
+            return read_block(reader, job.part(0).variants[:variants])
+
+    def test(self, block: Any) -> Tests:
+        return self.scanner.test(block, [self.panel], check=False)[0]
+
+
+def missing_calls(inputs: Inputs, layout: Layout) -> str:
+    """What 2% of them add to a small block."""
+    found = []
+    for missing in (0, 0.02):
+        loaded = Loaded(shard_of(layout, inputs.bed(COUNTED_VARIANTS, missing), 1), StandIn())
+        with counted(run_first=True) as counts:
+            loaded.test(loaded.block(COUNTED_VARIANTS))
+        found.append((counts["multiply_adds"] + counts["additions"], counts["launches"]))
+    (usual, fewer), (work, launches) = found
+    return f"{work / usual:.2f} x the arithmetic, and {launches - fewer} more launches"
+
+
+def device_work(job: ShardJob, found: Tests) -> dict[str, float]:
+    """For each variant. `found` are the tests of a whole block."""
+    backend = StandIn()
+    loaded, height = Loaded(job, backend), found.t.shape[1]
+    block, blocks = loaded.block(height), PART_VARIANTS / height
+    backend.moved.clear()
+    with counted() as testing:
+        loaded.test(block)
+    uploaded = backend.moved.pop("bytes")
+    whole, rest = divmod(PART_VARIANTS, height)
+    with counted() as writing:
+        tests = [found] * whole + [narrowed(found, rest)] * bool(rest)
+        job.part(0).write_tile(0, loaded.panel.reported, tests, backend)
+    launches = testing["launches"] + writing["launches"] / blocks
+    return {
+        "launches": launches / height,
+        "multiply_adds": testing["multiply_adds"] / height,
+        "bytes": testing["bytes"] / height + writing["bytes"] / PART_VARIANTS,
+        "bus": uploaded / height + backend.moved["bytes"] / PART_VARIANTS,
+    }
+
+
+def narrowed(tests: Tests, variants: int) -> Tests:
+    groups = tests.by_test, tests.by_pattern
+    by_test, by_pattern = ({k: v[:, :variants] for k, v in group.items()} for group in groups)
+    return Tests(by_test, by_pattern, tests.outcome[:variants])
+
+
+def replayed(job: ShardJob, found: Tests) -> Callable[[], None]:
+    """A scan of the shard in which the device's steps give their earlier answers at once."""
+
+    class Instant(StandIn):
+        def tensor(self, array: Any) -> torch.Tensor:
+            return torch.from_numpy(array)
+
+        def host(self, tensor: torch.Tensor) -> Any:
+            return tensor.numpy()
+
+    def once(step: Callable[..., Any]) -> Callable[..., Any]:
+        answers: dict[None, Any] = {}
+        return lambda *given: answers[None] if answers else answers.setdefault(None, step(*given))
+
+    def test(scanner: Scanner, block: Any, panels: list[LoadedPanel], check: bool) -> list[Tests]:
+        return [narrowed(found, len(block))]
+
+    backend = Instant(product=choose_backend("cpu").product)
+    names = "histogram", "peaks", "reaching"
+    steps: dict[str, Any] = {name: once(getattr(part, name)) for name in names}
+    joined, height = once(Tests.joined), found.t.shape[1]
+
+    def scan() -> None:
+        with (
+            mock.patch.multiple(part, **steps),
+            mock.patch.object(Tests, "joined", joined),
+            mock.patch.object(Scanner, "test", test),
+            mock.patch.object(Instant, "block_variants", lambda *_: height),
+            mock.patch.object(shard, "for_scan", lambda *_: backend),
+        ):
+            list(job.scan(list(range(PARTS)), backend))
+
+    scan()  # loads the panel, and finds those answers
+    return scan
+
+
+def host_seconds(scan: Callable[[], None]) -> tuple[float, float]:
+    """For each variant: CPU time, and the time for which Python's lock is held, by sampling."""
+    times = []
+    for _ in range(3):
         start = time.process_time()
-        result = func(*args, **(kwargs or {}))
-        if not func.is_view:
-            tensors = [leaf for leaf in tree_leaves([args, result]) if torch.is_tensor(leaf)]
-            self.counts.update(operations=1, bytes=sum(tensor.nbytes for tensor in tensors))
-        if func is torch.ops.aten._int_mm.default:
-            self.counts["multiply_adds"] += args[0].numel() * args[1].shape[1]
-        self.seconds += time.process_time() - start
-        return result
+        scan()
+        times.append(time.process_time() - start)
+    with tempfile.NamedTemporaryFile("r") as stacks:
+        command = ["record", "--gil", "--nonblocking", "--format", "raw", "--output", stacks.name]
+        command += ["--rate", str(SAMPLING), "--pid", str(os.getpid())]
+        with subprocess.Popen(["py-spy", *command], stdout=subprocess.PIPE) as sampler:
+            sampler.stdout.readline()  # type: ignore[union-attr]
+            repeats = 1 + int(5 / times[0])
+            for _ in range(repeats):
+                scan()
+            sampler.send_signal(signal.SIGINT)
+            sampler.communicate()
+        lines = Path(stacks.name).read_text().splitlines()
+    locked = sum(int(line.rpartition(" ")[2]) for line in lines) / SAMPLING / repeats
+    return statistics.median(times) / PARTS / PART_VARIANTS, locked / PARTS / PART_VARIANTS
 
 
-def h100(inputs: Inputs) -> Iterator[Row]:
+def stages(job: ShardJob) -> tuple[dict[str, float], str]:
+    """Seconds a variant in each, and what they follow from."""
+    samples = len(job.positions)
+    height = StandIn().block_variants(samples, job.file.has_dosages, 4, samples * job.file.can_pack)
+    on_cpu = Loaded(job, choose_backend("cpu"))
+    found = on_cpu.test(on_cpu.block(height))
+    work, (cpu, locked) = device_work(job, found), host_seconds(replayed(job, found))
+    multiply_adds = work["multiply_adds"]
+    folders = job.layout.store, job.layout.shards
+    files = [path for top in folders for path in top.rglob("*") if path.is_file()]
+    written = sum(path.stat().st_size for path in files) / PARTS / PART_VARIANTS
+    seconds = {
+        "host": cpu / HOST_CORES,
+        "lock": locked,
+        "launches": work["launches"] * LAUNCH_SECONDS,
+        "bus": work["bus"] / BUS_BYTES,
+        "device": multiply_adds / MULTIPLY_ADDS + work["bytes"] / MEMORY_BYTES,
+        "disk": written / DISK_BYTES,
+    }
+    counts = f"{cpu * 1e6:.1f} µs | {work['launches'] * height:.0f} for {height:,} variants"
+    return seconds, f"{counts} | {multiply_adds / 1e6:.0f} M | {work['bytes'] / 1e3:.0f} kB"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("formats", nargs="*")
+    parser.add_argument("--scratch", type=Path, required=True)
+    options = parser.parse_args()
     reuse_freed_memory()
     torch.set_num_threads(1)
-    random, positions = np.random.default_rng(1), np.arange(inputs.samples)
-    values, dither = random.normal(size=(TRAITS, inputs.samples)), Dither.of(1, positions)
-    covariates = Covariates.of(random.normal(size=(inputs.covariates, inputs.samples)), [])[0]
-    panel = build_panel(values, 0, covariates, dither)
-    assert panel is not None
-    backend = Backend(torch.device("cpu"), TorchProduct(use_int8=True))
-    scanner = Scanner(covariates, values.__getitem__, dither, Filters(5, 0, 0.1), backend)
-    panels, bed = [scanner.load(panel)], inputs.bed(PART_VARIANTS)
-    index = pa.concat_tables(read_variants(bed.with_suffix(".bim"), False))
-    index = index.append_column("variant", index["record"])
-    shard = Shard("chr1-0001", "key", "1", 0, 0, len(index), 0, 0, 0, 0)
+    inputs, formats = Inputs(options.scratch), {name: make for name, (make, _) in FORMATS.items()}
+    formats["BGEN with zlib"] = partial(Inputs.bgen, compression="zlib")
+    print(
+        "\n| genotypes | traits | host | lock | launches | bus | device | disk | projected | "
+        "host time | launches a block | multiply-adds | memory traffic |\n" + "|---" * 13 + "|"
+    )
+    with tempfile.TemporaryDirectory(dir=options.scratch) as folder:
+        layouts = {name: Layout(Path(folder, name)) for name in ("complete", "ragged")}
+        for layout, missing in zip(layouts.values(), (0, RAGGED), strict=True):
+            prepare(layout, inputs, missing)
+        for name in options.formats or formats:
+            for kind, layout in layouts.items():
+                genotypes = formats[name](inputs, PARTS * PART_VARIANTS)
+                seconds, counts = stages(shard_of(layout, genotypes, 1))
+                # Launching holds Python's lock too.
+                slowest = max(*seconds.values(), seconds["lock"] + seconds["launches"])
+                figures = [f"{each * GENOME:.2f} s" for each in (*seconds.values(), slowest)]
+                print("|", " | ".join([name, kind, *figures, counts]), "|", flush=True)
+                shutil.rmtree(layout.store)
+        for kind, layout in layouts.items():
+            print(f"\n2% of calls missing, {kind} traits: {missing_calls(inputs, layout)}")
 
-    for _ in range(2):  # the first warms up
-        with (
-            tempfile.TemporaryDirectory(dir=inputs.folder) as folder,
-            closing(PackedReader(bed, inputs.samples, positions, new_bytes)) as reader,
-            Counted() as device,
-        ):
-            start, part = (
-                time.process_time(),
-                Part(Layout(Path(folder)), shard, 0, index, Keep(), 2**20),
-            )
-            blocks: list[Tests] = []
-            for top in range(0, len(index), MAX_GPU_VARIANTS):
-                block = read_block(reader, index[top : top + MAX_GPU_VARIANTS])
-                block.checksums()
-                blocks += scanner.test(block, panels, check=False)
-            part.write_tile(0, panel, blocks, backend)
-            part.write_hits()
-            part.write_variants()
-            written = sum(size for size, *_ in receipt(Path(folder), part.files).values())
-            host = (time.process_time() - start - device.seconds) / len(index)
 
-    each = {name: count / len(index) for name, count in device.counts.items()}
-    moved = bed.stat().st_size / len(index) + 4 * TRAITS
-    stages = {
-        f"host, measured: {host * 1e6:.1f} µs on one of {HOST_CORES} cores": host / HOST_CORES,
-        f"launches: {each['operations']:.2f} operations": each["operations"] * LAUNCH_SECONDS,
-        f"bus: {moved:,.0f} bytes": moved / BUS_BYTES,
-        f"device: {each['multiply_adds'] / 1e6:.0f} million multiply-adds, then "
-        f"{each['bytes'] / 1e3:,.0f} kB of memory traffic": each["multiply_adds"] / MULTIPLY_ADDS
-        + each["bytes"] / MEMORY_BYTES,
-        f"disk: {written / len(index):,.0f} bytes written": written / len(index) / DISK_BYTES,
-    }
-    for name, seconds in stages.items():
-        yield name, f"{seconds * GENOME:.1f} s, projected"
+if __name__ == "__main__":
+    main()

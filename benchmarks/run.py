@@ -6,6 +6,7 @@ import json
 import platform
 import re
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -18,14 +19,14 @@ import torch
 import cis
 import cross_trait
 import mixed
-import projection
 import targets
 from baselines import has_vnni
 from manygwas import open_results
 from manygwas.files import read_json
 from manygwas.project import bundled
 from manygwas.results.statistics import neg_log10_p
-from measure import TRAITS, Row, config, timed, workflow
+from measure import Row, config, timed, workflow
+from shards import TRAITS
 from synthetic import Inputs
 
 
@@ -108,6 +109,13 @@ def many_hits(inputs: Inputs) -> Iterator[Row]:
         yield rule, f"{float(row['s']):.0f} s, peak {float(row['max_rss']):,.0f} MiB"
 
 
+def h100(inputs: Inputs) -> Iterator[Row]:
+    """In a process of its own, which runs Triton's interpreter, and prints a wider table."""
+    script = Path(__file__).with_name("projection.py")
+    yield "stages", "below"
+    subprocess.run([sys.executable, script, "--scratch", inputs.folder], check=True)
+
+
 def hardware() -> str:
     info = Path("/proc/cpuinfo").read_text()
     name = re.search(r"model name\s*: (.*)", info)
@@ -125,7 +133,7 @@ CASES: dict[str, Callable[[Inputs], Iterator[Row]]] = {
     "plink2": targets.against_plink2,
     "many-traits": targets.many_traits,
     "start-up": targets.start_up,
-    "h100": projection.h100,
+    "h100": h100,
     "mixed": mixed.against_peers,
     "binary": mixed.binary_together,
     "biobank": mixed.biobank,

@@ -9,12 +9,12 @@ from functools import cache
 from pathlib import Path
 
 from baselines import has_vnni
-from measure import TRAITS, Row, WorkflowCost, baseline, config, timed, workflow
+from measure import Row, WorkflowCost, baseline, config, timed, workflow
+from shards import GENOME, TRAITS
 from synthetic import Inputs
 
 FEW = 16_384
 NO_VNNI = {"ONEDNN_MAX_CPU_ISA": "AVX2"}
-GENOME = 8_931_083
 
 
 @dataclass(frozen=True)

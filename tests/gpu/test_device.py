@@ -5,6 +5,7 @@
 
 import tempfile
 import unittest
+from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
@@ -15,11 +16,12 @@ import torch
 from manygwas import scan_arrays
 from manygwas.cohort.projection import Covariates
 from manygwas.example import write_bed
-from manygwas.genotypes.packed import PackedReader, pack
+from manygwas.genotypes.packed import PackedBlock, PackedReader, pack
 from manygwas.genotypes.source import Block
 from manygwas.kernels import all_pairs
-from manygwas.kernels.net import Problem
+from manygwas.kernels.net import ALPHAS, Problem, Standardised
 from manygwas.kernels.net_batched import batched_solver
+from manygwas.kernels.planes import TorchProduct
 from manygwas.kernels.relationship import WHOLE, Dense, Streamed
 from manygwas.kernels.solver import Space
 from manygwas.kernels.summaries import histogram, kth_largest
@@ -30,7 +32,8 @@ from manygwas.mixed.quadratic import Quadratic, own_factor
 from manygwas.mixed.ratio import Ratio
 from manygwas.mixed.score import Score, Weighted
 from manygwas.results.store import METHODS
-from manygwas.scan.backend import choose_backend
+from manygwas.scan.backend import Backend, choose_backend
+from manygwas.scan.choice import check_bits, for_scan
 from manygwas.scan.engine import Scanner
 from manygwas.scan.engine import Tests as Found
 from manygwas.scan.filters import Filters
@@ -54,7 +57,10 @@ def cohort():
 
 def streamed(device, calls, traits, covariates, positions, records):
     """As a shard does it: packed bytes from staging buffers, on several threads."""
-    backend, dither = choose_backend(device), Dither.of(1, np.arange(len(positions)))
+    backend, dither = (
+        for_scan(choose_backend(device), False),
+        Dither.of(1, np.arange(len(positions))),
+    )
     values = np.ascontiguousarray(traits[positions].T)
     basis = Covariates.of(np.ascontiguousarray(covariates[positions].T), "abcd")[0]
     panel = build_panel(values, 0, basis, dither)
@@ -72,8 +78,11 @@ def streamed(device, calls, traits, covariates, positions, records):
 
 
 def binary_tests(device, exact):
-    """From packed calls to Firth's estimates, with corrections on both the host and the device."""
-    backend, dither = choose_backend(device), Dither.of(1, np.arange(600))
+    """From packed calls to Firth's estimates, with corrections on both the host and the device.
+
+    Also gives each score's z by the plain formula in float64, from the same null model.
+    """
+    backend, dither = for_scan(choose_backend(device), True), Dither.of(1, np.arange(600))
     random, tensor = np.random.default_rng(0), backend.tensor
     calls = random.binomial(2, 0.3, (3000, 600)).astype(np.int8)
     liability = random.normal(size=3000) @ calls / 35 + random.normal(size=600)
@@ -100,7 +109,36 @@ def binary_tests(device, exact):
     loaded = scanner.load_scores(panel, scores.__getitem__, panel).under(model)
     with mock.patch("manygwas.mixed.corrections.DEVICE_VALUES", 500):
         [tests] = scanner.test(Block(calls[:500], 600, 1), [loaded], check=True)
-    return {name: values.cpu() for name, values in tests.by_test.items()}
+    frequencies = calls.mean(1, keepdims=True) / 2
+    standard = (calls - 2 * frequencies) / np.sqrt(2 * frequencies * (1 - frequencies))
+    risks, x, g = fit.risks[0].cpu().numpy(), covariates.frame.T, calls[:500].astype(float)
+    genetic = float(fits.variance) * standard.T @ standard / len(calls)
+    inverse = np.linalg.inv(np.diag(1 / (risks * (1 - risks))) + genetic)
+    p = inverse - inverse @ x @ np.linalg.solve(x.T @ inverse @ x, x.T @ inverse)
+    z = g @ (cases[0].cpu().numpy() - risks) / np.sqrt((g @ p * g).sum(1))
+    return {name: values[0].cpu() for name, values in tests.by_test.items()}, torch.from_numpy(z)
+
+
+def plain_net(one, alpha, penalty):
+    """Coordinate descent, on the standardised problem."""
+    betas, left = np.zeros(len(one.rows)), one.y.copy()
+    for _ in range(200):
+        for number, row in enumerate(one.rows):
+            pull = row @ left + betas[number]
+            new = np.sign(pull) * max(abs(pull) - alpha * penalty, 0) / (1 + (1 - alpha) * penalty)
+            left, betas[number] = left + (betas[number] - new) * row, new
+    return betas * one.scale * one.y_length
+
+
+def kernels_to_test():
+    """Every product of a GPU, and one of the CPU that its usual choice is not."""
+    yield Backend(torch.device("cpu"), TorchProduct(False))
+    if "cuda" in DEVICES:
+        yield choose_backend("cuda")
+        if find_spec("triton") and torch.cuda.get_device_capability() >= (8, 0):
+            from manygwas.kernels.fused.planes import FusedProduct
+
+            yield Backend(torch.device("cuda"), FusedProduct())
 
 
 class OnEachDevice(unittest.TestCase):
@@ -125,14 +163,50 @@ class OnEachDevice(unittest.TestCase):
             np.testing.assert_array_equal(kth_largest(t.abs(), 3).cpu().numpy(), third)
             assert torch.equal(histogram(t, 64).cpu(), histogram(torch.from_numpy(expected), 64))
 
-    def test_a_mixed_binary_fit_and_its_corrected_tests_are_those_of_the_cpu(self):
-        expected = binary_tests("cpu", exact=True)
+    def test_every_kernel_gives_the_cpus_bits(self):
+        """On a GPU, with more samples than one int32 sum takes, in each format's coding."""
+        samples, variants = (70_001, 1000) if "cuda" in DEVICES else (1201, 50)
+        random, everyone = np.random.default_rng(0), np.arange(samples)
+        traits, dither = random.lognormal(size=(48, samples)), Dither.of(1, everyone)
+        traits[8:][random.random((40, samples)) < np.linspace(0.01, 0.99, 40)[:, None]] = np.nan
+        covariates = Covariates.of(random.normal(size=(18, samples)), [])[0]
+        panel = build_panel(traits, 0, covariates, dither)
+        calls = random.binomial(2, np.geomspace(1e-3, 0.9, variants), (samples, variants)).T
+        gaps = random.random(calls.shape)
+        blocks = [
+            PackedBlock(pack(np.where(gaps < x, -1, calls)), everyone) for x in (0, 0.02, 0.2)
+        ]
+        for unit in (255, 2**14):
+            blocks.append(Block.empty(variants, samples, unit))
+            codes = np.abs(calls * unit - (gaps**8 * unit).astype(int))
+            blocks[-1].padded[:, :samples] = np.where(gaps < 0.01, -1, codes)
+
+        def scanned(backend):
+            given = covariates, traits.__getitem__, dither, Filters(5), backend, everyone % 2 == 0
+            scanner = Scanner(*given)
+            panels = [scanner.load(panel)]
+            found = [scanner.test(block, panels, check=True)[0] for block in blocks]
+            return [
+                x.cpu() for one in found for x in (one.t, one.outcome, *one.by_pattern.values())
+            ]
+
+        expected = scanned(choose_backend("cpu"))
+        for backend in kernels_to_test():
+            with self.subTest(f"{backend.product.name} on {backend.device}"):
+                check_bits(backend, has_dosages=True)
+                for ours, theirs in zip(scanned(backend), expected, strict=True):
+                    np.testing.assert_array_equal(ours, theirs)
+
+    def test_a_mixed_binary_fit_gives_the_plain_scores_and_the_cpus_corrections(self):
+        expected, _ = binary_tests("cpu", exact=True)
         for device in DEVICES:
             for exact, tolerance in ((True, 1e-3), (False, 0.05)):
-                found = binary_tests(device, exact)
-                error = (found["t"] - expected["t"]).abs() / expected["t"].abs().clamp(min=1)
-                assert error.max() <= tolerance
+                found, z = binary_tests(device, exact)
+                plain = found["method"] == METHODS.index("score")
+                assert plain.sum() > 400
                 assert METHODS.index("firth") in found["method"]
+                wanted = torch.where(plain, z, expected["t"])
+                assert ((found["t"] - wanted).abs() / wanted.abs().clamp(min=1)).max() <= tolerance
 
     def test_ld_scores_match_the_plain_formula(self):
         dosages, positions, values = cohort()[0].T, np.arange(70), np.ones((70, 1))
@@ -159,15 +233,20 @@ class OnEachDevice(unittest.TestCase):
                 expected = terms[number] @ terms[number].T
                 np.testing.assert_allclose(total.cpu(), expected, atol=1e-5 * expected.max())
 
-    def test_elastic_net_paths_do_not_depend_on_the_device(self):
+    def test_elastic_net_paths_reach_the_optimum_on_each_device(self):
         calls, traits, _ = (array[:40] for array in cohort())
         subsets = np.arange(40) % 2 == np.arange(2)[:, None]
         problem = Problem(np.nan_to_num(calls.T), traits[:, 3], subsets, (9, 9, 9))
-        found = [batched_solver(torch.device(device))([problem])[0] for device in DEVICES]
-        for paths in found:
-            for ours, first in zip(paths[1], found[0][1], strict=True):
-                assert np.ptp(ours.predictions[-1]) > 0
-                np.testing.assert_allclose(ours.predictions, first.predictions, atol=1e-8)
+        one = Standardised.of(problem.x, problem.y, subsets[1])
+        others = problem.x[:, ~subsets[1]] - one.centre[:, None]
+        found = [batched_solver(torch.device(name), 1e-7)([problem])[0][1] for name in DEVICES]
+        for number, (alpha, penalties) in enumerate(zip(ALPHAS, one.lambdas(), strict=True)):
+            expected = plain_net(one, alpha, penalties[8]) @ others + one.y_centre
+            assert np.ptp(expected) > 0
+            first, *rest = (paths[number].predictions for paths in found)
+            np.testing.assert_allclose(first[-1], expected, atol=1e-4 * one.y_deviation)
+            for predictions in rest:
+                np.testing.assert_allclose(predictions, first, atol=1e-8)
 
     def test_blocks_are_halved_when_memory_runs_out(self):
         real, refused = Scanner._test, []
