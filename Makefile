@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: example test test-gpu lint benchmark schema
+.PHONY: example test test-gpu calibration lint benchmark schema
 
 example: .venv/installed
 	$(BIN)/manygwas run config/config.yaml
@@ -15,6 +15,10 @@ test-gpu: GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 test-gpu:
 	PYTHONPATH=package:tests $(GPU_PYTHON) tests/gpu/test_device.py
 	PYTHONPATH=package $(GPU_PYTHON) benchmarks/gpu.py
+
+# The null simulations of the tests, at full size. Prints the table in docs/method.md.
+calibration: .venv/installed
+	MANYGWAS_NULL_TESTS=10000000 $(BIN)/pytest --quiet --capture=no tests/calibration
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -63,6 +63,9 @@ class Phenotypes(TableSection):
     path: Paths = Field([], description="A table of traits, or several to join by ID.")
     traits: Names | None = Field(None, description="Names or globs; by default all but the IDs.")
     binary: Names = Field([], description="Names or globs of the traits with cases and controls.")
+    min_cases: int = Field(
+        10, ge=1, description="The fewest cases, and controls, of a binary trait."
+    )
     transform: Literal["none", "rank-normal"] = Field("none", description="After all exclusions.")
     outlier_sd: float | None = Field(
         None, gt=0, description="Values more standard deviations from the mean become missing."
@@ -111,6 +114,9 @@ class Scan(Section):
     condition: Names = Field([], description="Variant IDs to adjust for.")
     interaction: str | None = Field(None, description="A covariate to test each variant against.")
     robust: bool = Field(False, description="Robust standard errors for the interaction tests.")
+    max_inflation: float | None = Field(
+        1.05, ge=1, description="The most inflation from ancestry and relatives; null accepts any."
+    )
     multivariate: bool = Field(False, description="Test each variant against all traits jointly.")
 
     @model_validator(mode="after")
