@@ -1,15 +1,63 @@
 """Failures that are shown to the user as one message, without a traceback."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+SHOWN_CAUSES = 30
 
 
 class InputError(ValueError):
     """Something the user can fix. The message names the file, the place and the fix."""
 
+    causes: Sequence[str] = ()  # each one's own message, if `Causes` gathered them
+
 
 class AccuracyError(RuntimeError):
     """This machine's arithmetic failed a self-check, so none of its numbers can be used."""
+
+
+class Causes:
+    """Gathers what is wrong with the input, so that one stop names all of it.
+
+    Leaving `with Causes() as causes:` raises if there is any cause, and an `InputError` that ends
+    the block early is the last of them.
+    """
+
+    def __init__(self) -> None:
+        self.messages: dict[str, None] = {}
+
+    def __enter__(self) -> "Causes":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, InputError):
+            self.add(error)
+        if error is None or isinstance(error, InputError):
+            self.stop()
+
+    def add(self, cause: str | InputError) -> None:
+        several = cause.causes if isinstance(cause, InputError) else ()
+        self.messages |= dict.fromkeys(several or [str(cause)])
+
+    @contextmanager
+    def gather(self) -> Iterator[None]:
+        """Note the block's `InputError`, and go on after the block."""
+        try:
+            yield
+        except InputError as error:
+            self.add(error)
+
+    def stop(self) -> None:
+        """Raise now if there is any cause. The message is one line, as a job's log needs."""
+        if not (causes := list(self.messages)):
+            return
+        shown = [f"({number}) {cause}" for number, cause in enumerate(causes[:SHOWN_CAUSES], 1)]
+        rest = [f"And {len(causes) - len(shown):,} more."] * (len(causes) > len(shown))
+        listed = " ".join([f"{len(causes):,} things stop this run.", *shown, *rest])
+        error = InputError(listed if len(causes) > 1 else causes[0])
+        error.causes = causes
+        raise error from None
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
