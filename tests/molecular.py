@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from architecture import linked_genotypes
+from families import family_genotypes, standardised
 from studies import Study, run_stages
 
 
@@ -37,9 +38,12 @@ class Molecular(Study):
         from manygwas.cis.merge import merge_units
         from manygwas.cis.plan import plan_windows
         from manygwas.cis.shard import window_features
+        from manygwas.mixed.relationship import build_relationship
 
         self.last = run = run_stages(self.settings(sections, **cis))
         plan_windows(run.layout, run.config)
+        if run.config.is_mixed and not run.layout.relationship.exists():
+            build_relationship(run.layout, run.config, threads)
         for step, work in (("windows", window_features), ("bslmm", run_chains)):
             for shard in (
                 run.cis.jobs("plan")[step] if step == "windows" or run.cis.runs_bslmm else ()
@@ -67,3 +71,20 @@ class Molecular(Study):
 
     def warnings(self):
         return " ".join(json.loads((self.output / "cis/run.json").read_text())["warnings"])
+
+
+class Siblings(Molecular):
+    """Sibships of four. Every trait lies on chromosome 1, which has no effect on any."""
+
+    def __init__(self, folder, samples=120, traits=6, h2=0.8, seed=0, variants=2000):
+        super().__init__(folder, samples, 400, traits, seed)
+        self.genotypes = family_genotypes(self.random, samples, np.full(variants, 0.3))
+        self.variants = [
+            ("1" if n < 200 else "2", f"v{n}", 1000 * (n + 1), "A", "C") for n in range(variants)
+        ]
+        starts = self.random.integers(30, 170, traits) * 1000
+        self.positions = self.positions.assign(chrom=1, start=starts, end=starts)
+        z = standardised(self.genotypes[:, 200:])
+        genetic = z @ self.random.normal(size=(z.shape[1], traits)) / z.shape[1] ** 0.5
+        noise = self.random.normal(size=genetic.shape)
+        self.traits[:] = (h2**0.5 * genetic + (1 - h2) ** 0.5 * noise).round(6)

@@ -71,12 +71,13 @@ def test_genboostgpus_locus(tmp_path):
         min_maf=0, max_missing=1, features=["geometry", "he", "elastic_net"], elastic_net=net
     ).iloc[0]
     expected = table(folder / "expected_features.tsv").set_index("feature")["value"]
+    expected = expected.drop(["he_se", "he_pvalue"])  # which take pairs for independent
     names = {
         "r2_oof": "en_r2",
         "rho2_oof": "en_rho2",
         "covariance_ratio_oof": "en_covariance_ratio",
     }
-    names |= {"score_variance_ratio_oof": "en_variance_ratio", "he_pvalue": "he_p"}
+    names |= {"score_variance_ratio_oof": "en_variance_ratio"}
     names |= {
         "calibration_slope_oof": "en_calibration_slope",
         "mean_nonzero_snps": "en_mean_nonzero",
@@ -90,7 +91,7 @@ def test_genboostgpus_locus(tmp_path):
     x, design = study.genotypes.T.copy(), np.column_stack([np.ones(90), study.covariates])
     kinship = Kinship(np.nan_to_num(x - np.nanmean(x, axis=1, keepdims=True)))
     y = given["y"].to_numpy() - design @ np.linalg.lstsq(design, given["y"])[0]
-    found = kinship.haseman_elston(y[None]) | {"p_eff": kinship.p_eff, "ld_metric": ld_metric(x)}
+    found = {"he_h2": kinship.slope(y[None]), "p_eff": kinship.p_eff, "ld_metric": ld_metric(x)}
     for name, value in found.items():
         assert value == pytest.approx(expected[name], abs=1e-9)
     folds = table(folder / "folds.tsv").filter(like="inner").to_numpy().T

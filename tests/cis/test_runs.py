@@ -45,6 +45,8 @@ def test_bslmm_rows_equal_a_direct_run_of_gemma(tmp_path):
         h, pve = np.loadtxt(tmp_path / "out.hyp.txt", skiprows=1, usecols=(0, 1)).T
         expected = [pve.mean(), *np.quantile(pve, [0.5, 0.025, 0.975]), h.mean(), 200]
         assert unit["bslmm_pve":"bslmm_draws"].tolist() == pytest.approx(expected, abs=1e-6)
+        error = pve.reshape(10, -1).mean(axis=1).std(ddof=1) / 10**0.5
+        assert unit["bslmm_pve_error"] == pytest.approx(error, abs=1e-6)
 
 
 def test_chains_from_elsewhere_are_checked_by_their_inputs(tmp_path):

@@ -25,8 +25,7 @@ def plain_features(dosages, residual):
     z = stats.zscore(x[:, x.var(axis=0) > 1e-8], ddof=1)
     k, r, pairs = z @ z.T / z.shape[1], stats.zscore(residual, ddof=1), np.triu_indices(len(z), 1)
     line = stats.linregress(k[pairs], np.outer(r, r)[pairs])
-    found = {"he_h2": line.slope, "he_se": line.stderr, "he_p": line.pvalue}
-    return found | {"p_eff": np.trace(k) ** 2 / np.sum(k * k)}
+    return {"he_h2": line.slope, "p_eff": np.trace(k) ** 2 / np.sum(k * k)}
 
 
 @given(st.integers(0, 99), st.integers(20, 60), st.integers(2, 90))
@@ -35,8 +34,8 @@ def test_haseman_elston_is_the_regression_on_all_pairs(seed, donors, variants):
     x, y = linked_genotypes(random, donors, variants), random.lognormal(size=donors)
     x[:2, 0] = 0, 1
     kinship = Kinship((x - x.mean(axis=0)).T)
-    found = kinship.haseman_elston((y - y.mean())[None]) | {"p_eff": kinship.p_eff}
-    assert {key: np.ravel(value)[0] for key, value in found.items()} == approx(plain_features(x, y))
+    found = {"he_h2": kinship.slope((y - y.mean())[None])[0], "p_eff": kinship.p_eff}
+    assert found == approx(plain_features(x, y))
 
 
 def test_each_trait_has_its_window_its_own_donors_and_the_scans_best_test(tmp_path):

@@ -19,12 +19,14 @@ if CIS:
         script:
             "../scripts/plan_windows.py"
 
+    RELATIONSHIP = RUN.stamp("relationship") if RUN.config.is_mixed else []
     WINDOW_RULE = device_rule("window_features", "cuda" if CIS.on_gpu else None)
 
     rule window_features:
         """Compute every feature but BSLMM for one shard of windows."""
         input:
             CIS.stamp("plan"),
+            RELATIONSHIP,
         output:
             stamp=CIS.stamp("windows", "{task}"),
         log:
@@ -43,6 +45,7 @@ if CIS:
         """Run GEMMA's chains for one shard of traits, side by side."""
         input:
             CIS.stamp("plan"),
+            RELATIONSHIP,
         output:
             stamp=CIS.stamp("bslmm", "{task}"),
         log:

@@ -25,6 +25,7 @@ from manygwas.pipeline import in_order
 from manygwas.progress import Progress
 from manygwas.receipts import read_record, write_record
 
+BATCHES = 10
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 
@@ -52,10 +53,14 @@ class Chain:
     phenotype: np.ndarray
     seed: int
     flags: list[str]
+    # Under the mixed model: the chain with relatedness left in, and that matrix's digest.
+    origin: "tuple[Chain, str] | None" = None
 
     @property
     def digest(self) -> str:
         """Of rounded values, so that another machine's last bits do not change it."""
+        if self.origin:
+            return digest_of([self.origin[0].digest, self.origin[1]])
         step = 10 ** np.floor(np.log10(self.phenotype.std()) - 4.6)
         rounded = np.rint(self.phenotype / step).astype(int).tolist()
         return digest_of([self.genotypes.digest, rounded, f"{step:.0e}", self.flags])
@@ -97,6 +102,9 @@ class Chain:
             np.quantile(pve, [0.5, 0.025, 0.975]),
         )
         found = {"status": OK, "pve": pve.mean(), "h": h.mean(), "draws": len(pve)}
+        # Neighbouring draws are alike, so the error of their mean comes from long batches' means.
+        means = [batch.mean() for batch in np.array_split(pve, min(BATCHES, len(pve)))]
+        found["pve_error"] = np.std(means) / max(1, len(means) - 1) ** 0.5
         return found | dict(zip(names, quantiles.tolist(), strict=True))
 
 
@@ -106,7 +114,10 @@ def chains(piece: Piece, group: Group, config: Config) -> Iterator[Chain]:
         name, values = piece.units["trait"][row], residual * piece.units["scale"][row]
         seed = trait_seed(config.seed, name)
         flags = f"-bslmm 1 -w {settings.burn_in} -s {settings.iterations} -rpace 10 -seed {seed}"
-        yield Chain(name, genotypes, values, seed, flags.split())
+        origin = None
+        if group.before and piece.relatedness:
+            origin = next(chains(piece, group.before, config)), piece.relatedness.digest
+        yield Chain(name, genotypes, values, seed, flags.split(), origin)
 
 
 def result_path(layout: Layout, trait: str) -> Path:
@@ -133,7 +144,8 @@ def run_chains(layout: Layout, config: Config, shard: str, threads: int = 1) -> 
         chain
         for piece in windows.pieces(units)
         for group in piece.groups()
-        for chain in chains(piece, group, config)
+        for part in piece.independent(group)
+        for chain in chains(piece, part, config)
     )
     with ThreadPoolExecutor(threads) as pool:
         for _ in in_order(pool, finish, pending, 2 * threads):

@@ -1,9 +1,9 @@
-"""What one window gives all its traits at once: geometry, Haseman-Elston and the best variant."""
+"""What one window gives all its traits at once: its kinship, geometry and the best variant."""
 
 from functools import lru_cache
 
 import numpy as np
-from scipy.special import betainc, digamma, polygamma, stdtr
+from scipy.special import betainc, digamma, polygamma
 
 from manygwas.results.statistics import effects
 
@@ -35,26 +35,25 @@ class Kinship:
     def p_eff(self) -> float:
         return self.diagonal.sum() ** 2 / self.squares
 
-    def haseman_elston(self, residuals: np.ndarray) -> Columns:
-        """Products of centred residuals (traits, donors) on K, over all pairs of donors."""
-        donors = residuals.shape[1]
+    @property
+    def pair_ss(self) -> float:
+        """Of K over the pairs of donors, about its mean. Its rows sum to zero."""
+        donors = len(self.diagonal)
+        about_mean = self.diagonal.sum() ** 2 / (donors * (donors - 1))
+        return (self.squares - self.diagonal @ self.diagonal - about_mean) / 2
+
+    def times(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors @ self.gram if self.is_formed else vectors @ self.z.T @ self.z
+
+    def trace_with(self, matrix: np.ndarray) -> float:
+        sides = (self.gram, matrix) if self.is_formed else (self.z @ matrix, self.z)
+        return float(np.vdot(*sides))
+
+    def slope(self, residuals: np.ndarray) -> np.ndarray:
+        """Of the products of centred residuals (traits, donors) on K, over all pairs of donors."""
         r = residuals / residuals.std(axis=1, ddof=1, keepdims=True)
-        pairs, squared = donors * (donors - 1) / 2, r * r
-        sides = (r @ self.gram, r) if self.is_formed else (r @ self.z.T,) * 2
-        # K's rows and r sum to zero, so both sums over pairs are minus half the diagonal's.
-        k_sum, r_sum = -self.diagonal.sum() / 2, -(donors - 1) / 2
-        k_ss = (self.squares - self.diagonal @ self.diagonal) / 2 - k_sum**2 / pairs
-        r_ss = ((donors - 1) ** 2 - np.einsum("ij,ij->i", squared, squared)) / 2 - r_sum**2 / pairs
-        cross = (
-            np.einsum("ij,ij->i", *sides) - squared @ self.diagonal
-        ) / 2 - k_sum * r_sum / pairs
-        h2 = cross / k_ss
-        se = np.sqrt((r_ss - h2 * cross).clip(1e-300) / ((pairs - 2) * k_ss))
-        return {
-            "he_h2": h2,
-            "he_se": se,
-            "he_p": (2 * stdtr(pairs - 2, -np.abs(h2 / se))).clip(1e-300),
-        }
+        products = np.einsum("ij,ij->i", self.times(r) - r * self.diagonal, r)
+        return (products - self.diagonal.mean()) / (2 * self.pair_ss)
 
 
 def ld_metric(dosages: np.ndarray) -> float:
@@ -84,11 +83,13 @@ class Association:
 
     def best(self, residuals: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, Columns]:
         """Each trait's best variant, which is the first of several in perfect LD, and its test."""
-        r = residuals / np.linalg.norm(residuals, axis=1, keepdims=True) @ self.directions.T
+        lengths = np.linalg.norm(residuals, axis=1)
+        r = residuals / lengths[:, None] @ self.directions.T
         sizes = np.abs(r)
         best = (sizes >= sizes.max(axis=1, keepdims=True) * (1 - 1e-10)).argmax(axis=1)
         r = r[np.arange(len(r)), best]
         t = r * np.sqrt(self.df / (1 - r * r).clip(1e-15))
+        scale = scale * lengths / self.df**0.5
         return best, effects(t, self.squares[best], scale, self.df) | {"r": r}
 
     def permutation_p(self, residual: np.ndarray, r: float, permutations: int, seed: int) -> float:

@@ -33,7 +33,7 @@ def fitter(windows: Windows, config: Config, threads: int, scheduled_gpu: bool) 
         """Residuals stand in for the trait: freeing either of the covariates on the training
         donors leaves the same values."""
         piece, row = trait
-        group = piece.group(np.array([row]))
+        [group] = piece.independent(piece.group(np.array([row])))
         folds = draw_folds(config.seed, piece.units["trait"][row], group.projection.samples)
         if settings.folds:
             own = given(piece.units["cohort"][row])[:, group.projection.present]

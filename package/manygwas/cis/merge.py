@@ -70,6 +70,10 @@ def merge_units(layout: Layout, config: Config, warnings: Sequence[str] = ()) ->
         int(np.sum(q <= 0.05)),
     )
     notes = [*warnings, *about.pop("warnings")]
+    if config.is_mixed:
+        relationship = read_json(layout.relationship)
+        about["inputs"] |= relationship["digests"]
+        notes += relationship["warnings"] * (not config.scans)
     if failed:
         reasons = ", ".join(f"{count:,} {why}" for why, count in failed.items())
         notes.append(f"{sum(failed.values()):,} trait(s) have no cis features: {reasons}.")

@@ -30,6 +30,7 @@ OK = "ok"
 PIECE_TRAITS, MIN_DONORS = 256, 20
 SHARD_SECONDS, MAX_SHARDS, SHARD_TRAITS = 300, 5000, 20_000
 ROW_GROUP = 2**13
+MAX_MIXED_DONORS = 20_000  # as far as mixed.exact_samples goes
 
 
 def units_path(layout: Layout) -> Path:
@@ -44,6 +45,7 @@ def plan_windows(layout: Layout, config: Config) -> None:
     settings, prep, folder = settings_of(config), read_json(layout.prep), layout.task(NAME, "plan")
     folder.mkdir(parents=True, exist_ok=True)
     names = prep["traits"]
+    _require_exact(prep, config)
     places = read_positions(Path(settings.positions), names, config.genotypes.autosomes)
     units = _windows(places, settings)
     units["status"] = np.where(
@@ -79,7 +81,7 @@ def plan_windows(layout: Layout, config: Config) -> None:
     table = _in_order(units, places, names)
     pq.write_table(table, units_path(layout), row_group_size=ROW_GROUP)
     donors = max(prep["cohorts"][cohort]["samples"] for cohort in facts)
-    write_json(folder / "jobs.json", _jobs(table, donors, settings))
+    write_json(folder / "jobs.json", _jobs(table, donors, settings, config.is_mixed))
     paths = filter(None, (settings.positions, settings.elastic_net.folds))
     inputs = {path: file_digest(Path(path)) for path in paths} | prep["digests"] | selection.digests
     inputs |= {path: digest for file in read_index(layout) for path, digest in file.digests.items()}
@@ -88,6 +90,26 @@ def plan_windows(layout: Layout, config: Config) -> None:
         {key: one[key] for key in ("source", "samples", "dropped")} for one in prep["cohorts"]
     ]
     write_json(folder / "about.json", {"warnings": warnings, "inputs": inputs, "samples": samples})
+
+
+def _require_exact(prep: dict[str, Any], config: Config) -> None:
+    """The windows need the eigenvectors of the relationship matrix."""
+    donors, most = max(one["samples"] for one in prep["cohorts"]), config.mixed.exact_samples
+    if config.is_mixed and donors > most:
+        larger = (
+            f"Set `mixed.exact_samples: {donors}`, which takes about "
+            f"{_mixed_mb(donors) / 1024:.0f} GB a job, or leave"
+        )
+        raise InputError(
+            f"Under scan.model: mixed, cis windows take up to {most:,} donors, and there are "
+            f"{donors:,}. {larger if donors <= MAX_MIXED_DONORS else 'Leave'} the relatives out "
+            "with `samples.unrelated: true` and `scan.model: fixed`."
+        )
+
+
+def _mixed_mb(donors: int) -> int:
+    """Two relationship matrices, four sets of eigenvectors, and the room to make one more."""
+    return 500 + 80 * donors**2 // 2**20
 
 
 def _windows(places: Positions, settings: Cis) -> dict[str, np.ndarray]:
@@ -174,7 +196,7 @@ def _in_order(units: dict[str, np.ndarray], places: Positions, names: list[str])
     return pa.table(columns)
 
 
-def _jobs(units: pa.Table, donors: int, settings: Cis) -> dict[str, dict[str, Any]]:
+def _jobs(units: pa.Table, donors: int, settings: Cis, is_mixed: bool) -> dict[str, dict[str, Any]]:
     """By step and shard: its rows of the units, and what it asks of a scheduler."""
     variants = units["last"].to_numpy() - units["first"].to_numpy()
     cells = (units["status"].to_numpy() == OK) * variants * donors / (128 * 1500)
@@ -182,6 +204,10 @@ def _jobs(units: pa.Table, donors: int, settings: Cis) -> dict[str, dict[str, An
     # Seconds of one core for each trait, from those at 128 donors and 1,500 variants.
     costs = {"windows": cells * 5e-6 * (settings.permutations + 100)}
     costs["windows"][starts] += cells[starts] * 0.005 * max(1, donors / 500)
+    if is_mixed:
+        costs["windows"] += cells * (0.01 + 0.025 * donors / 500)
+        # A trait with gaps needs eigenvectors of its own.
+        costs["windows"] += (cells > 0) * (units["n"].to_numpy() < donors) * 4e-10 * donors**3
     if "elastic_net" in settings.features:
         costs["windows"] += cells * (
             0.05 + 0.6 * np.minimum(1, settings.elastic_net.screen / variants.clip(1))
@@ -190,6 +216,7 @@ def _jobs(units: pa.Table, donors: int, settings: Cis) -> dict[str, dict[str, An
         costs["windows"] += 2 * (cells > 0) * (variants < 3 * donors)
     costs["bslmm"] = cells * (settings.bslmm.burn_in + settings.bslmm.iterations) * 5e-5
     mem_mb = 2500 + int(donors * (160 * variants.max() + 32 * settings.permutations) // 2**20)
+    mem_mb += is_mixed * _mixed_mb(donors)
     jobs: dict[str, dict[str, Any]] = {"windows": {}, "bslmm": {}}
     for step in ["windows", *["bslmm"] * ("bslmm" in settings.features)]:
         spent = np.r_[0, costs[step].cumsum()]

@@ -1,6 +1,7 @@
 """The job that computes every feature but BSLMM for one shard of windows."""
 
 from contextlib import ExitStack
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import pyarrow.parquet as pq
 from manygwas.cis.bslmm import chains
 from manygwas.cis.features import Association, Kinship, ld_metric
 from manygwas.cis.fitting import Fit, Trait, fitter
+from manygwas.cis.heritability import Background, haseman_elston
+from manygwas.cis.plan import OK
 from manygwas.cis.tables import BEST_LABELS, PLACES, UNITS, WEIGHTS
 from manygwas.cis.tasks import NAME, settings_of
 from manygwas.cis.windows import Group, Piece, Windows
@@ -39,11 +42,10 @@ class Rows:
     def add(self, piece: Piece, config: Config) -> None:
         units, waiting = piece.units, len(self.waiting)
         for group in piece.groups():
-            if (
-                describe(piece, group, self, config)
-                and "elastic_net" in settings_of(config).features
-            ):
-                self.waiting |= {self.count + row: (piece, row) for row in group.rows.tolist()}
+            describe(piece, group, self, config)
+        if "elastic_net" in settings_of(config).features:
+            usable = np.flatnonzero(units["status"] == OK).tolist()
+            self.waiting |= {self.count + row: (piece, row) for row in usable}
         known = {name: units[name] for name in units.keys() & {"status", "n_variants"}}
         self.put(
             np.arange(len(units["n"])), known | {"n": np.where(units["n"], units["n"], np.nan)}
@@ -98,19 +100,33 @@ def window_features(
                 done, rows = done + rows.count, Rows()
 
 
-def describe(piece: Piece, group: Group, rows: Rows, config: Config) -> bool:
-    """All that is computed once for a group's traits. False if none of its variants is of use."""
+def describe(piece: Piece, group: Group, rows: Rows, config: Config) -> None:
+    """All but the elastic net, for the traits of a window that have the same donors."""
+    features = settings_of(config).features
+    kinship = Kinship(group.centred) if {"geometry", "he"} & set(features) else None
+    geometry = cache(lambda one: {"p_eff": one.p_eff, "ld_metric": ld_metric(group.dosages)})
+    for part in piece.independent(group):
+        association = Association(part.centred, part.basis, part.projection.df)
+        if not association.testable.any():
+            piece.units["status"][part.rows] = "no variant varies among its donors"
+            continue
+        if kinship and "geometry" in features:
+            rows.put(part.rows, geometry(kinship))
+        if kinship and "he" in features:
+            background, residuals = None, (part.before or part).residuals
+            if piece.relatedness:
+                matrix = piece.relatedness.matrix(group.projection.present)
+                background = Background(matrix, part.share)
+            rows.put(part.rows, haseman_elston(kinship, group.basis, residuals, background))
+        if "bslmm" in features:
+            digests = [one.digest for one in chains(piece, part, config)]
+            rows.put(part.rows, {"bslmm_digest": digests})
+        rows.put(part.rows, {"background_share": part.share})
+        _test(piece, part, association, rows, config)
+
+
+def _test(piece: Piece, group: Group, association: Association, rows: Rows, config: Config) -> None:
     settings = settings_of(config)
-    association = Association(group.centred, group.basis, group.projection.df)
-    if not association.testable.any():
-        piece.units["status"][group.rows] = "no variant varies among its donors"
-        return False
-    if {"geometry", "he"} & set(settings.features):
-        kinship = Kinship(group.centred)
-        if "geometry" in settings.features:
-            rows.put(group.rows, {"p_eff": kinship.p_eff, "ld_metric": ld_metric(group.dosages)})
-        if "he" in settings.features:
-            rows.put(group.rows, kinship.haseman_elston(group.residuals))
     best, test = association.best(group.residuals, piece.units["scale"][group.rows])
     labels = piece.variants.select(BEST_LABELS).take(best)
     columns = {key: labels[key].to_numpy() for key in BEST_LABELS}
@@ -123,6 +139,3 @@ def describe(piece: Piece, group: Group, rows: Rows, config: Config) -> bool:
             for residual, r in zip(group.residuals, test["r"], strict=True)
         ]
         rows.put(group.rows, {"permutation_p": p})
-    if "bslmm" in settings.features:
-        rows.put(group.rows, {"bslmm_digest": [one.digest for one in chains(piece, group, config)]})
-    return True

@@ -12,7 +12,8 @@ _NAMES = (
     "best_neg_log10_p permutation_p q en_r2 en_rho2 en_covariance_ratio en_variance_ratio "
     "en_calibration_slope en_fold_variance_ratio en_mean_nonzero en_alpha en_lambda en_nonzero "
     "en_weights en_column bslmm_status bslmm_pve bslmm_pve_median bslmm_pve_lower bslmm_pve_upper "
-    "bslmm_h bslmm_draws bslmm_seed bslmm_digest"
+    "bslmm_h bslmm_draws bslmm_seed bslmm_digest bslmm_pve_error he_h2_adjusted he_se_adjusted "
+    "background_share"
 )
 _TEXTS = "trait status chrom best_id best_effect_allele best_other_allele en_weights bslmm_status"
 _TEXTS += " bslmm_digest"

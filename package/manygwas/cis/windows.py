@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,11 @@ from manygwas.config import Config
 from manygwas.files import read_json
 from manygwas.genotypes.index import read_in_any_order, read_index, read_rows
 from manygwas.layout import Layout
+from manygwas.mixed.stored import StoredRelationship
 from manygwas.scan.prepared import PreparedCohort
+
+if TYPE_CHECKING:
+    from manygwas.cis.relatedness import Relatedness
 
 RUN_VARIANTS = 512  # read and checked together, and kept for the windows that overlap
 
@@ -32,7 +36,10 @@ class Group:
     rows: np.ndarray  # their places in the piece
     projection: Projection
     dosages: np.ndarray  # (variants, those donors), with NaN for a missing call
-    residuals: np.ndarray  # (traits, those donors), with a sum of squares of df
+    residuals: np.ndarray  # (traits, those donors), in units of their `scale`
+    # Under the mixed model, a group is one trait whose relatedness is taken out of both of those.
+    before: "Group | None" = None
+    share: float = np.nan
 
     @cached_property
     def filled(self) -> np.ndarray:
@@ -61,6 +68,7 @@ class Piece:
     dosages: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # of the whole cohort
     residuals: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # NaN where missing
     covariates: Covariates | None = None
+    relatedness: "Relatedness | None" = None
 
     def groups(self) -> Iterator[Group]:
         """One at a time, since each has its own copy of the window."""
@@ -76,6 +84,24 @@ class Piece:
             rows, self.covariates.on(donors), own, self.residuals[rows].compress(donors, 1)
         )
 
+    def independent(self, group: Group) -> Iterator[Group]:
+        """The group's traits in a form whose donors are independent, but for any that has none."""
+        if not self.relatedness:
+            yield group
+            return
+        donors, centred, basis = group.projection.present, group.centred, group.basis
+        pairs = self.relatedness.eigenpairs(donors)
+        variants = pairs.rotate(centred - centred @ basis.T @ basis)
+        for row, residual in zip(group.rows, group.residuals, strict=True):
+            share, trait = self.relatedness.share(donors, residual), pairs.rotate(residual[None])
+            if not pairs.fits(trait, share):
+                self.units["status"][row] = "mixed model at upper bound"
+                continue
+            alone = replace(group, rows=np.array([row]), residuals=residual[None])
+            dosages = group.filled + pairs.decorrelating(variants, share)
+            residuals = residual + pairs.decorrelating(trait, share)
+            yield Group(alone.rows, group.projection, dosages, residuals, alone, share)
+
 
 class Windows:
     def __init__(self, layout: Layout, config: Config) -> None:
@@ -86,6 +112,7 @@ class Windows:
         )
         self.files, self.stack = read_index(layout), ExitStack()
         self.covariates = cache(lambda cohort: self.cohort(cohort).covariates().filled)
+        self.is_mixed, self._relatedness = config.is_mixed, lru_cache(1)(self._related)
         self._reader = lru_cache(None)(self._open)
         self._variants = lru_cache(1)(lambda number: pq.read_table(variants_path(layout, number)))
         self._runs: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}
@@ -128,7 +155,13 @@ class Windows:
         dosages = np.concatenate([some[a:b] for _, some, a, b in inside])
         residuals = self.cohort(cohort).read_residuals(units["number"])
         variants = self._variants(chromosome).take(numbers)
-        return Piece(units, variants, dosages, residuals, self.covariates(cohort))
+        related = self._relatedness(cohort, units["chrom"][0]) if self.is_mixed else None
+        return Piece(units, variants, dosages, residuals, self.covariates(cohort), related)
+
+    def _related(self, cohort: int, chrom: str) -> "Relatedness":
+        from manygwas.cis.relatedness import Relatedness  # which imports torch
+
+        return Relatedness(StoredRelationship(self.layout, cohort), self.covariates(cohort), chrom)
 
     def _checked(self, cohort: int, chromosome: int, run: int) -> tuple[np.ndarray, np.ndarray]:
         """The numbers and dosages of the run's variants that pass QC on the whole cohort."""

@@ -1,6 +1,6 @@
 // Cis windows.
 
-const SHARE_NAMES = { he_h2: "Haseman-Elston h²", en_r2: "Held-out R²", bslmm_pve: "BSLMM PVE" };
+const SHARE_NAMES = { he_h2_adjusted: "Haseman-Elston h²", en_r2: "Held-out R²", bslmm_pve: "BSLMM PVE" };
 
 async function showCis(cis) {
   const { axis, at } = chromosomeAxis(cis.ends);

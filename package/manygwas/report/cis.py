@@ -17,8 +17,12 @@ from manygwas.report.tables import blocks, plain
 
 SHOWN = 5000
 EDGES = np.linspace(-0.5, 1.5, 81)
-SHARES = ("he_h2", "en_r2", "bslmm_pve")
+SHARES = ("he_h2_adjusted", "en_r2", "bslmm_pve")
 LISTED = ("trait", "chrom", "start", "n_variants", "best_id", "best_neg_log10_p", "q", *SHARES)
+RELATED = (
+    " Genome-wide relatedness was allowed for by a linear mixed model, whose variance components "
+    "were estimated for each trait by restricted maximum likelihood."
+)
 
 
 def cis_chapter(layout: Layout, config: Config) -> Chapter:
@@ -52,13 +56,15 @@ def cis_chapter(layout: Layout, config: Config) -> Chapter:
     totals |= {why: count for why, count in run["statuses"].items() if why != "ok"}
     cells = "".join(f"<div><b>{count:,}</b>{escape(name)}</div>" for name, count in totals.items())
     html, methods = template("cis.html").substitute(totals=cells), _methods(settings_of(config))
+    methods += RELATED * config.is_mixed
     return Chapter(html, {"cis": "Cis"}, {"cis": data}, methods, run["warnings"], run)
 
 
 def _methods(settings: Cis) -> str:
     shared = f", shared within blocks of {settings.block_bp:,} bp" * bool(settings.block_bp)
     sentences = {
-        "he": "Cis heritability was estimated by Haseman-Elston regression.",
+        "he": "Cis heritability was estimated by Haseman-Elston regression, with the covariates "
+        "projected out of the kinship too.",
         "elastic_net": "Held-out R² comes from an elastic net (alpha 0.1, 0.5 or 1) in nested "
         f"cross-validation, on at most {settings.elastic_net.screen:,} variants.",
         "bslmm": "The variance explained was also estimated by GEMMA's BSLMM (Zhou et al. 2013), "
