@@ -130,6 +130,22 @@ def penalised_fit(covariance, design, y):
     return expit(logits), p
 
 
+def firth_fit(design, y):
+    """The last column's estimate and se, with every column fitted under Firth's penalty."""
+    beta = np.linalg.lstsq(design, np.full(len(y), np.log(y.mean() / (1 - y.mean()))))[0]
+    for _ in range(300):
+        risks = expit(design @ beta)
+        weights = risks * (1 - risks)
+        inverse = np.linalg.inv(design.T * weights @ design)
+        leverage = weights * (design @ inverse * design).sum(axis=1)
+        score = design.T @ (y - risks + leverage * (0.5 - risks))
+        step = np.linalg.solve(design.T * (weights * (1 + leverage)) @ design, score)
+        beta += step / max(1, size := np.abs(design @ step).max())
+        if size < 1e-4:
+            return beta[-1], inverse[-1, -1] ** 0.5
+    raise AssertionError("no convergence")
+
+
 def saddlepoint_p(cut, genotypes, risks, rest=0.0):
     """Two-sided, from exact terms for these samples and a normal one of variance `rest`."""
     total = 0.0
@@ -139,14 +155,14 @@ def saddlepoint_p(cut, genotypes, risks, rest=0.0):
         def excess(t, g=g, logits=logits):
             return g @ (expit(logits + t * g) - risks) + rest * t - cut
 
-        if excess(1e7) > 0:
-            t = brentq(excess, 0, 1e7, xtol=1e-14, maxiter=500)
+        if excess(1e12) > 0:
+            t = brentq(excess, 0, 1e12, xtol=1e-14, maxiter=500)
             tilted = expit(logits + t * g)
             terms = np.logaddexp(np.log1p(-risks), np.log(risks) + t * g) - t * risks * g
             w = np.sqrt(2 * (t * cut - terms.sum() - rest * t * t / 2))
             v = t * np.sqrt(tilted * (1 - tilted) @ (g * g) + rest)
-            total += norm.sf(w + np.log(v / w) / w)
-    return total
+            total += min(norm.sf(w + np.log(v / w) / w), np.exp(-w * w / 2))
+    return min(total, (risks * (1 - risks) @ genotypes**2 + rest) / cut**2)
 
 
 def assert_near(found, expected):

@@ -5,7 +5,6 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.optimize import minimize
 from scipy.special import expit, log_ndtr, logit
 from statsmodels.discrete.discrete_model import Logit
 
@@ -14,6 +13,7 @@ from families import (
     assert_close,
     assert_near,
     family_genotypes,
+    firth_fit,
     imputed,
     penalised_fit,
     saddlepoint_p,
@@ -65,39 +65,35 @@ def test_corrected_rows_match_plain_fits_and_agree_with_themselves(tmp_path):
     )
     study.traits["y"] = pd.Series(random.random(2500) < expit(risk), dtype=float)
     study.traits.loc[::11, "y"] = np.nan
-    found = study.run(phenotypes={"binary": "y"}, scan={"hit_p": 1e-3}).trait("y")
+    found = study.run(phenotypes={"binary": "y"}).trait("y")
     np.testing.assert_allclose(found["beta"] / found["se"], found["t"], rtol=1e-12)
     log_p = log_ndtr(-found["t"].abs()) + np.log(2)
     np.testing.assert_allclose(found["neg_log10_p"], -log_p / np.log(10), rtol=1e-9)
-    assert ((found["method"] == "firth") == (found["neg_log10_p"] >= 3)).all()
+    assert (found["method"][found["neg_log10_p"] >= 2] == "firth").all()
     assert found["method"].value_counts().loc[["saddlepoint", "firth"]].min() >= 2
 
     rows = study.traits["y"].notna().to_numpy()
     y, design = study.traits["y"].to_numpy()[rows], study.design[rows]
     risks = expit(design @ Logit(y, design).fit(disp=0).params)
     weights = risks * (1 - risks)
-    for row in found[found["method"] != "score"].itertuples():
+    for row in found.itertuples():
         called = study.genotypes[rows][:, int(row.id[1:])]
         g = imputed(called[:, None])[:, 0]
         g = g - design @ np.linalg.solve(design.T * weights @ design, design.T * weights @ g)
         carriers = called != (0 if row.eaf < 0.5 else 2)
         carriers |= 2 * carriers.sum() > len(y)
         score, rest = g @ (y - risks), weights[~carriers] @ g[~carriers] ** 2
-        p = saddlepoint_p(abs(score), g[carriers], risks[carriers], rest)
-        assert row.neg_log10_p == pytest.approx(-np.log10(p), rel=2e-4)
-
-        def loss(beta, terms=np.stack([np.ones(len(g)), g])):  # noqa: B008
-            fitted = expit(np.log(risks / (1 - risks)) + beta @ terms)
-            penalty = np.linalg.slogdet(terms * (fitted * (1 - fitted)) @ terms.T)[1] / 2
-            return -np.log(np.where(y, fitted, 1 - fitted)).sum() - penalty
-
-        firth = row.method == "firth"
-        beta = (
-            minimize(loss, [0, 0], method="Powell", tol=1e-12).x[1]
-            if firth
-            else score / (weights @ g**2)
-        )
-        assert row.beta == pytest.approx(beta, rel=2e-4)
+        z = score / np.sqrt(weights @ g**2)
+        if abs(z) > 2:
+            p = saddlepoint_p(abs(score), g[carriers], risks[carriers], rest)
+            assert row.neg_log10_p == pytest.approx(-np.log10(p), rel=2e-4)
+        else:
+            assert abs(row.t) <= abs(z) + 1e-3
+        if row.method != "firth":
+            assert row.beta == pytest.approx(score / (weights @ g**2), rel=2e-4, abs=1e-4)
+        beta, se = firth_fit(np.column_stack([design, g]), y)
+        assert row.beta == pytest.approx(beta, abs=0.01 if row.neg_log10_p > 7.31 else 0.15)
+        assert row.se > se / 2
 
 
 @pytest.mark.parametrize("model", ["fixed", "mixed"])

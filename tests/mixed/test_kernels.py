@@ -15,7 +15,7 @@ from families import projected_inverse, saddlepoint_p, standardised
 from manygwas.genotypes.packed import pack
 from manygwas.kernels.firth import Firth
 from manygwas.kernels.relationship import WHOLE, Dense, Streamed
-from manygwas.kernels.saddlepoint import Scores, normal_deviate
+from manygwas.kernels.saddlepoint import ROUNDING, Scores, normal_deviate
 from manygwas.kernels.solver import Space
 
 seeds = st.integers(0, 2**32)
@@ -88,12 +88,13 @@ def test_the_saddlepoint_is_that_of_a_plain_solver_in_any_batch(seed, samples, l
     own = (risks * (1 - risks) * genotypes**2).sum(axis=1)
     cuts = z * np.sqrt(own * (1 + rest))
     given = [torch.tensor(x) for x in (genotypes, risks, own * (1 + rest), cuts)]
-    found = Scores.of(*given).log_p(given[3])
+    found = Scores.of(*given).tails(given[3])[0]
     for row in range(5):
-        alone = Scores.of(*(x[[row]] for x in given)).log_p(given[3][[row]])
+        alone = Scores.of(*(x[[row]] for x in given)).tails(given[3][[row]])[0]
         np.testing.assert_array_equal(alone, found[[row]])
-        p = saddlepoint_p(cuts[row], genotypes[row], risks[row], rest * own[row])
-        if 1e-300 < p < 1:
+        normal = max(rest * own[row], (ROUNDING * cuts[row]) ** 2)
+        p = saddlepoint_p(cuts[row], genotypes[row], risks[row], normal)
+        if p > 1e-300:
             assert float(found[row]) == pytest.approx(np.log(p), rel=1e-4, abs=1e-4)
 
 

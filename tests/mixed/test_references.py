@@ -45,7 +45,7 @@ def calls(prefix):
 
 
 def scanned(genotypes, cases, risks, covariates, ratio=1.0, exact=None):
-    """The shards' own tests under a given null model, without Firth. `exact` is K and tau."""
+    """The shards' own tests under a given null model. `exact` is K and tau."""
     backend, dither = choose_backend("cpu"), Dither.of(1, np.arange(len(cases)))
     basis = Covariates.of(np.array(covariates, float).T, "abc")[0]
     cases, risks = (torch.tensor(np.array([x], float)) for x in (cases, risks))
@@ -57,7 +57,7 @@ def scanned(genotypes, cases, risks, covariates, ratio=1.0, exact=None):
     if exact:
         rows = own_factor(exact[0], weighted.weights[0].sqrt(), weighted.basis(0), 1, exact[1])
         variance = Quadratic(backend, 1, None, [(0, 1.0, rows)])
-    corrections = Corrections(risks, cases == 1, frame, weighted.whitening, 1e-300)
+    corrections = Corrections(risks, cases == 1, frame, weighted.whitening)
     scanner = Scanner(basis, scores.__getitem__, dither, Filters(), backend)
     loaded = scanner.load_scores(panel, scores.__getitem__, panel)
     loaded = loaded.under(Score(weighted, variance, corrections, dither, backend))
@@ -68,6 +68,13 @@ def scanned(genotypes, cases, risks, covariates, ratio=1.0, exact=None):
     return pd.DataFrame(
         columns | {"method": np.take(METHODS, found["method"][0])}, genotypes.columns
     )
+
+
+@pytest.fixture(autouse=True)
+def one_step_estimates(monkeypatch):
+    """The peers give those, and Firth's only on request."""
+    for name in ("NEAR", "FIRTH_Z"):
+        monkeypatch.setattr(f"manygwas.mixed.effects.{name}", np.inf)
 
 
 @pytest.fixture

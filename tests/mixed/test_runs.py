@@ -49,7 +49,7 @@ def test_swapping_the_alleles_changes_only_the_sign_the_labels_and_eaf(panel, mo
     panel.genotypes = 2 - panel.genotypes
     panel.variants = [(*row[:3], row[4], row[3]) for row in panel.variants]
     after = panel.run(**settings(model, exact_samples)).region("1", 0, 10**6)
-    assert {"score", "saddlepoint"} < set(after["method"])
+    assert {"score", "firth"} < set(after["method"])
     after = after.assign(beta=-after["beta"], t=-after["t"], eaf=1 - after["eaf"])
     after[["effect_allele", "other_allele"]] = after[["other_allele", "effect_allele"]]
     pd.testing.assert_frame_equal(after, before, rtol=1e-4, atol=1e-4)

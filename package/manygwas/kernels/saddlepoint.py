@@ -4,6 +4,7 @@ A test's sums depend on its own terms alone, and so not on the batch that it is 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -15,6 +16,8 @@ CHUNK = 32  # terms, a multiple of every vector width
 SERIES_REACH = 0.5
 ORDERS = range(2, 7)
 MAX_STEPS = 100
+# Of a score. As a normal term, it keeps a rounded score within what its samples can give.
+ROUNDING = 2e-4
 
 
 @dataclass(frozen=True)
@@ -45,47 +48,56 @@ class Scores:
         own = (risks - risks * risks).mul_(genotypes.mul_(risks > 0)).mul_(genotypes).sum(1)
         rest = variance[rows] - own
         # What is left of a difference this small is the rounding of the variance.
-        cumulants[rows, 0] = torch.where(rest > 1e-4 * own, rest, 0)
+        rest = torch.where(rest > 1e-4 * own, rest, 0)
+        cumulants[rows, 0] = rest.maximum((ROUNDING * cut[rows]).square())
         chunks = far * (genotypes.shape[1] // CHUNK)
         return Scores(cumulants, chunks, genotypes.view(-1, CHUNK), risks.view(-1, CHUNK))
 
     @staticmethod
-    def joined(some: list["Scores"], device: torch.device) -> "Scores":
+    def joined(some: Sequence["Scores"], device: torch.device) -> "Scores":
         columns = zip(*(vars(one).values() for one in some), strict=True)
         return Scores(*(torch.cat([part.to(device) for part in parts]) for parts in columns))
 
-    def log_p(self, cut: Tensor) -> Tensor:
-        """Of a score at least this far from 0 on either side; NaN where it cannot be found."""
-        odd = cut.new_tensor([(-1.0) ** order for order in ORDERS])
-        mirrored = Scores(self.cumulants * odd, self.chunks, -self.genotypes, self.risks)
-        tails = torch.stack([self._log_tail(cut), mirrored._log_tail(cut)])
-        high, low = tails.amax(0), tails.amin(0)
-        log_p = high + (low - high).exp().log1p()
-        return torch.where(log_p < 0, log_p, torch.nan)
-
-    def _log_tail(self, cut: Tensor) -> Tensor:
-        genotypes, risks = self.genotypes, self.risks
+    def tails(self, cut: Tensor) -> tuple[Tensor, Tensor]:
+        """The log p of a score this far from 0 on either side, and the likelier side's tilt."""
+        risks, genotypes = self.risks, self.genotypes
         logits, mean = (risks / (1 - risks)).log(), self._sums(risks * genotypes)
-        most = self._sums(genotypes.clamp(min=0) * (risks > 0)) - mean
-        possible = (self.cumulants[:, 0] > 0) | (cut < most * (1 - 1e-9))
-        t, curvature = self._root(cut, logits, mean, possible)
+        variance = self.cumulants[:, 0] + self._sums(risks * (1 - risks) * genotypes * genotypes)
+        odd = cut.new_tensor([(-1.0) ** order for order in ORDERS])
+        mirrored = Scores(self.cumulants * odd, self.chunks, -genotypes, risks)
+        upper, up = self._log_tail(cut, logits, mean, variance)
+        lower, down = mirrored._log_tail(cut, logits, -mean, variance)
+        high, low = upper.maximum(lower), upper.minimum(lower)
+        log_p = high + (low - high).nan_to_num_(-torch.inf).exp().log1p()
+        # Chebyshev's bound holds whatever the terms, so no p is ever left to the normal tail.
+        return log_p.fmin((variance / cut.square()).log()), up.where(upper >= lower, down)
+
+    def _log_tail(
+        self, cut: Tensor, logits: Tensor, mean: Tensor, variance: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        genotypes, risks = self.genotypes, self.risks
+        t, curvature = self._root(cut, logits, mean, variance)
         moved = self._spread(t) * genotypes
         # log(1 - risk + risk x exp(moved)), which neither overflows nor loses a small risk.
         high = moved.clamp(min=0)
         terms = high + ((1 - risks) * (-high).exp() + risks * (moved - high).exp()).log()
-        value = self._sums(terms) - t * mean + self._series(t, 0)
-        w, v = (2 * (t * cut - value)).sqrt(), t * curvature.sqrt()
-        return torch.where(possible, torch.special.log_ndtr(-w - (v / w).log() / w), -torch.inf)
+        bound = self._sums(terms) - t * (mean + cut) + self._series(t, 0)
+        w, v = (-2 * bound).sqrt(), t * curvature.sqrt()
+        # Chernoff's bound holds at any tilt. It is exact at the most that the terms can give,
+        # where the approximation fails.
+        return torch.special.log_ndtr(-w - (v / w).log() / w).fmin(bound), t
 
     def _root(
-        self, cut: Tensor, logits: Tensor, mean: Tensor, going: Tensor
+        self, cut: Tensor, logits: Tensor, mean: Tensor, variance: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Where the slope equals the cut, by Newton's steps within a bracket; and the curvature."""
-        risks, genotypes = self.risks, self.genotypes
-        variance = self.cumulants[:, 0] + self._sums(risks * (1 - risks) * genotypes * genotypes)
+        genotypes, going = self.genotypes, cut > 0
         # A Poisson score's root, which starts a rare variant much nearer than a normal one's.
         largest = _segments(genotypes.amax(1), self.chunks, "max").clamp(min=1e-6)
         t = (cut * largest / variance).log1p() / largest
+        # Past all that the exact terms can give, the normal one must make up the difference.
+        beyond = cut + mean - self._sums(genotypes.clamp(min=0))
+        t = t.where(self.chunks == 0, t.maximum(beyond / self.cumulants[:, 0]))
         low, high = torch.zeros_like(t), torch.full_like(t, torch.inf)
         curvature, scores = torch.full_like(t, torch.nan), self
         for _ in range(MAX_STEPS):

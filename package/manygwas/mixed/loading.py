@@ -47,7 +47,7 @@ def load_model(
             matrix = backend.tensor(np.load(matrices.matrix(left_out)))
             variance = Quadratic(backend, count, None, _binary_rows(matrix, weighted, genetic))
         cases = backend.tensor(np.load(cohort.binary(block.panel), mmap_mode="r")[0] == 1)
-        corrections = Corrections(risks, cases, frame, weighted.whitening, plan.firth_p)
+        corrections = Corrections(risks, cases, frame, weighted.whitening)
         return loaded.under(Score(weighted, variance, corrections, scanner.dither, backend))
 
 

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from manygwas.errors import AccuracyError
 from manygwas.kernels.solver import Space
-from manygwas.mixed.corrections import Corrections, Uncorrected
+from manygwas.mixed.corrections import Corrections
 from manygwas.mixed.quadratic import STEPS, Quadratic
 from manygwas.mixed.ratio import Ratio
+from manygwas.mixed.terms import Uncorrected
 from manygwas.scan.backend import Backend
 from manygwas.scan.models import Tested
 from manygwas.scan.panel import BASIS_LIMBS, BASIS_STEPS, SIGMAS, SS_TOLERANCE, Dither
@@ -25,16 +26,16 @@ NO_INFORMATION, LITTLE_INFORMATION = 1e-7, 1e-3
 class Weighted:
     """Each trait's weights, and its covariates made orthonormal under them."""
 
-    weights: Tensor  # (traits, samples)
+    risks: Tensor  # (traits, samples)
+    weights: Tensor
     frame: Tensor
     whitening: Tensor  # (traits, frame, frame)
 
     @staticmethod
     def of(risks: Tensor, frame: Tensor) -> "Weighted":
         weights, ones = risks * (1 - risks), risks.new_ones(len(risks))
-        return Weighted(
-            weights, frame, Space(frame, None, 1).systems(weights, ones, ones).whitening
-        )
+        whitening = Space(frame, None, 1).systems(weights, ones, ones).whitening
+        return Weighted(risks, weights, frame, whitening)
 
     def basis(self, trait: int) -> Tensor:
         return self.whitening[trait] @ self.frame
@@ -63,7 +64,8 @@ class Score:
         self._weight_totals = integers.sum(1, keepdim=True).double()
         steps, rounded = [], []
         for trait, own in enumerate(weights):
-            rows = weighted.basis(trait).mul_(own)
+            # The last row gives the risks of a variant's carriers, for Firth's estimate.
+            rows = torch.cat([weighted.basis(trait), weighted.risks[trait, None]]).mul_(own)
             steps.append(rows.abs().amax(1, keepdim=True) / STEPS)
             rounded.append(rows.div_(steps[-1].clamp(min=1e-300)).add_(noise).floor_().short())
         self._step, integers = torch.stack(steps), torch.cat(rounded).int()
@@ -73,7 +75,7 @@ class Score:
     def test(self, tested: Tested) -> dict[str, Tensor]:
         by_trait, unit = tested.operands.by_trait, tested.sums.genotypes.unit
         mean, length = (by_trait(x) for x in (tested.variants.mean, tested.variants.length))
-        information, coordinates, doubtful = self._information(tested, mean, length)
+        information, coordinates, doubtful, sums = self._information(tested, mean, length)
         score, count = tested.score, len(tested.block)
         mean = (mean / unit)[:, :count].expand_as(score)
         is_tested = ~score.isnan()
@@ -90,13 +92,14 @@ class Score:
             variance = self.variance.times(information, tested)
         score = score.where(share > NO_INFORMATION, torch.nan)
         return self.corrections.applied(
-            Uncorrected(tested.block, score, variance, information, coordinates, mean)
+            Uncorrected(tested.block, score, variance, information, coordinates, mean, sums)
         )
 
     def _information(
         self, tested: Tested, mean: Tensor, length: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Adjusted g'W g, the coordinates (traits, frame, variants), and which are doubtful."""
+    ) -> tuple[Tensor, Tensor, Tensor, tuple[Tensor, ...]]:
+        """Adjusted g'W g, the coordinates (traits, frame, variants), which are doubtful, and the
+        sums of `Uncorrected`."""
         sums, (traits, size, _) = tested.sums, self._step.shape
         genotypes, called = sums.genotypes, self._weight_totals
         if genotypes.missing is not None:
@@ -109,19 +112,26 @@ class Score:
         by_row = mean if len(mean) == 1 else mean.repeat_interleave(size, 0)
         coordinates = sums.cross(self._rows, self._row_totals, by_row).view(traits, size, -1)
         explained = torch.zeros_like(squares)
-        for along in coordinates.mul_(self._step).unbind(1):
+        coordinates, risks = coordinates.mul_(self._step)[:, :-1], coordinates[:, -1]
+        for along in coordinates.unbind(1):
             explained += along * along
-        slip = SIGMAS / 2 * self._step.square().sum(1).sqrt() * length
+        slip = SIGMAS / 2 * self._step[:, :-1].square().sum(1).sqrt() * length
         error = weight_step / 2 * length * length + slip * (2 * explained.sqrt() + slip)
         information, count, unit = squares - explained, len(tested.block), genotypes.unit
         doubtful = ~(error <= 2 * SS_TOLERANCE * information)
         doubtful |= tested.operands.by_trait(
             tested.variants.unexplained < tested.variants.min_unexplained
         )
+        weight, first = (
+            (called * weight_step).expand_as(first),
+            (first - mean * called) * weight_step,
+        )
+        moments = weight, first / unit, squares / unit**2, risks / unit
         return (
             information[:, :count] / unit**2,
             coordinates[..., :count] / unit,
             doubtful[:, :count],
+            tuple(x[:, :count] for x in moments),
         )
 
     def _plainly(
