@@ -40,7 +40,10 @@ def test_tiles_agree_with_ldsc_and_with_each_other(world, monkeypatch):
     studies = {f"t{n}": world.study(rg=rg) for n, rg in enumerate(loadings)}
     studies["t1"] = studies["t1"].sample(frac=0.4, random_state=0)
     studies["t2"] = studies["t2"].assign(n=world.random.integers(4000, 5000, 4000))[300:]
-    studies["few"], studies["flat"] = studies["t0"][:150], studies["t0"].eval("z = 2 / (1 + z**2)")
+    studies["few"], studies["flat"] = (
+        studies["t0"][:150],
+        studies["t0"].eval("z = 2 * z / abs(z) / (1 + z**2)"),
+    )
     files = {name: world.write(name, study) for name, study in studies.items()}
     own, whole = (world.run(sumstats=files, ldsc={"estimator": e}).rg for e in ("ldsc", "batched"))
     assert own["status"].tolist() == whole["status"].tolist()

@@ -30,7 +30,7 @@ LAYOUTS = {
     "gwas-vcf": "#CHROM=chrom POS=pos ID=id REF=other ALT=effect QUAL=dot FILTER=passed INFO=dot "
     "FORMAT=keys ieu-a-1=fields",
     "big40": "chr=padded rsid=id pos=pos a1=other a2=effect beta=beta se=se pval(-log10)=log_p",
-    "daner": "CHR=chrom SNP=id BP=pos A1=effect A2=other FRQ_A_3000=eaf FRQ_U_9000=eaf INFO=one "
+    "daner": "CHR=chrom SNP=id BP=pos A1=effect A2=other FRQ_A_2000=eaf FRQ_U_6000=eaf INFO=one "
     "OR=ratio SE=se P=p Neff_half=half_n",
     "ukb-ppp": "CHROM=chrom GENPOS=moved ID=variant ALLELE0=other ALLELE1=effect A1FREQ=eaf N=n "
     "TEST=add BETA=beta SE=se LOG10P=log_p EXTRA=na",
@@ -191,23 +191,6 @@ def test_without_reference_alleles_the_traits_outvote_a_wrong_one(world):
     count = (wrong["other"] != study["other"]).sum()
     assert found.counts["allele_mismatch"].tolist() == [0, 0, count]
     np.testing.assert_allclose(found.rg["rg"], 1, atol=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("layout", "change", "settings", "n", "share"),
-    [
-        ("daner", rename(Neff_half="Neff"), {}, 5000, 0.5),
-        ("daner", lambda table: table.assign(Neff=8000).drop(columns="Neff_half"), {}, 8000, 0.5),
-        ("daner", rename(), {"n": 8000}, 8000, 0.5),
-        ("daner", rename(), {"n": 12_000}, 12_000, 0.25),
-        ("fastgwa", rename(), {"n_cases": 1500, "n_controls": 9000}, 5000, 0.5),
-        ("fastgwa", rename(), {"n_cases": 500, "n_controls": 4500}, 5000, 0.1),
-        ("gwas-ssf", lambda table: table.assign(n_eff=900), {}, 900, 0.5),
-    ],
-)
-def test_each_n_goes_with_its_share_of_cases(world, layout, change, settings, n, share):
-    found = world.run(sumstats={"a": write(world, world.study(), layout, change) | settings})
-    assert found.counts.loc["a", ["n", "case_share"]].tolist() == [n, share]
 
 
 def test_a_lone_quotation_mark_swallows_no_row(world):

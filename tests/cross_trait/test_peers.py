@@ -169,7 +169,11 @@ def test_sumher(peers, run, tmp_path, model):
 def test_lava(peers, run):
     folder = peers / "lava"
     files = {name: {"path": folder / f"{name}.sumstats.gz"} for name in ("q1", "q2", "b1")}
-    files["b1"] |= {"n_cases": 9000, "n_controls": 21_000}
+    files["b1"] |= {
+        "n_cases": 9000,
+        "n_controls": 21_000,
+        "prevalence": 0.3,
+    }  # the peer takes the case share
     for overlap in (False, True):
         settings = {
             "loci": folder / "loci.txt",

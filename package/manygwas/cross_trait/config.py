@@ -74,6 +74,10 @@ class Sumstats(Section):
     n: float | None = Field(None, gt=2, description="Takes the place of the file's sample size.")
     n_cases: float | None = Field(None, gt=0, description="Of a binary trait.")
     n_controls: float | None = Field(None, gt=0, description="Of a binary trait.")
+    n_is: Literal["total", "effective", "half-effective"] | None = Field(
+        None, description="What N counts, where the cases and controls leave that open."
+    )
+    oriented: bool = Field(False, description="Effect alleles were chosen to give one sign.")
     prevalence: Share | None = Field(None, description="In the population, for liability h2.")
     population: str | None = Field(None, description="Its reference; by default the first.")
     genome_build: Build | None = Field(None, description="Of the file's positions.")
@@ -131,6 +135,9 @@ class CrossTrait(Section):
     )
     reference_samples: FilePath | None = Field(None, description="The only samples to use of it.")
     ld_scores: FilePath | None = Field(None, description="Or a folder in ldsc's layout.")
+    chromosomes: Annotated[list[Annotated[int, Field(gt=0)]], Field(min_length=1)] | None = Field(
+        None, description="The only ones whose h2 is wanted; by default all autosomes."
+    )
     regression_variants: FilePath | None = Field(None, description="Such as the HapMap3 list.")
     annotations: FilePath | None = Field(None, description="ldsc .annot files, with {chrom}.")
     window_bp: int | None = Field(None, gt=0, description="On each side; by default 1,000,000.")
@@ -169,6 +176,9 @@ class CrossTrait(Section):
     @property
     def has_outside_traits(self) -> bool:
         return bool(self.sumstats or self.manifest or self.catalogue)
+
+    def takes(self, chrom: object) -> bool:
+        return not self.chromosomes or str(chrom) in map(str, self.chromosomes)
 
     def uses(self, method: str) -> bool:
         """LAVA takes the overlap of samples from LDSC."""

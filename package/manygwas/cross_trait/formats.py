@@ -1,7 +1,7 @@
 """The formats of outside summary statistics: which heading holds what.
 
 A1 is the effect allele in some and the other allele in others, so a format is recognised only by
-headings that no other has, and no heading means anything outside its format.
+headings that no other has, and no heading of an allele or an effect means anything outside it.
 """
 
 import re
@@ -12,13 +12,28 @@ from manygwas.cross_trait.config import Sumstats
 from manygwas.errors import InputError, a_few, suggestion
 
 EFFECTS = ("z", "beta", "odds_ratio")
+SIZES = {"n", "n_effective", "half_n_effective"}
 # A column that a user names takes the place of the format's others of its group.
 GROUPS = (
     {*EFFECTS, "hazard_ratio"},
     {"p", "neg_log10_p"},
     {"eaf", "maf"},
-    {"n", "n_effective", "half_n_effective", "daner_n_effective", "n_cases", "n_controls"},
+    SIZES,
 )
+# Headings that mean the same in any file. They fill the roles that its format leaves empty.
+VOCABULARY = {
+    "se": "se|stderr|standard_?error|sebeta",
+    "p": "p|p[-_.]?val(ue)?",
+    "neg_log10_p": "neg_log_?10_p(_?val(ue)?)?|mlog(10)?p",
+    "eaf": "eaf|effect_?allele_?freq(uency)?",
+    "maf": "maf|minor_?af|minor_?allele_?freq(uency)?",
+    "info": "info|info_?score|imp(utation)?_?info|(mach_)?r2|rsq",
+    "n": "n|n_?(total|samples)|total_?n|(total_?)?sample_?size|num_samples|obs_ct",
+    "half_n_effective": "n_?eff_?(half|div_?2)",
+    "n_effective": "n_?eff(ective)?|effective_n",
+    "n_cases": "n(um)?[_.]?(cas?|cases?)",
+    "n_controls": "n(um)?[_.]?(con?|controls?|ctrls?)",
+}
 
 
 @dataclass(frozen=True)
@@ -91,15 +106,17 @@ FORMATS = {
         r"SNP A1 A2 FRQ_A_\d+ FRQ_U_\d+",
         "chrom=CHR pos=BP id=SNP effect_allele=A1 other_allele=A2 odds_ratio=OR beta=BETA se=SE "
         r"p=P eaf=FRQ_U_\d+ info=INFO n_cases=Nca n_controls=Nco half_n_effective=Neff_half "
-        "daner_n_effective=Neff",
+        "n_effective=Neff",
     ),
     "ldsc": Format(
         "SNP A1 A2 Z N", "id=SNP effect_allele=A1 other_allele=A2 z=Z n=N eaf=FRQ", closed=True
     ),
 }
 FORMATS["ukb-ppp"] = FORMATS["regenie"]
-VCF_KEYS = {"beta": "ES", "se": "SE", "neg_log10_p": "LP", "eaf": "AF", "info": "SI", "n": "SS"}
-VCF_KEYS |= {"z": "EZ"}
+VCF_KEYS = {"ES": "beta", "SE": "se", "LP": "neg_log10_p", "AF": "eaf", "SI": "info", "EZ": "z"}
+VCF_KEYS |= {"NS": "n", "SS": "n"}
+# Beside rows of these tests, plink2's ADD is adjusted for them and is not the marginal test.
+OTHER_GENETIC_TERMS = r"^(ADDx.+|DOMDEV(x.+)?|GENO_2DF)$"
 
 
 @dataclass(frozen=True)
@@ -107,6 +124,9 @@ class Columns:
     format: str
     roles: dict[str, int]  # the place of each role's column
     passes: dict[int, str]
+    headings: dict[str, str]  # by role
+    test: int | None  # the place of the column that names each row's test
+    ignored: set[str]  # the roles that the user has emptied, or filled in another way
 
 
 def recognise(name: str, header: Sequence[str], source: Sumstats) -> Columns:
@@ -127,17 +147,28 @@ def recognise(name: str, header: Sequence[str], source: Sumstats) -> Columns:
     form = FORMATS[found] if found else Format("", "")
     roles = roles_of(form)
     passes = {n: usable for key, usable in form.passes.items() if (n := find(key)) is not None}
+    if (test := find("TEST")) is not None:
+        passes.setdefault(test, "ADD(-CONDTL)?|ADDITIVE|NA|")
     if "keys" in roles:
         roles["values"] = roles["keys"] + 1
         if len(header) != roles["values"] + 1:
             raise InputError(
                 f"{name} must hold exactly one trait. Choose it with bcftools view -s."
             )
+    else:
+        roles = _from_vocabulary(roles, header) | roles
+    ignored = set[str](source.columns)
     for role, heading in source.columns.items():
-        group = next((group for group in GROUPS if role in group and heading), {role})
-        roles = {key: place for key, place in roles.items() if key not in group}
+        ignored |= next((group for group in GROUPS if role in group and heading), set())
+    if "n_effective" in source.columns:
+        ignored.add("half_n_effective")
+    if source.columns.get("n_cases") and source.columns.get("n_controls"):
+        ignored |= SIZES
+    roles = {role: place for role, place in roles.items() if role not in ignored}
     for role, heading in source.columns.items():
         if heading and (place := find(re.escape(heading.lstrip("#")))) is not None:
+            if not role.endswith("allele"):  # a column has one meaning, and now it is this
+                roles = {k: n for k, n in roles.items() if n != place or k in source.columns}
             roles[role] = header.index(heading) if heading in header else place
         elif heading:
             raise InputError(
@@ -145,7 +176,18 @@ def recognise(name: str, header: Sequence[str], source: Sumstats) -> Columns:
                 f"{a_few(header, 20)}."
             )
     _require_enough(name, header, roles, found)
-    return Columns(found or "columns", roles, passes)
+    headings = {role: header[place] for role, place in roles.items()}
+    return Columns(found or "columns", roles, passes, headings, test, ignored)
+
+
+def _from_vocabulary(roles: Mapping[str, int], header: Sequence[str]) -> dict[str, int]:
+    filled = {role for group in GROUPS[1:3] if group & roles.keys() for role in group}
+    return {
+        role: place
+        for role, pattern in VOCABULARY.items()
+        for place, cell in reversed(list(enumerate(header)))
+        if role not in filled and place not in roles.values() and re.fullmatch(pattern, cell, re.I)
+    }
 
 
 def _require_enough(

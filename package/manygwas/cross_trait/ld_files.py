@@ -1,14 +1,14 @@
 """ldsc's files: LD scores with their counts, annotations, and lists of regression variants."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from manygwas.cross_trait.tasks import score_files
+from manygwas.cross_trait.tasks import by_number, score_files
 from manygwas.errors import InputError, a_few
 from manygwas.files import atomic
 from manygwas.genotypes.chromosomes import chromosome_name
@@ -46,9 +46,11 @@ def numbers(path: Path, frame: pd.DataFrame, column: str) -> np.ndarray:
     return values
 
 
-def read_scores(folder: Path, autosomes: int) -> tuple[pa.Table, float]:
-    """The variants with their total score, and the number of common variants."""
-    files, tables, common = score_files(folder), [], 0.0
+def read_scores(
+    folder: Path, autosomes: int, takes: Callable[[str], bool]
+) -> tuple[pa.Table, dict[str, float]]:
+    """The variants with their total score, and the number of common variants by chromosome."""
+    files, tables, common = score_files(folder), [], dict[str, float]()
     for path, counted in zip(files[::2], files[1::2], strict=True):
         frame = read_frame(path)
         columns = [name for name in frame if name not in LABELS]
@@ -61,8 +63,18 @@ def read_scores(folder: Path, autosomes: int) -> tuple[pa.Table, float]:
         counts = read_frame(counted, has_header=False)
         if counts.shape != (1, len(columns)):
             raise InputError(f"{counted} needs one number for each score in {path}. Restore it.")
-        common += numbers(counted, counts, counts.columns[columns.index(total[0])])[0]
+        count = numbers(counted, counts, counts.columns[columns.index(total[0])])[0]
         names = {name: chromosome_name(name, autosomes) for name in frame["CHR"].unique()}
+        shares = frame["CHR"].map(names).value_counts(normalize=True, sort=False).to_dict()
+        shares = shares or {str(by_number(path)): 1}
+        if not any(map(takes, shares)):
+            continue
+        if not all(map(takes, shares)):
+            raise InputError(
+                f"{path} holds several chromosomes under one count of variants, so "
+                "cross_trait.chromosomes cannot choose among them. Give each a file of its own."
+            )
+        common |= {chrom: common.get(chrom, 0) + count * one for chrom, one in shares.items()}
         table = {
             "chrom": pa.array(frame["CHR"].map(names), pa.string()),
             "pos": numbers(path, frame, "BP").astype(np.int64),
@@ -70,7 +82,7 @@ def read_scores(folder: Path, autosomes: int) -> tuple[pa.Table, float]:
             "L2": numbers(path, frame, total[0]),
         }
         tables.append(pa.table(table).sort_by("pos"))
-    return pa.concat_tables(tables), common
+    return pa.concat_tables(tables) if tables else pa.table({}), common
 
 
 def write_scores(folder: Path, chrom: str, variants: pa.Table, totals: Mapping) -> None:

@@ -32,6 +32,11 @@ def orientations(variants: pa.Table) -> np.ndarray:
     return np.where(effect % 3 == 0, kind, -kind).astype(np.int8)
 
 
+def places_within(ids: pa.Array) -> list[pa.Array]:
+    """The chromosomes and positions of IDs such as 1:100:A:G, and null for other IDs."""
+    return pc.extract_regex(ids, r"^(?P<chrom>\w+?)[:_](?P<pos>\d{1,10})(?:[:_]|$)").flatten()
+
+
 class Matcher:
     def __init__(self, reference: pa.Table, autosomes: int = 22) -> None:
         self.reference, self.autosomes = reference, autosomes
@@ -44,8 +49,7 @@ class Matcher:
         if "id" in names:
             ids = variants["id"].combine_chunks()
             found["ID"] = self._by_id(ids)
-            parts = pc.extract_regex(ids, r"^(?P<chrom>\w+?)[:_](?P<pos>\d{1,10})(?:[:_]|$)")
-            chrom, pos = parts.flatten()
+            chrom, pos = places_within(ids)
             if 2 * pos.null_count < len(ids):
                 pos = np.asarray(pc.cast(pos, pa.int64()).fill_null(-1))
                 found["the position within the ID"] = self._by_place(chrom, pos, orientation)
@@ -108,6 +112,12 @@ class Matcher:
         names = [chromosome_name(name, self.autosomes) for name in coded.dictionary.to_pylist()]
         numbers = np.array([int(n) if n.isdecimal() and len(n) < 6 else -1 for n in names], int)
         return (numbers[np.asarray(coded.indices)] * 2**36 + np.nan_to_num(pos).astype(int)) * 4
+
+    @cached_property
+    def chromosomes(self) -> np.ndarray:
+        """The number of each variant's, or 0 if it has none."""
+        chrom = self.reference["chrom"].combine_chunks()
+        return (self._places(chrom, np.zeros(len(chrom))) // 2**38).clip(0)
 
     @cached_property
     def _ids(self) -> tuple[pd.Index, np.ndarray]:

@@ -42,12 +42,10 @@ def merge_estimates(layout: Layout, config: Config, warnings: Sequence[str]) -> 
 
     references = [Reference(layout, n).about for n in range(len(settings.populations))]
     inputs = [about["inputs"] for about in [*references, *(one.record for one in plan.traits)]]
-    notes = [*warnings, *plan.warnings, *_warnings(plan, own, config)]
-    if (covered := min(about["chromosomes"] for about in references)) < config.genotypes.autosomes:
-        notes.append(
-            f"The regression variants cover {covered} of {config.genotypes.autosomes} autosomes, "
-            "and h2 counts only the chromosomes that have LD scores."
-        )
+    notes = [*warnings, *plan.warnings, *_warnings(plan, own)]
+    for about in references:
+        if about["chromosomes"] < config.genotypes.autosomes:
+            notes.append(f"h2 is that of chromosome {', '.join(about['sizes'])} alone.")
     details = {
         "summary": f"{len(plan.traits):,} traits and {counts['pairs']:,} correlations, "
         f"{counts['pairs_at_5%_fdr']:,} of them at q <= 0.05, in {folder}",
@@ -127,16 +125,23 @@ def _harmonisation(plan: Plan, populations: list[str]) -> pa.Table:
     for trait in plan.traits:
         record, outvoted = trait.record, len(trait.disputed)
         row: dict = {"trait": trait.name, "status": OK, "population": populations[trait.population]}
-        row |= {key: record[key] for key in ("format", "matched_by", "n", "case_share", "rows")}
+        row |= {key: record[key] for key in ("format", "matched_by")}
+        row |= {key: record.get(key) or None for key in ("columns", "not_found")}
+        row |= {key: record[key] for key in ("n", "case_share", "rows")}
         row |= {"kept": record["kept"] - outvoted} | {
             key: record["dropped"][key] for key in REASONS
         }
         row["allele_mismatch"] += outvoted
         rows.append(row)
-    return pa.Table.from_pylist(rows + [{"trait": k, "status": v} for k, v in plan.skipped.items()])
+    table = pa.Table.from_pylist(
+        rows + [{"trait": k, "status": v} for k, v in plan.skipped.items()]
+    )
+    for key in ("columns", "not_found"):
+        table = _set(table, key, table[key].cast(pa.string()))
+    return table
 
 
-def _warnings(plan: Plan, heritabilities: pa.Table, config: Config) -> list[str]:
+def _warnings(plan: Plan, heritabilities: pa.Table) -> list[str]:
     found = [text for trait in plan.traits for text in trait.record["warnings"]]
     again = "To try it again unchanged, add --forcerun harmonise_outside."
     found += [f"'{name}' was left out. {why} {again}" for name, why in plan.skipped.items()]
@@ -147,9 +152,6 @@ def _warnings(plan: Plan, heritabilities: pa.Table, config: Config) -> list[str]
         ],
         "have an h2 below 4 standard errors, so their correlations are unreliable": [
             plan.traits[number].name for number in pc.unique(weak["trait"]).to_pylist()
-        ],
-        "come from a mixed model, whose statistics give an h2 that is too high": [
-            one.name for one in plan.traits if config.is_mixed and one.record["format"] == "scan"
         ],
     }
     return found + [

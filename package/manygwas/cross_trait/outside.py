@@ -11,19 +11,22 @@ from typing import Any
 from manygwas.config import Config
 from manygwas.cross_trait import catalogue
 from manygwas.cross_trait.config import Sumstats, is_remote
+from manygwas.cross_trait.coverage import require_chromosomes
 from manygwas.cross_trait.downloads import UnreachableError, downloaded, local
 from manygwas.cross_trait.harmonise import harmonise
 from manygwas.cross_trait.matching import Matcher
 from manygwas.cross_trait.reference import Reference
-from manygwas.cross_trait.sources import source_key
+from manygwas.cross_trait.sources import HARMONISING, require_part, source_key
 from manygwas.cross_trait.sumstats import Rows, read_sumstats
 from manygwas.cross_trait.tasks import NAME, record_name, settings_of
-from manygwas.errors import InputError
+from manygwas.errors import Causes, InputError
 from manygwas.files import sampled_digest, write_json
 from manygwas.layout import Layout
 from manygwas.receipts import write_record
 
 logger = logging.getLogger(__name__)
+
+IN_MANIFEST = " In a manifest, what follows the trait's name in such a key is a column's heading."
 
 
 def catalogue_folder(layout: Layout, config: Config, population: int) -> Path:
@@ -39,6 +42,7 @@ def harmonise_batch(
     settings, task = settings_of(config), layout.task(NAME, "outside", batch)
     task.mkdir(parents=True, exist_ok=True)
     failures: dict[str, InputError] = {}
+    records: list[dict[str, Any]] = [{} for _ in settings.populations]
 
     @cache
     def matcher(population: int) -> Matcher:
@@ -55,26 +59,37 @@ def harmonise_batch(
                 write_record(folder / record_name(name), trait.record | described)
         else:
             try:
-                arrays, about = _harmonised(source, matcher(population), config, folder.parent)
+                arrays, about = _harmonised(
+                    name, source, matcher(population), config, folder.parent
+                )
             except InputError as error:
                 failures[name] = error
                 continue
-            about |= {"key": key, **described}
+            about |= {"key": key, "harmonising": HARMONISING, **described}
             trait = catalogue.save(folder, name, arrays, about)
             logger.info(f"{name}: kept {trait.record['kept']:,} of {about['rows']:,} rows")
+        records[population][name] = trait.record
         for path in (trait.path, folder / record_name(name)):  # so that the stamp vouches for them
             (task / path.name).unlink(missing_ok=True)
             (task / path.name).symlink_to(os.path.relpath(path.resolve(), task.resolve()))
     lasting = not any(isinstance(error, UnreachableError) for error in failures.values())
-    if failures and not (settings.skip_faulty and lasting):
-        raise InputError(" ".join(f"{name}: {error}" for name, error in failures.items()))
+    with Causes() as causes:
+        for name, failure in () if settings.skip_faulty and lasting else failures.items():
+            for cause in failure.causes or [str(failure)]:
+                is_listed = name not in settings.sumstats and f"sumstats.{name}." in cause
+                causes.add(f"{name}: {cause}" + IN_MANIFEST * is_listed)
+        for population, some in enumerate(records):  # the reference's fault, so never skipped
+            with causes.gather():
+                require_chromosomes(some.items(), Reference(layout, population).about, config)
     write_json(task / "skipped.json", {name: str(error) for name, error in failures.items()})
 
 
 def _harmonised(
-    source: Sumstats, matcher: Matcher, config: Config, root: Path
+    trait: str, source: Sumstats, matcher: Matcher, config: Config, root: Path
 ) -> tuple[dict, dict[str, Any]]:
-    settings, rows, inputs = settings_of(config), Rows(), {}
+    settings, rows, inputs = settings_of(config), Rows(f"cross_trait.sumstats.{trait}"), {}
+    for path in source.path:
+        require_part(path)
     with ExitStack() as stack:
         for path in source.path:
             file = stack.enter_context(
@@ -85,8 +100,8 @@ def _harmonised(
             rows.sizes |= _sizes(file.metadata)
             read_sumstats(rows, file.path, file.name, source, matcher)
             inputs[file.name] = sampled_digest(file.path)
-        name = next(iter(inputs)) + " and its others" * (len(inputs) > 1)
-        found = harmonise(rows, name, source, matcher, settings)
+        rows.name = name = next(iter(inputs)) + " and its others" * (len(inputs) > 1)
+        found = harmonise(rows, source, matcher, settings)
         build = source.genome_build or file.metadata.get("genome_assembly")
         if (
             found.about["matched_by"] == "position"

@@ -1,7 +1,7 @@
 """The scan's own traits, from its tiles to the form that outside traits are harmonised to."""
 
 import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from manygwas.config import Config
-from manygwas.cross_trait import catalogue
+from manygwas.cross_trait import catalogue, frequencies, mixed_n
+from manygwas.cross_trait.coverage import require_chromosomes
 from manygwas.cross_trait.harmonise import Sieve, spread
+from manygwas.cross_trait.ld_files import read_scores
 from manygwas.cross_trait.matching import Matcher, orientations
+from manygwas.cross_trait.panel import Panel
 from manygwas.cross_trait.reference import Reference
 from manygwas.cross_trait.tasks import NAME, settings_of
+from manygwas.errors import Causes
 from manygwas.files import read_json, write_json
 from manygwas.genotypes.index import IndexedFile, read_index
 from manygwas.layout import Layout
@@ -26,7 +30,7 @@ from manygwas.tables.table import Selection
 
 HELD_VALUES = 2**26
 FILLS = {"z": np.nan, "n": np.nan, "eaf": np.nan, "info": np.inf}  # hard calls have no INFO
-BY_PATTERN = ("eaf", "info")
+BY_TEST, BY_PATTERN = ("t", "se"), ("eaf", "info", "genotype_ss")
 
 
 class Matches:
@@ -53,8 +57,27 @@ class Matches:
         self.slots, self.orientation = ways[self.way][self.variants], orientation[self.variants]
 
 
+def check_scan(layout: Layout, config: Config, index: Sequence[IndexedFile]) -> None:
+    """Whether its tests can give an h2. It needs no shard, and of a reference only the index."""
+    counts, settings = Counter[str](), settings_of(config)
+    for file in index:
+        counts.update(file.chromosomes)
+    if settings.ld_scores:
+        _, sizes = read_scores(Path(settings.ld_scores), config.genotypes.autosomes, settings.takes)
+    else:
+        sizes = dict(Panel(layout, 0).sizes)
+    with Causes() as causes:
+        if config.is_mixed:
+            with causes.gather():
+                mixed_n.require_left_out(layout)
+            with causes.gather():
+                mixed_n.require_intercepts(layout, settings)
+        require_chromosomes([("genotypes.path", {"chromosomes": counts})], {"sizes": sizes}, config)
+
+
 def mark_kept_variants(layout: Layout, config: Config, index: Sequence[IndexedFile]) -> str:
     """For a scan that stores only its hits. Gives a digest of the marks."""
+    check_scan(layout, config, index)
     marks = np.zeros(sum(file.variants for file in index), bool)
     marks[Matches(layout, config, index).variants] = True
     for file in index:
@@ -64,9 +87,13 @@ def mark_kept_variants(layout: Layout, config: Config, index: Sequence[IndexedFi
 
 def collect_own(layout: Layout, config: Config) -> None:
     settings, run, index = settings_of(config), read_json(layout.run), read_index(layout)
+    check_scan(layout, config, index)
+    gains, heights = mixed_n.Gains(layout) if config.is_mixed else None, Counter[tuple[int, int]]()
     matches, store = Matches(layout, config, index), Store(layout.store, run["run_key"])
     entries, selection = defaultdict[str, dict](dict), Selection(settings.traits)
     for entry in store.read(store.traits).sort_by("number").to_pylist():
+        entry["row"] = heights[entry["cohort"], entry["panel"]]  # within its panel
+        heights[entry["cohort"], entry["panel"]] += 1
         if selection.takes(entry["trait"]):
             entries[entry["trait"]][entry["cohort"]] = entry
     selection.require_all("cross_trait.traits", [layout.traits])
@@ -74,7 +101,8 @@ def collect_own(layout: Layout, config: Config) -> None:
     progress, height = Progress("traits", len(names)), HELD_VALUES // len(matches.variants) + 1
     for top in range(0, len(names), height):
         block = [entries[name] for name in names[top : top + height]]
-        for name, values in zip(names[top:], _tests(layout, run, matches, block), strict=False):
+        tests = _tests(layout, run, matches, block, gains)
+        for name, values in zip(names[top:], tests, strict=False):
             arrays, about = _harmonised(values, matches, config)
             largest = max(entries[name].values(), key=lambda entry: entry["n"])
             about |= {"rows": sum(file.variants for file in index), "format": "scan"}
@@ -86,11 +114,18 @@ def collect_own(layout: Layout, config: Config) -> None:
 
 
 def _tests(
-    layout: Layout, run: dict[str, Any], matches: Matches, traits: list[dict[int, dict]]
+    layout: Layout,
+    run: dict[str, Any],
+    matches: Matches,
+    traits: list[dict[int, dict]],
+    gains: mixed_n.Gains | None,
 ) -> list[dict[str, np.ndarray]]:
     """For each trait z, n, eaf and info, by matched variant."""
     size = len(matches.variants)
     found = [{key: np.full(size, fill, np.float32) for key, fill in FILLS.items()} for _ in traits]
+    by_test, by_pattern = (BY_TEST, BY_PATTERN) if gains else (BY_TEST[:1], BY_PATTERN[:2])
+    for values in found if gains else ():
+        values["gain"] = np.full(size, np.nan, np.float32)
     for shard in run["shards"]:
         store, panels = Store(layout.store, shard["key"]), defaultdict(list)
         for values, cohorts in zip(found, traits, strict=True):
@@ -98,7 +133,8 @@ def _tests(
                 panels[entry["panel"]].append((values, entry))
         for panel, members in panels.items():
             headings = [
-                {"z": f"t_{entry['number']}"} | {k: f"{k}_{entry['pattern']}" for k in BY_PATTERN}
+                {key: f"{key}_{entry['number']}" for key in by_test}
+                | {k: f"{k}_{entry['pattern']}" for k in by_pattern}
                 for _, entry in members
             ]
             wanted = ["variant", *{name for one in headings for name in one.values()}]
@@ -111,9 +147,14 @@ def _tests(
                     own = {
                         key: columns[name][rows] for key, name in named.items() if name in columns
                     }
-                    own |= {"z": normal_deviate(own["z"], entry["df"]), "n": entry["n"]}
-                    for key, column in own.items():
-                        values[key][places[rows]] = column
+                    if gains and len(rows):
+                        own["gain"] = gains.by_test(entry, shard["chrom"], own)
+                    own |= {"z": normal_deviate(own["t"], entry["df"]), "n": entry["n"]}
+                    for key in own.keys() & values.keys():
+                        values[key][places[rows]] = own[key]
+    for values in found if gains else ():
+        chromosomes = matches.matcher.chromosomes[matches.slots]
+        values["n"] *= mixed_n.by_chromosome(values.pop("gain"), chromosomes)
     return found
 
 
@@ -129,7 +170,7 @@ def _harmonised(
 ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     slots, orientation, matcher = matches.slots, matches.orientation, matches.matcher
     sieve, agrees = Sieve(len(slots)), matcher.agrees(slots, orientation)
-    sieve.drop("missing_value", ~np.isfinite(values["z"]))
+    sieve.drop("missing_value", ~np.isfinite(values["z"] + values["n"]))
     sieve.drop_poor(values, settings_of(config))
     sieve.drop("not_snp_or_palindromic", orientation == 0)
     sieve.drop_repeats(slots, agrees)
@@ -141,5 +182,6 @@ def _harmonised(
     about: dict[str, Any] = {"matched_by": matches.way, "dropped": sieve.dropped}
     about |= {"warnings": [], "inputs": {}}
     about["n"] = float(n.mean(dtype=np.float64)) if len(n) else 0.0
-    size = len(matcher.reference)
+    size, weak = len(matcher.reference), frequencies.of_weak_allele(values["eaf"], orientation)
+    about["frequencies"] = frequencies.sketch(spread(weak[kept], slots[kept], size))
     return {key: spread(column[kept], slots[kept], size) for key, column in arrays.items()}, about

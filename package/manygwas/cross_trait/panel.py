@@ -1,6 +1,6 @@
 """A population's reference genotypes: indexing them, and reading them along a chromosome."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 from manygwas.cohort.matching import find_listed
 from manygwas.config import Config
 from manygwas.cross_trait.config import CrossTrait
+from manygwas.cross_trait.sources import gap_error, numbered
 from manygwas.cross_trait.tasks import NAME, settings_of
-from manygwas.errors import InputError
+from manygwas.errors import Causes, InputError
 from manygwas.files import write_json
 from manygwas.genotypes.files import GenotypeFile
 from manygwas.genotypes.index import IndexedFile, index_variants, read_in_any_order, read_index
@@ -35,6 +36,11 @@ class Panel:
         """The numbered ones: scaffolds and sex chromosomes have no place in these methods."""
         names = {name for file in self.files for name in file.autosomes}
         return sorted((name for name in names if name.isdecimal() and name != "0"), key=int)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The variants on each of them."""
+        return {chrom: self.file(chrom).chromosomes[chrom] for chrom in self.chromosomes}
 
     def file(self, chrom: str) -> IndexedFile:
         first, *others = (file for file in self.files if chrom in file.chromosomes)
@@ -106,12 +112,39 @@ def index_reference(
         panel = Panel(layout, population)
         if not panel.chromosomes:
             raise InputError(f"{files[0].path} has no numbered autosome. Give another reference.")
-        for chrom in panel.chromosomes:
+        for chrom in filter(settings.takes, panel.chromosomes):
             jobs[f"{population}_{chrom}"] = _size(panel, chrom, settings)
+    _check_chromosomes([Panel(layout, n).chromosomes for n in range(len(panels))], settings)
     for chrom in Panel(layout, 0).chromosomes if settings.uses("popcorn") else ():
         if other := jobs.get(f"1_{chrom}"):
             jobs[f"both_{chrom}"] = {key: jobs[f"0_{chrom}"][key] + other[key] for key in other}
     write_json(layout.task(NAME, "index") / "jobs.json", jobs)
+
+
+def require_listed(present: Collection[str], settings: CrossTrait, key: str) -> None:
+    if lacking := [str(n) for n in settings.chromosomes or () if str(n) not in present]:
+        raise InputError(
+            f"{key} lacks chromosome {', '.join(lacking)}, which cross_trait.chromosomes lists. "
+            "Add it to the one, or remove it from the other."
+        )
+
+
+def _check_chromosomes(panels: Sequence[Sequence[str]], settings: CrossTrait) -> None:
+    used = [{int(chrom) for chrom in present if settings.takes(chrom)} for present in panels]
+    with Causes() as causes:
+        for present in panels:
+            with causes.gather():
+                require_listed(present, settings, "cross_trait.reference")
+        if settings.uses("popcorn") and used[0] != used[1]:
+            causes.add(
+                "cross_trait.reference: only one of the two has chromosome "
+                f"{', '.join(map(str, sorted(used[0] ^ used[1])))}, so Popcorn's h2 would be too "
+                "low. Add it to the other, or set "
+                f"`cross_trait.chromosomes: {sorted(used[0] & used[1])}`."
+            )
+        annotated = numbered(settings.annotations or "")
+        if annotated and (gaps := sorted(set().union(*used) - set(annotated))):
+            causes.add(gap_error("cross_trait.annotations", str(settings.annotations), gaps))
 
 
 def _chosen(file: GenotypeFile, settings: CrossTrait) -> np.ndarray:

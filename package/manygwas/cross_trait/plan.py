@@ -14,7 +14,9 @@ from manygwas.cross_trait.config import SOLE_POPULATION, CrossTrait, Sumstats
 from manygwas.cross_trait.lava_files import read_loci, read_overlap
 from manygwas.cross_trait.outside import catalogue_folder
 from manygwas.cross_trait.reference import Reference
+from manygwas.cross_trait.sources import source_key
 from manygwas.cross_trait.tasks import NAME, batches, record_name, settings_of
+from manygwas.cross_trait.vetting import vetted
 from manygwas.errors import InputError, a_few, suggestion
 from manygwas.files import read_json, write_json
 from manygwas.layout import Layout
@@ -42,7 +44,7 @@ def plan_estimates(layout: Layout, config: Config, sources: Mapping[str, Sumstat
     settings, skipped = settings_of(config), dict[str, str]()
     traits, warnings = list(_traits(layout, config, sources, skipped)), list[str]()
     traits += _catalogued(layout, config, sources, warnings) if settings.catalogue else []
-    traits = _with_disputes(layout, traits)
+    traits = _with_disputes(layout, vetted(layout, config, traits, skipped))
     numbers = _numbers(traits, settings, skipped)
     selection = Selection(settings.against)
     against = [number for name, number in numbers.items() if selection.takes(name)]
@@ -93,6 +95,12 @@ def _traits(
             population = settings.populations.index(str(source.population))
             folder = folders[population]
             trait = _required(catalogue.find(folder, name), folder / record_name(name))
+            if trait.record["key"] != source_key(source, settings, config.genome_build):
+                raise InputError(
+                    f"'{name}' in {folder} is no longer from this config's file: another run that "
+                    "shares the catalogue has replaced it. Run again, and give the two traits "
+                    "different names in `cross_trait.sumstats`."
+                )
             yield replace(trait, population=population, prevalence=source.prevalence)
 
 
@@ -120,6 +128,11 @@ def _catalogued(
         warnings.append(
             f"{len(unfit):,} trait(s) of the catalogue ({a_few(unfit)}) took no part: they were "
             "harmonised to other regression variants, or for a population of another name."
+        )
+    if earlier := sorted(trait.name for trait in found if "harmonising" not in trait.record):
+        warnings.append(
+            f"{len(earlier):,} trait(s) of the catalogue ({a_few(earlier)}) are as an earlier "
+            "version harmonised them. Name their files in cross_trait.sumstats for today's checks."
         )
     return sorted(found, key=lambda trait: trait.name)
 

@@ -13,9 +13,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from manygwas.config import Config
+from manygwas.cross_trait.config import CrossTrait
 from manygwas.cross_trait.ld_files import read_scores, read_variant_list, write_scores
 from manygwas.cross_trait.matching import orientations
-from manygwas.cross_trait.panel import Panel
+from manygwas.cross_trait.panel import Panel, require_listed
 from manygwas.cross_trait.tasks import NAME, score_files, settings_of
 from manygwas.errors import InputError, a_few
 from manygwas.files import atomic, file_digest, read_json, write_json
@@ -31,7 +32,7 @@ class Reference:
 
     @cached_property
     def about(self) -> dict[str, Any]:
-        """The number of `variants`, their `digest`, `M`, and for SumHer `Q`."""
+        """The number of `variants`, their `digest`, `M`, chromosomes' `sizes`, and SumHer's `Q`."""
         return read_json(self.path.with_suffix(".json"))
 
     def table(self, chrom: str | None = None) -> pa.Table:
@@ -47,10 +48,10 @@ def gather_scores(layout: Layout, config: Config) -> None:
     listed = read_variant_list(Path(path)).drop_duplicates("id") if path else None
     for population, name in enumerate(settings.populations):
         if settings.ld_scores:
-            variants, about = _given(Path(settings.ld_scores), listed, config.genotypes.autosomes)
+            variants, about = _given(Path(settings.ld_scores), listed, config)
         else:
             folder = layout.ld_scores / name if settings.populations[1:] else layout.ld_scores
-            variants, about = _computed(layout, population, listed, folder)
+            variants, about = _computed(layout, population, listed, folder, settings)
         if not len(variants):
             examples = a_few([] if listed is None else listed["id"][:5].tolist())
             raise InputError(
@@ -64,7 +65,8 @@ def gather_scores(layout: Layout, config: Config) -> None:
                 f"cross_trait.sumher.thin: no ID in {settings.sumher.thin} is in the reference. "
                 "Give a list of its variants, or true."
             )
-        about["chromosomes"] = len(pc.unique(variants["chrom"]))
+        about["chromosomes"] = len(about["sizes"])
+        about["listed_in_vain"] = 0 if listed is None else max(0, len(listed) - len(variants))
         about["inputs"] |= {path: file_digest(Path(path))} if path else {}
         about |= {"variants": len(variants), "digest": _digest(variants)}
         about["has_alleles"] = ALLELES[0] in variants.column_names
@@ -80,33 +82,39 @@ def popcorn_scores(layout: Layout) -> Path:
     return layout.task(NAME, "scores") / "popcorn.npz"
 
 
-def _given(folder: Path, listed: pd.DataFrame | None, autosomes: int) -> tuple[pa.Table, dict]:
-    variants, common = read_scores(folder, autosomes)
-    variants = _listed(variants, listed)
+def _given(folder: Path, listed: pd.DataFrame | None, config: Config) -> tuple[pa.Table, dict]:
+    settings = settings_of(config)
+    scored, sizes = read_scores(folder, config.genotypes.autosomes, settings.takes)
+    require_listed(sizes, settings, "cross_trait.ld_scores")
+    variants = _listed(scored, listed)
     if listed is not None and ALLELES[0] in listed:
         rows = pd.Index(listed["id"]).get_indexer(variants["id"].to_pylist())
         for name in ALLELES:
             variants = variants.append_column(name, pa.array(listed[name], pa.string()).take(rows))
     inputs = {str(path): file_digest(path) for path in score_files(folder)}
-    return variants, {"M": common, "inputs": inputs}
+    about = {"M": sum(sizes.values()), "sizes": sizes, "unlisted": len(scored) - len(variants)}
+    return variants, about | {"inputs": inputs}
 
 
 def _computed(
-    layout: Layout, population: int, listed: pd.DataFrame | None, folder: Path
+    layout: Layout, population: int, listed: pd.DataFrame | None, folder: Path, settings: CrossTrait
 ) -> tuple[pa.Table, dict]:
     panel, tables, totals = Panel(layout, population), [], []
-    for chrom in panel.chromosomes:
+    sizes = {chrom: size for chrom, size in panel.sizes.items() if settings.takes(chrom)}
+    for chrom in sizes:
         table, own = _shard(layout, f"{population}_{chrom}")
         totals.append(own)
         if list(own["M"]) != list(totals[0]["M"]):
             raise InputError(
                 f"cross_trait.annotations: chromosome {chrom} has other columns than chromosome "
-                f"{panel.chromosomes[0]}. Give all the same ones, in the same order."
+                f"{next(iter(sizes))}. Give all the same ones, in the same order."
             )
         write_scores(folder, chrom, table := _listed(table, listed), own)
         tables.append(table.select([name for name in KEPT if name in table.column_names]))
     return pa.concat_tables(tables), {
         "M": sum(one["M_5_50"]["L2"] for one in totals),
+        "sizes": sizes,
+        "unlisted": sum(sizes.values()) - sum(map(len, tables)),
         "Q": sum(one.get("Q", 0) for one in totals),
         "samples": max(one["samples"] for one in totals),
         "inputs": {path: digest for file in panel.files for path, digest in file.digests.items()},
@@ -117,8 +125,6 @@ def _gather_popcorn(layout: Layout) -> None:
     shards = [
         name for name in read_json(layout.task(NAME, "index") / "jobs.json") if "both" in name
     ]
-    if not shards:
-        raise InputError("The two references share no chromosome, so Popcorn cannot use them.")
     parts = [_shard(layout, name) for name in shards]
     frame = pa.concat_tables(table for table, _ in parts).to_pandas()
     count = sum(totals["M"] for _, totals in parts)

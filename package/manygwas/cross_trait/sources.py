@@ -2,51 +2,88 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from manygwas.cross_trait.config import CrossTrait, Sumstats, is_remote
-from manygwas.errors import InputError, a_few
+from manygwas.errors import Causes, InputError, a_few
 from manygwas.files import digest_of, fingerprint
 from manygwas.genotypes.files import by_chromosome, require_file
 
 # Raise it with any change to what harmonising gives: catalogues then harmonise their files again.
-HARMONISING = 1
+HARMONISING = 2
 HEADINGS = (("trait", "path"), ("phenotype code", "file"), ("id", "nsnp"), ("id", "sample_size"))
+STATED = ("n", "n_cases", "n_controls", "n_is", "oriented")  # as columns of any manifest
 MISSING = ("", "NA", "N/A", "nan", "NaN", ".")
 
 
-def named_sources(settings: CrossTrait) -> dict[str, Sumstats]:
-    """With every population named, and every {chrom} pattern turned into its files."""
+def named_sources(settings: CrossTrait, wanted: Collection[int]) -> dict[str, Sumstats]:
+    """With every population named, and every {chrom} pattern turned into its files. `wanted` has
+    the chromosomes that no pattern may skip."""
     given = [(f"cross_trait.sumstats.{name}", name, one) for name, one in settings.sumstats.items()]
     for path in settings.manifest or ():
         require_file(path, "cross_trait.manifest")
         given += _manifest(Path(path), settings)
     sources: dict[str, Sumstats] = {}
-    for place, name, source in given:
-        if name in sources:
-            raise InputError(f"{place}: there is another trait named '{name}'. Rename one.")
-        population = source.population or settings.populations[0]
-        if population not in settings.populations:
-            raise InputError(
-                f"{place}: the population '{population}' has no reference. Name one under "
-                f"cross_trait.reference, as in `reference: {{{population}: panel.bed}}`."
-            )
-        paths = [
-            path
-            for pattern in source.path
-            for path in ([pattern] if is_remote(pattern) else files_of(pattern, place))
-        ]
-        sources[name] = source.model_copy(update={"path": paths, "population": population})
+    with Causes() as causes:
+        for place, name, source in given:
+            if name in sources:
+                causes.add(f"{place}: there is another trait named '{name}'. Rename one.")
+            population = source.population or settings.populations[0]
+            if population not in settings.populations:
+                causes.add(
+                    f"{place}: the population '{population}' has no reference. Name one under "
+                    f"cross_trait.reference, as in `reference: {{{population}: panel.bed}}`."
+                )
+            paths = []
+            for pattern in source.path:
+                with causes.gather():
+                    paths += [pattern] if is_remote(pattern) else files_of(pattern, place)
+                    gaps = [] if is_remote(pattern) else gaps_of(pattern, wanted)
+                    if gaps and not settings.skip_faulty:
+                        raise gap_error(place, pattern, gaps)
+                    paths += [pattern.replace("{chrom}", str(gap)) for gap in gaps]  # to be skipped
+            sources[name] = source.model_copy(update={"path": paths, "population": population})
     return sources
+
+
+def numbered(pattern: str) -> list[int]:
+    """The chromosomes that a {chrom} pattern has files for."""
+    names = by_chromosome(pattern) if "{chrom}" in pattern else ()
+    return sorted(
+        {
+            int(found[0])
+            for name in names
+            if (found := re.search(r"\d+", name)) and "PAR" not in name.upper()
+        }
+    )
+
+
+def gaps_of(pattern: str, wanted: Collection[int]) -> list[int]:
+    """Those that it skips."""
+    found = [number for number in numbered(pattern) if number in wanted]
+    return sorted({n for n in wanted if found and found[0] < n < found[-1]} - set(found))
+
+
+def gap_error(place: str, pattern: str, gaps: Iterable[int]) -> InputError:
+    return InputError(
+        f"{place}: {pattern} has no file for chromosome {', '.join(map(str, gaps))}. Restore it. "
+        f"For the h2 of the others alone, set `cross_trait.chromosomes: {numbered(pattern)}`."
+    )
+
+
+def require_part(path: str) -> None:
+    if not (is_remote(path) or Path(path).exists()):
+        raise InputError(f"{path}, one of its files by chromosome, does not exist. Restore it.")
 
 
 def source_key(source: Sumstats, settings: CrossTrait, build: str | None) -> str:
     """Changes with whatever decides the harmonised trait, except for the reference."""
-    files = [path if is_remote(path) else fingerprint(Path(path)) for path in source.path]
+    present = [path for path in source.path if is_remote(path) or Path(path).exists()]
+    files = [path if is_remote(path) else fingerprint(Path(path)) for path in present]
     beside = [Path(f"{path}-meta.yaml") for path in source.path if not is_remote(path)]
     files += [fingerprint(path) for path in beside if path.exists()]
     given = source.model_dump(exclude={"path", "prevalence", "population"})
@@ -80,6 +117,12 @@ def _manifest(path: Path, settings: CrossTrait) -> Iterator[tuple[str, str, Sums
         row = {key: cell for key, cell in zip(header, cells, strict=False) if cell not in MISSING}
         if not row or (entry := _entry(header, row, settings)) is None:
             continue
+        entry |= {key: row[key] for key in STATED if key in row}
+        entry["columns"] = {
+            key.removeprefix("columns."): None if cell == "null" else cell
+            for key, cell in row.items()
+            if key.startswith("columns.")
+        }
         if not (name := entry.pop("trait", None)):
             raise InputError(f"{place} names no trait. Fill that in.")
         try:

@@ -18,9 +18,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from manygwas.cross_trait.config import Sumstats
-from manygwas.cross_trait.formats import VCF_KEYS, Columns, recognise
-from manygwas.cross_trait.matching import NO_LABEL, Matcher, orientations
-from manygwas.errors import InputError
+from manygwas.cross_trait.formats import OTHER_GENETIC_TERMS, VCF_KEYS, Columns, recognise
+from manygwas.cross_trait.matching import NO_LABEL, Matcher, orientations, places_within
+from manygwas.errors import InputError, a_few
+from manygwas.genotypes.chromosomes import chromosome_name
 from manygwas.tables.text import line_runs
 
 LABELS = ("id", "chrom", "pos", "effect_allele", "other_allele")
@@ -32,7 +33,11 @@ NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf(inity)?))$"
 class Rows:
     """What a study's files hold, as far as the reference may have it."""
 
+    entry: str  # the trait's key in the config
+    name: str = ""  # what messages call its files
     format: str = ""
+    headings: dict[str, str] = field(default_factory=dict)  # by role
+    chromosomes: Counter[str] = field(default_factory=Counter)  # its rows on each, if it says
     read: int = 0
     flagged: int = 0
     examples: list[str] = field(default_factory=list)
@@ -81,6 +86,7 @@ def _read_file(rows: Rows, path: Path, name: str, source: Sumstats, matcher: Mat
             header = [cell for cell in header if cell or separator != " "]
             columns = recognise(name, header, source)
             rows.format = columns.format
+            rows.headings |= columns.headings
             for group, count in re.findall(r"FRQ_([AU])_(\d+)", heading):  # daner's
                 rows.sizes["cases" if group == "A" else "controls"] = float(count)
         if run.strip():
@@ -183,9 +189,17 @@ def _keep(
     usable = np.ones(len(next(iter(cells.values()))), bool)
     for place, pattern in columns.passes.items():
         usable &= np.asarray(pc.match_substring_regex(cells[place], f"^(?i:{pattern})$"))
+    if columns.test is not None:
+        _require_marginal(text.name, pc.unique(cells[columns.test]).to_pylist())
     labels = _labels(text, by_role)
     orientation = orientations(labels)
     found = matcher.locate(labels, orientation)
+    if "chrom" in labels.column_names:
+        _count(rows, labels["chrom"].filter(usable), matcher.autosomes)
+    elif "the position within the ID" in found:
+        chrom, _ = places_within(labels["id"].combine_chunks())
+        _count(rows, chrom.filter(usable), matcher.autosomes)
+    numbers = rows.read - rows.flagged + np.cumsum(usable) - 1
     rows.read += len(usable)
     rows.flagged += int((~usable).sum())
     rows.unlabelled.update({w: int((s[usable] == NO_LABEL).sum()) for w, s in found.items()})
@@ -195,7 +209,7 @@ def _keep(
     ]
     kept = np.flatnonzero(usable & (np.max(list(found.values()), axis=0) >= 0))
     part = {f"by {way}": slots[kept] for way, slots in found.items()}
-    part["orientation"] = orientation[kept]
+    part |= {"orientation": orientation[kept], "number": numbers[kept]}
     part["has_alleles"] = np.asarray(pc.and_(*(labels[n].is_valid() for n in LABELS[3:])))[kept]
     values = {
         role: column.take(kept)
@@ -203,10 +217,26 @@ def _keep(
         if role not in (*LABELS, "ref", "alt", "variant")
     }
     if "keys" in values:
-        values = _vcf_fields(values.pop("keys"), values.pop("values")) | values
+        fields = _vcf_fields(values.pop("keys"), values.pop("values"), rows.headings)
+        values = {role: one for role, one in fields.items() if role not in columns.ignored} | values
     for role, column in values.items():
         part[role] = text.log_p(column) if role == "p" else text.numbers(column, role)
     rows.parts.append(part)
+
+
+def _require_marginal(name: str, tests: list[str]) -> None:
+    if terms := [test for test in tests if re.match(OTHER_GENETIC_TERMS, test)]:
+        raise InputError(
+            f"{name} has rows of the tests {a_few(terms)}. Beside those, plink2's ADD rows are "
+            "adjusted for further genetic terms, and are not the additive test. Give the output of "
+            "a plain --glm. If its ADD rows are from a model of their own, give those rows alone."
+        )
+
+
+def _count(rows: Rows, chromosomes: pa.Array, autosomes: int) -> None:
+    for one in pc.value_counts(chromosomes.drop_null()).to_pylist():
+        if (name := chromosome_name(one["values"], autosomes)).isdecimal():
+            rows.chromosomes[name] += one["counts"]
 
 
 def _labels(text: Text, cells: dict[str, pa.Array]) -> pa.Table:
@@ -226,14 +256,16 @@ def _labels(text: Text, cells: dict[str, pa.Array]) -> pa.Table:
     return pa.table(labels)
 
 
-def _vcf_fields(keys: pa.Array, values: pa.Array) -> dict[str, pa.Array]:
-    """Each row says for itself which fields it has, and may leave off the last ones."""
-    fields = {role: pa.nulls(len(keys), pa.string()) for role in VCF_KEYS}
+def _vcf_fields(keys: pa.Array, values: pa.Array, headings: dict[str, str]) -> dict[str, pa.Array]:
+    """Each row says for itself which fields it has, and may leave off the last ones. Their
+    keys are added to `headings`."""
+    fields = {role: pa.nulls(len(keys), pa.string()) for role in VCF_KEYS.values()}
     split = pc.split_pattern(pc.binary_join_element_wise(values, ":" * 20, ""), ":")
     for layout in pc.unique(keys).to_pylist():
         names, rows = layout.split(":")[:20], pc.equal(keys, layout)
-        for role, key in VCF_KEYS.items():
+        for key, role in VCF_KEYS.items():
             if key in names:
+                headings.setdefault(role, key)
                 column = pc.list_element(split, names.index(key))
                 fields[role] = pc.if_else(rows, column, fields[role])
     return fields

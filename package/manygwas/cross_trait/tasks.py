@@ -1,5 +1,6 @@
 """The cross-trait steps, and what each depends on. The Snakefile loads this, so it stays light."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -7,10 +8,17 @@ from typing import Any
 from manygwas.analysis import Analysis
 from manygwas.config import Config
 from manygwas.cross_trait.config import CrossTrait, Sumstats
-from manygwas.cross_trait.sources import files_of, named_sources, source_key
-from manygwas.errors import InputError
+from manygwas.cross_trait.sources import (
+    files_of,
+    gap_error,
+    gaps_of,
+    named_sources,
+    numbered,
+    source_key,
+)
+from manygwas.errors import Causes, InputError
 from manygwas.files import digest_of, fingerprint
-from manygwas.genotypes.files import find_other_genotypes, require_file
+from manygwas.genotypes.files import FORMATS, GenotypeFile, find_other_genotypes, require_file
 from manygwas.layout import Layout
 from manygwas.provenance import code_digest
 
@@ -22,12 +30,24 @@ class CrossTraitTasks(Analysis):
     def __init__(self, config: Config, scan: Mapping[str, Any]) -> None:
         """`scan` has the settings of the scan's stages."""
         given, layout = settings_of(config), Layout(Path(config.output))
-        self.sources, self.warnings, self.panels = named_sources(given), list[str](), []
-        for paths in given.panels.values():
-            key = "cross_trait.reference"
-            files, warnings = find_other_genotypes(paths, config.genotypes.reader, key)
-            self.panels.append(files)
-            self.warnings += warnings
+        self.warnings: list[str] = []
+        self.panels: list[list[GenotypeFile]] = []
+        with Causes() as causes:
+            wanted = given.chromosomes or list(range(1, config.genotypes.autosomes + 1))
+            if given.ld_scores:
+                with causes.gather():
+                    scored = {by_number(path) for path in score_files(Path(given.ld_scores))}
+                    wanted = [number for number in wanted if number in scored]
+            for patterns in given.panels.values():
+                with causes.gather():
+                    self._find_panel(patterns, wanted, config)
+            if config.correlates_scan and config.is_mixed and not config.mixed.loco:
+                causes.add(
+                    "With `mixed.loco: false` the model takes each variant's own signal for "
+                    "background, and its tests give an h2 near 0. Set `mixed.loco: true`, or leave "
+                    "the scan's traits out with `cross_trait.traits: []`."
+                )
+            self.sources = named_sources(given, wanted)
         self.batches = batches(self.sources)
 
         inputs = [path for source in self.sources.values() for path in source.path]
@@ -41,7 +61,7 @@ class CrossTraitTasks(Analysis):
         genotypes = [seen("reference", path) for path in parts]
         reading = config.genotypes.autosomes, config.genotypes.reader
         index: list[Any] = [code_digest(), list(given.panels.items()), genotypes, reading]
-        index += [seen("reference_samples", given.reference_samples)]
+        index += [seen("reference_samples", given.reference_samples), given.chromosomes]
         index += [given.window_bp, given.window_cm, given.window_snps, given.uses("popcorn")]
         ld: list[Any] = [index, seen("annotations", given.annotations), given.popcorn.effects]
         if given.uses("sumher"):
@@ -64,6 +84,14 @@ class CrossTraitTasks(Analysis):
         settings |= dict.fromkeys(("plan", "h2", "rg", "batched", "lava", "merge"), last)
         super().__init__(NAME, layout, settings, inputs)
 
+    def _find_panel(self, patterns: list[str], wanted: list[int], config: Config) -> None:
+        key = "cross_trait.reference"
+        paths = [path for pattern in patterns for path in _without_gaps(pattern, wanted, key)]
+        files, warnings = find_other_genotypes(paths, config.genotypes.reader, key)
+        self.panels.append(files)
+        # They are a rule's parameters, in which Snakemake takes braces for wildcards.
+        self.warnings += [re.sub(r"{chrom}|[{}]", "*", text) for text in warnings]
+
     def _catalogued(self, given: CrossTrait) -> list[Any]:
         """The traits of a lasting catalogue that this run's own jobs will not change."""
         ours = {record_name(name) for name in self.sources}
@@ -74,6 +102,16 @@ class CrossTraitTasks(Analysis):
 def settings_of(config: Config) -> CrossTrait:
     assert config.cross_trait is not None
     return config.cross_trait
+
+
+def _without_gaps(pattern: str, wanted: list[int], key: str) -> list[str]:
+    """The pattern, or its files if it skips only chromosomes that are not wanted."""
+    endings = [""] if Path(pattern).suffix in FORMATS else FORMATS  # PLINK users give a prefix
+    whole = next((pattern + end for end in endings if numbered(pattern + end)), pattern)
+    if gaps := gaps_of(whole, wanted):
+        raise gap_error(key, whole, gaps)
+    found = numbered(whole)
+    return files_of(whole, key) if found and len(found) <= found[-1] - found[0] else [pattern]
 
 
 def batches(sources: Mapping[str, Sumstats]) -> list[dict[str, Sumstats]]:
