@@ -13,8 +13,9 @@ test: .venv/installed
 # Uses whichever Python has a CUDA build of torch, with NumPy, pandas and pyarrow. Installs nothing.
 test-gpu: GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 test-gpu:
+	$(GPU_PYTHON) package/manygwas/kernels/compiled/library.py
 	PYTHONPATH=package:tests $(GPU_PYTHON) tests/gpu/test_device.py
-	PYTHONPATH=package $(GPU_PYTHON) benchmarks/gpu.py
+	PYTHONPATH=package $(GPU_PYTHON) benchmarks/gpu.py $(GPU_OPTIONS)
 
 lint: .venv/installed
 	$(BIN)/ruff check

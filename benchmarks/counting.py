@@ -111,7 +111,8 @@ def counted(run_first: bool = False) -> Iterator[Counter[str]]:
 def arithmetic(kernel: str, given: dict[str, Any]) -> dict[str, int]:
     """Of one launch, padding included. A test holds it to what the interpreter multiplies."""
     if kernel == "multiply":
-        return {"multiply_adds": len(given["planes"]) * given["height"] * given["limbs"].numel()}
+        rows = launch.whole(given["limb_rows"], given["ROWS"])
+        return {"multiply_adds": len(given["planes"]) * given["height"] * rows * given["width"]}
     if kernel == "patterns":
         rows = 3 * given["size"] * (given["levels"] + given["missing_levels"])
         rows += given["size"] // 2 * (given["BITS"] == 2)  # for the squares

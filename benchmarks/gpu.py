@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 
 from manygwas.allocator import reuse_freed_memory
+from manygwas.kernels.compiled import library
 from manygwas.layout import Layout
 from manygwas.results.store import PART_VARIANTS
 from manygwas.scan.backend import Backend, choose_backend
@@ -27,9 +28,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--samples", type=int, default=35_365)
     parser.add_argument("--traits", type=int, default=TRAITS)
-    parser.add_argument("--variants", type=int, default=2**19, help="a third as many dosages")
+    parser.add_argument("--variants", type=int, default=2**19, help="half as many dosages")
     parser.add_argument("--threads", type=int, default=min(48, len(os.sched_getaffinity(0))))
-    parser.add_argument("--scratch", type=Path, help="on the disk to be measured; needs 25 GB")
+    parser.add_argument("--scratch", type=Path, help="on the disk to be measured; needs 40 GB")
     options = parser.parse_args(arguments)
     reuse_freed_memory()  # as a job does
     backend = choose_backend(options.device)
@@ -37,7 +38,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     triton = metadata.version("triton") if find_spec("triton") else "absent"
     print(
         f"{backend.hardware}, {options.threads} threads, torch {torch.__version__}, Triton "
-        f"{triton}. {options.samples:,} samples x {options.traits} traits. The bare float32 "
+        f"{triton}, compiled decoders {'present' if library.usable() else 'absent'}. "
+        f"{options.samples:,} samples x {options.traits} traits. The bare float32 "
         f"product takes {bare * 1e6:.2f} µs a variant.\n\n"
         f"| genotypes | traits | kernel | µs a variant | x float32 | s for {GENOME:,} | TorchGWAS |"
         "\n|---|---|---|---|---|---|---|"
@@ -53,7 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 print(f"| {name} | | needs pgenlib | | | | |")
                 continue
             has_dosages = name in ("BGEN", "dosage PGEN")
-            genotypes = make(inputs, options.variants // (3 if has_dosages else 1))
+            genotypes = make(inputs, options.variants // (2 if has_dosages else 1))
             for kind, layout in layouts.items():
                 each, kernel = seconds(shard_of(layout, genotypes, options.threads), backend)
                 figures = f"{each * 1e6:.2f} | {each / bare:.2f} | {each * GENOME:.1f}"
@@ -63,7 +65,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def seconds(job: ShardJob, backend: Backend) -> tuple[float, str]:
-    """For each variant, after a first scan has built the kernels and loaded the panel."""
+    """For each variant, after a first scan has built the kernels and loaded the panel.
+
+    The time includes filling and draining the pipeline, which a whole genome hardly feels.
+    """
     parts = list(range(-(-job.shard.variants // PART_VARIANTS)))
     for _ in range(2):
         start = time.perf_counter()

@@ -168,7 +168,7 @@ def host_seconds(scan: Callable[[], None]) -> tuple[float, float]:
 def stages(job: ShardJob) -> tuple[dict[str, float], str]:
     """Seconds a variant in each, and what they follow from."""
     samples = len(job.positions)
-    height = StandIn().block_variants(samples, job.file.has_dosages, 4, samples * job.file.can_pack)
+    height = StandIn().block_variants(samples, job.file.has_dosages, 4, job._host_bytes(True))
     on_cpu = Loaded(job, choose_backend("cpu"))
     found = on_cpu.test(on_cpu.block(height))
     work, (cpu, locked) = device_work(job, found), host_seconds(replayed(job, found))

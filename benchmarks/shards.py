@@ -39,7 +39,7 @@ def prepare(layout: Layout, inputs: Inputs, missing: float, traits: int = TRAITS
     cohort.save(positions, positions % 2 == 0, covariates)
     panel.save(cohort.panel(0))
     np.save(cohort.residuals, values.T)
-    write_json(layout.prep, {"cohorts": [{"genotyped": inputs.samples}]})
+    write_json(layout.prep, {})
 
 
 def shard_of(layout: Layout, genotypes: Path, threads: int) -> ShardJob:

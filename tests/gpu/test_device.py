@@ -65,7 +65,8 @@ def streamed(device, calls, traits, covariates, positions, records):
     basis = Covariates.of(np.ascontiguousarray(covariates[positions].T), "abcd")[0]
     panel = build_panel(values, 0, basis, dither)
     scanner = Scanner(basis, values.__getitem__, dither, Filters(), backend)
-    request = Pass(pa.table({"record": records, "allele": records}), [scanner.load(panel)], True, 0)
+    panels = [scanner.load(panel)]
+    request = Pass(pa.table({"record": records, "allele": records}), lambda: panels, True, 0)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "g.bed")
         write_bed(path, [np.nan_to_num(calls.T, nan=-1).astype(np.int8)])

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from hypothesis import example, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from manygwas.cohort.projection import Covariates
@@ -21,8 +21,10 @@ from outside import need_triton
 from products import PRODUCTS
 
 CPU = torch.device("cpu")
-# The interpreter takes a second or two for each.
-FEWER = settings(max_examples=max(1, settings().max_examples // 8))
+# The interpreter takes a second or two for each, which is too long to shrink one.
+FEWER = settings(
+    max_examples=max(1, settings().max_examples // 8), phases=[Phase.explicit, Phase.generate]
+)
 
 
 @pytest.fixture(scope="module")
@@ -110,8 +112,8 @@ def test_packed_calls_of_some_samples_give_the_same_bits(fused, screen_p):
     assert_same_bits(scanned(fused, *given), expected)
 
 
-@pytest.mark.parametrize("unit", [1, 2**14])
-def test_sums_go_on_past_a_segment(fused, unit, monkeypatch):
+@pytest.mark.parametrize(("unit", "missing"), [(1, 0.02), (2**14, 0.2)])
+def test_sums_go_on_past_a_segment(fused, unit, missing, monkeypatch):
     """Segments of 256 samples stand in for those that keep an int32 from overflowing."""
     import triton.language as tl
 
@@ -121,8 +123,9 @@ def test_sums_go_on_past_a_segment(fused, unit, monkeypatch):
     for module in (planes, product):
         monkeypatch.setattr(module, "SEGMENT", tl.constexpr(256))
     monkeypatch.setattr(sets, "SET_SEGMENT", tl.constexpr(2))
+    monkeypatch.setattr(product, "GAPS", tl.constexpr(16))
     random = np.random.default_rng(0)
-    traits, block = random.normal(size=(2, 700)), block_of(random, 140, 700, unit, 0.2)
+    traits, block = random.normal(size=(2, 700)), block_of(random, 140, 700, unit, missing)
     traits[1, :300] = np.nan
     given = block, traits, random.normal(size=(1, 700)), Filters()
     assert_same_bits(scanned(fused, *given), scanned(choose_backend("cpu"), *given))

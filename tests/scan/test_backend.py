@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from manygwas.kernels.summaries import histogram
 from manygwas.scan import backend
 from manygwas.scan.backend import Backend, choose_backend
 from manygwas.scan.gpu_needs import SPARE_BLOCKS
+from manygwas.scan.operands import PanelOperands
 from outside import ROOT
 from studies import snapshot
 
@@ -82,10 +84,10 @@ def test_blocks_follow_a_gpus_free_memory(monkeypatch):
     gpu, sizes = Backend(torch.device("cuda"), TorchProduct(True)), []
     for free in (2**26, 2**32, 2**37):
         monkeypatch.setattr(Backend, "memory", lambda _, free=free: (free, free))
-        sizes.append(gpu.block_variants(35_365, False, 4, packed_samples=35_365))
+        sizes.append(gpu.block_variants(35_365, False, 4, host_bytes=8842))
     assert 32 == sizes[0] < sizes[1] < sizes[2] == backend.MAX_GPU_VARIANTS
     # Packed calls bring every sample of their file along.
-    assert 2**25 < 500_000 // 4 * gpu.block_variants(35_365, False, 4, 500_000) <= 2**26
+    assert 2**25 < 500_000 // 4 * gpu.block_variants(35_365, False, 4, 500_000 // 4) <= 2**26
 
 
 @pytest.mark.parametrize("threads", [1, 4, 16, 48])
@@ -107,3 +109,26 @@ def test_the_gpu_tests_and_benchmark_need_only_what_a_bare_gpu_machine_has(tmp_p
     printed = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=tmp_path)
     assert "8,931,083" in printed
     assert "| BGEN | ragged |" in printed
+
+
+def test_a_gpu_without_room_holds_two_passes_of_panels_at_most(study, counting, monkeypatch):
+    alive, most, real = weakref.WeakSet(), [], PanelOperands.__init__
+
+    def load(operands, *arguments):
+        real(operands, *arguments)
+        alive.add(operands)
+        most.append(len(alive))
+
+    expected = (study.run(), snapshot(study.output))[1]
+    full = counting.StandIn(product=TorchProduct(False))
+    monkeypatch.setenv("MANYGWAS_KERNELS", "torch")
+    monkeypatch.setattr(counting.StandIn, "has_room", lambda _: False)
+    monkeypatch.setattr(counting.StandIn, "block_variants", lambda *_: 2)
+    monkeypatch.setattr("manygwas.scan.shard.choose_backend", lambda _: full)
+    monkeypatch.setattr("manygwas.scan.shard.PART_VARIANTS", 12)
+    monkeypatch.setattr("manygwas.scan.panel.MAX_TRAITS", 2)
+    monkeypatch.setattr("manygwas.scan.workload.PART_VARIANTS", 2**26)  # a pass for each panel
+    monkeypatch.setattr(PanelOperands, "__init__", load)
+    study.run(threads=16)
+    assert snapshot(study.output) == expected
+    assert (len(most), max(most)) == (10, 2)

@@ -67,6 +67,16 @@ def test_without_them_it_says_why_and_stops_only_on_demand(
     assert cause in str(caught.value)
 
 
+def test_a_fault_that_takes_the_device_down_stops_the_job(gpu, monkeypatch):
+    def fault(*_, **__):
+        raise RuntimeError("CUDA error: an illegal memory access\nFor debugging consider ...")
+
+    monkeypatch.setattr(choice, "check_bits", fault)
+    monkeypatch.setattr(torch, "ones", fault)
+    with pytest.raises(InputError, match=r"illegal memory access\. Set MANYGWAS_KERNELS=torch"):
+        choice.for_scan(gpu, False)
+
+
 def test_slower_kernels_are_taken_only_on_demand(gpu, monkeypatch, caplog):
     monkeypatch.setattr(choice, "_seconds", lambda backend: 3 if backend.is_fused else 2)
     assert choice.for_scan(gpu, False) is gpu

@@ -49,9 +49,10 @@ class Genotypes:
 class TorchPlanes:
     digits: tuple[Tensor, ...]  # padded, in any of the forms that `multiply` takes
     dosages: Tensor | None = None  # where they are not hard calls; the digits are then negated
+    base: float = 256
 
     def times(self, weights: Weights) -> Tensor:
-        sums = multiply(weights, self.digits)
+        sums = multiply(weights, self.digits, self.base)
         return sums if self.dosages is None else 0 - sums  # which leaves no -0
 
     def add_sets(self, sets: Pieces, total: Tensor) -> None:
@@ -62,7 +63,11 @@ class TorchPlanes:
     def squared(self) -> "TorchPlanes":
         if self.dosages is None:
             return TorchPlanes((self.digits[0] * self.digits[0],))
-        return TorchPlanes((self.dosages.double().square_(),))
+        squares = self.dosages.double().square_()
+        if self.dosages.dtype == torch.int16 or self.dosages.max() <= 2**15:
+            return TorchPlanes((squares,))
+        high = (squares * 2.0**-24).floor_()  # in two parts, each of whose sums is exact
+        return TorchPlanes((squares.sub_(high, alpha=2.0**24), high), base=2.0**24)
 
     @cached_property
     def _by_sample(self) -> list[Tensor]:

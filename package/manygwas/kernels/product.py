@@ -94,16 +94,16 @@ def _overflow(rest: Tensor, place_value: float, use_int8: bool) -> Overflow | No
     return Overflow(weights, place_value, rows, pad(samples, (0, -len(samples) % MULTIPLE)))
 
 
-def multiply(weights: Weights, planes: Sequence[Tensor]) -> Tensor:
+def multiply(weights: Weights, planes: Sequence[Tensor], base: float = 256) -> Tensor:
     """weights @ genotypes.T in float64, as (rows, variants).
 
     Each plane is (variants, samples), both `padded`. The genotypes are one int8
-    plane of hard calls, several int8 planes of base-256 digits (lowest first, for int8 weights
-    only), or one plane of a wider type.
+    plane of hard calls, several int8 planes of digits (lowest first, for int8 weights only), or
+    planes of a wider type.
     """
     total = _multiply_plane(weights, planes[0])
     for level, plane in enumerate(planes[1:], 1):
-        total.add_(_multiply_plane(weights, plane), alpha=256.0**level)
+        total.add_(_multiply_plane(weights, plane), alpha=base**level)
     return total
 
 

@@ -118,24 +118,27 @@ class Backend:
         return Crew(decoders, testers, min(threads, WRITERS))
 
     def block_variants(
-        self, samples: int, has_dosages: bool, testers: int = 1, packed_samples: int = 0
+        self, samples: int, has_dosages: bool, testers: int = 1, host_bytes: int = 0
     ) -> int:
-        """Enough to keep the product at full speed: tens of megabytes, or what a GPU has free.
-
-        Calls that come packed may bring along `packed_samples`, the unwanted ones among them.
-        """
+        """Enough to keep the product at full speed: tens of megabytes, or what a GPU has free."""
         size = samples * (4 if has_dosages else 1)
         if isinstance(self.product, CompiledProduct):
             return int(np.clip(2**24 // size // 192 * 192, 96 if size > 2**20 else 192, 1152))
         if not (self.is_gpu or self.is_fused):
             return int(np.clip(2**25 // size // 128 * 128, 128, 1024))
-        on_host = -(-packed_samples // 4) or samples * (2 if has_dosages else 1)
+        on_host = host_bytes or size
         most = min(MAX_GPU_VARIANTS, GPU_BLOCK_BYTES // on_host)
         if self.is_gpu:
             # Half is left for panels and tiles. A block has up to 8 copies, and its statistics.
             share = self.memory()[0] // 2 // testers
             most = min(most, share // (on_host + 8 * size + 2**18))
         return most // 128 * 128 or max(GPU_BLOCK_VARIANTS, most // 32 * 32)
+
+    def too_small(self) -> InputError:
+        return InputError(
+            f"{self.hardware} has too little free memory for this cohort. Use a GPU that nothing "
+            "else is using, a larger one, or scan.device: cpu."
+        )
 
     def has_room(self) -> bool:
         """Whether panels that are not in use may stay loaded."""

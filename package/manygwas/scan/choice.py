@@ -43,8 +43,11 @@ def _chosen(backend: Backend, has_dosages: bool, demanded: bool) -> Backend:
         if not demanded and (ratio := _seconds(fused) / _seconds(backend)) > 1:
             raise RuntimeError(f"they take {ratio:.1f} times as long")
     except Exception as error:  # a compiler and a driver can fail in any way
-        cause = str(error).strip().splitlines() or [type(error).__name__]
-        problem = f"The Triton kernels cannot be used on {backend.hardware}: {cause[-1][:300]}."
+        lines = str(error).strip().splitlines() or [type(error).__name__]
+        cause = lines[-1 if lines[0].startswith("at ") else 0]  # a compiler quotes the source first
+        problem = f"The Triton kernels cannot be used on {backend.hardware}: {cause[:300]}."
+        if not _still_works(backend):
+            raise InputError(f"{problem} Set {LIMIT_VARIABLE}=torch, and run again.") from error
         if demanded:
             raise InputError(f"{problem} Unset {LIMIT_VARIABLE} to do without them.") from error
         logger.warning(f"{problem} The scan uses torch, which gives the same results.")
@@ -67,6 +70,15 @@ def _fused(backend: Backend, demanded: bool) -> Backend:
     if _is_interpreted() and not demanded:
         raise RuntimeError("TRITON_INTERPRET is set, which makes them slow")
     return replace(backend, product=FusedProduct())
+
+
+def _still_works(backend: Backend) -> bool:
+    """A kernel's fault leaves the device unusable for the rest of the process."""
+    try:
+        with backend.stream():
+            return torch.ones(1, device=backend.device).item() == 1
+    except RuntimeError:
+        return False
 
 
 def _is_interpreted() -> bool:
@@ -97,7 +109,7 @@ def check_bits(backend: Backend, has_dosages: bool) -> None:
         blocks.append(block := Block.empty(variants, PROBED_SAMPLES, unit))
         block.codes[:] = np.where(codes < 0, -1, codes * (unit - (unit > 1)))
     if has_dosages:
-        blocks.append(fixed_point(np.where(few < 0, np.nan, few / 2)))
+        blocks.append(fixed_point(np.where(few < 0, np.nan, few * random.random(few.shape) / 9)))
 
     def scanned(where: Backend) -> list[np.ndarray]:
         scanner = Scanner(cohort, traits.__getitem__, dither, Filters(), where)

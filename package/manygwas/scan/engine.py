@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from manygwas.cohort.projection import Covariates
-from manygwas.errors import InputError
 from manygwas.genotypes.packed import PackedBlock
 from manygwas.genotypes.source import Block
 from manygwas.kernels import linear
@@ -113,10 +112,7 @@ class Scanner:
                     return self._test(block, panels, check)
             except torch.OutOfMemoryError:
                 if len(block) == 1:
-                    raise InputError(
-                        f"{self.backend.hardware} has too little free memory for this cohort. "
-                        "Use a GPU that nothing else is using, a larger one, or scan.device: cpu."
-                    ) from None
+                    raise self.backend.too_small() from None
                 self.most_variants = min(self.most_variants, -(-len(block) // 2))
         half = len(block) // 2
         halves = self.test(block[:half], panels, check), self.test(block[half:], panels, False)

@@ -28,8 +28,8 @@ class FusedSums(BlockSums):
         assert isinstance(called, Planes) and isinstance(missing, Planes)
         (height, width), (traits, covariates) = called.shape, operands.leak.shape
         count, size, tile = len(operands.samples), sets.limbs.shape[2], tile_of(height)
-        exact, leaked = sums.new_empty((4, count, height)), sums.new_empty((traits, height))
-        floats = sums.new_empty((3, count, height), dtype=torch.float32)
+        exact, leaked = sums.new_empty((5, count, height)), sums.new_empty((traits, height))
+        floats = sums.new_empty((2, count, height), dtype=torch.float32)
         outcome = sums.new_empty((count, height), dtype=torch.int8)
         programs = min(count * height // tile, MAX_PROGRAMS, SCRATCH_ROWS // size)
         min_info = filters.min_info if self._has_info else None
@@ -52,10 +52,9 @@ class FusedSums(BlockSums):
             BITS=called.bits,
             TILE=tile,
         )
-        reported = dict(zip(("eaf", "info", "genotype_ss"), floats, strict=True))
-        if not self._has_info:
-            del reported["info"]
-        mean, length, unexplained, least = exact
+        (mean, length, unexplained, least, eaf), (info, genotype_ss) = exact, floats
+        reported = {"eaf": eaf, "info": info} if self._has_info else {"eaf": eaf}
+        reported["genotype_ss"] = genotype_ss
         return Variants(mean, length, lambda: leaked, unexplained, least, outcome, reported)
 
     def t_statistics(self, operands: PanelOperands, variants: Variants) -> tuple[Tensor, Tensor]:

@@ -10,16 +10,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from manygwas.errors import AccuracyError, InputError
-from manygwas.files import read_json
 from manygwas.genotypes.index import read_index, read_rows
+from manygwas.genotypes.packed import PackedBlock
 from manygwas.genotypes.source import Allocator, new_bytes
 from manygwas.layout import Layout
 from manygwas.mixed.loading import load_model
@@ -174,14 +175,17 @@ class ShardJob:
             if index not in loaded:
                 if not backend.has_room():
                     loaded.clear()
-                loaded[index] = [load_panel(number) for number in self.passes[index]]
+                try:
+                    loaded[index] = [load_panel(number) for number in self.passes[index]]
+                except torch.OutOfMemoryError:
+                    raise backend.too_small() from None
             return loaded[index]
 
         def write(scanned: Scanned) -> Scanned:
             part, index = scanned.request.label
-            panels = zip(self.passes[index], scanned.request.panels, scanned.tests, strict=True)
+            panels = zip(self.passes[index], scanned.reported, scanned.tests, strict=True)
             for number, panel, blocks in panels:
-                part.write_tile(number, panel.reported, blocks, backend)
+                part.write_tile(number, panel, blocks, backend)
             return scanned
 
         def finish(scanned: Scanned) -> tuple[int, Record]:
@@ -205,7 +209,7 @@ class ShardJob:
         # This thread only hands work on, since a GPU finishes a part in milliseconds.
         with ThreadPoolExecutor(crew.writers) as writing:
             passes = (
-                Pass(part.variants, load(index), part.number == numbers[0], (part, index))
+                Pass(part.variants, partial(load, index), part.number == numbers[0], (part, index))
                 for part in in_order(writing, self.part, numbers, ahead)
                 for index in range(len(self.passes))
             )
@@ -214,7 +218,7 @@ class ShardJob:
                 scanner,
                 lambda: self._reader(packed, backend.staging),
                 passes,
-                backend.block_variants(*sizes, packed * self._genotyped()),
+                backend.block_variants(*sizes, backend.is_gpu and self._host_bytes(packed)),
                 crew.testers,
                 crew.decoders,
                 lambda count: progress.advance(count / len(self.passes)),
@@ -237,8 +241,16 @@ class ShardJob:
     def _reader(self, packed: bool, allocate: Allocator) -> Any:
         return self.file.scan_reader(self.layout, self.positions, allocate, packed)
 
-    def _genotyped(self) -> int:
-        return read_json(self.layout.prep)["cohorts"][self.shard.cohort]["genotyped"]
+    def _host_bytes(self, packed: bool) -> int:
+        """For each variant of a block. Packed calls bring the file's unwanted samples along, and
+        what does not come in its file's own width goes through several copies in floating point."""
+        with closing(self._reader(packed, new_bytes)) as reader:
+            block = read_block(
+                reader, read_rows(self.layout.variants(self.shard.file), self.rows[:1])
+            )
+        if isinstance(block, PackedBlock):
+            return block.data.nbytes
+        return block.samples * (2 if block.padded.itemsize == 2 else 16)
 
     def _read_again(self, part: Part, packed: bool) -> str:
         """The run key samples a large genotype file. If that file is not the very one that a part

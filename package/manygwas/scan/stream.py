@@ -13,6 +13,7 @@ import torch
 
 from manygwas.pipeline import in_order
 from manygwas.scan.engine import LoadedPanel, Scanner, Tests
+from manygwas.scan.panel import Panel
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,8 @@ class Pass:
     """Some variants, to be tested against the panels that fit in memory together."""
 
     variants: pa.Table  # rows of the index
-    panels: Sequence[LoadedPanel]
+    # Called only when its blocks' turn comes, so that queued passes keep no panel loaded.
+    panels: Callable[[], Sequence[LoadedPanel]]
     check: bool  # whether to check its first block against float64
     label: Any  # the caller's own
 
@@ -28,6 +30,7 @@ class Pass:
 @dataclass(frozen=True)
 class Scanned:
     request: Pass
+    reported: list[Panel]
     tests: list[list[Tests]]  # by panel, then by block
     checksums: np.ndarray  # of each variant's genotypes
 
@@ -50,9 +53,10 @@ def scan_passes(
         block = read_block(local.reader, request.variants[start : start + height])
         return request, start, block, block.checksums()
 
-    def test(item: tuple[Pass, int, Any, np.ndarray]) -> tuple[Pass, list[Tests], np.ndarray]:
-        request, start, block, checksums = item
-        return request, scanner.test(block, request.panels, request.check and not start), checksums
+    def test(item: tuple[Any, ...]) -> tuple[Pass, list[Panel], list[Tests], np.ndarray]:
+        request, start, block, checksums, panels = item
+        tests = scanner.test(block, panels, request.check and not start)
+        return request, [panel.reported for panel in panels], tests, checksums
 
     with (
         ExitStack() as readers,
@@ -63,14 +67,14 @@ def scan_passes(
         starts = ((one, start) for one in passes for start in range(0, len(one.variants), height))
         blocks: list[list[Tests]] = []
         sums: list[np.ndarray] = []
-        for request, tests, checksums in in_order(
-            testing, test, in_order(reading, read, starts, decoders), threads
-        ):
+        ready = ((*item, item[0].panels()) for item in in_order(reading, read, starts, decoders))
+        for request, reported, tests, checksums in in_order(testing, test, ready, threads):
             blocks.append(tests)
             sums.append(checksums)
             advance(len(checksums))
             if sum(map(len, sums)) == len(request.variants):
-                yield Scanned(request, list(map(list, zip(*blocks, strict=True))), np.hstack(sums))
+                by_panel = list(map(list, zip(*blocks, strict=True)))
+                yield Scanned(request, reported, by_panel, np.hstack(sums))
                 blocks, sums = [], []
 
 

@@ -21,7 +21,7 @@ def tile_of(variants: int, usual: int = TILE) -> int:
     """The interpreter pays for each program and little for its size, so its tiles are large."""
     if not INTERPRETED:
         return usual
-    return min(triton.next_power_of_2(variants), INTERPRETED_TILE)
+    return min(max(TILE, triton.next_power_of_2(variants)), INTERPRETED_TILE)
 
 
 def whole(size: int, step: int) -> int:

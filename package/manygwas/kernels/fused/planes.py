@@ -12,21 +12,21 @@ from manygwas.kernels.fused import layout, product
 from manygwas.kernels.fused.launch import RUN, SEGMENT, launch, tile_of, whole
 from manygwas.kernels.fused.sets import ROWS, SET_RUN
 from manygwas.kernels.planes import Genotypes, dosage_levels
-from manygwas.kernels.product import Weights, pad_to, signed_digits
+from manygwas.kernels.product import Weights, signed_digits
 from manygwas.kernels.sets import in_pieces
 
-# With a larger share of calls missing, a second dense product is cheaper than adding their rows.
-SPARSE_SHARE = 1 / 32
+# Missing calls are summed from a list up to this share of them, and while a tile of the weights
+# stays in the cache. Otherwise they take a second dense product.
+SPARSE_SHARE, SPARSE_SAMPLES = 1 / 32, 2**17
 
 
 @dataclass(frozen=True)
 class Limbs(Weights):
     """Its digits hold each row's limbs, as many as that row needs, so nothing overflows."""
 
-    count: int  # of limbs, before padding
     targets: Tensor
     places: Tensor
-    by_sample: Tensor  # (samples, rows), whole and padded
+    by_sample: Tensor | None  # (samples, rows), whole and padded, for `Gaps`
 
 
 @dataclass(frozen=True)
@@ -55,13 +55,13 @@ class Planes:
         if weights.digits.shape[1] != width:
             raise ValueError("the weights are for another number of samples")
         sums = self.digits.new_zeros((levels, weights.rows, height), dtype=torch.float64)
-        tile, rows = tile_of(height), _tile_rows(weights.count)
+        tile, rows = tile_of(height), 64 if len(weights.digits) <= 64 else 128
         segments = -(-width // SEGMENT.value)
         launch(
             product.multiply,
-            (len(weights.digits) // rows, height // tile, levels * segments),
+            (-(-len(weights.digits) // rows), height // tile, levels * segments),
             *(self.digits, weights.digits, weights.targets, weights.places, sums),
-            *(weights.rows, weights.count, segments, height, width),
+            *(weights.rows, len(weights.digits), segments, height, width),
             BITS=self.bits,
             TILE=tile,
             ROWS=rows,
@@ -99,23 +99,30 @@ class Gaps(Planes):
 
     starts: Tensor
     listed: Tensor
+    longest: int
 
     @staticmethod
-    def of(plane: Planes, counts: Tensor, total: int) -> "Gaps":
+    def of(plane: Planes, counts: Tensor, total: int, longest: int) -> "Gaps":
         (height, width), starts = plane.shape, counts.new_zeros(len(counts) + 1)
         torch.cumsum(counts, 0, out=starts[1:])
         listed, tile = counts.new_empty(total, dtype=torch.int32), tile_of(height, 8)
         launch(layout.list_gaps, (height // tile,), plane.digits, starts, listed, width, TILE=tile)
-        return Gaps(plane.digits, plane.bits, plane.places, starts, listed)
+        return Gaps(plane.digits, plane.bits, plane.places, starts, listed, longest)
 
     def times(self, weights: Weights) -> Tensor:
         assert isinstance(weights, Limbs)
+        if weights.by_sample is None:
+            return super().times(weights)
         height, stride = self.shape[0], weights.by_sample.shape[1]
-        sums = self.digits.new_empty((weights.rows, height), dtype=torch.float64)
+        sums = self.digits.new_zeros((weights.rows, height), dtype=torch.float64)
         tile = tile_of(height, 32)
         launch(
             product.add_gaps,
-            (height // tile, stride // product.GAP_ROWS.value),
+            (
+                height // tile,
+                stride // product.GAP_ROWS.value,
+                -(-self.longest // product.GAPS.value),
+            ),
             *(self.starts, self.listed, weights.by_sample, sums, weights.rows, height, stride),
             TILE=tile,
         )
@@ -144,16 +151,13 @@ class FusedProduct:
             targets.append(own)
             further = rest.any(1).nonzero()[:, 0]
             rest, own = rest[further], own[further]
-        count = sum(map(len, digits))
-        height, width = whole(count, _tile_rows(count)), whole(samples, RUN.value)
-        by_sample = integers.T.to(torch.int16 if int(integers.abs().max()) < 2**15 else torch.int32)
-        return Limbs(
-            pad_to(torch.cat(digits), height, width).contiguous(),
-            *(rows, len(digits), None, None, count),
-            pad(torch.cat(targets), (0, height - count)),
-            pad(torch.cat(places), (0, height - count)).double(),
-            pad_to(by_sample, samples, whole(rows, product.GAP_ROWS.value)).contiguous(),
-        )
+        by_sample = None
+        if samples <= SPARSE_SAMPLES and integers.dtype != torch.int8:  # masks meet no gaps
+            kind = torch.int16 if int(integers.abs().max()) < 2**15 else torch.int32
+            by_sample = pad(integers.T.to(kind), (0, -rows % product.GAP_ROWS.value)).contiguous()
+        padded = pad(torch.cat(digits), (0, -samples % RUN.value)).contiguous()
+        order = torch.cat(targets), torch.cat(places).double()
+        return Limbs(padded, rows, len(digits), None, None, *order, by_sample)
 
     def sets(self, sets: Sequence[tuple[Tensor, Tensor]], limbs: int, device: torch.device) -> Sets:
         samples, digits, pieces = in_pieces(sets, SET_RUN.value, limbs, device)
@@ -168,10 +172,6 @@ class FusedProduct:
 
     def marks(self, plane: Tensor) -> Planes:
         return self.genotypes(plane, 1).called  # type: ignore[return-value]
-
-
-def _tile_rows(limbs: int) -> int:
-    return 64 if limbs <= 64 else 128
 
 
 def _dosage_places(levels: int) -> tuple[float, ...]:
@@ -195,10 +195,11 @@ def _split(source: Tensor, positions: Tensor | None, samples: int, unit: int) ->
         TILE=tile,
     )
     missing: Planes | None = None
-    if gaps := int(counts[0].sum()):
+    by_variant = counts[0].cpu().numpy()
+    if gaps := int(by_variant.sum()):
         missing = Planes(marks, 2, (1,))
-        if gaps <= SPARSE_SHARE * variants * samples:
-            missing = Gaps.of(missing, counts[0], gaps)
+        if gaps <= SPARSE_SHARE * variants * samples and samples <= SPARSE_SAMPLES:
+            missing = Gaps.of(missing, counts[0], gaps, int(by_variant.max()))
     squares = counts[1:2].double().add_(counts[2:], alpha=2.0**layout.LOW_BITS.value)
     incomplete = torch.arange(height if gaps else 0, device=source.device)
     return Counted(unit, Planes(called, bits, places), missing, incomplete, squares, counts=counts)

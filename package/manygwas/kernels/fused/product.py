@@ -6,13 +6,14 @@ import triton.language as tl
 from manygwas.kernels.fused.launch import RUN, SEGMENT
 from manygwas.kernels.fused.layout import QUARTER
 
-GAP_ROWS = tl.constexpr(64)
+# What one program of `add_gaps` takes: rows of weights, and missing calls of each variant.
+GAP_ROWS, GAPS = tl.constexpr(64), tl.constexpr(512)
 
 
 @triton.jit(do_not_specialize=["rows", "limb_rows", "segments"])
 def multiply(
     planes: tl.tensor,  # (levels, height, width x BITS / 8)
-    limbs: tl.tensor,  # (limb_rows, width), padded to whole tiles of ROWS
+    limbs: tl.tensor,  # (limb_rows, width)
     targets: tl.tensor,  # (limb_rows,): the row of the weights that each is a limb of
     places: tl.tensor,  # (limb_rows,): its place value
     sums: tl.tensor,  # (levels, rows, height), zeroed
@@ -33,30 +34,29 @@ def multiply(
     FIELDS: tl.constexpr = 8 // BITS
     # Programs that run together share a tile of variants, and all limbs stay in the L2 cache.
     own = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    real, own = (own < limb_rows)[None, :], tl.minimum(own, limb_rows - 1)
     variants = tl.program_id(1) * TILE + tl.arange(0, TILE)
     level, start = (
         (tl.program_id(2) // segments).to(tl.int64),
         tl.program_id(2) % segments * SEGMENT,
     )
-    lanes = tl.arange(0, QUARTER)
+    lanes = tl.arange(0, RUN // FIELDS)
     left = planes + (level * height + variants[:, None]) * (width // RUN) * (RUN // FIELDS)
     left += start // SEGMENT * (SEGMENT // FIELDS) + lanes[None, :]
     right = limbs + own[None, :].to(tl.int64) * width + start + lanes[:, None]
     total = tl.zeros((TILE, ROWS), tl.int32)
     for _ in range(start, tl.minimum(start + SEGMENT, width), RUN):
+        digits = tl.load(left)
         if BITS == 2:
-            packed = tl.load(left)
-        for quarter in tl.static_range(4):
-            if BITS == 2:  # noqa: SIM108
-                digits = packed >> 2 * quarter & 3
-            else:
-                digits = tl.load(left + quarter * QUARTER)
-            total = tl.dot(digits, tl.load(right + quarter * QUARTER), total, out_dtype=tl.int32)
+            for field in tl.static_range(4):
+                calls, weights = digits >> 2 * field & 3, tl.load(right + field * QUARTER)
+                total = tl.dot(calls, weights, total, out_dtype=tl.int32)
+        else:
+            total = tl.dot(digits, tl.load(right), total, out_dtype=tl.int32)
         left += RUN // FIELDS
         right += RUN
     row_starts = (level * rows + tl.load(targets + own)) * height
     terms = total.to(tl.float64) * tl.load(places + own)[None, :]
-    real = (own < limb_rows)[None, :]
     tl.atomic_add(sums + row_starts[None, :] + variants[:, None], terms, real, sem="relaxed")
 
 
@@ -65,7 +65,7 @@ def add_gaps(
     starts: tl.tensor,  # (height + 1,)
     listed: tl.tensor,  # the samples of each variant's missing calls
     by_sample: tl.tensor,  # (samples, stride): the weights, whole
-    sums: tl.tensor,  # (rows, height)
+    sums: tl.tensor,  # (rows, height), zeroed
     rows: int,
     height: int,
     stride: int,
@@ -74,12 +74,13 @@ def add_gaps(
     """The product with the plane of missing calls, as a sum of the few weights that it marks."""
     variants = tl.program_id(0) * TILE + tl.arange(0, TILE)
     own = tl.program_id(1) * GAP_ROWS + tl.arange(0, GAP_ROWS)
-    first = tl.load(starts + variants)
-    count = (tl.load(starts + variants + 1) - first).to(tl.int32)
+    first = tl.load(starts + variants) + tl.program_id(2) * GAPS
+    count = tl.minimum(tl.load(starts + variants + 1) - first, GAPS).to(tl.int32)
     total = tl.zeros((TILE, GAP_ROWS), tl.int64)
     for step in range(tl.max(count)):
         samples = tl.load(listed + first + step, step < count, 0).to(tl.int64)
         weights = by_sample + samples[:, None] * stride + own[None, :]
         total += tl.load(weights, (step < count)[:, None], 0)
     target = sums + own[None, :].to(tl.int64) * height + variants[:, None]
-    tl.store(target, total.to(tl.float64), (own < rows)[None, :])
+    real = (own < rows)[None, :] & (count > 0)[:, None]
+    tl.atomic_add(target, total.to(tl.float64), real, sem="relaxed")

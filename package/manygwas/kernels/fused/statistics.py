@@ -41,8 +41,8 @@ def patterns(
     member_starts: tl.tensor,
     leak: tl.tensor,  # (traits, covariates)
     # Results, each (count, height).
-    exact: tl.tensor,  # mean, length, unexplained and the least of that
-    reported: tl.tensor,  # float32: eaf, info and genotype_ss
+    exact: tl.tensor,  # mean, length, unexplained, the least of that, and eaf
+    reported: tl.tensor,  # float32: info and genotype_ss
     outcomes: tl.tensor,  # the number of the first filter that failed, or TESTED
     leaked: tl.tensor,  # (traits, height)
     scratch: tl.tensor,  # (programs, 2 x size + 1, TILE)
@@ -111,8 +111,8 @@ def patterns(
         tl.store(exact + at, mean)
         tl.store(exact + plane + at, length)
         tl.store(exact + 3 * plane + at, tl.load(min_unexplained + pattern) + rounding)
-        tl.store(reported + at, eaf.to(tl.float32))
-        tl.store(reported + plane + at, info.to(tl.float32))
+        tl.store(exact + 4 * plane + at, eaf)
+        tl.store(reported + at, info.to(tl.float32))
         tl.store(outcomes + at, outcome.to(tl.int8))
 
         # Correlations take the place of the called sums, and coordinates that of the missing.
@@ -135,7 +135,7 @@ def patterns(
             coordinate = tl.load(coordinates + row * TILE + lanes)
             unexplained -= coordinate * coordinate
         tl.store(exact + 2 * plane + at, unexplained)
-        tl.store(reported + 2 * plane + at, (dosage_ss * unexplained).to(tl.float32))
+        tl.store(reported + plane + at, (dosage_ss * unexplained).to(tl.float32))
         end = tl.load(member_starts + pattern + 1)
         for start in range(tl.load(member_starts + pattern), end, ROWS):
             real = (start + tl.arange(0, ROWS) < end)[:, None]
