@@ -19,7 +19,8 @@ WEIGHT_BINS = 32
 NORMAL_SIGMAS = 4.2
 # A test needs the saddlepoint if Student's p of 5e-8 is really twice that, at this deviate.
 REFERENCE, DOUBLED = 5.4513, 5.3267
-# A variant's class is the fourth root of its `concentration`, in steps of 1 / CLASSES.
+# A variant's class is the fourth root of the sum of its weights' fourth powers, which is about one
+# over its carriers. The table has it in steps of 1 / CLASSES.
 CLASSES = 32
 DEVIATES = np.arange(2.0, 4.6, 0.5)
 
@@ -50,6 +51,11 @@ class Cumulants:
         curvature = (second / total - slope * slope).clip(1e-300)
         table = np.stack([np.log(total) / knots**2, slope / knots, curvature])
         return Cumulants(table, largest)
+
+    @staticmethod
+    def joined(some: list["Cumulants"]) -> "Cumulants":
+        largest = np.concatenate([one.largest for one in some])
+        return Cumulants(np.concatenate([one.table for one in some], 1), largest)
 
     def deviates(
         self, traits: np.ndarray, weights: np.ndarray, counts: np.ndarray, z: np.ndarray, steps: int
@@ -124,7 +130,7 @@ def quantiles(cumulants: Cumulants, samples: int) -> tuple[np.ndarray, np.ndarra
     """For each trait and class of variant: the scores that have the p values of `DEVIATES`, as
     (traits, CLASSES + 1, deviates); and by trait, the least class that needs them, or infinity.
 
-    A class stands for the variant with one kind of carrier that has its concentration.
+    A class stands for the variant with one kind of carrier that is in it.
     """
     count, classes = len(cumulants.largest), np.arange(CLASSES + 1) / CLASSES
     spread = 1 / (np.maximum(samples * classes**4, 1) + 3)  # share x (1 - share), of carriers

@@ -22,6 +22,7 @@ from manygwas.results.store import (
     in_column_order,
     is_reported,
     result_table,
+    stacked,
 )
 
 # A column of the variants, and which of its values are wanted.
@@ -150,7 +151,7 @@ class Results:
             for panel in pc.unique(entries["panel"]).to_pylist():
                 members = entries.filter(pc.equal(entries["panel"], panel))
                 yield _dense_tests(
-                    store, store.tile(shard["name"], part, panel), labels, rows, members
+                    store, store.tile(shard["name"], part, panel), labels, rows, members, self.run.get("methods", False)
                 )
 
     def _reported(self, hits: pa.Table) -> pa.Table:
@@ -164,7 +165,7 @@ class Results:
 
 
 def _dense_tests(
-    store: Store, tile: Path, labels: pa.Table, rows: np.ndarray | None, traits: pa.Table
+    store: Store, tile: Path, labels: pa.Table, rows: np.ndarray | None, traits: pa.Table, methods: bool
 ) -> pa.Table:
     numbers, patterns = traits["number"].to_numpy(), traits["pattern"].to_numpy()
     keys = dict.fromkeys(BY_TEST, numbers) | dict.fromkeys(BY_PATTERN, patterns)
@@ -172,17 +173,13 @@ def _dense_tests(
     stored = store.read(tile, list(wanted))
     columns = dict(zip(stored.column_names, stored.columns, strict=True))
     chosen = np.arange(len(labels)) if rows is None else rows
-    arrays = {  # (traits, variants)
-        name: np.stack([columns[f"{name}_{key}"].to_numpy()[chosen] for key in each.tolist()])
-        for name, each in keys.items()
-        if f"{name}_{each[0]}" in columns
-    }
+    arrays = stacked(columns, {name: each.tolist() for name, each in keys.items()}, chosen)
     trait, variant = np.nonzero(~np.isnan(arrays["t"]))
     values = {name: array[trait, variant] for name, array in arrays.items()}
     values |= {name: traits[name].to_numpy()[trait] for name in ("n", "df", "scale")}
     if len(traits) > 1 or len(variant) < len(labels):
         labels = labels.take(chosen[variant])
-    table = result_table(labels, values).append_column("variant", labels["variant"])
+    table = result_table(labels, values, methods).append_column("variant", labels["variant"])
     return table.append_column("trait", [numbers[trait]])
 
 

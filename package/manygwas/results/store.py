@@ -26,6 +26,7 @@ BY_PATTERN = ("genotype_ss", "eaf", "info")
 # Tiles hold their numbers, so a new one goes last.
 METHODS: tuple[str, ...] = ("least-squares", "mixed-exact", "mixed-ratio")
 METHODS += ("score", "saddlepoint", "firth", "score-uncorrected")
+SADDLEPOINT = METHODS.index("saddlepoint")
 TRAIT_SCHEMA = pa.schema(
     [
         ("trait", pa.string()),
@@ -75,10 +76,17 @@ class Store:
         """The arrays are (traits, variants) and (patterns, variants), of float32."""
         fields = [("variant", str(variants.type)), ("cohort", "int32")]
         columns = [variants, pa.array(np.full(len(variants), cohort, np.int32))]
+        sparse = False
         for name, rows in (*by_test.items(), *by_pattern.items()):
             keys = traits.tolist() if name in by_test else range(len(rows))
             kinds: Iterable[str] = repeat(rows.dtype.name)
-            if compact and name in ("t", "se"):
+            if name == "se" and "method" not in by_test:
+                # Only a corrected test has one. A null takes no room, and no column none at all.
+                absent = np.isnan(rows)
+                some = np.flatnonzero(~absent.all(1))
+                keys, sparse = traits[some].tolist(), True
+                columns += [pa.array(rows[row], mask=absent[row]) for row in some]
+            elif compact and name in ("t", "se"):
                 narrowed = [_half_precision(row, name) for row in rows]
                 columns += map(pa.array, narrowed)
                 kinds = [f"float{8 * row.itemsize}" for row in narrowed]
@@ -88,9 +96,9 @@ class Store:
                     flat.slice(row * len(variants), len(variants)) for row in range(len(rows))
                 ]
             fields += [(f"{name}_{key}", kind) for key, kind in zip(keys, kinds, strict=False)]
-        schema, repeating = _tile_schema(tuple(fields))
+        schema, repeating = _tile_schema(tuple(fields), sparse)
         contents = {
-            "statistic": "t-and-se" if "se" in by_test else "least-squares-t",
+            "statistic": "t-and-se" if "method" in by_test else "least-squares-t",
             "by_test": list(by_test),
             "by_pattern": list(by_pattern),
             "by_variant": ["variant", "cohort"],
@@ -113,12 +121,9 @@ class Store:
     ) -> list[dict[str, np.ndarray]]:
         """The arrays by test, and those by pattern."""
         table = self.read(path)
+        columns = dict(zip(table.column_names, table.columns, strict=True))
         return [
-            {
-                name: np.stack([table[f"{name}_{key}"].to_numpy() for key in keys])
-                for name in names
-                if f"{name}_{keys[0]}" in table.column_names
-            }
+            stacked(columns, dict.fromkeys(names, keys))
             for names, keys in ((BY_TEST, traits.tolist()), (BY_PATTERN, range(patterns)))
         ]
 
@@ -165,10 +170,10 @@ class Store:
 
 
 @lru_cache(maxsize=64)
-def _tile_schema(fields: tuple[tuple[str, str], ...]) -> tuple[pa.Schema, list[str]]:
+def _tile_schema(fields: tuple[tuple[str, str], ...], sparse: bool) -> tuple[pa.Schema, list[str]]:
     """Also the columns whose values repeat. Python's work on each column of each tile would hold
     its lock for about as long as a GPU takes to fill the tile."""
-    schema = pa.schema([pa.field(name, pa.type_for_alias(kind), False) for name, kind in fields])
+    schema = pa.schema([pa.field(name, pa.type_for_alias(kind), sparse and name[:3] == "se_" and name[3].isdigit()) for name, kind in fields])
     return schema, [name for name, _ in fields if name.startswith(("cohort", "method"))]
 
 
@@ -180,17 +185,45 @@ def _half_precision(values: np.ndarray, name: str) -> np.ndarray:
     return np.where(beyond, values, rounded) if beyond.any() else rounded
 
 
-def result_table(labels: pa.Table, stored: Mapping[str, np.ndarray]) -> pa.Table:
+def stacked(
+    columns: Mapping[str, pa.ChunkedArray],
+    keys: Mapping[str, Sequence[int]],
+    rows: np.ndarray | slice = slice(None),
+) -> dict[str, np.ndarray]:
+    """Some rows of a tile's columns NAME_KEY, as (keys, rows), for each name that it has."""
+    found = {}
+    for name, each in keys.items():
+        held = [columns.get(f"{name}_{key}") for key in each]
+        if (any_one := next((one for one in held if one is not None), None)) is not None:
+            nothing = np.full(len(any_one), np.nan, np.float32)[rows]
+            found[name] = np.stack([nothing if x is None else x.to_numpy()[rows] for x in held])
+    return found
+
+
+def with_effects(stored: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """beta, se, t and neg_log10_p. A test with no `se` of its own is one of least squares."""
+    t, scale, df = stored["t"].astype(np.float64), stored["scale"], stored["df"]
+    with np.errstate(invalid="ignore", divide="ignore"):  # a binary trait's df is 0
+        found = effects(t, stored["genotype_ss"], scale, df)
+    if "se" in stored:
+        se = np.where(np.isnan(stored["se"]), found["se"], stored["se"].astype(np.float64) * scale)
+        found |= {"beta": t * se, "se": se}
+    return found
+
+
+def method_numbers(stored: Mapping[str, np.ndarray]) -> np.ndarray:
+    if "method" in stored:
+        return stored["method"]
+    return SADDLEPOINT * (~np.isnan(stored["se"]) if "se" in stored else np.zeros(stored["t"].shape, int))
+
+
+def result_table(labels: pa.Table, stored: Mapping[str, np.ndarray], methods: bool = False) -> pa.Table:
     """The columns users see, from stored values by test, pattern and trait that line up by row."""
     values = {name: array.astype(np.float64) for name, array in stored.items()}
     columns = {name: labels[name] for name in LABELS} | {"eaf": values["eaf"], "n": stored["n"]}
-    if "se" in values:
-        t, se = values["t"], values["se"] * values["scale"]
-        columns |= {"beta": t * se, "se": se, "t": t, "neg_log10_p": neg_log10_p(t, values["df"])}
-    else:
-        columns |= effects(values["t"], values["genotype_ss"], values["scale"], values["df"])
-    if "method" in stored:
-        columns["method"] = pa.array(METHODS).take(stored["method"])
+    columns |= with_effects(values)
+    if methods or "method" in stored:
+        columns["method"] = pa.array(METHODS).take(method_numbers(stored))
     if "info" in values:
         columns["info"] = values["info"]
     if "t_int" in values:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from manygwas.cohort.projection import Covariates
 from manygwas.errors import InputError
 from manygwas.genotypes.source import encode_dosages
-from manygwas.results.statistics import effects
+from manygwas.results.store import METHODS, method_numbers, with_effects
 from manygwas.scan.backend import choose_backend
 from manygwas.scan.choice import for_scan
 from manygwas.scan.engine import Scanner
@@ -24,6 +24,7 @@ class ArrayResults:
     se: np.ndarray
     t: np.ndarray
     neg_log10_p: np.ndarray
+    method: np.ndarray  # "least-squares" or "saddlepoint"
 
 
 def scan_arrays(
@@ -62,7 +63,7 @@ def scan_arrays(
 
     host = backend.host
     shape = (dosages.shape[1], len(traits))
-    results = ArrayResults(*(np.full(shape, np.nan) for _ in range(4)))
+    results = ArrayResults(*(np.full(shape, np.nan) for _ in range(4)), np.full(shape, METHODS[0], object))
     height = backend.block_variants(len(samples), dosages.dtype.kind == "f")
     for first in range(0, shape[0], height):
         variants = slice(first, first + height)
@@ -71,8 +72,11 @@ def scan_arrays(
         )
         for loaded, tests in zip(panels, scanner.test(block, panels, first == 0), strict=True):
             panel = loaded.operands.panel
-            genotype_ss = host(tests.by_pattern["genotype_ss"])[panel.pattern]
-            found = effects(host(tests.t).T, genotype_ss.T, panel.scale, panel.df[panel.pattern])
+            stored = {name: host(rows).T for name, rows in tests.by_test.items()}
+            stored["genotype_ss"] = host(tests.by_pattern["genotype_ss"])[panel.pattern].T
+            found = with_effects(stored | {"scale": panel.scale, "df": panel.df[panel.pattern]})
+            if "se" in stored:
+                found["method"] = np.array(METHODS, object)[method_numbers(stored)]
             for name, values in found.items():
                 getattr(results, name)[variants, panel.traits] = values
     return results

@@ -19,7 +19,8 @@ from manygwas.scan.operands import PanelOperands
 from manygwas.scan.panel import Dither, Panel
 from manygwas.scan.recompute import CHECKED_VARIANTS, Columns, Recomputer
 from manygwas.scan.screen import Screen
-from manygwas.scan.sums import BlockSums
+from manygwas.scan.sums import BlockSums, Variants
+from manygwas.scan.tails import Tails
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class LoadedPanel:
     operands: PanelOperands
     recomputer: Recomputer
     reported: Panel  # the traits that the results are about
+    tails: Tails | None
     screen: Screen | None = None
     model: Model | None = None
 
@@ -91,16 +93,19 @@ class Scanner:
             read_residuals = self.recomputer.read_residuals
             operands = PanelOperands(panel, read_residuals, self.basis, dither, backend)
             screen = Screen.of(operands, screen_p, dither, backend) if screen_p else None
-            return LoadedPanel(operands, self.recomputer, panel, screen)
+            return LoadedPanel(operands, self.recomputer, panel, self._tails(operands, self.recomputer), screen)
 
     def load_scores(
         self, panel: Panel, read_scores: Callable[[np.ndarray], np.ndarray], reported: Panel
     ) -> LoadedPanel:
         """A panel of null models' scores, which still lacks its model."""
+        recomputer = Recomputer(self.recomputer.covariates.filled, read_scores)
         with self.backend.stream():
             operands = PanelOperands(panel, read_scores, self.basis, self.dither, self.backend)
-        recomputer = Recomputer(self.recomputer.covariates.filled, read_scores)
-        return LoadedPanel(operands, recomputer, reported)
+            return LoadedPanel(operands, recomputer, reported, self._tails(operands, recomputer))
+
+    def _tails(self, operands: PanelOperands, recomputer: Recomputer) -> Tails | None:
+        return Tails(operands, recomputer, self.backend) if operands.panel.skewed.any() else None
 
     def test(
         self, block: Block | PackedBlock, panels: Sequence[LoadedPanel], check: bool
@@ -122,23 +127,27 @@ class Scanner:
     def _test(
         self, block: Block | PackedBlock, panels: Sequence[LoadedPanel], check: bool
     ) -> list[Tests]:
-        sums = self._sums(block)
-        return [
-            self._screened(block, sums, panel, panel.screen, check)
-            if panel.screen
-            else self._exact(block, sums, panel, check)[0]
-            for panel in panels
-        ]
+        sums, found = self._sums(block), []
+        for panel in panels:
+            given = block, sums, sums.variants(panel.operands, self.filters)
+            if panel.screen:
+                tests = self._screened(*given, panel, panel.screen, check)
+            else:
+                tests = self._exact(*given, panel, check)[0]
+            if panel.tails:
+                panel.tails.correct(tests.by_test, tests.by_pattern["genotype_ss"], *given)
+            found.append(tests)
+        return found
 
     def _sums(self, block: Block | PackedBlock) -> BlockSums:
         return self._kind(block, self.backend, self.basis_weights, self.haploid)
 
     def _exact(
-        self, block: Block | PackedBlock, sums: BlockSums, panel: LoadedPanel, check: bool
+        self, block: Block | PackedBlock, sums: BlockSums, variants: Variants, panel: LoadedPanel, check: bool
     ) -> tuple[Tests, Tensor]:
         """Also gives each pattern's outcomes."""
         operands, recomputer = panel.operands, panel.recomputer
-        variants, by_trait = sums.variants(operands, self.filters), operands.by_trait
+        by_trait = operands.by_trait
         t, doubtful = sums.t_statistics(operands, variants)
         t, outcome, doubtful = (x[:, : len(block)] for x in (t, variants.outcome, doubtful))
         by_pattern = _narrowed(variants.reported, len(block))
@@ -168,11 +177,11 @@ class Scanner:
         self,
         block: Block | PackedBlock,
         sums: BlockSums,
+        variants: Variants,
         panel: LoadedPanel,
         screen: Screen,
         check: bool,
     ) -> Tests:
-        variants = sums.variants(screen.operands, self.filters)
         t, survives = (x[:, : len(block)] for x in screen.rough(sums, variants))
         t, outcome = t.float(), variants.outcome[:, : len(block)]
         by_pattern, wanted = (
@@ -183,7 +192,9 @@ class Scanner:
             wanted[:: -(-len(block) // CHECKED_VARIANTS)] = 1
         if len(wanted := wanted.nonzero()[:, 0]):
             some = block[self.backend.host(wanted)]
-            exact, outcome[:, wanted] = self._exact(some, self._sums(some), panel, check)
+            own = self._sums(some)
+            given = some, own, own.variants(panel.operands, self.filters)
+            exact, outcome[:, wanted] = self._exact(*given, panel, check)
             screen.check(t[:, wanted], exact.t, survives[:, wanted])
             # Test by test, so that a value depends neither on other traits nor on the check.
             t[:, wanted] = torch.where(survives[:, wanted], exact.t, t[:, wanted])

@@ -31,7 +31,7 @@ class Keep:
     store: str = "full"
     hit_p: float = 5e-8
     top_k: int = 0
-    methods: bool = False  # whether each test names its method, as when some have a null model
+    methods: bool = False  # whether each test names its method, as where not all are least squares
 
     @property
     def selection(self) -> list[float]:

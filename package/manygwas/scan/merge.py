@@ -115,6 +115,7 @@ def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> Non
         "finished": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "config": config.model_dump(exclude=set(ANALYSES)),  # each has a run.json of its own
         "inputs": digests | prep["digests"] | plan.digests,
+        "methods": plan.keep.methods,
         "versions": versions(),
         "devices": sorted({manifest["machine"]["device"] for manifest in manifests.values()}),
         "timings": _timings(layout, plan, manifests),

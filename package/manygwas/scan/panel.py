@@ -12,6 +12,7 @@ import numpy as np
 
 from manygwas.cohort.projection import Covariates, Projection
 from manygwas.cohort.traits import HANDFUL, TESTED, Checks, Residuals, residualise
+from manygwas.kernels import tails
 from manygwas.kernels.grids import COORDINATE_GRID, CORRELATION_GRID, LEAK_GRID, WHITENING_GRID
 
 MAX_TRAITS = 512
@@ -75,6 +76,10 @@ class Panel:
     total: np.ndarray  # the sum of its integers
     trait_ss: np.ndarray  # their sum of squares, free of covariates
     leak: np.ndarray  # (traits, covariates): their coordinates in the pattern's basis
+    least_class: np.ndarray  # of the variants whose tests need the saddlepoint; infinite if none do
+    targets: np.ndarray  # (traits, steps): values of t, from 0
+    # By trait that is `skewed`, and class of variant: the t that has each target's p in truth.
+    cuts: np.ndarray
     # By pattern:
     samples: np.ndarray
     df: np.ndarray
@@ -102,9 +107,15 @@ class Panel:
             "exact_rows": int(own[self.pattern].sum()) + samples * (kind == "linear"),
             "traits": len(self.traits),
             "joint": int(self.joint),
+            "skewed": int(self.skewed.sum()),
             "patterns": len(self.df),
             "gathered": int(gathered.sum()),
         }
+
+    @property
+    def skewed(self) -> np.ndarray:
+        """By trait: whether its tails, of either side, are too long for Student's p."""
+        return np.isfinite(self.least_class)
 
     @property
     def min_residual_ss(self) -> np.ndarray:
@@ -123,9 +134,10 @@ def panel_traits(samples: int, covariates: int, complete: bool) -> int:
 class PanelBuilder:
     """Takes a panel's traits a few at a time, so that they need never be in memory together."""
 
-    def __init__(self, covariates: Covariates, dither: Dither, fine: bool = False) -> None:
-        """With `fine`, every trait gets a third limb."""
+    def __init__(self, covariates: Covariates, dither: Dither, fine: bool = False, with_tails: bool = True) -> None:
+        """With `fine`, as for a binary trait's scores, every trait gets a third limb and no tails."""
         self.covariates, self.dither, self.fine = covariates, dither, fine
+        self.with_tails = with_tails and not fine
         self._by_trait: list[dict[str, np.ndarray]] = []
         self._by_pattern: list[dict[str, np.ndarray]] = []
         self._pattern_of: dict[bytes, int] = {}
@@ -141,6 +153,7 @@ class PanelBuilder:
         for batch in residualise(values, self.covariates, checks, handful):
             pattern = self._pattern(batch.projection)
             constants = _trait_constants(batch, pattern, self.dither, self.fine)
+            constants |= _tail_constants(batch, self.with_tails)
             self._by_trait.append(constants | {"traits": first_trait + batch.traits})
             np.copyto(batch.values, np.nan, where=~batch.projection.present)
             values[batch.traits] = batch.values
@@ -153,7 +166,8 @@ class PanelBuilder:
             return None
         columns = {name: np.concatenate([part[name] for part in by_trait]) for name in by_trait[0]}
         order = np.argsort(columns["traits"])
-        columns = {name: column[order] for name, column in columns.items()}
+        cuts = columns.pop("cuts")[np.argsort(columns["traits"][np.isfinite(columns["least_class"])])]
+        columns = {name: column[order] for name, column in columns.items()} | {"cuts": cuts}
         columns |= {name: np.stack([part[name] for part in by_pattern]) for name in by_pattern[0]}
         return Panel(**columns, own_bases=np.hstack(self._own_bases), joint=joint)
 
@@ -177,7 +191,7 @@ def build_panel(
     joint: bool = False,
 ) -> Panel | None:
     """For traits that are in memory anyway. As `PanelBuilder.add`, it changes them in place."""
-    builder = PanelBuilder(covariates, dither)
+    builder = PanelBuilder(covariates, dither, with_tails=not joint)
     builder.add(values, first_trait)
     return builder.finish(joint)
 
@@ -201,6 +215,20 @@ def _trait_constants(
         "trait_ss": squares - total**2 / projection.samples - np.square(leak).sum(axis=1),
         "leak": leak,
     }
+
+
+def _tail_constants(batch: Residuals, wanted: bool) -> dict[str, np.ndarray]:
+    projection, least = batch.projection, np.full(len(batch.traits), np.inf)
+    scores = np.empty((0, tails.CLASSES + 1, len(tails.DEVIATES)))
+    if wanted and (rows := tails.departs_from_normal(batch.values, projection.samples)).any():
+        cumulants = tails.Cumulants.of(batch.values[rows].compress(projection.present, axis=1))
+        scores, least[rows] = tails.quantiles(cumulants, projection.samples)
+        scores = scores[np.isfinite(least[rows])]
+    targets = tails.t_of_deviate(np.r_[0, tails.DEVIATES], projection.df)
+    cuts = tails.t_of_score(np.pad(scores, ((0, 0), (0, 0), (1, 0))), projection.df)
+    # In 32 bits, so that the last bits of a sum, which vary with the batch, change nothing.
+    arrays = {"least_class": least, "targets": np.tile(targets, (len(least), 1)), "cuts": cuts}
+    return {name: array.astype(np.float32) for name, array in arrays.items()}
 
 
 def _pattern_constants(projection: Projection, step: np.ndarray) -> dict[str, np.ndarray]:

@@ -35,12 +35,15 @@ class PanelWriter:
         sizes: list[dict[str, Any]],
         widths: list[int],
         is_mixed: bool,
+        scans: bool = True,
     ) -> None:
         """Each saved panel adds an entry to `sizes`."""
         self.prepared, self.sizes, self.widths, self.dither = prepared, sizes, widths, dither
         self.kinds = "linear" if is_mixed else "least-squares", "binary"
         self.covariates = covariates.filled if is_mixed else covariates, covariates.filled
-        self._builders = [PanelBuilder(own, dither) for own in self.covariates]
+        # A null model's scores, which are what it scans, get their tails when it is fitted.
+        self._with_tails = scans and not is_mixed, False
+        self._builders = [self._builder(is_binary) for is_binary in (False, True)]
         self._held, self._binary = [0, 0], list[np.ndarray]()
 
     def add(self, values: np.ndarray, first_trait: int, is_binary: bool) -> Checks:
@@ -57,6 +60,10 @@ class PanelWriter:
     def finish(self) -> None:
         self._save(False)
         self._save(True)
+
+    def _builder(self, is_binary: bool) -> PanelBuilder:
+        with_tails = self._with_tails[is_binary]
+        return PanelBuilder(self.covariates[is_binary], self.dither, with_tails=with_tails)
 
     def _add_binary(self, values: np.ndarray, first_trait: int) -> Checks:
         import torch
@@ -86,7 +93,7 @@ class PanelWriter:
                 panel = replace(panel, df=normal, scale=ones)
             panel.save(self.prepared.panel(len(self.sizes)))
             self.sizes.append(panel.sizes(len(self.dither.traits), self.kinds[is_binary]))
-        self._builders[is_binary] = PanelBuilder(self.covariates[is_binary], self.dither)
+        self._builders[is_binary] = self._builder(is_binary)
         self._held[is_binary] = 0
         if is_binary:
             self._binary.clear()

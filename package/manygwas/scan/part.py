@@ -54,8 +54,6 @@ class Part:
                 share = explained_share(tests.t, float(panel.df[0]))
                 self.joint.append((host(share), host(tests.by_pattern["eaf"][0])))
                 return
-            if self.keep.methods and "method" not in tests.by_test:
-                tests.by_test["method"] = torch.zeros_like(tests.t, dtype=torch.int8)
             summary = self._summarise(tests.t, backend)
             self.add_hits(panel, tests.by_test, tests.by_pattern, backend)
             self.outcomes.append(host(tests.outcome))
@@ -123,7 +121,7 @@ class Part:
         values |= {name: host(array[patterns, columns]) for name, array in by_pattern.items()}
         values |= {"n": samples[traits], "df": df[traits], "scale": panel.scale[traits]}
         labels = self.variants.take(host(columns))
-        table = result_table(labels, values)
+        table = result_table(labels, values, self.keep.methods)
         p = [
             table[name].to_numpy() for name in table.column_names if name.startswith("neg_log10_p")
         ]

@@ -11,7 +11,7 @@ from torch import Tensor
 from manygwas.genotypes.packed import PackedBlock
 from manygwas.genotypes.source import Block
 from manygwas.kernels import linear
-from manygwas.kernels.planes import Planes, haploid_calls
+from manygwas.kernels.planes import Planes, haploid_calls, signed
 from manygwas.kernels.product import Weights
 from manygwas.scan.backend import Backend
 from manygwas.scan.filters import Filters, Outcome
@@ -52,6 +52,7 @@ class BlockSums:
         else:
             padded = block.padded.view(f"i{block.padded.itemsize}")
             codes, self._rounded = tensor(padded), block.unrounded is not None
+            self._codes = codes[:, : block.samples]
             self.genotypes = product.genotypes(codes, block.unit)
             if haploid is not None:
                 marks = haploid[None].astype(np.int8) if block.haploid is None else block.haploid
@@ -74,6 +75,22 @@ class BlockSums:
         if squares is None:
             squares = genotypes.squared.times(self._basis)[:1]
         return linear.moments(total, squares, called)
+
+    @cached_property
+    def typical_squares(self) -> Tensor:
+        """Of dosages, by variant: the sum of their deviations' fourth powers over that of their
+        squares. It is near 1 for a rare variant whose carriers are sure, and less if they are not."""
+        unit, (mean, centred_ss) = self.genotypes.unit, (x[0, : len(self._codes)] for x in self.cohort)
+        height, fourth = max(1, 2**17 // self._samples) if mean.is_cpu else len(mean), []
+        for codes, centre in zip(self._codes.split(height), mean.split(height), strict=True):
+            deviations = (codes := signed(codes, unit)).float().sub_(centre.float()[:, None])
+            if self.genotypes.missing is not None:
+                deviations.masked_fill_(codes < 0, 0)
+            step = deviations.abs_().amax(1, keepdim=True) / 64
+            # Whole numbers up to 64, so that their fourth powers add up exactly.
+            whole = deviations.div_(step).round_().square_().square_()
+            fourth.append(whole.sum(1, dtype=torch.float64) * step[:, 0].double().square_().square_())
+        return linear.divided(torch.cat(fourth) / centred_ss, unit**2)
 
     def cross(self, weights: Weights, totals: Tensor, mean: Tensor) -> Tensor:
         """w'(g - mean) for rows w that sum to `totals`, as (rows, variants)."""
