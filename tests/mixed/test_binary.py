@@ -159,6 +159,20 @@ def test_a_disease_of_one_sex_is_tested_in_that_sex(tmp_path, model):
     assert set(study.read("traits.tsv")["convergence"]) == {"converged"}
 
 
+@pytest.mark.parametrize(
+    ("limit", "value", "status"),
+    [("MAX_VARIANCE", 0.35, "at upper bound"), ("MAX_ROUNDS", 1, "not converged")],
+)
+def test_a_disease_whose_fit_failed_gets_a_status(tmp_path, monkeypatch, limit, value, status):
+    study = Families(tmp_path, samples=200, variants=300, chromosomes=1)
+    study.traits["ill"] = 1.0 * (np.arange(200) < 60)
+    monkeypatch.setattr(f"manygwas.mixed.pql.{limit}", value)
+    monkeypatch.setattr(f"manygwas.mixed.estimates.{limit}", value, raising=False)
+    found = study.mixed(phenotypes={"binary": "ill"}).region("1", 0, 10**6)
+    assert set(found["trait"]) == {"y"}
+    assert study.read("traits.tsv")["status"].tolist() == ["tested", f"null model {status}"]
+
+
 def test_what_is_no_binary_trait_is_refused(study):
     study.traits["three"] = np.arange(240) % 3
     assert re.search(

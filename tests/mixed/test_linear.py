@@ -67,13 +67,34 @@ def test_the_iterative_path_agrees_with_the_exact_one(tmp_path, monkeypatch, den
         assert 2 * errors.std() == pytest.approx(traits["ratio_cv"][name], rel=0.5)
 
 
-def test_a_ratio_that_varies_is_a_warning(tmp_path):
-    study = Families(tmp_path, siblings=20)
+def test_a_trait_whose_ratio_varies_gets_a_status(tmp_path):
+    study = Families(tmp_path, samples=400, variants=900, siblings=8)
+    # Half the variants are the same throughout a family.
+    study.genotypes[:, ::2] = study.genotypes[np.arange(400) // 8 * 8, ::2]
+    study.traits["y"] = study.polygenic(0.7)
     study.traits["none"] = np.linalg.eigh(study.relationship())[1][:, 20]
-    study.mixed(mixed={"exact_samples": 0})
+    assert study.mixed(mixed={"exact_samples": 0}).trait("none")["id"].size == 900
+    assert traits_of(study)["status"].tolist() == ["variance ratio varies", "tested"]
     [warning] = [text for text in study.qc()["warnings"] if "variance ratio" in text]
     assert ("1 trait(s) ('y')" in warning, "mixed.exact_samples" in warning) == (True, True)
     assert traits_of(study)["variance_ratio"]["none"] == pytest.approx(1)
+
+
+def test_the_ratio_is_right_for_variants_that_follow_ancestry(tmp_path):
+    study = Families(tmp_path, samples=600, variants=1500, chromosomes=1)
+    random, group = study.random, np.arange(600) % 3
+    frequency = random.uniform(0.3, 0.7, 1500) + random.normal(0, 0.15, (3, 1500))
+    study.genotypes = random.binomial(2, frequency.clip(0.02, 0.98)[group]).astype(float)
+    study.traits["y"] = study.polygenic(0.3) + group
+    study.traits["two"] = study.traits["y"].mask(group == 1)
+    study.traits["ill"] = 1.0 * (study.polygenic(0.3) + group > 1.5)
+    results = study.mixed(mixed={"exact_samples": 0}, phenotypes={"binary": "ill"})
+    for name in ("y", "two"):
+        assert_near(results.trait(name), study.expected(name, loco=False)[0])
+    found = results.trait("ill")
+    expected = study.expected_scores("ill", traits_of(study)["tau"]["ill"], loco=False)
+    assert_near(found[found["method"] == "score"], expected)
+    assert traits_of(study)["ratio_cv"].max() < 0.03
 
 
 def test_against_gemma_with_a_variant_that_explains_30_percent(tmp_path):
@@ -123,24 +144,39 @@ def test_families_inflate_the_fixed_model_and_not_the_mixed_one(tmp_path, exact_
 
 
 @pytest.mark.parametrize("exact_samples", [0, 4000])
-def test_a_trait_at_a_bound_is_flagged_and_the_run_goes_on(families, exact_samples):
+def test_a_trait_at_the_upper_bound_gets_a_status_and_the_run_goes_on(families, exact_samples):
     vectors = np.linalg.eigh(families.relationship())[1]
     families.traits["none"], families.traits["all"] = vectors[:, 20], vectors[:, -20:].sum(axis=1)
     families.traits["a_variant"] = families.genotypes[:, 3]
     results, traits = families.mixed(mixed={"exact_samples": exact_samples}), traits_of(families)
     assert traits["convergence"][:3].tolist() == ["converged", "at lower bound", "at upper bound"]
+    assert traits["status"][:3].tolist() == ["tested", "tested", "null model at upper bound"]
     assert traits["h2"][1:3].tolist() == pytest.approx([0, 0.99], abs=1e-3)
     families.check(results, traits=["none"])
-    assert np.isfinite(results.region("1", 0, 10**6)[["beta", "se", "neg_log10_p"]]).all(axis=None)
-    assert results.variant("v3", ["a_variant"])["neg_log10_p"][0] > 100
-    assert any("'all'" in text and "upper bound" in text for text in families.qc()["warnings"])
+    found = results.region("1", 0, 10**6)
+    assert np.isfinite(found[["beta", "se", "neg_log10_p"]]).all(axis=None)
+    assert "all" not in {*found["trait"], *families.read("results.tsv.gz")["trait"]}
+    assert any("'all'" in text and "duplicate" in text for text in families.qc()["warnings"])
 
 
-def test_a_solve_that_does_not_converge_is_flagged(families, monkeypatch):
+def test_a_fit_that_chance_took_to_the_upper_bound_is_tested(tmp_path):
+    study = Families(tmp_path, samples=100, variants=4000, chromosomes=1, siblings=1)
+    study.traits = pd.DataFrame({f"y{n}": study.polygenic(0.5) for n in range(12)})
+    results, traits = study.mixed(), traits_of(study)
+    assert set(traits["status"]) == {"tested"}
+    name = traits.index[traits["convergence"] == "at upper bound"][0]
+    assert_close(results.trait(name), study.expected(name, loco=False)[0])
+
+
+def test_a_solve_that_does_not_converge_gives_no_tests(families, monkeypatch):
     monkeypatch.setattr("manygwas.kernels.solver.MAX_STEPS", 3)
-    assert len(families.mixed().trait("y")) == 600
-    assert traits_of(families)["convergence"]["y"] == "not converged"
-    assert any("did not converge" in text for text in families.qc()["warnings"])
+    message = families.refusal(scan={"model": "mixed"})
+    assert "every null model failed" in message and "('y')" in message
+    families.traits["none"] = np.linalg.eigh(families.relationship())[1][:, 20]
+    assert set(families.mixed().region("1", 0, 10**6)["trait"]) == {"none"}
+    row = traits_of(families).loc["y"]
+    assert (row["status"], row["variants"]) == ("null model not converged", 0)
+    assert np.isnan(row["h2"])
 
 
 def test_one_chromosome_is_not_left_out_and_the_run_says_so(tmp_path):

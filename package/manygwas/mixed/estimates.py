@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from manygwas.kernels.relationship import WHOLE
+from manygwas.mixed.failures import AT_BOUND, MAX_RATIO_CV, NOT_CONVERGED, VARYING_RATIO
 from manygwas.mixed.pql import MAX_VARIANCE
 from manygwas.mixed.reml import MAX_SHARE
 from manygwas.mixed.stored import fit_name
@@ -40,10 +41,15 @@ def estimates(
         # Against a variance of 1 on average, so that no relatedness gives a ratio of 1.
         columns["variance_ratio"] = pooled * (1 if is_binary else spread + noise)
         columns["ratio_cv"] = np.maximum(columns.get("ratio_cv", 0), variation)
+    failure = np.full(len(state), None, object)
+    # Penalised quasi-likelihood errs on the safe side wherever a binary trait's ratio varies.
+    if "ratio_cv" in columns and not is_binary:
+        failure[columns["ratio_cv"] > MAX_RATIO_CV] = VARYING_RATIO
+    failure[(state == "at upper bound") & ~np.array(whole.get("sound", False))] = AT_BOUND
+    failure[~converged] = NOT_CONVERGED
+    columns |= {"convergence": state, "failure": failure}
     return {
-        "traits": {
-            name: rows.tolist() for name, rows in (columns | {"convergence": state}).items()
-        },
+        "traits": {name: rows.tolist() for name, rows in columns.items()},
         "fits": {fit_name(number): values for number, values in constants.items()},
     }
 

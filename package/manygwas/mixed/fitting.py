@@ -9,6 +9,7 @@ from torch import Tensor
 from manygwas.kernels.relationship import WHOLE
 from manygwas.kernels.solver import Space, Systems
 from manygwas.mixed import reml
+from manygwas.mixed.axes import Axes
 from manygwas.mixed.pql import Logistic
 
 
@@ -23,7 +24,12 @@ class Fit:
 
 
 def linear_fits(
-    space: Space, traits: Tensor, shares: Tensor, left_out: Sequence[int], markers: Tensor
+    space: Space,
+    traits: Tensor,
+    shares: Tensor,
+    left_out: Sequence[int],
+    markers: Tensor,
+    axes: Tensor | None = None,
 ) -> Iterator[Fit]:
     """`markers` are (left_out, some, samples), the variants that give the variance ratio."""
     count, chromosomes = len(traits), _repeated(left_out, traits)
@@ -37,13 +43,17 @@ def linear_fits(
         distinct, place = (group * count + first).unique(return_inverse=True)
         most = shares.new_full(distinct.shape, 0.1).scatter_reduce_(0, place, shares, "amax")
         shared = reml.linear_systems(space, traits[distinct], most, chromosomes[distinct])[0]
-        values |= _marker_variances(shared, markers, group[distinct], place, systems)
+        values |= _marker_variances(shared, markers, group[distinct], place, systems, axes)
     scores = duals.masked_fill_(traits.isnan(), torch.nan)
     return _apart(left_out, scores, None, values)
 
 
 def logistic_fits(
-    space: Space, whole: Logistic, left_out: Sequence[int], markers: Tensor
+    space: Space,
+    whole: Logistic,
+    left_out: Sequence[int],
+    markers: Tensor,
+    axes: Tensor | None = None,
 ) -> Iterator[Fit]:
     count, fits = len(whole.cases), whole
     rows = torch.arange(count * len(left_out), device=whole.cases.device)
@@ -54,22 +64,36 @@ def logistic_fits(
     systems = fits.systems(space)
     if markers.shape[1]:
         positive = systems.with_variances(systems.noise, systems.genetic.clamp(min=0.01))
-        values |= _marker_variances(positive, markers, rows // count, rows, systems)
+        values |= _marker_variances(positive, markers, rows // count, rows, systems, axes)
     scores = fits.scores(systems).masked_fill_(missing, torch.nan)
     return _apart(left_out, scores, fits.logits.sigmoid_().masked_fill_(missing, 0), values)
 
 
 def _marker_variances(
-    solved: Systems, markers: Tensor, group: Tensor, place: Tensor, wanted: Systems
+    solved: Systems,
+    markers: Tensor,
+    group: Tensor,
+    place: Tensor,
+    wanted: Systems,
+    axes: Tensor | None,
 ) -> dict[str, Tensor]:
-    """g'P g of each marker under each wanted model, and what it would be without K."""
+    """g'P g of each marker under each wanted model, and what it would be without K.
+
+    Both leave out the part along the `axes`.
+    """
     spectra = solved.spectra(
         markers.shape[1],
         lambda models, numbers: markers[group[models], numbers] * solved.roots[models],
     )
     nodes, weights = spectra.nodes[place], spectra.weights[place]
     variance = wanted.noise[:, None, None] + wanted.genetic[:, None, None] * nodes
-    return {"mixed": (weights / variance).sum(2), "plain": weights.sum(2)}
+    mixed, plain = (weights / variance).sum(2), weights.sum(2)
+    for model, own in enumerate(Axes.each(axes, solved) if axes is not None else ()):
+        squares = (markers[group[model]].double() @ own.rows.T).square_()
+        for row in (place == model).nonzero()[:, 0].tolist():
+            mixed[row] -= squares @ own.ratios(wanted.noise[row], wanted.genetic[row])
+            plain[row] -= squares.sum(1)
+    return {"mixed": mixed, "plain": plain}
 
 
 def _repeated(left_out: Sequence[int], traits: Tensor) -> Tensor:

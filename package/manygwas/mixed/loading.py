@@ -1,32 +1,62 @@
 """A block's null models, as a shard needs them for one chromosome."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from manygwas.kernels.solver import Space, Systems
 from manygwas.layout import Layout
+from manygwas.mixed.axes import Axes
 from manygwas.mixed.corrections import Corrections
 from manygwas.mixed.quadratic import Eigenbasis, Quadratic, own_factor
 from manygwas.mixed.ratio import Ratio
 from manygwas.mixed.score import Score, Weighted
 from manygwas.mixed.stored import StoredNull, StoredRelationship, fit_name
 from manygwas.mixed.wald import Wald
+from manygwas.receipts import Record
+from manygwas.scan.backend import Backend
 from manygwas.scan.engine import LoadedPanel, Scanner
+from manygwas.scan.models import Model, Tested
 from manygwas.scan.operands import PanelOperands
 from manygwas.scan.panel import Panel
 from manygwas.scan.plan import NullBlock, Plan
 from manygwas.scan.prepared import PreparedCohort, read_columns
 
 
+@dataclass(frozen=True)
+class Withheld:
+    """A model that gives no test of the traits whose fit failed."""
+
+    model: Model
+    failed: Tensor  # (traits, 1)
+
+    def test(self, tested: Tested) -> dict[str, Tensor]:
+        score = tested.score.masked_fill(self.failed, torch.nan)
+        return self.model.test(replace(tested, score=score))
+
+
 def load_model(
     layout: Layout, plan: Plan, block: NullBlock, chrom: str, scanner: Scanner
 ) -> LoadedPanel:
     torch.set_num_threads(1)  # or their number could change the bits of a factorisation
+    manifest = StoredNull(layout, block).manifest()
+    loaded = _load(layout, plan, block, block.fits[chrom], manifest, scanner)
+    failed = np.array([[bool(status)] for status in manifest["traits"]["failure"]])
+    if loaded.model and failed.any():
+        with scanner.backend.stream():
+            return loaded.under(Withheld(loaded.model, scanner.backend.tensor(failed)))
+    return loaded
+
+
+def _load(
+    layout: Layout, plan: Plan, block: NullBlock, left_out: int, manifest: Record, scanner: Scanner
+) -> LoadedPanel:
     stored, cohort = StoredNull(layout, block), PreparedCohort(layout.cohort(block.cohort))
-    left_out, manifest, backend = block.fits[chrom], stored.manifest(), scanner.backend
+    backend = scanner.backend
     constants, genetic = manifest["fits"][fit_name(left_out)], manifest["traits"].get("genetic")
     reported = Panel.load(cohort.panel(block.panel))
     matrices = StoredRelationship(layout, block.cohort)
@@ -36,19 +66,61 @@ def load_model(
     with backend.stream():
         frame, count = backend.tensor(loaded.recomputer.covariates.frame), len(reported.traits)
         ratios = backend.column(np.array(constants.get("ratio", np.ones((2, count)))))
-        variance: Quadratic | Ratio = Ratio(*ratios)
+        variance: Quadratic | Ratio = Ratio(ratios[0], ratios[1])
+        axes = np.load(matrices.axes) if "ratio" in constants else np.empty(0)
+
+        def apart(weights: Tensor, pattern: np.ndarray, noise: list[float]) -> Ratio:
+            ones = weights.new_ones(len(weights))
+            systems = Space(frame, None, 1).systems(weights, ones, ones)
+            variances = list(zip(noise, genetic, constants["ratio"][0], strict=True))
+            along = _along_axes(backend, backend.tensor(axes), systems, pattern, variances)
+            return Ratio(ratios[0], ratios[1], along)
+
         if block.kind == "linear":
+            if len(axes):
+                operands, noise = loaded.operands, [1 - share for share in genetic]
+                variance = apart(
+                    backend.tensor(operands.present).double(), operands.panel.pattern, noise
+                )
             if is_exact:
                 variance = _linear_forms(scanner, loaded, matrices, left_out, genetic)
             return loaded.under(Wald(backend.column(np.array(constants["total"])), variance))
         risks = backend.tensor(np.load(stored.risks(left_out)).T)
         weighted = Weighted.of(risks, frame)
+        if len(axes):
+            variance = apart(weighted.weights, np.arange(count), [1.0] * count)
         if is_exact:
             matrix = backend.tensor(np.load(matrices.matrix(left_out)))
             variance = Quadratic(backend, count, None, _binary_rows(matrix, weighted, genetic))
         cases = backend.tensor(np.load(cohort.binary(block.panel), mmap_mode="r")[0] == 1)
         corrections = Corrections(risks, cases, frame, weighted.whitening)
         return loaded.under(Score(weighted, variance, corrections, scanner.dither, backend))
+
+
+def _along_axes(
+    backend: Backend,
+    axes: Tensor,
+    systems: Systems,
+    pattern: np.ndarray,
+    variances: list[tuple[float, float, float]],
+) -> Quadratic:
+    """`systems` are by pattern, and `variances` by trait: noise, genetic, and the common ratio."""
+
+    def taken(seen: Axes, trait: int) -> Tensor:
+        noise, genetic, ratio = variances[trait]
+        return (1 - seen.ratios(noise, genetic) / ratio).clamp_(min=0)
+
+    usual = int(np.bincount(pattern).argmax())
+    [shared] = Axes.each(axes, systems[usual : usual + 1])
+    weights = [taken(shared, trait) * (own == usual) for trait, own in enumerate(pattern.tolist())]
+
+    def others() -> Iterator[tuple[int, float, Tensor]]:
+        for number, seen in enumerate(Axes.each(axes, systems)):
+            for trait in np.flatnonzero((pattern == number) & (number != usual)).tolist():
+                if (rows := seen.rows * taken(seen, trait).sqrt()[:, None]).any():
+                    yield trait, 1.0, rows.float()
+
+    return Quadratic(backend, len(pattern), Eigenbasis(shared.rows, torch.stack(weights)), others())
 
 
 def _binary_rows(

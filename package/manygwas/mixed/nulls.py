@@ -33,6 +33,9 @@ from manygwas.scan.prepared import PreparedCohort, start_matrix
 
 logger = logging.getLogger(__name__)
 
+# Samples per variant of K. A fit that wrongly trusts all of K's noise inflates tests by this share.
+MAX_NOISE = 0.05
+
 
 def fit_null(
     layout: Layout, name: str, device: str, threads: int, scheduled_gpu: bool = False
@@ -100,13 +103,15 @@ class NullJob:
             cases, offsets = self.backend.tensor(np.load(self.cohort.binary(self.block.panel)))
             fits = pql.Logistic.plain(self._space.frame, cases, offsets)
             fits, values = self._search(fits) if self.plan.is_mixed else (fits, {})
-            return partial(logistic_fits, self._space, fits), values
+            return partial(logistic_fits, self._space, fits, axes=self._axes), values
         traits = self.backend.tensor(self.cohort.read_residuals(self.traits))
         if not (record := self.stored.finished("variances")):
-            values = {"genetic": self._shares(traits).tolist()} | self._diagonals(traits)
+            shares = self._shares(traits)
+            values = {"genetic": shares.tolist(), "sound": self._are_sound(traits, shares).tolist()}
+            values |= self._diagonals(traits)
             record = self._commit("variances", [], values)
         shares = self.backend.tensor(np.array(record["values"]["genetic"]))
-        return partial(linear_fits, self._space, traits, shares), record["values"]
+        return partial(linear_fits, self._space, traits, shares, axes=self._axes), record["values"]
 
     def _shares(self, traits: Tensor) -> Tensor:
         shares = traits.new_empty(len(traits))
@@ -118,6 +123,14 @@ class NullJob:
         if not exact.all():
             shares[~exact] = reml.genetic_shares(self._space, traits[~exact], self._probes)
         return shares
+
+    def _are_sound(self, traits: Tensor, shares: Tensor) -> Tensor:
+        """In a small cohort, chance alone takes some fits to the upper bound, and does no harm."""
+        sound = shares < reml.MAX_SHARE
+        few = (~traits.isnan()).sum(1) <= MAX_NOISE * self.about["variants"]
+        if len(rows := (few & ~sound).nonzero()[:, 0]):
+            sound[rows] = ~reml.demand_the_bound(self._space, traits[rows], self._probes)
+        return sound
 
     def _search(self, plain: pql.Logistic) -> tuple[pql.Logistic, Record]:
         path = self.stored.folder / "search.pt"
@@ -184,6 +197,12 @@ class NullJob:
             return self._space.frame.new_zeros(len(group), 0, self.samples)
         markers = np.stack([np.load(self.matrices.markers(number)) for number in group])
         return self.backend.tensor(markers).flatten(1, 2)
+
+    @cached_property
+    def _axes(self) -> Tensor | None:
+        if self.about.get("exact", True) or not len(axes := np.load(self.matrices.axes)):
+            return None
+        return self.backend.tensor(axes)
 
     @cached_property
     def _dither(self) -> Dither:

@@ -5,16 +5,21 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from manygwas.mixed.quadratic import Quadratic
 from manygwas.scan.models import Tested
 
 RARE = 0.01 - 1e-9  # below the minor allele frequency that K needs
+MIN_LEFT = 0.01  # below this, the error in the axes would decide
 
 
 @dataclass(frozen=True)
 class Ratio:
     common: Tensor  # (traits, 1)
     rare: Tensor
+    along_axes: Quadratic | None = None  # what K's leading axes take of the plain variance
 
     def times(self, plain: Tensor, tested: Tested) -> Tensor:
+        if self.along_axes:
+            plain = (plain - self.along_axes.variances(tested)).maximum(MIN_LEFT * plain)
         eaf = tested.operands.by_trait(tested.variants.reported["eaf"][:, : len(tested.block)])
         return plain * torch.where(torch.minimum(eaf, 1 - eaf) < RARE, self.rare, self.common)

@@ -24,12 +24,14 @@ from manygwas.genotypes.index import IndexedFile, read_index
 from manygwas.genotypes.packed import pack
 from manygwas.kernels.relationship import WHOLE, Dense, Streamed, Workers
 from manygwas.layout import Layout
+from manygwas.mixed.axes import MOST, SPARE, leading_axes
 from manygwas.mixed.markers import MARKERS, ratio_markers
 from manygwas.mixed.sources import Sources
 from manygwas.mixed.stored import StoredRelationship
 from manygwas.pipeline import in_order, prefetched
 from manygwas.progress import Progress, size_text
 from manygwas.scan.cohorts import Cohort, find_cohorts
+from manygwas.scan.panel import uniform
 from manygwas.scan.prepared import PreparedCohort
 
 logger = logging.getLogger(__name__)
@@ -81,6 +83,8 @@ def build_relationship(layout: Layout, config: Config, threads: int) -> None:
                 _decompose(layout, number, about, linear, pool)
         else:
             about["digest"] = _save_markers(layout, index, cohort, about, stored)
+            with workers(threads) as pool:
+                _save_axes(stored, cohort, total, pool)
         cohorts.append(about)
         logger.info(f"{total:,} variants on {len(counts):,} chromosomes give the relationships")
     digests = {path: digest for file in sources.files for path, digest in file.digests.items()}
@@ -141,6 +145,17 @@ def _save_markers(
         np.save(stored.markers(number), markers)
         digest.update(markers.data)
     return digest.hexdigest()[:16]
+
+
+def _save_axes(stored: StoredRelationship, cohort: Cohort, variants: int, pool: Workers) -> None:
+    prepared, positions = (
+        PreparedCohort(stored.layout.cohort(stored.cohort)),
+        cohort.samples.positions,
+    )
+    frame, size = torch.from_numpy(prepared.covariates().frame), int(positions.max()) + 1
+    start = np.array([uniform(0, row, size)[positions] - 0.5 for row in range(MOST + SPARE)])
+    matrix = streamed(stored, len(positions), frame.device, pool)
+    np.save(stored.axes, leading_axes(matrix, frame, variants, torch.from_numpy(start)).numpy())
 
 
 def _pack(sources: Sources, samples: AlignedSamples, stored: StoredRelationship) -> dict[str, Any]:

@@ -15,6 +15,8 @@ from manygwas.kernels.solver import Space, Spectrum, Systems
 CEILINGS = (0.7, 0.93, 0.99)
 MAX_SHARE = CEILINGS[-1]
 TOLERANCE = 1e-5
+# A fit at the bound is sound if chance took it there: the data allow this share too, at p = 0.01.
+INSIDE, MAX_GAIN = 0.9, 6.6
 
 
 def genetic_shares(space: Space, traits: Tensor, probes: Tensor) -> Tensor:
@@ -33,6 +35,15 @@ def exact_shares(values: Tensor, vectors: Tensor, traits: Tensor) -> Tensor:
     return torch.stack([_best_share(Spectrum(values, row), whole, MAX_SHARE) for row in squares])
 
 
+def demand_the_bound(space: Space, traits: Tensor, probes: Tensor) -> Tensor:
+    """Whether each trait is far likelier at the largest share than just inside it."""
+    shares = traits.new_tensor([INSIDE, MAX_SHARE])
+    losses = torch.stack(
+        [_loss(*pair, shares) for pair in _spectra(space, traits, probes, MAX_SHARE)]
+    )
+    return ~(losses[:, 0] - losses[:, 1] <= MAX_GAIN)
+
+
 def linear_systems(
     space: Space, traits: Tensor, shares: Tensor, left_out: Tensor | None = None
 ) -> tuple[Systems, Tensor]:
@@ -49,32 +60,43 @@ def linear_systems(
 
 
 def _shares_below(space: Space, traits: Tensor, probes: Tensor, ceiling: float) -> Tensor:
+    return torch.stack(
+        [_best_share(*pair, ceiling) for pair in _spectra(space, traits, probes, ceiling)]
+    )
+
+
+def _spectra(
+    space: Space, traits: Tensor, probes: Tensor, ceiling: float
+) -> list[tuple[Spectrum, Spectrum]]:
+    """Of K, as each trait sees it and as the probes do."""
     systems, first = linear_systems(space, traits, traits.new_full((len(traits),), ceiling))
     own = systems.spectra(1, lambda models, _: traits[models].nan_to_num())
     distinct, place = first.unique(return_inverse=True)
     whole = systems[distinct].traces(probes)
-    return torch.stack(
-        [
-            _best_share(
-                Spectrum(own.nodes[row, 0], own.weights[row, 0]),
-                Spectrum(whole.nodes[pattern], whole.weights[pattern]),
-                ceiling,
-            )
-            for row, pattern in enumerate(place.tolist())
-        ]
-    )
+    return [
+        (
+            Spectrum(own.nodes[row, 0], own.weights[row, 0]),
+            Spectrum(whole.nodes[pattern], whole.weights[pattern]),
+        )
+        for row, pattern in enumerate(place.tolist())
+    ]
 
 
 def _best_share(own: Spectrum, whole: Spectrum, ceiling: float) -> Tensor:
     """On ever finer grids, which find the best of several minima and land exactly on a bound."""
-    low, high, rank = 0.0, ceiling, whole.weights.sum()
+    low, high = 0.0, ceiling
     for _ in range(7):
-        grid = torch.linspace(low, high, 17, dtype=torch.float64, device=rank.device)
-
-        def variance(nodes: Tensor, grid: Tensor = grid) -> Tensor:
-            return grid[:, None] * (nodes - 1) + 1
-
-        loss = rank * own.total(lambda nodes: 1 / variance(nodes)).log()
-        best = int((loss + whole.total(lambda nodes: variance(nodes).log())).argmin())
+        grid = torch.linspace(low, high, 17, dtype=torch.float64, device=own.nodes.device)
+        best = int(_loss(own, whole, grid).argmin())
         low, high = float(grid[max(0, best - 1)]), float(grid[min(16, best + 1)])
     return grid[best]
+
+
+def _loss(own: Spectrum, whole: Spectrum, shares: Tensor) -> Tensor:
+    """Minus twice the restricted log likelihood of each share, up to a constant."""
+
+    def variance(nodes: Tensor) -> Tensor:
+        return shares[:, None] * (nodes - 1) + 1
+
+    loss = whole.weights.sum() * own.total(lambda nodes: 1 / variance(nodes)).log()
+    return loss + whole.total(lambda nodes: variance(nodes).log())

@@ -35,6 +35,10 @@ class StoredRelationship:
     def variants(self) -> Path:
         return self.folder / "variants.npz"
 
+    @property
+    def axes(self) -> Path:
+        return self.folder / "axes.npy"
+
     def markers(self, left_out: int) -> Path:
         return self.folder / f"{fit_name(left_out)}.markers.npy"
 

@@ -5,28 +5,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from manygwas.cohort.traits import TESTED
-from manygwas.errors import a_few
 from manygwas.files import read_json
 from manygwas.layout import Layout
+from manygwas.mixed.failures import NOT_CONVERGED, explained, failed_fits
 from manygwas.mixed.stored import StoredNull
 from manygwas.scan.panel import Panel
 from manygwas.scan.plan import Plan
 from manygwas.scan.prepared import PreparedCohort
-
-MAX_RATIO_CV = 0.03
-AT_BOUND = (
-    "reached the upper bound of the genetic variance, and were tested there. Look for duplicate "
-    "samples, a trait derived from the genotypes, or very few cases"
-)
-VARYING_RATIO = (
-    f"have a variance ratio that varies by over {MAX_RATIO_CV:.0%} between variants (ratio_cv in "
-    "traits.tsv), so a typical t is off by half of that, and some by several times more. Add "
-    "principal components if ancestry differs. Among close relatives, raise mixed.exact_samples "
-    "to the number of samples, for exact tests"
-)
 
 
 def model_columns(layout: Layout, plan: Plan, prep: dict[str, Any]) -> dict[str, pa.Array]:
@@ -49,9 +36,12 @@ def model_columns(layout: Layout, plan: Plan, prep: dict[str, Any]) -> dict[str,
         traits = Panel.load(PreparedCohort(layout.cohort(block.cohort)).panel(block.panel)).traits
         for row, trait in enumerate(traits.tolist()):
             for name in found.keys() & columns.keys() - {"convergence"}:
-                found[name][trait] = round(columns[name][row], 6)
+                is_known = columns["failure"][row] != NOT_CONVERGED
+                found[name][trait] = round(columns[name][row], 6) if is_known else None
             if found["convergence"][trait] not in ("not converged", "at upper bound"):
                 found["convergence"][trait] = columns["convergence"][row]
+    if failures := {trait: status for (_, trait), status in failed_fits(layout, plan).items()}:
+        found["failure"] = [failures.get(trait) for trait in range(count)]
     kinds = dict.fromkeys(names, pa.float64())
     return {name: pa.array(values, kinds.get(name)) for name, values in found.items()}
 
@@ -72,15 +62,7 @@ def model_report(layout: Layout, plan: Plan, traits: pa.Table) -> dict[str, Any]
 
 def model_warnings(traits: pa.Table) -> list[str]:
     """From the rows of traits.tsv."""
-    problems = {}
-    if "convergence" in traits.column_names:
-        state = pc.field("convergence")
-        problems["did not converge, and were tested as they stood"] = state == "not converged"
-        problems[AT_BOUND] = state == "at upper bound"
-    if "ratio_cv" in traits.column_names:
-        problems[VARYING_RATIO] = pc.field("ratio_cv") > MAX_RATIO_CV
-    return [
-        f"The null models of {len(names):,} trait(s) ({a_few(names)}) {problem}."
-        for problem, applies in problems.items()
-        if (names := traits.filter(applies)["trait"].to_pylist())
-    ]
+    if "failure" not in traits.column_names:
+        return []
+    failures = zip(traits["trait"].to_pylist(), traits["failure"].to_pylist(), strict=True)
+    return [f"No test comes from a null model that failed. {text}" for text in explained(failures)]

@@ -4,9 +4,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from manygwas.cohort.traits import TESTED
+from manygwas.errors import InputError
 from manygwas.layout import Layout
+from manygwas.mixed.failures import explained, failed_fits
 from manygwas.results.store import TRAIT_SCHEMA
 from manygwas.scan.panel import Panel
 from manygwas.scan.plan import Plan
@@ -32,9 +35,17 @@ def trait_constants(layout: Layout, plan: Plan, prep: dict[str, Any]) -> pa.Tabl
             columns += [panel.samples[pattern], panel.df[pattern], panel.scale]
             tables.append(pa.table(columns, schema=TRAIT_SCHEMA))
     table, cohorts = pa.concat_tables(tables), prep["cohorts"]
+    rows = list(zip(table["cohort"].to_pylist(), table["number"].to_pylist(), strict=True))
+    if failed := failed_fits(layout, plan):
+        failures = [failed.get(row, "") for row in rows]
+        if all(failures):
+            causes = explained(zip(table["trait"].to_pylist(), failures, strict=True))
+            raise InputError(
+                " ".join(["No trait can be tested: every null model failed.", *causes])
+            )
+        table = table.append_column("failure", [failures])
     if not any(cohorts[0]["coding"]):
         return table
-    rows = zip(table["cohort"].to_pylist(), table["number"].to_pylist(), strict=True)
     return table.append_column("cases", [[cohorts[c]["cases"][trait] or 0 for c, trait in rows]])
 
 
@@ -52,6 +63,9 @@ def trait_table(
     status = np.array([cohort["status"] for cohort in cohorts], object)
     status = status[samples.argmax(axis=0), np.arange(traits)]
     status[constants["number"].to_numpy()] = NO_VARIANT
+    if "failure" in constants.column_names:
+        failed = constants.filter(pc.field("failure") != "")
+        status[failed["number"].to_numpy()] = failed["failure"].to_pylist()
     status[variants > 0] = TESTED
     outliers = np.array([cohort["outliers"] for cohort in cohorts])
     return pa.table(
