@@ -16,7 +16,7 @@ from manygwas.cross_trait.coverage import require_chromosomes
 from manygwas.cross_trait.harmonise import Sieve, spread
 from manygwas.cross_trait.ld_files import read_scores
 from manygwas.cross_trait.matching import Matcher, orientations
-from manygwas.cross_trait.panel import Panel
+from manygwas.cross_trait.panel import counted_variants
 from manygwas.cross_trait.reference import Reference
 from manygwas.cross_trait.tasks import NAME, settings_of
 from manygwas.errors import Causes
@@ -58,14 +58,14 @@ class Matches:
 
 
 def check_scan(layout: Layout, config: Config, index: Sequence[IndexedFile]) -> None:
-    """Whether its tests can give an h2. It needs no shard, and of a reference only the index."""
+    """Whether its tests can give an h2. It needs no shard and no other cross-trait step."""
     counts, settings = Counter[str](), settings_of(config)
     for file in index:
         counts.update(file.chromosomes)
     if settings.ld_scores:
         _, sizes = read_scores(Path(settings.ld_scores), config.genotypes.autosomes, settings.takes)
     else:
-        sizes = dict(Panel(layout, 0).sizes)
+        sizes = dict(counted_variants(config))
     with Causes() as causes:
         if config.is_mixed:
             with causes.gather():

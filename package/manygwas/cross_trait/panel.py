@@ -1,20 +1,24 @@
 """A population's reference genotypes: indexing them, and reading them along a chromosome."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from manygwas.cohort.matching import find_listed
 from manygwas.config import Config
 from manygwas.cross_trait.config import CrossTrait
 from manygwas.cross_trait.sources import gap_error, numbered
-from manygwas.cross_trait.tasks import NAME, settings_of
+from manygwas.cross_trait.tasks import NAME, find_panel, settings_of
 from manygwas.errors import Causes, InputError
 from manygwas.files import write_json
+from manygwas.genotypes.chromosomes import chromosome_name
 from manygwas.genotypes.files import GenotypeFile
 from manygwas.genotypes.index import IndexedFile, index_variants, read_in_any_order, read_index
 from manygwas.genotypes.plink_tables import read_distances
@@ -119,6 +123,19 @@ def index_reference(
         if other := jobs.get(f"1_{chrom}"):
             jobs[f"both_{chrom}"] = {key: jobs[f"0_{chrom}"][key] + other[key] for key in other}
     write_json(layout.task(NAME, "index") / "jobs.json", jobs)
+
+
+def counted_variants(config: Config) -> dict[str, int]:
+    """The first reference's on each numbered chromosome, without waiting for its index."""
+    patterns, counts = next(iter(settings_of(config).panels.values())), Counter[str]()
+    for file in find_panel(patterns, [], config)[0]:
+        with TemporaryDirectory() as notes:
+            for table in open_source(file).variants(Path(notes)):
+                for one in pc.value_counts(table["chrom"]).to_pylist():
+                    counts[chromosome_name(one["values"], config.genotypes.autosomes)] += one[
+                        "counts"
+                    ]
+    return {chrom: n for chrom, n in counts.items() if chrom.isdecimal() and chrom != "0"}
 
 
 def require_listed(present: Collection[str], settings: CrossTrait, key: str) -> None:

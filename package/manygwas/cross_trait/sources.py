@@ -42,7 +42,8 @@ def named_sources(settings: CrossTrait, wanted: Collection[int]) -> dict[str, Su
             for pattern in source.path:
                 with causes.gather():
                     paths += [pattern] if is_remote(pattern) else files_of(pattern, place)
-                    gaps = [] if is_remote(pattern) else gaps_of(pattern, wanted)
+                    is_alone = source.path == [pattern] and not is_remote(pattern)
+                    gaps = gaps_of(pattern, wanted) if is_alone else []
                     if gaps and not settings.skip_faulty:
                         raise gap_error(place, pattern, gaps)
                     paths += [pattern.replace("{chrom}", str(gap)) for gap in gaps]  # to be skipped

@@ -40,7 +40,10 @@ class CrossTraitTasks(Analysis):
                     wanted = [number for number in wanted if number in scored]
             for patterns in given.panels.values():
                 with causes.gather():
-                    self._find_panel(patterns, wanted, config)
+                    files, warnings = find_panel(patterns, wanted, config)
+                    self.panels.append(files)
+                    # They are a rule's parameters, in which Snakemake takes braces for wildcards.
+                    self.warnings += [re.sub(r"{chrom}|[{}]", "*", text) for text in warnings]
             if config.correlates_scan and config.is_mixed and not config.mixed.loco:
                 causes.add(
                     "With `mixed.loco: false` the model takes each variant's own signal for "
@@ -84,14 +87,6 @@ class CrossTraitTasks(Analysis):
         settings |= dict.fromkeys(("plan", "h2", "rg", "batched", "lava", "merge"), last)
         super().__init__(NAME, layout, settings, inputs)
 
-    def _find_panel(self, patterns: list[str], wanted: list[int], config: Config) -> None:
-        key = "cross_trait.reference"
-        paths = [path for pattern in patterns for path in _without_gaps(pattern, wanted, key)]
-        files, warnings = find_other_genotypes(paths, config.genotypes.reader, key)
-        self.panels.append(files)
-        # They are a rule's parameters, in which Snakemake takes braces for wildcards.
-        self.warnings += [re.sub(r"{chrom}|[{}]", "*", text) for text in warnings]
-
     def _catalogued(self, given: CrossTrait) -> list[Any]:
         """The traits of a lasting catalogue that this run's own jobs will not change."""
         ours = {record_name(name) for name in self.sources}
@@ -102,6 +97,15 @@ class CrossTraitTasks(Analysis):
 def settings_of(config: Config) -> CrossTrait:
     assert config.cross_trait is not None
     return config.cross_trait
+
+
+def find_panel(
+    patterns: list[str], wanted: list[int], config: Config
+) -> tuple[list[GenotypeFile], list[str]]:
+    key = "cross_trait.reference"
+    wanted = wanted if len(patterns) == 1 else []  # in a list, one item may fill another's gap
+    paths = [path for pattern in patterns for path in _without_gaps(pattern, wanted, key)]
+    return find_other_genotypes(paths, config.genotypes.reader, key)
 
 
 def _without_gaps(pattern: str, wanted: list[int], key: str) -> list[str]:
