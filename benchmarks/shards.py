@@ -59,7 +59,6 @@ def shard_of(layout: Layout, genotypes: Path, threads: int) -> ShardJob:
         shards=[Shard("chr1-0001", "key", "1", 0, 0, count, 0, 0, count - 1, 0)],
         is_mixed=False,
         nulls=[],
-        firth_p=0,
         genotype_files=[[]],
         dropped={},
         digests={},

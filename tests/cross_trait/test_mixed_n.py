@@ -44,7 +44,7 @@ def test_the_effective_n_is_that_of_plain_float64(tmp_path):
     study = Families(tmp_path, 160, 300, chromosomes=2)
     study.traits["b0"], study.traits["b1"] = study.disease(0.9, 0.4), study.disease(0.9, 0.3)
     study.traits.loc[:19, "b1"] = np.nan
-    found = harmonised(analyse(config(study, {"model": "mixed"})))
+    found = harmonised(analyse(config(study, {"model": "mixed", "store": "hits"})))
     fitted = pd.read_csv(study.output / "traits.tsv", sep="\t", index_col="trait")
     assert fitted["tau"].min() > 0.2
     for name, chrom in product(study.traits, (1, 2)):

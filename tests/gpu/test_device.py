@@ -105,10 +105,10 @@ def binary_tests(device, exact):
     scores = fit.scores.cpu().numpy()
     panel = build_panel(scores, 0, covariates, dither)
     scanner = Scanner(covariates, scores.__getitem__, dither, Filters(), backend)
-    corrections = Corrections(fit.risks, cases == 1, frame, weighted.whitening, 0.01)
+    corrections = Corrections(fit.risks, cases == 1, frame, weighted.whitening)
     model = Score(weighted, variance, corrections, dither, backend)
     loaded = scanner.load_scores(panel, scores.__getitem__, panel).under(model)
-    with mock.patch("manygwas.mixed.corrections.DEVICE_VALUES", 500):
+    with mock.patch("manygwas.mixed.terms.DEVICE_VALUES", 500):
         [tests] = scanner.test(Block(calls[:500], 600, 1), [loaded], check=True)
     frequencies = calls.mean(1, keepdims=True) / 2
     standard = (calls - 2 * frequencies) / np.sqrt(2 * frequencies * (1 - frequencies))

@@ -73,11 +73,6 @@ class Gains:
         self, entry: Mapping[str, Any], chrom: str, stored: Mapping[str, np.ndarray]
     ) -> np.ndarray:
         """`entry` describes the trait, and has its `row` within its panel."""
-        if "se" not in stored:
-            raise InputError(
-                "The mixed model's effective N needs standard errors that `scan.store: hits` has "
-                "not kept. Set `scan.store: compact`."
-            )
         t, se, squares = (stored[key].astype(float) for key in ("t", "se", "genotype_ss"))
         with np.errstate(divide="ignore", invalid="ignore"):
             ratio = 1 / (se * se * squares)

@@ -77,7 +77,6 @@ def check_scan(layout: Layout, config: Config, index: Sequence[IndexedFile]) -> 
 
 def mark_kept_variants(layout: Layout, config: Config, index: Sequence[IndexedFile]) -> str:
     """For a scan that stores only its hits. Gives a digest of the marks."""
-    check_scan(layout, config, index)
     marks = np.zeros(sum(file.variants for file in index), bool)
     marks[Matches(layout, config, index).variants] = True
     for file in index:

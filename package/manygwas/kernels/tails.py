@@ -139,8 +139,9 @@ def quantiles(cumulants: Cumulants, samples: int) -> tuple[np.ndarray, np.ndarra
     counts = samples * np.column_stack([share, 1 - share])
     grid = np.r_[np.geomspace(1.5, REFERENCE, 8), np.geomspace(6.3, 2 * samples**0.5 + 7, 16)]
     z = np.broadcast_to(grid, (count * len(classes), len(grid)))
-    traits, histograms = np.repeat(np.arange(count), len(classes)), (weights, counts)
-    found = cumulants.deviates(traits, *(np.tile(x, (count, 1)) for x in histograms), z, 28)
+    traits = np.repeat(np.arange(count), len(classes))
+    weights, counts = (np.tile(x, (count, 1)) for x in (weights, counts))
+    found = cumulants.deviates(traits, weights, counts, z, 28)
     scores = interpolate(np.broadcast_to(DEVIATES, (len(z), len(DEVIATES))), found, z)
     # From the commonest variant that needs it on. Between two classes, by how near each comes.
     short = np.maximum.accumulate(DOUBLED - found[:, 7].reshape(count, -1), 1)

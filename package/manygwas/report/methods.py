@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from manygwas.report.findings import Findings
-from manygwas.scan.plan import MAX_FIRTH_P
 
 MAX_NAMED = 12
 SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -55,13 +54,13 @@ def _model(found: Findings) -> list[str]:
         fit = "generalised" if found.config.is_mixed else "ordinary"
         sentences.append(
             f"Quantitative traits were fitted by {fit} least squares, and two-sided p values came "
-            "from Student's t distribution."
+            "from Student's t distribution, or from a saddlepoint approximation where a trait's "
+            "residuals were too skewed or heavy-tailed for a variant's number of carriers."
         )
     if binary:
         sentences.append(
             f"For {counted(binary, 'binary trait')} we used the score test of a logistic model, "
-            "with a saddlepoint approximation beyond |z| = 2 and Firth's estimate of the effect at "
-            f"p ≤ {p_text(min(found.config.scan.hit_p, MAX_FIRTH_P))}."
+            "with a saddlepoint approximation beyond |z| = 2 and Firth's estimate of the effect."
         )
     if condition:
         sentences.append(f"The dosages of {_listed(condition, 'variants')} were also covariates.")

@@ -14,10 +14,11 @@ from manygwas.errors import InputError, suggestion
 from manygwas.files import read_json
 from manygwas.genotypes.chromosomes import chromosome_name
 from manygwas.genotypes.source import LABELS
-from manygwas.layout import FORMAT_VERSION, Layout
+from manygwas.layout import Layout
 from manygwas.results.store import (
     BY_PATTERN,
     BY_TEST,
+    STORE_FORMAT,
     Store,
     in_column_order,
     is_reported,
@@ -40,10 +41,10 @@ class Results:
                 "failed or is under way there, let the same command finish it."
             )
         self.run: dict[str, Any] = read_json(layout.run)
-        if self.run["format_version"] > FORMAT_VERSION:
+        if self.run["format_version"] > STORE_FORMAT:
             raise InputError(
                 f"{folder} is in format {self.run['format_version']}, and this manygwas reads up "
-                f"to {FORMAT_VERSION}. Upgrade manygwas."
+                f"to {STORE_FORMAT}. Upgrade manygwas."
             )
         if "run_key" not in self.run:
             raise InputError(f"{folder} holds no scan. Its results are the tables in its folders.")
@@ -151,7 +152,12 @@ class Results:
             for panel in pc.unique(entries["panel"]).to_pylist():
                 members = entries.filter(pc.equal(entries["panel"], panel))
                 yield _dense_tests(
-                    store, store.tile(shard["name"], part, panel), labels, rows, members, self.run.get("methods", False)
+                    store,
+                    store.tile(shard["name"], part, panel),
+                    labels,
+                    rows,
+                    members,
+                    self.run.get("methods", False),
                 )
 
     def _reported(self, hits: pa.Table) -> pa.Table:
@@ -165,7 +171,12 @@ class Results:
 
 
 def _dense_tests(
-    store: Store, tile: Path, labels: pa.Table, rows: np.ndarray | None, traits: pa.Table, methods: bool
+    store: Store,
+    tile: Path,
+    labels: pa.Table,
+    rows: np.ndarray | None,
+    traits: pa.Table,
+    methods: bool,
 ) -> pa.Table:
     numbers, patterns = traits["number"].to_numpy(), traits["pattern"].to_numpy()
     keys = dict.fromkeys(BY_TEST, numbers) | dict.fromkeys(BY_PATTERN, patterns)

@@ -15,9 +15,9 @@ import pyarrow.parquet as pq
 from manygwas.errors import InputError
 from manygwas.files import atomic
 from manygwas.genotypes.source import LABELS
-from manygwas.layout import FORMAT_VERSION
 from manygwas.results.statistics import effects, neg_log10_p, neg_log10_p_of_f
 
+STORE_FORMAT = 2
 PART_VARIANTS = 2**14
 COLUMNS: tuple[str, ...] = (*LABELS, "eaf", "n", "beta", "se", "t", "neg_log10_p", "info", "method")
 COLUMNS += ("beta_int", "se_int", "t_int", "neg_log10_p_int", "neg_log10_p_joint")
@@ -146,7 +146,7 @@ class Store:
         self, path: Path, schema: pa.Schema, contents: Mapping[str, object], **options: object
     ) -> Iterator[pq.ParquetWriter]:
         options = {"compression": "zstd", "write_page_checksum": True, **options}
-        about = {"format_version": FORMAT_VERSION, "run_key": self.key, **contents}
+        about = {"format_version": STORE_FORMAT, "run_key": self.key, **contents}
         with (
             atomic(path) as private,
             pq.ParquetWriter(private, schema, store_schema=False, **options) as writer,
@@ -173,7 +173,14 @@ class Store:
 def _tile_schema(fields: tuple[tuple[str, str], ...], sparse: bool) -> tuple[pa.Schema, list[str]]:
     """Also the columns whose values repeat. Python's work on each column of each tile would hold
     its lock for about as long as a GPU takes to fill the tile."""
-    schema = pa.schema([pa.field(name, pa.type_for_alias(kind), sparse and name[:3] == "se_" and name[3].isdigit()) for name, kind in fields])
+    schema = pa.schema(
+        [
+            pa.field(
+                name, pa.type_for_alias(kind), sparse and name[:3] == "se_" and name[3].isdigit()
+            )
+            for name, kind in fields
+        ]
+    )
     return schema, [name for name, _ in fields if name.startswith(("cohort", "method"))]
 
 
@@ -214,10 +221,14 @@ def with_effects(stored: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 def method_numbers(stored: Mapping[str, np.ndarray]) -> np.ndarray:
     if "method" in stored:
         return stored["method"]
-    return SADDLEPOINT * (~np.isnan(stored["se"]) if "se" in stored else np.zeros(stored["t"].shape, int))
+    return SADDLEPOINT * (
+        ~np.isnan(stored["se"]) if "se" in stored else np.zeros(stored["t"].shape, int)
+    )
 
 
-def result_table(labels: pa.Table, stored: Mapping[str, np.ndarray], methods: bool = False) -> pa.Table:
+def result_table(
+    labels: pa.Table, stored: Mapping[str, np.ndarray], methods: bool = False
+) -> pa.Table:
     """The columns users see, from stored values by test, pattern and trait that line up by row."""
     values = {name: array.astype(np.float64) for name, array in stored.items()}
     columns = {name: labels[name] for name in LABELS} | {"eaf": values["eaf"], "n": stored["n"]}

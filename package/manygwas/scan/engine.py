@@ -93,7 +93,9 @@ class Scanner:
             read_residuals = self.recomputer.read_residuals
             operands = PanelOperands(panel, read_residuals, self.basis, dither, backend)
             screen = Screen.of(operands, screen_p, dither, backend) if screen_p else None
-            return LoadedPanel(operands, self.recomputer, panel, self._tails(operands, self.recomputer), screen)
+            return LoadedPanel(
+                operands, self.recomputer, panel, self._tails(operands, self.recomputer), screen
+            )
 
     def load_scores(
         self, panel: Panel, read_scores: Callable[[np.ndarray], np.ndarray], reported: Panel
@@ -143,7 +145,12 @@ class Scanner:
         return self._kind(block, self.backend, self.basis_weights, self.haploid)
 
     def _exact(
-        self, block: Block | PackedBlock, sums: BlockSums, variants: Variants, panel: LoadedPanel, check: bool
+        self,
+        block: Block | PackedBlock,
+        sums: BlockSums,
+        variants: Variants,
+        panel: LoadedPanel,
+        check: bool,
     ) -> tuple[Tests, Tensor]:
         """Also gives each pattern's outcomes."""
         operands, recomputer = panel.operands, panel.recomputer

@@ -18,11 +18,11 @@ from manygwas.config import Config
 from manygwas.errors import InputError
 from manygwas.files import read_json, write_json
 from manygwas.genotypes.index import read_index
-from manygwas.layout import ANALYSES, FORMAT_VERSION, Layout
+from manygwas.layout import ANALYSES, Layout
 from manygwas.mixed.stored import StoredNull
 from manygwas.mixed.summary import model_columns, model_report, model_warnings
 from manygwas.provenance import versions
-from manygwas.results.store import PLOT_SCHEMA, Store
+from manygwas.results.store import PLOT_SCHEMA, STORE_FORMAT, Store
 from manygwas.results.tsv import write_tsv
 from manygwas.scan.checkpoints import checked_manifest
 from manygwas.scan.distributions import distributions, genome_bins
@@ -110,7 +110,7 @@ def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> Non
     digests = {path: digest for entry in index for path, digest in entry.digests.items()}
     about_shards = ("key", "parts", "peak_mb", "seconds")
     run = {
-        "format_version": FORMAT_VERSION,
+        "format_version": STORE_FORMAT,
         "run_key": plan.key,
         "finished": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "config": config.model_dump(exclude=set(ANALYSES)),  # each has a run.json of its own

@@ -134,8 +134,10 @@ def panel_traits(samples: int, covariates: int, complete: bool) -> int:
 class PanelBuilder:
     """Takes a panel's traits a few at a time, so that they need never be in memory together."""
 
-    def __init__(self, covariates: Covariates, dither: Dither, fine: bool = False, with_tails: bool = True) -> None:
-        """With `fine`, as for a binary trait's scores, every trait gets a third limb and no tails."""
+    def __init__(
+        self, covariates: Covariates, dither: Dither, fine: bool = False, with_tails: bool = True
+    ) -> None:
+        """With `fine`, as for binary traits' scores, each gets a third limb and no tails."""
         self.covariates, self.dither, self.fine = covariates, dither, fine
         self.with_tails = with_tails and not fine
         self._by_trait: list[dict[str, np.ndarray]] = []
@@ -166,7 +168,9 @@ class PanelBuilder:
             return None
         columns = {name: np.concatenate([part[name] for part in by_trait]) for name in by_trait[0]}
         order = np.argsort(columns["traits"])
-        cuts = columns.pop("cuts")[np.argsort(columns["traits"][np.isfinite(columns["least_class"])])]
+        cuts = columns.pop("cuts")[
+            np.argsort(columns["traits"][np.isfinite(columns["least_class"])])
+        ]
         columns = {name: column[order] for name, column in columns.items()} | {"cuts": cuts}
         columns |= {name: np.stack([part[name] for part in by_pattern]) for name in by_pattern[0]}
         return Panel(**columns, own_bases=np.hstack(self._own_bases), joint=joint)

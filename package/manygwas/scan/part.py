@@ -79,9 +79,10 @@ class Part:
             kept = np.flatnonzero(self.variants["kept"].to_numpy())
             path, numbers = self.layout.kept_tile(*place), numbers.take(kept)
             columns = backend.tensor(kept)
+            by_test = {name: rows for name, rows in tests.by_test.items() if name in ("t", "se")}
             groups = [
                 {name: rows[:, columns] for name, rows in group.items()}
-                for group in ({"t": tests.t}, tests.by_pattern)
+                for group in (by_test, tests.by_pattern)
             ]
         else:
             return None

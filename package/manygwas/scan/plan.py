@@ -8,8 +8,6 @@ from manygwas.layout import Layout
 from manygwas.scan.filters import Filters, Keep
 from manygwas.scan.gpu_needs import GpuNeeds
 
-MAX_FIRTH_P = 0.01  # a lax `hit_p` lists many tests that are no hits
-
 
 @dataclass(frozen=True)
 class Shard:
@@ -58,7 +56,6 @@ class Plan:
     shards: list[Shard]
     is_mixed: bool
     nulls: list[NullBlock]
-    firth_p: float
     genotype_files: list[list[int]]  # size and time of each file that is too large to digest whole
     dropped: dict[str, int]  # variants that no shard holds, by reason
     digests: dict[str, str]

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from manygwas.config import PATH_KEYS, Config
-from manygwas.cross_trait.own import mark_kept_variants
+from manygwas.cross_trait.own import check_scan, mark_kept_variants
 from manygwas.errors import InputError, a_few
 from manygwas.files import digest_of, read_json
 from manygwas.genotypes.index import IndexedFile, read_index
@@ -28,7 +28,7 @@ from manygwas.results.genes import check_genes
 from manygwas.scan.checkpoints import retire_manifests
 from manygwas.scan.filters import Filters, Keep
 from manygwas.scan.gpu_needs import GpuNeeds
-from manygwas.scan.plan import MAX_FIRTH_P, NullBlock, Plan, Shard
+from manygwas.scan.plan import NullBlock, Plan, Shard
 from manygwas.scan.selection import VariantSelection
 from manygwas.scan.workload import Workload
 
@@ -49,12 +49,15 @@ def plan_shards(layout: Layout, config: Config) -> None:
     if config.loci.genes:  # now, rather than after the scan
         check_genes(Path(config.loci.genes))
     index, prep = read_index(layout), read_json(layout.prep)
+    if config.correlates_scan:
+        check_scan(layout, config, index)
     # A null model fills in a covariate's missing calls otherwise, so it would not see the identity.
     conditions = config.scan.condition if _keep(config).methods else []
     selection = VariantSelection(layout, config.variants, conditions)
     warnings = _check_info(config, index)
     scan, (bin_width, bins) = config.scan, _manhattan_bins(index, len(prep["traits"]))
-    keep = _keep(config)
+    skewed = any(panel["skewed"] for cohort in prep["cohorts"] for panel in cohort["panels"])
+    keep = replace(_keep(config), methods=True) if skewed else _keep(config)
     interaction = scan.interaction and ("robust" if scan.robust else "classical")
     workloads = [Workload.of(cohort, interaction) for cohort in prep["cohorts"]]
     layout.plan.parent.mkdir(parents=True, exist_ok=True)
@@ -107,7 +110,6 @@ def plan_shards(layout: Layout, config: Config) -> None:
         on_gpu=on_gpu,
         is_mixed=config.is_mixed,
         nulls=nulls,
-        firth_p=min(scan.hit_p, MAX_FIRTH_P),
         genotype_files=[entry.fingerprint for entry in index],
         dropped=dict(selection.dropped),
         digests=selection.digests | mixed["digests"],
@@ -239,7 +241,7 @@ def _result_settings(config: Config) -> dict[str, Any]:
     """The settings that decide each test. A path counts only as being given or not."""
     unused = {"scan": {"enabled", "device", "shard_variants"}, "variants": {"extract", "exclude"}}
     if config.scan.store == "full":  # only from that store can hits be selected again
-        unused["scan"] |= {"top_k"} if config.phenotypes.binary else {"hit_p", "top_k"}
+        unused["scan"] |= {"hit_p", "top_k"}
     sections = ["output", "loci", "genome_build", *ANALYSES, *["mixed"] * (not config.is_mixed)]
     settings = config.model_dump(exclude={**dict.fromkeys(sections, True), **unused})
     for section in settings.values():

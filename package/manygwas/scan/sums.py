@@ -79,8 +79,11 @@ class BlockSums:
     @cached_property
     def typical_squares(self) -> Tensor:
         """Of dosages, by variant: the sum of their deviations' fourth powers over that of their
-        squares. It is near 1 for a rare variant whose carriers are sure, and less if they are not."""
-        unit, (mean, centred_ss) = self.genotypes.unit, (x[0, : len(self._codes)] for x in self.cohort)
+        squares. It is near 1 for a rare variant whose carriers are sure, and less otherwise."""
+        unit, (mean, centred_ss) = (
+            self.genotypes.unit,
+            (x[0, : len(self._codes)] for x in self.cohort),
+        )
         height, fourth = max(1, 2**17 // self._samples) if mean.is_cpu else len(mean), []
         for codes, centre in zip(self._codes.split(height), mean.split(height), strict=True):
             deviations = (codes := signed(codes, unit)).float().sub_(centre.float()[:, None])
@@ -89,7 +92,9 @@ class BlockSums:
             step = deviations.abs_().amax(1, keepdim=True) / 64
             # Whole numbers up to 64, so that their fourth powers add up exactly.
             whole = deviations.div_(step).round_().square_().square_()
-            fourth.append(whole.sum(1, dtype=torch.float64) * step[:, 0].double().square_().square_())
+            fourth.append(
+                whole.sum(1, dtype=torch.float64) * step[:, 0].double().square_().square_()
+            )
         return linear.divided(torch.cat(fourth) / centred_ss, unit**2)
 
     def cross(self, weights: Weights, totals: Tensor, mean: Tensor) -> Tensor:

@@ -100,14 +100,17 @@ class Tails:
         panel, found = self.operands.panel, np.empty(len(rows))
         patterns = panel.pattern[rows]
         for pattern, column in np.unique(np.column_stack([patterns, columns]), axis=0):
-            present, tests = self.operands.present[pattern], (patterns == pattern) & (columns == column)
+            present, tests = (
+                self.operands.present[pattern],
+                (patterns == pattern) & (columns == column),
+            )
             projection = self.recomputer.covariates.on(present)
             [adjusted], _ = float64.variant_residuals(block.dosages(column[None]), projection)
             cumulants = tails.Cumulants.joined([self._cumulants(row) for row in rows[tests]])
             weights, counts = tails.histogram(adjusted[present])
-            histograms = (np.tile(x[counts > 0], (tests.sum(), 1)) for x in (weights, counts))
+            weights, counts = (np.tile(x[counts > 0], (tests.sum(), 1)) for x in (weights, counts))
             z = tails.score_of(size[tests, None], panel.df[pattern])
-            deviates = cumulants.deviates(np.arange(len(z)), *histograms, z, OWN_STEPS)
+            deviates = cumulants.deviates(np.arange(len(z)), weights, counts, z, OWN_STEPS)
             found[tests] = tails.t_of_deviate(deviates[:, 0], panel.df[pattern])
         return found
 
