@@ -76,10 +76,11 @@ class Covariates(TableSection):
     path: Paths | None = Field(None, description="A table of covariates, or several.")
     columns: Names | None = Field(None, description="Names or globs; by default all but the IDs.")
     categorical: Names = Field([], description="Numeric columns that hold categories.")
+    quantitative: Names = Field([], description="Columns that look like codes but are quantities.")
 
     @model_validator(mode="after")
     def _needs_path(self) -> "Covariates":
-        if self.path is None and (self.columns or self.categorical):
+        if self.path is None and (self.columns or self.categorical or self.quantitative):
             raise ValueError("columns are named but there is no path; add covariates.path")
         return self
 
@@ -87,6 +88,10 @@ class Covariates(TableSection):
 class Samples(Section):
     keep: FilePath | None = Field(None, description="A list of the only samples to use.")
     remove: FilePath | None = Field(None, description="A list of samples to leave out.")
+    remove_may_match_nobody: bool = Field(False, description="As a list of withdrawals may.")
+    lookalike_ids: Literal["stop", "same", "distinct"] = Field(
+        "stop", description="Whether unmatched IDs such as 7 and 007 are one person."
+    )
     unrelated: bool | FilePath = Field(
         False, description="Drop relatives: true to estimate kinship, or a list of related pairs."
     )

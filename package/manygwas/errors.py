@@ -1,6 +1,8 @@
 """Failures that are shown to the user as one message, without a traceback."""
 
 import difflib
+import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -65,6 +67,19 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     by_lower = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), by_lower, n=1)
     return f" Did you mean '{by_lower[nearest[0]]}'?" if nearest else ""
+
+
+def config_line(key: str, items: Iterable[float | str]) -> str:
+    """A key with a list, as it can be pasted into a config."""
+
+    def written(item: float | str) -> str:
+        if not isinstance(item, str):
+            return f"{item:.15g}"
+        keyword = item.lower() in ("yes", "no", "on", "off", "true", "false", "null")
+        is_plain = re.fullmatch(r"[A-Za-z_/][\w./-]*", item) and not keyword
+        return item if is_plain else json.dumps(item, ensure_ascii=False)
+
+    return f"{key}: [{', '.join(map(written, items))}]"
 
 
 def a_few(items: Sequence[object], limit: int = 4) -> str:

@@ -25,8 +25,12 @@ def test_ids_that_a_spreadsheet_rewrote_are_diagnosed(study, damage):
     assert all(part in message for part in ("'1000'", f"'{damage.format(1000)}'", "spreadsheet"))
 
     table.loc[40:, "IID"] = study.ids[40:]
-    study.check(study.run(phenotypes=write(study, table)), rows=slice(40, None))
-    assert "40 IDs differ" in study.qc()["warnings"][0]
+    given = {"phenotypes": write(study, table)}
+    message = study.refusal(**given)
+    assert "40 IDs differ" in message
+    assert "samples.lookalike_ids: same" in message
+    study.check(study.run(**given, samples={"lookalike_ids": "same"}))
+    study.check(study.run(**given, samples={"lookalike_ids": "distinct"}), rows=slice(40, None))
 
 
 def test_family_ids_count_only_where_an_iid_repeats(study):

@@ -69,16 +69,12 @@ def test_odd_trait_names_stay_text(study):
     assert study.read("results.tsv.gz")["trait"][:4].tolist() == shown
 
 
-def test_two_valued_and_skewed_traits_are_tested_with_a_warning(study):
+def test_a_two_valued_trait_is_quantitative_unless_listed(study):
     study.traits["y1"] = study.random.integers(1, 3, 240)
     study.traits["y2"] = study.random.integers(0, 3, 240)
-    study.traits["y3"] = np.exp(2 * study.traits["y3"])
-    study.check(study.run())
-    two_valued, skewed = study.qc()["warnings"]
-    assert "two values ('y1')" in two_valued
-    assert "skewed ('y3')" in skewed
-    study.run(phenotypes={"transform": "rank-normal"})
-    assert study.qc()["warnings"] == [two_valued]
+    study.check(study.run(), traits=["y0", "y2"])
+    [warning] = study.qc()["warnings"]
+    assert "two values ('y1')" in warning
 
 
 def test_rank_normal_follows_every_exclusion_and_averages_ties(study):

@@ -128,7 +128,7 @@ def test_haploid_males_and_their_missing_calls(tmp_path, reader, phased):
         )
     path = write_bgen(study.folder / "x.bgen", study.ids, variants)
     results = study.run(genotypes={"path": path, "reader": reader})
-    study.check(results)
+    study.check(results, design=np.column_stack([study.covariates, male]))
     np.testing.assert_allclose(
         results.trait("y0")["info"], 1, atol=0.04
     )  # 1.5 if ploidy is ignored

@@ -68,15 +68,10 @@ def test_dosage_pgen_on_x_takes_ploidy_from_sex(study):
         study.folder / "d.pgen", study.ids, records, dosages=study.genotypes.T.copy(), sexes=sexes
     )
     results = study.run(genotypes={"path": path})
-    study.check(results)
     called, frequency = ~np.isnan(study.genotypes), np.nanmean(study.genotypes, axis=0) / 2
     males = called[sexes == 1].sum(axis=0) / called.sum(axis=0) * (np.arange(60) // 20 == 1)
     expected = np.nanvar(study.genotypes, axis=0) / (2 * frequency * (1 - frequency) * (1 + males))
     np.testing.assert_allclose(results.trait("y0")["info"], expected, rtol=1e-6)
-    assert "no covariate carries sex" in study.qc()["warnings"][0]
-    study.covariates["f.31"] = sexes
-    study.run(genotypes={"path": path})
-    assert study.qc()["warnings"] == []
 
 
 def test_multiallelic_records_repeated_ids_and_long_indels_stay_distinct(study):
@@ -163,15 +158,16 @@ def test_numpy_matrices(study, kind, order):
     assert ("info" in results.trait("y0")) == (kind == "dosages")
 
 
-def test_a_bare_matrix_follows_the_trait_table_and_says_so(study):
+def test_a_matrix_needs_its_sample_ids(study):
     expected = study.run().trait("y0")
     np.save(path := study.folder / "m.npy", study.genotypes)
+    assert "genotypes.sample: " in study.refusal(genotypes={"path": path})
+    (study.folder / "m.samples.txt").write_text("\n".join(study.ids))
     found = study.run(genotypes={"path": path}).trait("y0")
     assert found["t"].equals(expected["t"])
     assert found["id"][0] == "variant1"
-    assert "taken to be in the order" in study.qc()["warnings"][0]
     np.save(path, study.genotypes.T)
-    assert "has 60 rows and no list" in study.refusal(genotypes={"path": path})
+    assert "a row a sample" in study.refusal(genotypes={"path": path})
     np.save(path, study.genotypes * 127)
     assert "from 0 to 2" in study.refusal(genotypes={"path": path})
 
@@ -222,7 +218,9 @@ def test_a_chromosome_pattern_loses_no_file_in_silence(study, monkeypatch):
         write_plink(study.folder / name, study.genotypes, study.ids)
     genotypes = {"path": study.folder / "chr{chrom}.bed"}
     assert len(study.run(genotypes=genotypes).trait("y0")) == 120
-    assert "chr2_old.bed" in study.qc()["warnings"][0]
+    [warning] = study.qc()["warnings"]
+    assert "chr2_old.bed" in warning
+    assert "{" not in warning  # Snakemake would take it for a wildcard
     monkeypatch.setattr(planner, "SHARD_LIMIT", 1)
     assert "limit of 1 shards" in study.refusal(genotypes=genotypes)
     (study.folder / "chr2.bed").unlink()

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from scipy import stats
 
 from manygwas import InputError
@@ -155,11 +156,12 @@ def test_chromosome_files_with_their_own_samples(study):
             [study.ids[row] for row in rows],
             [(chrom, f"v{n}", n, "A", "C") for n in columns],
         )
-    results = study.run(genotypes={"path": study.folder / "chr{chrom}.bed"})
+    gap = study.refusal(genotypes={"path": study.folder / "chr{chrom}.bed"})
+    assert "no file for chromosome 3, 4" in gap
+    results = study.run(genotypes={"path": yaml.safe_load(gap.rpartition("genotypes.path: ")[2])})
     found = results.trait("y0")
     assert found["id"].tolist() == [f"v{n}" for n in range(60)]
     assert found.groupby("chrom")["n"].max().to_dict() == {"1": 240, "2": 150, "10": 240}
-    assert "no file for chromosome 3, 4" in study.qc()["warnings"][0]
 
     class OnChromosome2:
         def trait(self, name):

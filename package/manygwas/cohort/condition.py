@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from manygwas.cohort.aligned import AlignedSamples
 from manygwas.cohort.covariates import Covariate
 from manygwas.cohort.places import places_in
-from manygwas.errors import InputError
+from manygwas.errors import InputError, a_few
 from manygwas.genotypes.index import IndexedFile
 from manygwas.layout import Layout
 
@@ -37,7 +37,6 @@ def conditioning_variants(
             found[name] = Covariate(
                 name, file.file.path, np.where(places < 0, np.nan, values), None
             )
-    for name in names:
-        if name not in found:
-            raise InputError(f"scan.condition: no variant is named '{name}'. Check the ID.")
+    if absent := [name for name in names if name not in found]:
+        raise InputError(f"scan.condition: no variant is named {a_few(absent, 20)}. Check the ID.")
     return [found[name] for name in dict.fromkeys(names)]

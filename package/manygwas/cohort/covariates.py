@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from manygwas.cohort.sentinels import CODES, check_sentinels
+from manygwas.cohort.sentinels import CODES, Sentinels
 from manygwas.config import Covariates
-from manygwas.errors import InputError, suggestion
+from manygwas.errors import Causes, InputError, suggestion
 from manygwas.tables.table import Selection, Table
 
 MAX_COLUMNS = 2000
@@ -31,35 +31,44 @@ class Covariate:
 
 
 def read_covariates(
-    table: Table, settings: Covariates, categorical: Selection
-) -> tuple[list[Covariate], list[str]]:
-    """The table's covariates and any warnings. A column of mostly text holds categories."""
-    covariates, warnings = [], []
-    path, numbers = str(table.file.path), table.numbers
+    table: Table, settings: Covariates, sentinels: Sentinels, causes: Causes
+) -> list[Covariate]:
+    """The table's usable covariates. A column of mostly text holds categories."""
+    covariates = []
     for column, cells in enumerate(table.cells()):
-        name, place = table.names[column], partial(table.place, column)
-        numeric = numbers.look_like_numbers(cells)
-        filled = numeric.copy()
-        filled[~numeric] = [not numbers.is_missing(cells[row]) for row in np.flatnonzero(~numeric)]
-        listed = categorical.takes(name)
-        if numeric[filled].all() or (not listed and 2 * numeric.sum() >= filled.sum()):
-            values, levels = numbers.parse(pa.array(cells, pa.string()), place), None
-            warnings += check_sentinels(
-                values[None],
-                "covariates",
-                settings.real_values,
-                lambda _, sample, place=place: f"{path}, {place(sample)}",  # type: ignore[misc]
-            )
-            if listed:
-                distinct = np.unique(values[~np.isnan(values)])
-                levels = [f"{level:.15g}" for level in distinct]
-                values = np.where(np.isnan(values), np.nan, np.searchsorted(distinct, values))
-        else:
-            values, levels = _text_levels(table, column, cells, filled, numeric)
-            _require_categories(table, column, values, levels, settings, listed)
-        covariates.append(Covariate(name, path, values, levels))
-    numbers.finish()
-    return covariates, warnings
+        with causes.gather():
+            covariates.append(_read_column(table, column, cells, settings, sentinels))
+    table.numbers.finish()
+    return covariates
+
+
+def _read_column(
+    table: Table, column: int, cells: list[str], settings: Covariates, sentinels: Sentinels
+) -> Covariate:
+    path, numbers = str(table.file.path), table.numbers
+    name, place = table.names[column], partial(table.place, column)
+    listed, is_quantity = (
+        Selection(names).takes(name) for names in (settings.categorical, settings.quantitative)
+    )
+    if listed and is_quantity:
+        raise InputError(
+            f"'{name}' is in both covariates.categorical and covariates.quantitative. Choose one."
+        )
+    numeric = numbers.look_like_numbers(cells)
+    filled = numeric.copy()
+    filled[~numeric] = [not numbers.is_missing(cells[row]) for row in np.flatnonzero(~numeric)]
+    mostly_numbers = not listed and 2 * numeric.sum() >= filled.sum()
+    if not (numeric[filled].all() or mostly_numbers or is_quantity):
+        values, levels = _text_levels(table, column, cells, filled, numeric)
+        _require_categories(table, column, values, levels, settings, listed)
+        return Covariate(name, path, values, levels)
+    values = numbers.parse(pa.array(cells, pa.string()), place)
+    sentinels.check(name, values, lambda sample: f"{path}, {place(sample)}", is_scale=not listed)
+    if not listed:
+        return Covariate(name, path, values, None)
+    distinct = np.unique(values[~np.isnan(values)])
+    values = np.where(np.isnan(values), np.nan, np.searchsorted(distinct, values))
+    return Covariate(name, path, values, [f"{level:.15g}" for level in distinct])
 
 
 def _text_levels(

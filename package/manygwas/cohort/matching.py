@@ -3,20 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from manygwas.errors import InputError, a_few
+from manygwas.cohort.lookalikes import FAMILY_MARK, find_lookalikes
+from manygwas.errors import Causes, InputError, a_few
 from manygwas.tables.ids import SampleIds
 
 _NEGATIVE = re.compile(r"-\d+")
-
-
-@dataclass(frozen=True)
-class Match:
-    rows: np.ndarray  # for each genotyped sample, its row in the other file, or -1
-    warnings: list[str]
 
 
 def withdrawn(samples: SampleIds) -> np.ndarray:
@@ -34,28 +29,30 @@ def split_joined_ids(genotyped: SampleIds, tables: Sequence[SampleIds]) -> Sampl
         for family, name in zip(table.families or table.ids, table.ids, strict=True)
         for prefix in (name, "0", family)
     }
-    pairs = [known.get(name, (name, name)) for name in genotyped.ids]
+    pairs = [known.get(name) or _split(name) for name in genotyped.ids]
     return replace(genotyped, families=[pair[0] for pair in pairs], ids=[pair[1] for pair in pairs])
 
 
-def match_table(genotyped: SampleIds, table: SampleIds) -> Match:
-    """Match on IID, and on FID too where an IID repeats."""
+def match_table(
+    genotyped: SampleIds, table: SampleIds, lookalikes: str, causes: Causes
+) -> np.ndarray:
+    """Each genotyped sample's row, or -1. Matches on IID, and on FID too where an IID repeats."""
     needed = _needing_family(genotyped, table, _repeated(genotyped) | _repeated(table))
-    ours, theirs = _keys(genotyped, needed), _keys(table, needed)
+    ours = _keys(genotyped, needed)
+    theirs = _respelt(table, ours, _keys(table, needed), lookalikes, causes)
     _require_distinct(table, theirs, set(theirs))
     _require_distinct(genotyped, ours, set(theirs))
     rows = _rows(ours, theirs)
     if (rows < 0).all():
         raise nothing_in_common(genotyped, table)
-    return _with_warning(genotyped, table, rows)
+    return rows
 
 
-def in_list(genotyped: SampleIds, listed: SampleIds) -> Match:
-    """As `match_table`, but a list may name a sample twice, and need not name any."""
+def in_list(genotyped: SampleIds, listed: SampleIds, lookalikes: str, causes: Causes) -> np.ndarray:
+    """Which genotyped samples a list names. It may name a sample twice, and need not name any."""
     repeated = _needing_family(genotyped, listed, _repeated(genotyped))
-    return _with_warning(
-        genotyped, listed, _rows(_keys(genotyped, repeated), _keys(listed, repeated))
-    )
+    ours = _keys(genotyped, repeated)
+    return _rows(ours, _respelt(listed, ours, _keys(listed, repeated), lookalikes, causes)) >= 0
 
 
 def find_listed(genotyped: SampleIds, listed: SampleIds) -> np.ndarray:
@@ -65,10 +62,12 @@ def find_listed(genotyped: SampleIds, listed: SampleIds) -> np.ndarray:
 
 
 def nothing_in_common(genotyped: SampleIds, other: SampleIds) -> InputError:
-    cause = _lookalikes(genotyped, other, np.full(len(genotyped.ids), -1))
-    if not cause and set(genotyped.families) & set(other.ids):
+    cause = ""
+    if alike := find_lookalikes(set(genotyped.ids), set(other.ids)):
+        cause = _described(alike)
+    elif set(genotyped.families) & set(other.ids):
         cause = f"Those are family IDs in {genotyped.path}; matching needs the individual ID."
-    elif not cause and set(other.families) & set(genotyped.ids):
+    elif set(other.families) & set(genotyped.ids):
         cause = f"The FID and IID columns of {other.path} seem to be swapped."
     return InputError(
         f"{other.path} has no sample in common with {genotyped.path}. Its IDs look like "
@@ -94,9 +93,48 @@ def _rows(wanted: list[str | None], among: list[str | None]) -> np.ndarray:
     return np.array([-1 if key is None else row_of.get(key, -1) for key in wanted], int)
 
 
-def _with_warning(genotyped: SampleIds, other: SampleIds, rows: np.ndarray) -> Match:
-    lookalikes = _lookalikes(genotyped, other, rows)
-    return Match(rows, [f"{other.path}: {lookalikes} They were not matched."] if lookalikes else [])
+def _split(joined: str) -> tuple[str, str]:
+    """Without a table to go by, only an FID of 0, or one that repeats the IID, can be told."""
+    match = re.fullmatch(r"(0)_(.+)", joined) or re.fullmatch(r"(.+)_(\1)", joined)
+    return (match[1], match[2]) if match else (joined, joined)
+
+
+def _respelt(
+    other: SampleIds,
+    ours: list[str | None],
+    theirs: list[str | None],
+    setting: str,
+    causes: Causes,
+) -> list[str | None]:
+    """`theirs` in the genotypes' spelling, even if the run is to stop: later checks can go on."""
+    if setting == "distinct":
+        return theirs
+    alike = find_lookalikes(set(filter(None, ours)), set(filter(None, theirs)))
+    meant = Counter(key for keys in alike.values() for key in keys)
+    clear = {key: keys[0] for key, keys in alike.items() if len(keys) == 1 == meant[keys[0]]}
+    unclear = {key: keys for key, keys in alike.items() if key not in clear}
+    distinct = "If they are different people, set samples.lookalike_ids: distinct."
+    if unclear:
+        causes.add(
+            f"{other.path}: {_described(unclear)} They do not pair off one to one, so "
+            f"correct the file. {distinct}"
+        )
+    elif alike and setting == "stop":
+        causes.add(
+            f"{other.path}: {_described(alike)} If they are the same people, correct the file, or "
+            f"set samples.lookalike_ids: same. {distinct}"
+        )
+    return [key and clear.get(key, key) for key in theirs] if clear else theirs
+
+
+def _described(alike: dict[str, list[str]]) -> str:
+    theirs, (ours, *_) = next(iter(alike.items()))
+    pair = f"'{theirs}' and '{ours}'".replace(FAMILY_MARK, " ")
+    return (
+        f"{len(alike):,} IDs differ from genotyped ones only in zeros, case, punctuation or number "
+        f"format, such as {pair}. IDs are compared as text, and a spreadsheet or R may have "
+        "rewritten them."
+    )
 
 
 def _repeated(samples: SampleIds) -> set[str]:
@@ -111,7 +149,7 @@ def _keys(samples: SampleIds, with_family: set[str]) -> list[str | None]:
         if name.startswith("-") and _NEGATIVE.fullmatch(name):
             keys[row] = None
         elif name in with_family:
-            keys[row] = f"{samples.families[row]}\0{name}"
+            keys[row] = f"{samples.families[row]}{FAMILY_MARK}{name}"
     return keys
 
 
@@ -124,25 +162,3 @@ def _require_distinct(samples: SampleIds, keys: list[str | None], used: set[str 
                 f"{samples.places[first[key]]} and {samples.places[row]}. Keep one of them; or, "
                 "if they are different people, give this and every other file an FID column."
             )
-
-
-def _lookalikes(genotyped: SampleIds, other: SampleIds, rows: np.ndarray) -> str:
-    """Describe unmatched IDs that a spreadsheet, or a change of case, would explain."""
-    ours = {genotyped.ids[row] for row in np.flatnonzero(rows < 0)}
-    theirs = set(other.ids) - set(genotyped.ids) if ours else set()
-    loose = {_loosely(name): name for name in sorted(ours)} if theirs else {}
-    pairs = [(name, loose[key]) for name in sorted(theirs) if (key := _loosely(name)) in loose]
-    if not pairs:
-        return ""
-    return (
-        f"{len(pairs):,} IDs differ from genotyped ones only in zeros, case or number format, such "
-        f"as '{pairs[0][0]}' and '{pairs[0][1]}'. IDs are compared as text: a spreadsheet may have "
-        "rewritten them, so export that column as text."
-    )
-
-
-def _loosely(name: str) -> str | float:
-    try:
-        return float(name.replace(",", "."))
-    except ValueError:
-        return name.casefold()

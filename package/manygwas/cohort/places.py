@@ -11,7 +11,7 @@ from manygwas.genotypes.source import open_source
 def places_in(file: IndexedFile, samples: AlignedSamples) -> np.ndarray:
     """Each sample's place in the file, or -1."""
     genotyped = open_source(file.file).samples()
-    if str(genotyped.path) == samples.source or genotyped.by_position:
+    if str(genotyped.path) == samples.source:
         return samples.positions
     wanted = AlignedSamples.union([samples])
     return find_listed(split_joined_ids(genotyped, [wanted]), wanted)

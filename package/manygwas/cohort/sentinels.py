@@ -1,51 +1,124 @@
 """Missing codes that nobody declared, which would pass for data and wreck a regression."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from manygwas.errors import InputError
+from manygwas.config import TableSection
+from manygwas.errors import a_few, config_line
 
 CODES = (-9.0, -99.0, -999.0, -9999.0, -99999.0)
+# Surveys use these for "do not know" and the like. Scales hold them too, so they need more proof.
+ANSWER_CODES = tuple(map(float, range(-8, 0)))
+# A code recurs if it is so many times as frequent as the next values, and this unlikely by chance.
+SPIKE, CHANCE, NEIGHBOURS = 2.5, 1e-6, 8
 
 
-def check_sentinels(
-    values: np.ndarray,
-    section: str,
-    real_values: Sequence[float],
-    place: Callable[[int, int], str],
-) -> list[str]:
-    """Refuse a code that stands apart from its row of `values`; warn of one that only recurs."""
-    codes = [code for code in CODES if code not in real_values]
-    warnings = []
-    for row in np.flatnonzero(np.fmin.reduce(values, axis=1) <= max(codes, default=-np.inf)):
-        coded = np.isin(values[row], codes)
-        if not coded.any():
-            continue
-        rest = values[row][~coded & ~np.isnan(values[row])]
-        for code in np.unique(values[row][coded]):
-            holders = np.flatnonzero(values[row] == code)
-            advice = (
-                f"If it means missing, set {section}.missing_codes: [{code:g}]. If it is a "
-                f"measurement, set {section}.real_values: [{code:g}]."
+def may_hold_codes(values: np.ndarray) -> np.ndarray:
+    """For each row, in about one pass."""
+    lowest = np.fmin.reduce(values, axis=1, initial=np.inf)
+    found, deep = np.isin(lowest, ANSWER_CODES), np.flatnonzero(lowest <= max(CODES))
+    found[deep] = np.isin(values[deep], CODES).any(axis=1)
+    return found
+
+
+class Sentinels:
+    """The undeclared codes in the tables of one section of the config."""
+
+    def __init__(self, section: str, settings: TableSection) -> None:
+        self.section, self.settings = section, settings
+        self._first: dict[float, str] = {}
+        self._holders: dict[float, list[str]] = defaultdict(list)
+
+    def check(
+        self, name: str, values: np.ndarray, place: Callable[[int], str], is_scale: bool = True
+    ) -> None:
+        """Note the codes of a trait or covariate, and make them missing for the later checks."""
+        if not may_hold_codes(values[None])[0]:
+            return
+        held = values[~np.isnan(values) & ~np.isin(values, self.settings.real_values)]
+        real = values[np.isin(values, self.settings.real_values)]
+        for code, why in _codes(held, real):
+            if code in ANSWER_CODES and not is_scale:  # "do not know" is a fair category
+                continue
+            holders = np.flatnonzero(values == code)
+            times = f"{code:g} occurs {len(holders):,} time(s)"
+            self._first.setdefault(code, f"{place(int(holders[0]))}: {times}, {why}.")
+            self._holders[code].append(name)
+            values[holders] = np.nan
+
+    def messages(self) -> Iterator[str]:
+        for number, (code, first) in enumerate(self._first.items(), 1):
+            others = self._holders[code][1:]
+            message = first + (
+                f" So too in {len(others):,} more: {a_few(others, 10)}." * bool(others)
             )
-            where = f"{place(int(row), int(holders[0]))}: {code:g} occurs {len(holders):,} time(s)"
-            if len(rest) and _stands_apart(code, rest):
-                raise InputError(
-                    f"{where}, apart from the other values, which run from {rest.min():g} to "
-                    f"{rest.max():g}. {advice}"
-                )
-            if len(holders) >= 5 and len(np.unique(rest)) > 0.9 * len(rest) > 0:
-                warnings.append(f"{where} among values that hardly repeat. {advice}")
-    return warnings
+            message += f" If it means missing, set {self._line('missing_codes', code)}."
+            message += f" If it is a measurement, set {self._line('real_values', code)}."
+            if number == len(self._first) > 1:
+                message += f" If all mean missing, set {self._line('missing_codes', *self._first)}."
+            yield message
+
+    def _line(self, key: str, *codes: float) -> str:
+        return config_line(f"{self.section}.{key}", [*getattr(self.settings, key), *codes])
+
+
+def _codes(values: np.ndarray, real: np.ndarray) -> Iterator[tuple[float, str]]:
+    """Each code among the values, with the evidence. `real` are those declared to be data."""
+    coded = np.isin(values, CODES)
+    if not len(rest := np.append(values[~coded], real)):
+        return
+    for code, count in zip(*np.unique(values[coded], return_counts=True), strict=True):
+        if _stands_apart(code, rest):
+            yield (
+                code,
+                f"apart from the other values, which run from {rest.min():g} to {rest.max():g}",
+            )
+        elif _recurs(code, count, rest):
+            yield code, "far more often than the values beside it"
+    answers, others = rest[rest < 0], rest[rest >= 0]
+    if len(answers) and np.isin(answers, ANSWER_CODES).all() and _are_answers(answers, others):
+        for code in np.setdiff1d(answers, real):
+            yield code, f"where the other values run from {others.min():g} to {others.max():g}"
 
 
 def _stands_apart(code: float, rest: np.ndarray) -> bool:
     """Other codes, such as -1 for "do not know", must not hide it, so the bulk counts too."""
     few = len(rest) < 30  # few values leave wide gaps
     negatives = np.unique(rest[rest < 0])
-    if len(negatives) <= (0 if few else 2) and np.isin(negatives, range(-8, 0)).all():
+    if len(negatives) <= (0 if few else 2) and np.isin(negatives, ANSWER_CODES).all():
         return bool((rest >= 0).any())
     low, high = np.quantile(rest, [0.05, 0.95])
     far_from_bulk = not few and low - code > 1.5 * (high - low) > 0
     return bool(far_from_bulk or rest.min() - code > rest.std() * (4 if few else 2))
+
+
+def _recurs(code: float, count: int, rest: np.ndarray) -> bool:
+    """Whether the code holds more than its share of a window, on the grid that the values keep."""
+    from scipy.special import bdtrc
+
+    distinct, counts = np.unique(rest, return_counts=True)
+    if count < 3 or count <= SPIKE * counts[np.argsort(np.abs(distinct - code))[:2]].max():
+        return False
+    # People round to whole numbers, so where those are common only they are a fair comparison.
+    whole = (distinct == distinct.round()) & (distinct != 0)
+    if counts[whole].sum() >= 0.05 * len(rest):
+        whole |= distinct == 0
+        distinct, counts = distinct[whole], counts[whole]
+    near = np.argsort(np.abs(distinct - code))[:NEIGHBOURS]
+    step = np.diff(np.union1d(distinct, [code])).min()
+    share = step / (np.ptp(np.append(distinct[near], code)) + step)
+    unlikely = bdtrc(count - 1, count + counts[near].sum(), share) < CHANCE
+    return bool(unlikely and count > SPIKE * counts[near[:2]].max())
+
+
+def _are_answers(negatives: np.ndarray, others: np.ndarray) -> bool:
+    """Whether a few small negative numbers are no part of the scale that the others lie on."""
+    codes, counts = np.unique(negatives, return_counts=True)
+    if len(others) < 30 or len(codes) > 3 or len(np.unique(others)) < 5:
+        return False
+    if others.min() - codes.max() > max(3, 2 * others.std()):
+        return True
+    skips_one = codes.tolist() == [-3, -1] and counts[0] >= 5 and {0, 1, 2} <= set(others.tolist())
+    return bool(skips_one or (counts.max() >= 5 and np.mean(others == others.round()) < 0.2))

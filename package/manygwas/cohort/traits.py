@@ -30,11 +30,10 @@ class Checks:
 
     status: np.ndarray  # TESTED, or why not
     two_valued: np.ndarray
-    skewness: np.ndarray  # of the residuals
 
     @staticmethod
     def empty(traits: int) -> "Checks":
-        return Checks(np.full(traits, TESTED, object), np.zeros(traits, bool), np.zeros(traits))
+        return Checks(np.full(traits, TESTED, object), np.zeros(traits, bool))
 
 
 def patterns(present: np.ndarray) -> list[np.ndarray]:
@@ -105,7 +104,6 @@ def _standardise(
     extreme = (values == low[:, None]) | (values == high[:, None])
     checks.status[rows] = verdicts.tolist()
     checks.two_valued[rows] = [np.count_nonzero(row) == samples for row in extreme]
-    checks.skewness[rows] = np.einsum("ij,ij->i", residuals * residuals, residuals) / samples
     return residuals, np.ldexp(left, exponent)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from manygwas.errors import InputError, a_few
+from manygwas.errors import Causes, InputError, a_few, config_line
 
 # For each format, the endings that its sample table and its variant table may have.
 COMPANIONS = {
@@ -49,13 +49,18 @@ def find_genotypes(
 ) -> tuple[list[GenotypeFile], list[str]]:
     """The files in chromosome order, and warnings about ones that seem to be left out."""
     files, warnings = [], []
-    for pattern in map(_with_ending, patterns):
-        found = _expand(pattern) if "{chrom}" in pattern else {"": pattern}
-        for chrom, path in found.items():
+    with Causes() as causes:
+        expanded = {}
+        for pattern in patterns:
+            with causes.gather():
+                whole = _with_ending(pattern)
+                expanded[pattern] = found = _expand(whole) if "{chrom}" in whole else {"": whole}
+                warnings += _not_taken(whole, found) if "{chrom}" in whole else []
+        for chrom, path in (item for one in patterns for item in expanded.get(one, {}).items()):
             given = [table and table.replace("{chrom}", chrom) for table in (sample, variants)]
-            files.append(GenotypeFile(path, *_companions(path, given), reader))
-        if "{chrom}" in pattern:
-            warnings += _left_out(pattern, found)
+            with causes.gather():
+                files.append(GenotypeFile(path, *_companions(path, given), reader))
+        _require_no_gap(expanded)
     for key, table, takers in (
         ("sample", sample, (".bgen", ".npy")),
         ("variants", variants, (".npy",)),
@@ -116,18 +121,30 @@ def _number(chrom: str) -> int:
     return int(match[1]) if match else 0
 
 
-def _left_out(pattern: str, found: dict[str, str]) -> list[str]:
-    warnings = []
-    if others := [Path(path).name for path in _candidates(pattern) if path not in found.values()]:
-        warnings.append(
-            f"{pattern} does not take {a_few(others)}, since that names no chromosome. "
-            "To scan such a file, add it to genotypes.path as a list item."
-        )
-    numbers = {number for chrom in found if 0 < (number := _number(chrom)) <= 22}
-    gaps = sorted(set(range(min(numbers, default=0), max(numbers, default=0))) - numbers)
-    if gaps:
-        warnings.append(f"{pattern} has no file for chromosome {', '.join(map(str, gaps))}.")
-    return warnings
+def _not_taken(pattern: str, found: dict[str, str]) -> list[str]:
+    others = [Path(path).name for path in _candidates(pattern) if path not in found.values()]
+    warning = (
+        f"{pattern.replace('{chrom}', '*')} also fits {a_few(others)}, which names no chromosome "
+        "and was not used. To use such a file, add it to genotypes.path as a list item."
+    )
+    # It reaches a rule as a parameter, where Snakemake takes braces for a wildcard.
+    return [re.sub("[{}]", "?", warning)] if others else []
+
+
+def _require_no_gap(expanded: dict[str, dict[str, str]]) -> None:
+    """`expanded` has the files of each item of the path. Any of them may fill another's gap."""
+    paths = [path for found in expanded.values() for path in found.values()]
+    held = {_number(chrom) for found in expanded.values() for chrom in found}
+    for path in (found[""] for found in expanded.values() if "" in found):
+        held.update(map(int, re.findall(r"\d+", Path(path).name)))
+    for pattern, found in expanded.items():
+        numbers = [number for chrom in found if 0 < (number := _number(chrom)) <= 22]
+        if gaps := sorted(set(range(min(numbers, default=0), max(numbers, default=0))) - held):
+            raise InputError(
+                f"genotypes.path has a gap: {pattern} has no file for chromosome "
+                f"{', '.join(map(str, gaps))}. Restore what is missing. Or, to use just the files "
+                f"that are there, name them: {config_line('genotypes.path', paths)}"
+            )
 
 
 def _companions(path: str, given: list[str | None]) -> tuple[str | None, str | None]:

@@ -1,16 +1,42 @@
-"""The cohorts that a run scans: each sample list less its relatives, and its males for Y."""
+"""The cohorts that a run scans: each sample list less its relatives, and its own for X and Y."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
 from manygwas.cohort.aligned import AlignedSamples, read_lists
+from manygwas.cohort.inferred_sex import infer_sexes
+from manygwas.cohort.sexes import is_carried, sex_covariates, with_known_sexes
 from manygwas.config import Config
+from manygwas.errors import InputError, config_line
 from manygwas.files import read_json
-from manygwas.genotypes.index import read_index
+from manygwas.genotypes.index import IndexedFile, read_index
 from manygwas.layout import Layout
 from manygwas.mixed.sources import Sources
+from manygwas.scan.selection import VariantSelection
+
+# The pseudoautosomal regions too: near their borders, frequencies differ between the sexes.
+SEX_LINKED = ("X", "XY", "PAR", "PAR1", "PAR2", "Z")
+# Up to this share of samples without a recorded sex are just left out of X.
+FEW_UNKNOWN = 0.1
+
+
+class Kind(IntEnum):
+    USUAL = 0
+    WITH_SEX = 1  # sex is a further covariate
+    MALES = 2
+
+
+class SexOnX(IntEnum):
+    """What a sample list's tests of X need."""
+
+    NOTHING = 0  # a covariate carries sex, or there is only one
+    RECORDED = 1
+    INFERRED = 2
+    UNKNOWN = 3
 
 
 @dataclass(frozen=True)
@@ -18,32 +44,98 @@ class Cohort:
     samples: AlignedSamples
     report: dict[str, Any]  # accounts for every genotyped sample
     chromosomes: list[tuple[int, str]]  # with the number of the file that holds each
+    kind: Kind = Kind.USUAL
+    sex: SexOnX = SexOnX.NOTHING
 
 
 def find_cohorts(layout: Layout, config: Config) -> list[Cohort]:
-    aligned, lists = read_json(layout.aligned), read_lists(layout)
-    cohorts: dict[tuple[bool, int], Cohort] = {}
+    aligned, index = read_json(layout.aligned), read_index(layout)
+    cohorts: dict[tuple[Kind, int], Cohort] = {}
     drop = read_json(layout.relatives)["drop"] if config.samples.unrelated else []
     sources = Sources.of(layout, config) if config.is_mixed else None
-    for file in read_index(layout):
-        number = aligned["list_of_file"][file.number]
-        samples, report = lists[number], aligned["lists"][number]
-        for chrom in file.chromosomes:
-            males_only = chrom == "Y" and bool((samples.sexes == "female").any())
-            if (males_only, number) not in cohorts:
-                related = _among(samples, drop)
-                female = (samples.sexes == "female") & ~related & males_only
-                dropped = report["dropped"] | {"related": int(related.sum())}
-                dropped |= {"female_on_y": int(female.sum())} if males_only else {}
-                wanted = ~related & ~female
-                if sources:
-                    held = sources.hold(samples)
-                    dropped["not_in_relationship_matrix"] = int((wanted & ~held).sum())
-                    wanted &= held
-                kept = samples.where(wanted)
-                cohorts[males_only, number] = Cohort(kept, report | {"dropped": dropped}, [])
-            cohorts[males_only, number].chromosomes.append((file.number, chrom))
+    for number, given in enumerate(with_known_sexes(read_lists(layout), aligned["covariates"])):
+        files = [file for file in index if aligned["list_of_file"][file.number] == number]
+        samples, sex = _settle_sex(layout, files, given, aligned["covariates"])
+        has_females, report = bool((samples.sexes == "female").any()), aligned["lists"][number]
+        for file, chrom in [(one.number, name) for one in files for name in one.chromosomes]:
+            kind = Kind.MALES if chrom == "Y" and has_females else Kind.USUAL
+            if chrom in SEX_LINKED and sex in (SexOnX.RECORDED, SexOnX.INFERRED):
+                kind = Kind.WITH_SEX
+            if (kind, number) not in cohorts:
+                kept, dropped = _members(samples, kind, drop, sources)
+                own = report | {"dropped": report["dropped"] | dropped}
+                cohorts[kind, number] = Cohort(kept, own, [], kind, sex)
+            cohorts[kind, number].chromosomes.append((file, chrom))
     return [cohorts[key] for key in sorted(cohorts) if len(cohorts[key].samples.ids)]
+
+
+def require_sex(
+    layout: Layout, config: Config, cohorts: list[Cohort], selection: VariantSelection
+) -> None:
+    """Refuse to scan X where sex cannot be known."""
+    index = read_index(layout)
+    for cohort in cohorts if config.scans else ():
+        if cohort.sex == SexOnX.UNKNOWN:
+            files = [index[file] for file, chrom in cohort.chromosomes if chrom == "X"]
+            if any("X" in dict(selection.by_chromosome(file)) for file in files):
+                raise without_sex(config, cohort.samples.source)
+
+
+def without_sex(config: Config, source: str) -> InputError:
+    tables = config_line("covariates.path", [*(config.covariates.path or []), "sex.tsv"])
+    return InputError(
+        f"Chromosome X needs each sample's sex, or a trait that differs between the sexes gives "
+        f"false hits there. {source} records it for too few, no covariate is named sex, and the "
+        f"calls on X do not settle it. Record it in that file; or write a table with the columns "
+        f"IID and sex, and set {tables}; or list the IDs of the variants on X, and set "
+        "variants.exclude: x.txt"
+    )
+
+
+def _settle_sex(
+    layout: Layout,
+    files: list[IndexedFile],
+    samples: AlignedSamples,
+    covariates: Sequence[dict[str, Any]],
+) -> tuple[AlignedSamples, SexOnX]:
+    """The samples with any sexes that X had to supply, and what the tests of X need."""
+    if not any(chrom in SEX_LINKED for file in files for chrom in file.chromosomes):
+        return samples, SexOnX.NOTHING
+    known = samples.sexes != ""
+    # With males as 1 and females as 0, which means unknown, a file records one sex only.
+    has_both = {"male", "female"} <= set(samples.sexes.tolist())
+    if is_carried(samples):
+        return samples, SexOnX.NOTHING
+    if has_both and (~known).mean() <= FEW_UNKNOWN:
+        return samples, SexOnX.RECORDED
+    if sex_covariates(samples, covariates):
+        return samples, SexOnX.NOTHING
+    on_x = [file for file in files if "X" in file.chromosomes]
+    inferred = infer_sexes(layout, on_x, samples.positions) if on_x else None
+    if inferred is not None and (inferred != "").any():
+        samples = replace(samples, sexes=np.where(known, samples.sexes, inferred))
+        return samples, SexOnX.NOTHING if is_carried(samples) else SexOnX.INFERRED
+    if has_both and known.mean() > 0.5:
+        return samples, SexOnX.RECORDED
+    has_one_sex = inferred is not None and not has_both
+    return samples, SexOnX.NOTHING if has_one_sex or not on_x else SexOnX.UNKNOWN
+
+
+def _members(
+    samples: AlignedSamples, kind: Kind, drop: list[list[str]], sources: Sources | None
+) -> tuple[AlignedSamples, dict[str, int]]:
+    reasons = {"related": _among(samples, drop)}
+    if kind == Kind.WITH_SEX:
+        reasons["unknown_sex_on_x"] = samples.sexes == ""
+    if kind == Kind.MALES:
+        reasons["female_on_y"] = samples.sexes == "female"
+    if sources:
+        reasons["not_in_relationship_matrix"] = ~sources.hold(samples)
+    kept, dropped = np.ones(len(samples.ids), bool), {}
+    for reason, applies in reasons.items():
+        dropped[reason] = int((kept & applies).sum())
+        kept &= ~applies
+    return samples.where(kept), dropped
 
 
 def _among(samples: AlignedSamples, keys: list[list[str]]) -> np.ndarray:

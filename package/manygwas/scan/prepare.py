@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -16,26 +16,29 @@ from manygwas.cohort.binary import as_cases
 from manygwas.cohort.condition import conditioning_variants
 from manygwas.cohort.covariates import Covariate, design_matrix, exposure
 from manygwas.cohort.projection import Covariates
-from manygwas.cohort.sentinels import check_sentinels
+from manygwas.cohort.sexes import OneSex
 from manygwas.cohort.traits import CACHE_VALUES, TESTED
 from manygwas.cohort.transforms import rank_normalise, remove_outliers
 from manygwas.config import Config, Phenotypes
-from manygwas.errors import InputError
+from manygwas.errors import Causes, InputError
 from manygwas.files import read_json, write_json
 from manygwas.genotypes.index import read_index
 from manygwas.layout import Layout
 from manygwas.pipeline import prefetched
 from manygwas.progress import Progress
 from manygwas.results.tsv import write_tsv
-from manygwas.scan.cohorts import Cohort, find_cohorts
+from manygwas.scan.cohorts import Cohort, Kind, SexOnX, find_cohorts, require_sex
 from manygwas.scan.components import Components
-from manygwas.scan.findings import Findings, sex_warning
+from manygwas.scan.findings import Findings
 from manygwas.scan.panel import Dither, build_panel, panel_traits
 from manygwas.scan.panel_writer import PanelWriter, panel_widths
 from manygwas.scan.prepared import PreparedCohort, start_matrix
+from manygwas.scan.selection import VariantSelection
 from manygwas.tables.spool import Spool
 
 logger = logging.getLogger(__name__)
+
+TOO_FEW = "too few cases or controls"
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,19 @@ class Block:
 def prepare_traits(layout: Layout, config: Config) -> None:
     aligned = read_json(layout.aligned)
     relatives = read_json(layout.relatives) if config.samples.unrelated else {}
-    findings = Findings(list(aligned["warnings"]))
+    with Causes() as causes:  # all that can stop the run, before any trait is worked on
+        found = find_cohorts(layout, config)
+        with causes.gather():
+            require_sex(layout, config, found, VariantSelection(layout, config.variants, []))
+        designs = []
+        for number, cohort in enumerate(found):
+            prepared = PreparedCohort(layout.cohort(number))
+            with causes.gather():
+                designs.append((prepared, *_covariates(layout, config, aligned, cohort, prepared)))
+    findings = Findings()
     cohorts = [
-        _prepare(layout, config, aligned, cohort, PreparedCohort(layout.cohort(number)), findings)
-        for number, cohort in enumerate(find_cohorts(layout, config))
+        _prepare(layout, config, aligned, cohort, *design, findings)
+        for cohort, design in zip(found, designs, strict=True)
     ]
     if not any(cohort["panels"] for cohort in cohorts):
         statuses = Counter(cohorts[0]["status"] if cohorts else ["without samples"])
@@ -63,6 +75,8 @@ def prepare_traits(layout: Layout, config: Config) -> None:
             f"{', '.join(config.phenotypes.path)}: no trait can be tested ({reasons}). A trait "
             "must vary, have more samples than there are covariates, and not be a covariate "
             "itself: check phenotypes.traits and covariates.columns."
+            + " To test a trait with fewer cases, lower phenotypes.min_cases."
+            * (TOO_FEW in statuses)
         )
     content = {
         "seed": config.seed,
@@ -82,11 +96,12 @@ def _prepare(
     aligned: dict[str, Any],
     cohort: Cohort,
     prepared: PreparedCohort,
+    covariates: Covariates,
+    columns: list[dict[str, str]],
     findings: Findings,
 ) -> dict[str, Any]:
     samples, settings = cohort.samples, config.phenotypes
-    covariates, columns = _covariates(layout, config, aligned, cohort, prepared)
-    findings.warnings += sex_warning(cohort, covariates, columns)
+    findings.one_sex.start(samples, aligned["covariates"])
     prepared.save(samples.positions, samples.sexes == "male", covariates)
     table = pa.table({"FID": samples.families, "IID": samples.ids})
     write_tsv(prepared.folder / "samples.tsv", [table])
@@ -98,6 +113,7 @@ def _prepare(
     progress = Progress("traits prepared", traits)
     names = ("status", "n", "outliers", "coding", "cases", "panels")
     found: dict[str, list] = {name: [] for name in names}
+    one_sex: dict[str, dict[str, Any]] = defaultdict(dict)  # by table
     width = panel_traits(count, len(covariates.basis), complete)
     absent = count - samples.values_held.sum() / traits
     widths = panel_widths(width, count, len(covariates.basis), absent if exact else None)
@@ -107,13 +123,16 @@ def _prepare(
         start_matrix(stream, count, traits)
         writing = writer.submit(stream.write, memoryview(b""))
         for block in prefetched(_blocks(layout, aligned, samples.trait_rows, widths)):
-            _clean(block, settings, samples.ids, found, findings)
+            if block.is_binary:
+                one_sex[block.path] |= _as_cases(block, found, findings.one_sex)
+            too_few = _clean(block, settings, found)
             checks = panels.add(block.values, len(found["status"]), block.is_binary)
+            checks.status[too_few] = TOO_FEW
             writing.result()
             writing = writer.submit(stream.write, block.values.data)
             found["status"] += checks.status.tolist()
             if not block.is_binary:
-                findings.note_checks(block.names, checks, settings.transform != "none")
+                findings.note_checks(block.names, checks)
             progress.advance(len(block.names))
         panels.finish()
         writing.result()
@@ -130,31 +149,50 @@ def _prepare(
         "key": hashlib.sha256(
             samples.positions.tobytes() + covariates.design.tobytes()
         ).hexdigest()[:16],
-        "chromosomes": cohort.chromosomes,
+        "chromosomes": [
+            (file, chrom)
+            for file, chrom in cohort.chromosomes
+            if chrom != "X" or cohort.sex != SexOnX.UNKNOWN
+        ],
+        "tables": [
+            table | ({"one_sex": own} if (own := one_sex[table["path"]]) else {})
+            for table in cohort.report["tables"]
+        ],
         "covariates": columns,
         **{name: np.array(values).tolist() for name, values in found.items()},
     }
 
 
-def _clean(
-    block: Block, settings: Phenotypes, ids: np.ndarray, found: dict[str, list], findings: Findings
-) -> None:
-    """Check and transform some traits in place, and count what is left of each."""
+def _as_cases(block: Block, found: dict[str, list], one_sex: OneSex) -> dict[str, Any]:
+    """Recode binary traits in place. Gives who was left out of those that are of one sex."""
+    left_out = {}
+    for name, values in zip(block.names, block.values, strict=True):
+        found["coding"].append(as_cases(values, str))
+        if entry := one_sex.restrict(name, values):
+            left_out[name] = entry
+    return left_out
+
+
+def _clean(block: Block, settings: Phenotypes, found: dict[str, list]) -> np.ndarray:
+    """Transform some traits in place and count what is left. Gives those with too few cases."""
     values, count = block.values, len(block.values)
-
-    def place(row: int, sample: int) -> str:
-        return f"{block.path}, trait '{block.names[row]}', sample '{ids[sample]}'"
-
-    findings.warnings += check_sentinels(values, "phenotypes", settings.real_values, place)
-    found["coding"] += as_cases(values, place) if block.is_binary else [None] * count
-    found["cases"] += (values == 1).sum(axis=1).tolist() if block.is_binary else [None] * count
     if (limit := settings.outlier_sd) is not None:
         found["outliers"] += (
             [0] * count if block.is_binary else remove_outliers(values, limit).tolist()
         )
     if settings.transform == "rank-normal" and not block.is_binary:
         rank_normalise(values)
-    found["n"] += [len(ids) - np.count_nonzero(np.isnan(row)) for row in values]
+    found["n"] += [len(row) - np.count_nonzero(np.isnan(row)) for row in values]
+    if not block.is_binary:
+        found["coding"] += [None] * count
+        found["cases"] += [None] * count
+        return np.zeros(count, bool)
+    cases, controls = (values == 1).sum(axis=1), (values == 0).sum(axis=1)
+    found["cases"] += cases.tolist()
+    fewest = np.minimum(cases, controls)
+    too_few = (fewest > 0) & (fewest < settings.min_cases)  # with none, it is constant
+    values[too_few] = np.nan
+    return too_few
 
 
 def _add_components(
@@ -191,6 +229,10 @@ def _covariates(
     if config.scan.interaction is not None:
         prepared.folder.mkdir(parents=True, exist_ok=True)
         np.save(prepared.exposure, exposure(given, config.scan.interaction))
+    if cohort.kind == Kind.WITH_SEX:
+        name = f"{cohort.sex.name.lower()} sex (on X)"
+        male = (cohort.samples.sexes == "male").astype(float)
+        given.append(Covariate(name, cohort.samples.source, male, None))
     given += conditioning_variants(
         layout, read_index(layout), config.scan.condition, cohort.samples
     )

@@ -10,11 +10,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from manygwas.config import Variants
-from manygwas.errors import a_few
 from manygwas.files import file_digest
-from manygwas.genotypes.index import IndexedFile
+from manygwas.genotypes.index import IndexedFile, read_index
+from manygwas.genotypes.listed import read_variant_lists, require_listed
 from manygwas.layout import Layout
-from manygwas.tables.ids import word_rows
 
 REASONS = {"extract": "not_in_extract", "exclude": "in_exclude"}
 
@@ -24,13 +23,12 @@ class VariantSelection:
         """`covariates` are the IDs of variants that are not to be tested against themselves."""
         self.layout, self.covariates = layout, pa.array(covariates, pa.string())
         self.paths = {key: Path(path) for key in REASONS if (path := getattr(settings, key))}
-        # Every word of a list is an ID, as in PLINK.
-        self.lists = {
-            key: pa.array([cell for _, cells in word_rows(path) for cell in cells], pa.string())
-            for key, path in self.paths.items()
-        }
+        self.lists = read_variant_lists(settings)
+        paths = (layout.variants(file.number) for file in read_index(layout))
+        ids = (pq.read_table(path, columns=["id"])["id"] for path in paths)
+        require_listed(settings, self.lists, ids)
         self.digests = {str(path): file_digest(path) for path in self.paths.values()}
-        self.dropped, self._matched = Counter(dict.fromkeys(REASONS.values(), 0)), Counter[str]()
+        self.dropped = Counter(dict.fromkeys(REASONS.values(), 0))
 
     def by_chromosome(self, file: IndexedFile) -> Iterator[tuple[str, np.ndarray]]:
         """The selected rows of a file's index, for each chromosome that has any."""
@@ -40,7 +38,6 @@ class VariantSelection:
         for key, names in self.lists.items():
             listed = pc.is_in(table["id"], names).to_numpy()
             unwanted = listed if key == "exclude" else ~listed
-            self._matched[key] += int(listed.sum())
             self.dropped[REASONS[key]] += int((selected & unwanted).sum())
             selected &= ~unwanted
         if len(self.covariates):
@@ -55,12 +52,6 @@ class VariantSelection:
                 yield chrom, found
 
     def warnings(self) -> list[str]:
-        return [
-            f"variants.{key}: no ID in {self.paths[key]} is in the genotypes. Its IDs look like "
-            f"{a_few(names[:5].to_pylist())}, theirs like {a_few(self._first_ids())}."
-            for key, names in self.lists.items()
-            if len(names) and not self._matched[key]
-        ]
-
-    def _first_ids(self) -> list[str]:
-        return next(pq.ParquetFile(self.layout.variants(0)).iter_batches(5))["id"].to_pylist()
+        if "exclude" not in self.lists or len(self.lists["exclude"]):
+            return []
+        return [f"variants.exclude: {self.paths['exclude']} is empty, so it left no variant out."]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from manygwas.errors import InputError, a_few, suggestion
+from manygwas.errors import Causes, InputError, a_few, suggestion
 from manygwas.tables.columnar import MatrixSheet, ParquetSheet
 from manygwas.tables.delimited import DelimitedSheet
 from manygwas.tables.ids import SampleIds
@@ -59,11 +59,14 @@ class Selection:
         return self.patterns is None or bool(found)
 
     def require_all(self, key: str, paths: Sequence[Path]) -> None:
-        for pattern in self.patterns or ():
-            if pattern not in self.matched:
-                raise InputError(
+        with Causes() as causes:
+            absent = [pattern for pattern in self.patterns or () if pattern not in self.matched]
+            for number, pattern in enumerate(absent):
+                # Each suggestion takes a pass over all the names.
+                nearest = suggestion(pattern, self.offered) if number < 3 else ""
+                causes.add(
                     f"{key}: nothing in {', '.join(map(str, paths))} is named '{pattern}'."
-                    f"{suggestion(pattern, self.offered)} The names there: {a_few(self.offered)}."
+                    f"{nearest} The names there: {a_few(self.offered)}."
                 )
 
 

@@ -1,0 +1,107 @@
+"""Reading the trait and covariate tables that the config names."""
+
+import logging
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from manygwas.cohort.covariates import Covariate, read_covariates
+from manygwas.cohort.sentinels import Sentinels
+from manygwas.cohort.value_checks import TraitTable
+from manygwas.config import Config, TableSection
+from manygwas.errors import Causes
+from manygwas.tables.ids import SampleIds
+from manygwas.tables.table import Selection, Table, TableFile
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Tables:
+    """The user's tables, each read once however many sample lists there are."""
+
+    traits: list[TraitTable] = field(default_factory=list)
+    covariates: list[tuple[SampleIds, list[Covariate]]] = field(default_factory=list)
+    id_columns: dict[Path, list[str]] = field(default_factory=dict)
+
+    @property
+    def samples(self) -> list[SampleIds]:
+        return [table.samples for table in self.traits] + [ids for ids, _ in self.covariates]
+
+
+def _open(path: str, section: str, settings: TableSection, selection: Selection) -> Table:
+    samples, names = settings.lists_of(path)
+    file = TableFile(
+        Path(path),
+        section,
+        traits_in_rows=settings.layout == "traits-in-rows",
+        id_column=settings.id_column,
+        missing_codes=settings.missing_codes,
+        sheet=settings.sheet,
+        samples=Path(samples) if samples else None,
+        names=Path(names) if names else None,
+    )
+    return Table(file, selection)
+
+
+def read_covariate_tables(config: Config, tables: Tables, causes: Causes) -> int:
+    settings, opened = config.covariates, []
+    selection, sentinels = Selection(settings.columns), Sentinels("covariates", settings)
+    for path in settings.path or []:
+        with causes.gather():
+            table = _open(path, "covariates", settings, selection)
+            covariates = read_covariates(table, settings, sentinels, causes)
+            tables.covariates.append((table.samples, covariates))
+            tables.id_columns[table.file.path] = table.id_columns
+            opened.append(table)
+    for message in sentinels.messages():
+        causes.add(message)
+    if len(opened) < len(settings.path or []):
+        return 0
+    names = [name for table in opened for name in table.names]
+    for key in ("categorical", "quantitative"):
+        _require_named(f"covariates.{key}", getattr(settings, key), names, opened, causes)
+    return _check_names(opened, selection, "covariates.columns", causes)
+
+
+def read_trait_tables(config: Config, tables: Tables, folder: Path, causes: Causes) -> int:
+    settings, opened = config.phenotypes, []
+    selection = Selection(settings.traits)
+    for number, path in enumerate(settings.path):
+        with causes.gather():
+            table = _open(path, "phenotypes", settings, selection)
+            spool = folder / f"traits{number}.f64"
+            tables.traits.append(TraitTable.read(table, spool, settings.binary))
+            logger.info(f"{path}: {len(table.names):,} traits, {len(table.samples.ids):,} samples")
+            tables.id_columns[table.file.path] = table.id_columns
+            opened.append(table)
+    if len(opened) < len(settings.path):
+        return 0
+    _require_named("phenotypes.binary", settings.binary, selection.offered, opened, causes)
+    if not (settings.traits or any(table.names for table in opened)):
+        causes.add(f"{opened[0].file.path} has no trait beside its IDs. Add some columns.")
+    return _check_names(opened, selection, "phenotypes.traits", causes)
+
+
+def _require_named(
+    key: str, patterns: list[str], names: list[str], tables: list[Table], causes: Causes
+) -> None:
+    selection = Selection(patterns)
+    for name in names if patterns else ():
+        selection.takes(name)
+    with causes.gather():
+        selection.require_all(key, [table.file.path for table in tables])
+
+
+def _check_names(tables: list[Table], selection: Selection, key: str, causes: Causes) -> int:
+    """Refuse a name that is in no table or in two; count the ones left unselected."""
+    with causes.gather():
+        selection.require_all(key, [table.file.path for table in tables])
+    home: dict[str, Table] = {}
+    for table in tables:
+        if twice := [name for name in table.names if home.setdefault(name, table) is not table]:
+            more = f", as are {len(twice) - 1:,} more" * (len(twice) > 1)
+            causes.add(
+                f"'{twice[0]}' is in both {home[twice[0]].file.path} and {table.file.path}{more}. "
+                "Rename one."
+            )
+    return len(selection.offered) - len(home)

@@ -1,0 +1,103 @@
+"""What can be wrong with the values of the analysed samples, found before any is worked on."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from manygwas.cohort.binary import as_cases
+from manygwas.cohort.coded import holds_codes, refuse_codes
+from manygwas.cohort.covariates import Covariate, design_matrix, exposure
+from manygwas.cohort.sentinels import Sentinels, may_hold_codes
+from manygwas.cohort.traits import CACHE_VALUES
+from manygwas.config import Config, Phenotypes
+from manygwas.errors import Causes
+from manygwas.pipeline import prefetched
+from manygwas.tables.ids import SampleIds
+from manygwas.tables.spool import Spool
+from manygwas.tables.table import Rectangle, Selection, Table
+
+
+@dataclass(frozen=True)
+class TraitTable:
+    samples: SampleIds
+    names: list[str]
+    spool: Spool
+    values_held: np.ndarray  # by sample
+    binary: np.ndarray  # by trait
+    suspect: np.ndarray  # by trait: whether it may hold a missing code
+
+    @staticmethod
+    def read(table: Table, path: Path, binary: Sequence[str]) -> "TraitTable":
+        """Parse a table into a spool at `path`. `binary` are names or globs."""
+        counts, suspects = list[tuple[int, np.ndarray]](), list[int]()
+
+        def watched(pieces: Iterator[Rectangle]) -> Iterator[Rectangle]:
+            for piece in pieces:
+                values = piece.values
+                counts.append((piece.first_sample, len(values) - np.isnan(values).sum(axis=0)))
+                suspects.extend(piece.first_name + np.flatnonzero(may_hold_codes(values)))
+                yield piece
+
+        spool = Spool.write(path, watched(prefetched(table.rectangles())))
+        held = np.zeros(len(table.samples.ids), int)
+        for first, found in counts:
+            held[first : first + len(found)] += found
+        is_binary = np.array([*map(Selection(binary).takes, table.names)], bool)
+        suspect = np.isin(np.arange(len(table.names)), suspects)
+        return TraitTable(table.samples, table.names, spool, held, is_binary, suspect)
+
+    def doubtful_traits(self, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        """Only these are read again."""
+        wanted = np.flatnonzero(self.binary | self.suspect).tolist()
+        height = max(1, 4 * CACHE_VALUES // len(self.samples.ids))
+        for _, group in groupby(wanted, lambda trait: trait // height):
+            run = list(group)
+            block = self.spool.read(run[0], run[-1] + 1, rows)
+            yield from ((trait, block[trait - run[0]]) for trait in run)
+
+    def place(self, trait: int, rows: np.ndarray, sample: int) -> str:
+        name = self.samples.ids[rows[sample]]
+        return f"{self.samples.path}, trait '{self.names[trait]}', sample '{name}'"
+
+
+def check_traits(
+    tables: Sequence[TraitTable],
+    analysed: Sequence[np.ndarray],
+    settings: Phenotypes,
+    causes: Causes,
+) -> None:
+    """`analysed` has the rows of each table."""
+    sentinels, miscoded = Sentinels("phenotypes", settings), Causes()
+    for table, rows in zip(tables, analysed, strict=True):
+        for trait, values in table.doubtful_traits(rows):
+            place = partial(table.place, trait, rows)
+            sentinels.check(table.names[trait], values, place)
+            if table.binary[trait]:
+                with miscoded.gather():
+                    as_cases(values, place)
+    for message in (*sentinels.messages(), *miscoded.messages):
+        causes.add(message)
+
+
+def check_covariates(covariates: Sequence[Covariate], config: Config, causes: Causes) -> None:
+    quantities = Selection(config.covariates.quantitative)
+    slopes = [one for one in covariates if one.levels is None and not quantities.takes(one.name)]
+    coded = [
+        (one.path, one.name, one.values) for one in slopes if holds_codes(one.name, one.values)
+    ]
+    if coded:
+        causes.add(refuse_codes(coded, config.covariates))
+
+
+def check_design(covariates: list[Covariate], config: Config, causes: Causes) -> None:
+    """What preparing the traits would refuse later, for a run that stops here anyway."""
+    if config.scan.interaction is not None:
+        with causes.gather():
+            exposure(covariates, config.scan.interaction)
+    for covariate in covariates:
+        with causes.gather():
+            design_matrix([covariate], len(covariate.values))

@@ -1,0 +1,182 @@
+"""Input that would give a wrong number stops the run, and input that only resembles it does not."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from manygwas.cohort.coded import holds_codes
+from manygwas.cohort.lookalikes import find_lookalikes
+from manygwas.cohort.sentinels import Sentinels
+from manygwas.config import Phenotypes
+
+RANDOM = np.random.default_rng(0)
+
+
+def listed(study, name, entries):
+    (study.folder / name).write_text("".join(f"{entry}\n" for entry in entries))
+    return study.folder / name
+
+
+def codes_in(values):
+    sentinels = Sentinels("phenotypes", Phenotypes.model_validate({}))
+    sentinels.check("y", np.array(values, float), str)
+    return " ".join(sentinels.messages())
+
+
+def test_one_stop_names_every_cause_and_its_lines_mend_them(study):
+    study.ids = [f"{n + 1:03d}" for n in range(240)]
+    study.traits["y1"] *= 10
+    study.traits.loc[100:169, "y1"] = study.traits.loc[200, "y2"] = -9
+    study.covariates["c"] = 11001 + np.arange(240) % 8
+    remove = {"remove": listed(study, "remove", [*range(1, 11), 240])}
+    message = study.refusal(samples=remove, variants={"exclude": listed(study, "x", ["rs1"])})
+    assert message.startswith("4 things stop this run.")
+    for part in (
+        "phenotypes.missing_codes: [-9]",
+        "1 more: 'y2'",
+        "covariates.categorical: [c]",
+        "covariates.quantitative: [c]",
+        "samples.lookalike_ids: same",
+        "variants.exclude: null",
+    ):
+        assert part in message
+    mended = {"samples": remove | {"lookalike_ids": "same"}, "phenotypes": {"missing_codes": -9}}
+    slope = study.run(**mended, covariates={"quantitative": "c"}).trait("y0")
+    results = study.run(**mended, covariates={"categorical": "c"})
+    assert not np.allclose(slope["t"], results.trait("y0")["t"], atol=0.01)
+    study.traits = study.traits.replace(-9, np.nan)
+    design = pd.get_dummies(study.covariates, columns=["c"]).to_numpy(float)
+    study.check(results, rows=slice(10, 239), design=design)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("007", "7"),
+        ("100000", "1e+05"),
+        ("1000", "X1000"),
+        ("BR-2", "BR.2"),
+        ("S007", "s7"),
+        ("1234567", "1,234,567"),
+        ("204567890123", "2.04568E+11"),
+        ("007\0a", "7\0a"),
+    ],
+)
+def test_rewritten_ids_are_recognised(ours, theirs):
+    assert find_lookalikes({ours, "z"}, {theirs, "z"}) == {theirs: [ours]}
+    assert not find_lookalikes({ours}, {ours, theirs})
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("1_2", "12"),
+        ("1-23", "12-3"),
+        ("a7", "b7"),
+        ("70", "7"),
+        (str(10**18 + 1), str(10**18 + 2)),
+    ],
+)
+def test_other_ids_are_not(ours, theirs):
+    assert not find_lookalikes({ours}, {theirs})
+
+
+def test_lists_that_match_nothing(study):
+    strangers = listed(study, "strangers", ["p1", "p2"])
+    assert "samples.keep: null" in study.refusal(samples={"keep": strangers})
+    assert "samples.remove_may_match_nobody: true" in study.refusal(samples={"remove": strangers})
+    rightly = {"remove": strangers, "remove_may_match_nobody": True}
+    study.check(study.run(samples=rightly))
+    for entries, cause in (
+        (["S1"], "differ from genotyped ones"),
+        (["s1 2024-01-05", "s2 2024-03-01"], "FID and then IID"),
+        (["s1 s2 s3 s4"], "on one line"),
+    ):
+        assert cause in study.refusal(samples=rightly | {"remove": listed(study, "l", entries)})
+    for key in ("extract", "exclude"):
+        assert f"variants.{key}: no ID" in study.refusal(variants={key: strangers})
+    mixed_case = listed(study, "l", ["v1", "V2", "absent"])
+    assert "'V2' for 'v2'" in study.refusal(variants={"exclude": mixed_case})
+
+
+@pytest.mark.parametrize("decimals", [0, 1, 2, 6])
+@pytest.mark.parametrize(("code", "spread"), [(-9, 10), (-99, 60)])
+def test_a_code_that_recurs_within_the_range(decimals, code, spread):
+    values = np.random.default_rng(1).normal(0, spread, 240).round(decimals)
+    values[: 5 if decimals == 6 else 40] = code
+    assert f"missing_codes: [{code}]" in codes_in(values)
+
+
+@pytest.mark.parametrize("samples", [100, 1000, 20_000])
+def test_honest_values_are_no_codes(samples):
+    random = np.random.default_rng(samples)
+    for _ in range(20_000 // samples):
+        normal, heaped = random.normal(size=samples), random.random(samples) < 0.6
+        for values in (
+            (8 * normal).round(),
+            (8 * normal).round(1),
+            (normal - 9).round(),
+            (0.3 * normal - 9).round(1),
+            3 * (4 * normal).round(),
+            np.where(heaped, (8 * normal).round(), 8 * normal),
+            random.integers(-9, 10, samples),
+            random.integers(-3, 4, samples),
+            random.integers(-1, 10, samples),
+            random.choice([-3, -1, 1, 3], samples),
+        ):
+            assert not codes_in(values)
+
+
+def test_answer_codes_beside_a_scale():
+    assert "missing_codes: [-3, -1]" in codes_in([*RANDOM.integers(10, 19, 200), -1, -1, -3])
+    assert "missing_codes: [-1]" in codes_in([*RANDOM.lognormal(size=200), *[-1] * 8])
+
+
+@pytest.mark.parametrize(
+    ("name", "levels"),
+    [
+        ("c", range(11001, 11009)),
+        ("c", [10003, 11001, 11005, 11010, 11011, 11020]),
+        ("c", [1, 6, 1001, 1002, 2001, 2002, 3001, 3002]),
+        ("c", range(101, 107)),
+        ("site", range(1, 6)),
+        ("assessmentCentre", range(2001, 2005)),
+        ("country_of_birth", range(5)),
+        ("genotyping_batch_no", range(-11, 40)),
+        ("f.54.0.0", [1, 2, 3]),
+    ],
+)
+def test_codes(name, levels):
+    assert holds_codes(name, RANDOM.choice(levels, 500).astype(float))
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("c", RANDOM.integers(40, 70, 5000)),
+        ("c", RANDOM.integers(2006, 2011, 5000)),
+        ("c", RANDOM.integers(201901, 201913, 5000)),
+        ("c", RANDOM.choice([0, 500, 1000, 2000, 4000], 5000)),
+        ("c", RANDOM.integers(1000, 3000, 50_000)),
+        ("c", RANDOM.normal(1013, 6, 500).round()),
+        ("c", RANDOM.normal(140, 2, 500).round()),
+        ("c", RANDOM.poisson(3, 500)),
+        ("date", RANDOM.integers(43101, 43121, 500)),
+        ("distance_to_centre", RANDOM.integers(1, 30, 500)),
+        ("batch_size", RANDOM.integers(90, 97, 500)),
+        ("hospital_visits", RANDOM.poisson(3, 500)),
+        ("site", RANDOM.integers(11001, 11003, 500)),
+    ],
+)
+def test_quantities(name, values):
+    assert not holds_codes(name, values.astype(float))
+
+
+def test_too_few_cases_or_controls(study):
+    rows = np.arange(240)
+    study.traits = pd.DataFrame({"nine": rows < 9, "ten": rows < 10, "most": rows >= 9}).astype(int)
+    study.run(phenotypes={"binary": "*"})
+    table, few = study.read("traits.tsv"), "too few cases or controls"
+    assert table["status"].tolist() == [few, "tested", few]
+    assert table["cases"].tolist() == [9, 10, 231]
+    assert len(study.run(phenotypes={"binary": "*", "min_cases": 6}).traits) == 3
