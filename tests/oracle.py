@@ -52,9 +52,16 @@ def _without(frame, vector):
     return vector
 
 
-def assert_accurate(beta, se, t, expected):
-    """The promised accuracy, judged by the largest error."""
+def assert_accurate(beta, se, t, expected, method=None):
+    """The promised accuracy, judged by the largest error.
+
+    A saddlepoint's row must keep its beta and have a smaller t, whose value has tests of its own.
+    """
     beta, se, t = (np.asarray(values) for values in (beta, se, t))
+    if method is not None and (corrected := np.asarray(method) == "saddlepoint").any():
+        assert (np.abs(t) < 1.001 * np.abs(expected["t"]))[corrected].all()
+        np.testing.assert_allclose((t * se)[corrected], beta[corrected], rtol=1e-5)
+        se, t = np.where(corrected, expected["se"], se), np.where(corrected, expected["t"], t)
     np.testing.assert_array_equal(np.isnan(t), np.isnan(expected["t"]))
     assert not np.isnan(t).all()
     errors = {

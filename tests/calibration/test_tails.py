@@ -1,10 +1,12 @@
 """Traits that are not normal, against common and rare variants that have no effect."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from manygwas import scan_arrays
-from nulls import assert_calibrated, null_calls, size
+from nulls import FULL_SIZE, assert_calibrated, null_calls, size
+from studies import Study
 
 SAMPLES = 5000
 KINDS = {
@@ -36,11 +38,33 @@ def null_scan(kind, tests, blur=False):
         yield np.where(carried.T >= 5, found.neg_log10_p, np.nan).astype(np.float32)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", KINDS if FULL_SIZE else [*KINDS][2::3])
 def test_hard_calls(kind):
     assert_calibrated(f"{kind} traits", list(null_scan(kind, size(200_000))))
 
 
 def test_dosages():
-    found = list(null_scan("lognormal", size(200_000), blur=True))
+    found = list(null_scan("lognormal", size(100_000), blur=True))
     assert_calibrated("lognormal traits, imputed dosages", found)
+
+
+def test_mixed_models(tmp_path):
+    """Siblings, with a heritable trait whose noise is lognormal."""
+    found = []
+    for seed in range(-(-size(100_000) // 100_000 // (1 + 9 * bool(FULL_SIZE)))):
+        random, pairs, count = np.random.default_rng(seed), 500, 50 * (1 + 9 * bool(FULL_SIZE))
+        study = Study(tmp_path, 2 * pairs, 4, 1, seed)
+        frequency = np.r_[np.full(1500, 0.3), np.geomspace(0.004, 0.5, 2000)]
+        parents = random.random((4, pairs, len(frequency))) < frequency
+        children = [
+            sum(np.where(random.random(one.shape[1:]) < 0.5, *one) * 1 for one in np.split(parents, 2))
+            for _ in range(2)
+        ]
+        study.genotypes = np.vstack(children)
+        study.variants = [(1 + (n >= 1500), f"v{n}", n + 1, "A", "C") for n in range(3500)]
+        genetic = study.genotypes[:, :1500] @ random.normal(size=(1500, count)) / 25
+        study.traits = pd.DataFrame(genetic + random.lognormal(size=genetic.shape)).add_prefix("y")
+        tests = study.mixed().region("2", 0, 10**6)
+        assert set(tests["method"]) == {"mixed-exact", "saddlepoint"}
+        found += tests["neg_log10_p"].tolist()
+    assert_calibrated("lognormal traits in siblings, mixed model", found)

@@ -114,7 +114,7 @@ def test_robust_errors_calibrate_interactions_under_unequal_variance(tmp_path):
 
 
 def test_the_joint_test_is_a_manova_even_for_nearly_equal_traits(tmp_path, monkeypatch):
-    monkeypatch.setattr("manygwas.scan.prepare.panel_traits", lambda *_, **__: 2)
+    monkeypatch.setattr("manygwas.scan.components.panel_traits", lambda *_, **__: 2)
     study = Study(tmp_path, samples=1300, traits=5)
     study.traits["y2"] = study.traits["y1"] + 1e-3 * (study.traits["y2"] + study.genotypes[:, 7])
     distinct = study.traits.to_numpy()

@@ -245,6 +245,11 @@ def result_table(
     return pa.table(columns)
 
 
+def joint_column(tier: int) -> str:
+    """Of a part's variants: the share of each that a tier, from 1, of the joint test explains."""
+    return "joint_r2" if tier == 1 else f"joint_r2_{tier}"
+
+
 def in_column_order(table: pa.Table) -> pa.Table:
     return table.select([name for name in COLUMNS if name in table.column_names])
 

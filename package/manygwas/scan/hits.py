@@ -9,9 +9,10 @@ import pyarrow as pa
 from manygwas.genotypes.source import LABELS
 from manygwas.layout import Layout
 from manygwas.results.statistics import neg_log10_p_of_f
-from manygwas.results.store import Store, in_column_order, is_reported
+from manygwas.results.store import Store, in_column_order, is_reported, joint_column
 from manygwas.scan.plan import Plan
 
+CHI_SQUARE_DF = 10**8  # F with so many is a chi-square over its degrees of freedom
 # Says of each hit, from the numbers of their traits and their variants, whether it is cis.
 Label = Callable[[np.ndarray, pa.Table], pa.Array]
 
@@ -45,15 +46,11 @@ class MergedHits:
         for shard, part in self._parts:
             store, cohort = Store(self.layout.store, shard.key), cohorts[shard.cohort]
             table = store.read(store.variants(shard.name, part))
-            rank = cohort["multivariate"]["rank"]
-            df = cohort["multivariate"]["df"] + 1 - rank
-            share = table["joint_r2"].to_numpy().clip(max=1 - 1e-15)
-            f = share / (1 - share) * df / rank
-            p, same = neg_log10_p_of_f(f, rank, df), np.ones(len(table), int)
             columns = {name: table[name] for name in LABELS} | {"eaf": table["joint_eaf"]}
-            columns |= {"n": cohort["samples"] * same, "rank": rank * same, "r2": share, "f": f}
-            found = pa.table(columns | {"neg_log10_p": p}).filter(
-                p >= -np.log10(self.plan.keep.hit_p)
+            columns["n"] = np.full(len(table), cohort["samples"])
+            columns |= _joint_tests(table, cohort["multivariate"])
+            found = pa.table(columns).filter(
+                columns["neg_log10_p"] >= -np.log10(self.plan.keep.hit_p)
             )
             self.joint_count += len(found)
             yield found
@@ -81,3 +78,22 @@ class MergedHits:
         p[traits[last]] = best["neg_log10_p"].to_numpy()[last]
         variant[traits[last]] = best["variant"].to_numpy()[last]
         return p, variant
+
+
+def _joint_tests(variants: pa.Table, joint: dict[str, Any]) -> dict[str, np.ndarray]:
+    """One tier gives an F test. Several are independent, so their chi-squares add up, over those
+    on whose samples the variant passed the filters."""
+    ranks, df = (np.array([[tier[key]] for tier in joint["tiers"]]) for key in ("rank", "df"))
+    shares = np.stack([variants[joint_column(n + 1)].to_numpy() for n in range(len(ranks))])
+    shares, left = shares.clip(max=1 - 1e-15), df + 1 - ranks
+    if len(ranks) == 1:
+        f = shares[0] / (1 - shares[0]) * left[0] / ranks[0]
+        p, rank = neg_log10_p_of_f(f, ranks.item(), left.item()), np.full(len(f), ranks.item())
+        return {"rank": rank, "r2": shares[0], "f": f, "neg_log10_p": p}
+    # Wilks's statistic, scaled so that its mean is the rank.
+    squares = np.nansum(ranks * np.log1p(-shares) / np.log1p(-ranks / df.clip(ranks + 0.5)), 0)
+    rank, p = (ranks * ~np.isnan(shares)).sum(0), np.full(len(variants), np.nan)
+    f = squares / rank.clip(1)
+    for each in np.unique(rank[rank > 0]).tolist():
+        p[rank == each] = neg_log10_p_of_f(f[rank == each], each, CHI_SQUARE_DF)
+    return {"rank": rank, "r2": squares / (squares + joint["df"]), "f": f, "neg_log10_p": p}

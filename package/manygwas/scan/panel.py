@@ -88,7 +88,7 @@ class Panel:
     basis_step: np.ndarray  # (patterns, covariates)
     min_unexplained: np.ndarray  # below this share, the rounded basis is too coarse
     own_bases: np.ndarray  # (covariates, samples of the patterns that do not share), side by side
-    joint: bool  # whether its traits are the components of the joint test
+    joint: int  # from 1, the tier of the joint test whose components it holds; or else 0
 
     def save(self, path: Path | BinaryIO) -> None:
         np.savez(path, **{field.name: getattr(self, field.name) for field in fields(self)})
@@ -162,7 +162,7 @@ class PanelBuilder:
         values[checks.status != TESTED] = np.nan
         return checks
 
-    def finish(self, joint: bool = False) -> Panel | None:
+    def finish(self, joint: int = 0) -> Panel | None:
         by_trait, by_pattern = self._by_trait, self._by_pattern
         if not by_trait:
             return None
@@ -192,7 +192,7 @@ def build_panel(
     first_trait: int,
     covariates: Covariates,
     dither: Dither,
-    joint: bool = False,
+    joint: int = 0,
 ) -> Panel | None:
     """For traits that are in memory anyway. As `PanelBuilder.add`, it changes them in place."""
     builder = PanelBuilder(covariates, dither, with_tails=not joint)

@@ -14,7 +14,7 @@ from manygwas.kernels.planes import TorchProduct
 from manygwas.kernels.summaries import explained_share, histogram, peaks, reaching
 from manygwas.layout import Layout
 from manygwas.results.statistics import HISTOGRAM_BINS, f2_cut, t_cut
-from manygwas.results.store import Store, result_table
+from manygwas.results.store import Store, joint_column, result_table
 from manygwas.scan.backend import Backend
 from manygwas.scan.engine import Tests
 from manygwas.scan.filters import Keep, Outcome
@@ -41,7 +41,7 @@ class Part:
         self.store = Store(layout.store, shard.key)
         self.outcomes: list[np.ndarray] = []
         self.hits: list[pa.Table] = []
-        self.joint: list[tuple[np.ndarray, np.ndarray]] = []
+        self.joint: dict[str, np.ndarray] = {}
         self.files: list[Path] = []
 
     def write_tile(self, number: int, panel: Panel, blocks: list[Tests], backend: Backend) -> None:
@@ -52,7 +52,9 @@ class Part:
         with backend.stream():
             if panel.joint:
                 share = explained_share(tests.t, float(panel.df[0]))
-                self.joint.append((host(share), host(tests.by_pattern["eaf"][0])))
+                name = joint_column(int(panel.joint))
+                self.joint[name] = self.joint.get(name, 0) + host(share)
+                self.joint.setdefault("joint_eaf", host(tests.by_pattern["eaf"][0]))
                 return
             summary = self._summarise(tests.t, backend)
             self.add_hits(panel, tests.by_test, tests.by_pattern, backend)
@@ -148,9 +150,8 @@ class Part:
         outcome = np.max(self.outcomes, axis=0)
         table = self.variants.select(["variant", *LABELS])
         table = table.append_column("status", pa.array(STATUSES).take(outcome))
-        if self.joint:
-            table = table.append_column("joint_r2", [sum(share for share, _ in self.joint)])
-            table = table.append_column("joint_eaf", [self.joint[0][1]])
+        for name in sorted(self.joint, reverse=True):
+            table = table.append_column(name, [self.joint[name]])
         self.files.append(self.store.variants(self.shard.name, self.number))
         self.store.write(self.files[-1], table)
         counts = np.bincount(outcome, minlength=len(STATUSES))

@@ -28,9 +28,9 @@ from manygwas.pipeline import prefetched
 from manygwas.progress import Progress
 from manygwas.results.tsv import write_tsv
 from manygwas.scan.cohorts import Cohort, Kind, SexOnX, find_cohorts, require_sex
-from manygwas.scan.components import Components
+from manygwas.scan.components import add_components
 from manygwas.scan.findings import Findings
-from manygwas.scan.panel import Dither, build_panel, panel_traits
+from manygwas.scan.panel import Dither, panel_traits
 from manygwas.scan.panel_writer import PanelWriter, panel_widths
 from manygwas.scan.prepared import PreparedCohort, start_matrix
 from manygwas.scan.selection import VariantSelection
@@ -139,7 +139,8 @@ def _prepare(
     logger.info(f"{found['status'].count(TESTED):,} of {traits:,} traits can be tested")
     joint = None
     if config.scan.multivariate and found["panels"]:
-        joint = _add_components(prepared, covariates, dither, found)
+        tested = np.flatnonzero(np.array(found["status"]) == TESTED)
+        joint = add_components(prepared, covariates, dither, tested, traits, found["panels"])
         findings.note_rank(joint)
     return cohort.report | {
         "multivariate": joint,
@@ -193,26 +194,6 @@ def _clean(block: Block, settings: Phenotypes, found: dict[str, list]) -> np.nda
     too_few = (fewest > 0) & (fewest < settings.min_cases)  # with none, it is constant
     values[too_few] = np.nan
     return too_few
-
-
-def _add_components(
-    prepared: PreparedCohort, covariates: Covariates, dither: Dither, found: dict[str, list]
-) -> dict[str, Any]:
-    """Append the panels of the joint test."""
-    size, samples = covariates.basis.shape
-    tested, df = np.flatnonzero(np.array(found["status"]) == TESTED), samples - size - 2
-    components, first, rank = Components(prepared, tested, samples, df), len(found["status"]), 0
-    with prepared.components.open("wb") as stream:
-        start_matrix(stream, samples, components.rank)
-        for values in components.blocks(panel_traits(samples, size, complete=True)):
-            panel = build_panel(values, first, covariates, dither, joint=True)
-            stream.write(values.data)
-            first += len(values)
-            if panel is not None:
-                panel.save(prepared.panel(len(found["panels"])))
-                found["panels"].append(panel.sizes(samples))
-                rank += len(panel.traits)
-    return components.report() | {"rank": rank, "df": df}
 
 
 def _covariates(
