@@ -8,6 +8,7 @@ from manygwas.cohort.coded import holds_codes
 from manygwas.cohort.lookalikes import find_lookalikes
 from manygwas.cohort.sentinels import Sentinels
 from manygwas.config import Phenotypes
+from studies import write_plink
 
 RANDOM = np.random.default_rng(0)
 
@@ -79,6 +80,13 @@ def test_rewritten_ids_are_recognised(ours, theirs):
 )
 def test_other_ids_are_not(ours, theirs):
     assert not find_lookalikes({ours}, {theirs})
+
+
+def test_rewritten_ids_among_pairs_and_in_the_relationship_matrix(study):
+    pairs = listed(study, "pairs", ["s1 s2", "S3 s4"])
+    assert "'S3' and 's3'" in study.refusal(samples={"unrelated": pairs})
+    array = write_plink(study.folder / "array", study.genotypes, ["S0", *study.ids[1:]])
+    assert "'S0' and 's0'" in study.refusal(scan={"model": "mixed"}, mixed={"genotypes": array})
 
 
 def test_lists_that_match_nothing(study):

@@ -12,7 +12,7 @@ import numpy as np
 from manygwas.cohort.aligned import AlignedSamples, list_path
 from manygwas.cohort.matching import match_table, split_joined_ids, withdrawn
 from manygwas.cohort.reading import Tables, read_covariate_tables, read_trait_tables
-from manygwas.cohort.sample_lists import left_out_by_lists
+from manygwas.cohort.sample_lists import check_pairs, left_out_by_lists
 from manygwas.cohort.value_checks import check_covariates, check_design, check_traits
 from manygwas.config import Config, input_paths
 from manygwas.errors import Causes, InputError, a_few
@@ -45,6 +45,8 @@ def align_samples(layout: Layout, config: Config, files: Sequence[GenotypeFile])
         unselected_traits = read_trait_tables(config, tables, folder, causes)
         lists = [split_joined_ids(one, [t.samples for t in tables.traits]) for one in lists]
         unlisted = left_out_by_lists(lists, config.samples, causes)
+        with causes.gather():
+            check_pairs(lists, config.samples)
         aligned, reports = [], []
         for genotyped, left_out in zip(lists, unlisted, strict=True):
             if found := _align(genotyped, tables, left_out, config.samples.lookalike_ids, causes):

@@ -11,6 +11,7 @@ from manygwas.cohort.lookalikes import FAMILY_MARK, find_lookalikes
 from manygwas.errors import Causes, InputError, a_few
 from manygwas.tables.ids import SampleIds
 
+IF_DISTINCT = "If they are different people, set samples.lookalike_ids: distinct."
 _NEGATIVE = re.compile(r"-\d+")
 
 
@@ -59,6 +60,18 @@ def find_listed(genotyped: SampleIds, listed: SampleIds) -> np.ndarray:
     """The other way round: for each entry of a list, its genotyped sample, or -1."""
     repeated = _needing_family(genotyped, listed, _repeated(genotyped))
     return _rows(_keys(listed, repeated), _keys(genotyped, repeated))
+
+
+def require_no_lookalikes(genotyped: SampleIds, other: SampleIds, lookalikes: str) -> None:
+    """For a file that `find_listed` will match, and so by exact IDs alone."""
+    if lookalikes == "distinct":
+        return
+    ours, theirs = (set(filter(None, _keys(one, set()))) for one in (genotyped, other))
+    if alike := find_lookalikes(ours, theirs):
+        raise InputError(
+            f"{other.path}: {_described(alike)} If they are the same people, correct the file. "
+            + IF_DISTINCT
+        )
 
 
 def nothing_in_common(genotyped: SampleIds, other: SampleIds) -> InputError:
@@ -113,16 +126,15 @@ def _respelt(
     meant = Counter(key for keys in alike.values() for key in keys)
     clear = {key: keys[0] for key, keys in alike.items() if len(keys) == 1 == meant[keys[0]]}
     unclear = {key: keys for key, keys in alike.items() if key not in clear}
-    distinct = "If they are different people, set samples.lookalike_ids: distinct."
     if unclear:
         causes.add(
             f"{other.path}: {_described(unclear)} They do not pair off one to one, so "
-            f"correct the file. {distinct}"
+            f"correct the file. {IF_DISTINCT}"
         )
     elif alike and setting == "stop":
         causes.add(
             f"{other.path}: {_described(alike)} If they are the same people, correct the file, or "
-            f"set samples.lookalike_ids: same. {distinct}"
+            f"set samples.lookalike_ids: same. {IF_DISTINCT}"
         )
     return [key and clear.get(key, key) for key in theirs] if clear else theirs
 

@@ -1,11 +1,12 @@
-"""`samples.keep` and `samples.remove`, applied to each list of genotyped samples."""
+"""The lists under `samples`, applied to each list of genotyped samples."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from manygwas.cohort.matching import in_list, nothing_in_common
+from manygwas.cohort.matching import in_list, nothing_in_common, require_no_lookalikes
+from manygwas.cohort.unrelated import read_pairs
 from manygwas.config import Samples
 from manygwas.errors import Causes
 from manygwas.tables.ids import SampleIds, read_id_list, word_rows
@@ -32,6 +33,15 @@ def left_out_by_lists(
             elif lists and (choices := _choices(key, lists[0], listed, settings)):
                 causes.add(f"samples.{key}: {nothing_in_common(lists[0], listed)} {choices}")
     return masks
+
+
+def check_pairs(lists: Sequence[SampleIds], settings: Samples) -> None:
+    """A pair with a rewritten ID would be passed over, and both relatives kept."""
+    if isinstance(settings.unrelated, str):
+        first, second = read_pairs(Path(settings.unrelated))
+        everyone = SampleIds(first.path, ids=first.ids + second.ids)
+        for genotyped in lists:
+            require_no_lookalikes(genotyped, everyone, settings.lookalike_ids)
 
 
 def _is_one_line_of_ids(genotyped: SampleIds, listed: SampleIds) -> bool:

@@ -9,14 +9,17 @@ import numpy as np
 
 from manygwas.cohort.aligned import AlignedSamples, read_lists
 from manygwas.cohort.inferred_sex import infer_sexes
+from manygwas.cohort.matching import require_no_lookalikes
 from manygwas.cohort.sexes import is_carried, sex_covariates, with_known_sexes
 from manygwas.config import Config
 from manygwas.errors import InputError, config_line
 from manygwas.files import read_json
 from manygwas.genotypes.index import IndexedFile, read_index
+from manygwas.genotypes.source import open_source
 from manygwas.layout import Layout
 from manygwas.mixed.sources import Sources
 from manygwas.scan.selection import VariantSelection
+from manygwas.tables.ids import SampleIds
 
 # The pseudoautosomal regions too: near their borders, frequencies differ between the sexes.
 SEX_LINKED = ("X", "XY", "PAR", "PAR1", "PAR2", "Z")
@@ -55,6 +58,8 @@ def find_cohorts(layout: Layout, config: Config) -> list[Cohort]:
     sources = Sources.of(layout, config) if config.is_mixed else None
     for number, given in enumerate(with_known_sexes(read_lists(layout), aligned["covariates"])):
         files = [file for file in index if aligned["list_of_file"][file.number] == number]
+        if sources and config.mixed.genotypes:
+            _require_same_spelling(open_source(files[0].file).samples(), sources, config)
         samples, sex = _settle_sex(layout, files, given, aligned["covariates"])
         has_females, report = bool((samples.sexes == "female").any()), aligned["lists"][number]
         for file, chrom in [(one.number, name) for one in files for name in one.chromosomes]:
@@ -90,6 +95,14 @@ def without_sex(config: Config, source: str) -> InputError:
         f"IID and sex, and set {tables}; or list the IDs of the variants on X, and set "
         "variants.exclude: x.txt"
     )
+
+
+def _require_same_spelling(genotyped: SampleIds, sources: Sources, config: Config) -> None:
+    """Samples under a rewritten ID would be dropped as absent from the relationship matrix."""
+    for file in sources.files:
+        require_no_lookalikes(
+            genotyped, open_source(file.file).samples(), config.samples.lookalike_ids
+        )
 
 
 def _settle_sex(
