@@ -13,6 +13,7 @@ import yaml
 from scipy import stats
 from scipy.special import log_ndtr
 
+from families import Families, projected_inverse, reml_share
 from manygwas import open_results
 from manygwas.cli import EXPORT_FORMATS, main
 from manygwas.results.export import file_stems
@@ -305,3 +306,24 @@ def test_an_interaction_run_matches_plink2s_rows(study, tmp_path):
     # From plink2's F, because 2.00a3.5 takes its p on n degrees of freedom, not the residual ones.
     joint = stats.f.sf(expected.loc["USER_2DF", "T_OR_F_STAT"], 2, len(study.ids) - 5)
     np.testing.assert_allclose(found.loc["USER_2DF", "P"].astype(float), joint, rtol=1e-3)
+
+
+def test_ldsc_gets_a_mixed_models_effective_n(tmp_path):
+    study = Families(tmp_path, 160, 300, chromosomes=2)
+    study.mixed(scan={"max_inflation": None})
+    assert export(study, "ldsc", tmp_path / "out") == 0
+    found = read(tmp_path / "out/y.sumstats.gz")
+    y, design, identity = study.traits["y"].to_numpy(), study.design, np.eye(160)
+    plain, share = projected_inverse(identity, design), reml_share(study.relationship(), design, y)
+    for chrom in (1, 2):
+        p = projected_inverse(share * study.relationship(chrom) + (1 - share) * identity, design)
+        g = study.genotypes[:, study.chrom == chrom]
+        gain = (
+            np.median((g * (p @ g)).sum(0) / (g * (plain @ g)).sum(0))
+            * (y @ plain @ y)
+            / (y @ p @ y)
+        )
+        assert abs(gain - 1) > 0.04
+        np.testing.assert_allclose(found["N"][study.chrom == chrom], 160 * gain, rtol=0.02)
+    study.mixed(mixed={"loco": False})
+    assert export(study, "ldsc", tmp_path / "out") == 1

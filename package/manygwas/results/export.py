@@ -19,6 +19,7 @@ from manygwas.files import atomic
 from manygwas.layout import ALL_STAGES, Layout
 from manygwas.progress import Progress
 from manygwas.results.export_formats import FORMATS, Scan
+from manygwas.results.export_n import ExportGains
 from manygwas.results.reader import open_results
 from manygwas.results.tsv import write_tsv
 
@@ -55,6 +56,8 @@ def export_results(
         )
     paths = {name: output / (stems[name] + form.suffix) for name in traits or stems}
     _check_output(output, [*paths.values(), output / FILE_TABLE], run)
+    needs_gains = format_name == "ldsc" and config["scan"].get("model") == "mixed"
+    gains = ExportGains(folder) if needs_gains else None
     output.mkdir(parents=True, exist_ok=True)
 
     autosomes, interaction = config["genotypes"]["autosomes"], config["scan"].get("interaction")
@@ -63,7 +66,7 @@ def export_results(
     try:
         for name, path in paths.items():
             notes, cases = Counter[str](), results._cases(name)
-            scan = Scan(autosomes, interaction, cases > 0)
+            scan = Scan(autosomes, interaction, cases > 0, gains(name) if gains else None)
             table = form.convert(_as_table(results.trait(name)), scan, notes)
             # The metadata comes last, and never describes an earlier file of this name.
             metadata = path.with_name(path.name + METADATA)

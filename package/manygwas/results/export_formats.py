@@ -25,6 +25,7 @@ class Scan:
     autosomes: int
     interaction: str | None
     is_binary: bool = False  # of the trait
+    gains: Mapping[str, float] | None = None  # a mixed model's effective N over n, by chromosome
 
 
 @dataclass(frozen=True)
@@ -150,6 +151,12 @@ def ldsc(tests: pa.Table, scan: Scan, notes: Counter[str]) -> pa.Table:
         "an ID that several variants share": pc.invert(pc.is_in(tests["id"], repeated)),
         "an undefined statistic": _finite(tests, "beta", "neg_log10_p"),
     }
+    if scan.gains is not None:
+        places = pc.index_in(tests["chrom"], pa.array(list(scan.gains), pa.string()))
+        gains = pa.array(list(scan.gains.values()), pa.float64()).take(places)
+        size = pc.cast(pc.round(pc.multiply(tests["n"], gains)), pa.int64())
+        tests = tests.set_column(tests.column_names.index("n"), "n", size)
+        needs["no common variant on its chromosome to give an effective N"] = pc.is_valid(size)
     tests = _keep(tests, needs, notes)
     # The normal deviate with the same p, as munge_sumstats.py makes it. Student's t is larger.
     log_tail = -np.log(10) * tests["neg_log10_p"].to_numpy() - np.log(2)
