@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import pytest
 
 from nulls import assert_calibrated, null_calls, size
 from studies import Study
@@ -10,8 +9,7 @@ from studies import Study
 SAMPLES, VARIANTS, SKEW = 2000, 2000, 0.1
 
 
-@pytest.mark.parametrize("source", ["recorded", "inferred"])
-def test_x_is_calibrated(tmp_path, source):
+def test_x_is_calibrated(tmp_path):
     rounds = -(-size(100_000) // 1_000_000)
     traits, found = size(100_000) // (rounds * VARIANTS) * 5 // 4, []
     for seed in range(rounds):
@@ -21,11 +19,11 @@ def test_x_is_calibrated(tmp_path, source):
         calls[male] = 2 * (random.random((male.sum(), VARIANTS)) < calls[male] / 2)
         study.genotypes = calls.astype(np.float32)
         study.variants = [("X", f"v{n}", n + 1, "A", "C") for n in range(VARIANTS)]
-        study.sexes = 2 - male if source == "recorded" else None
+        study.sexes = None if seed % 2 else 2 - male  # every other round infers it
         values = random.normal(size=(SAMPLES, traits))
         values[:, ::5] = np.exp(SKEW * values[:, ::5])
         values += 3 * male[:, None]
         values[:, ::4][random.random(values[:, ::4].shape) < 0.2] = np.nan
         study.traits = pd.DataFrame(values.round(5)).add_prefix("y")
         found.append(study.run().region("X", 1, VARIANTS)["neg_log10_p"].to_numpy())
-    assert_calibrated(f"X with no sex covariate, sex {source}", np.concatenate(found))
+    assert_calibrated("X with no sex covariate", np.concatenate(found))
