@@ -39,7 +39,7 @@ class ExportGains:
         return Gains(self.layout)
 
     def __call__(self, trait: str) -> dict[str, float]:
-        found = defaultdict(list)
+        found: dict[str, list[np.ndarray]] = defaultdict(list)
         for shard in self.run["shards"]:
             if entry := self.entries.get((trait, shard["cohort"])):
                 found[shard["chrom"]] += [self._of(entry, shard, n) for n in range(shard["parts"])]
