@@ -33,17 +33,22 @@ class Molecular(Study):
         usual = {"positions": path, "window_bp": 30_000, "min_variants": 10, "permutations": 200}
         return self.config(cis=usual | cis, **sections or {})
 
-    def cis(self, sections=None, threads=1, **cis):
-        from manygwas.cis.bslmm import run_chains
-        from manygwas.cis.merge import merge_units
+    def plan(self, sections=None, threads=1, **cis):
         from manygwas.cis.plan import plan_windows
-        from manygwas.cis.shard import window_features
         from manygwas.mixed.relationship import build_relationship
 
         self.last = run = run_stages(self.settings(sections, **cis))
         plan_windows(run.layout, run.config)
         if run.config.is_mixed and not run.layout.relationship.exists():
             build_relationship(run.layout, run.config, threads)
+        return run
+
+    def cis(self, sections=None, threads=1, **cis):
+        from manygwas.cis.bslmm import run_chains
+        from manygwas.cis.merge import merge_units
+        from manygwas.cis.shard import window_features
+
+        run = self.plan(sections, threads, **cis)
         for step, work in (("windows", window_features), ("bslmm", run_chains)):
             for shard in (
                 run.cis.jobs("plan")[step] if step == "windows" or run.cis.runs_bslmm else ()
@@ -76,15 +81,16 @@ class Molecular(Study):
 class Siblings(Molecular):
     """Sibships of four. Every trait lies on chromosome 1, which has no effect on any."""
 
-    def __init__(self, folder, samples=120, traits=6, h2=0.8, seed=0, variants=2000):
-        super().__init__(folder, samples, 400, traits, seed)
-        self.genotypes = family_genotypes(self.random, samples, np.full(variants, 0.3))
+    def __init__(self, folder, samples=120, traits=6, h2=0.8, variants=2000, near=200, rarest=0.3):
+        super().__init__(folder, samples, 400, traits)
+        frequency = np.r_[np.geomspace(rarest, 0.3, near), np.full(variants - near, 0.3)]
+        self.genotypes = family_genotypes(self.random, samples, frequency)
         self.variants = [
-            ("1" if n < 200 else "2", f"v{n}", 1000 * (n + 1), "A", "C") for n in range(variants)
+            ("1" if n < near else "2", f"v{n}", 1000 * (n + 1), "A", "C") for n in range(variants)
         ]
         starts = self.random.integers(30, 170, traits) * 1000
         self.positions = self.positions.assign(chrom=1, start=starts, end=starts)
-        z = standardised(self.genotypes[:, 200:])
+        z = standardised(self.genotypes[:, near:])
         genetic = z @ self.random.normal(size=(z.shape[1], traits)) / z.shape[1] ** 0.5
         noise = self.random.normal(size=genetic.shape)
         self.traits[:] = (h2**0.5 * genetic + (1 - h2) ** 0.5 * noise).round(6)

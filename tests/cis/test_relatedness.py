@@ -63,7 +63,7 @@ def test_a_trait_that_twins_share_exactly_gets_a_status(tmp_path):
     study.traits["y0"] = np.repeat(study.random.normal(size=60), 2)
     study.covariates[:] = np.repeat(study.covariates[::2].to_numpy(), 2, axis=0)
     units = study.cis(WITH_SCAN).sort_index()
-    assert units["status"].tolist() == ["mixed model at upper bound", "ok"]
+    assert units["status"].tolist() == ["null model at upper bound", "ok"]
     assert units.loc["y0", "p_eff":].isna().all()
 
 
@@ -72,3 +72,10 @@ def test_too_many_donors_are_refused_with_the_choices(tmp_path):
         Siblings(tmp_path, traits=1, variants=400).cis(
             WITH_SCAN | {"mixed": {"exact_samples": 100}}
         )
+
+
+def test_a_trait_that_siblings_share_beyond_their_genes_gets_a_status(tmp_path):
+    study = Siblings(tmp_path, 300, traits=2, h2=0.3, variants=3000)
+    study.traits["y0"] = np.repeat(study.random.normal(size=75), 4) + 0.05 * study.traits["y0"]
+    units = study.cis(WITH_SCAN).sort_index()
+    assert units["status"].tolist() == ["null model at upper bound", "ok"]

@@ -8,7 +8,8 @@ from scipy import stats
 
 from architecture import linked_genotypes
 from manygwas import InputError, open_results
-from manygwas.cis.features import Association, Kinship
+from manygwas.cis.association import Association, window_p
+from manygwas.cis.features import Kinship
 from manygwas.config import parse_config
 from manygwas.report.write import write_report
 from manygwas.status import status_report
@@ -179,7 +180,8 @@ def test_the_beta_tail_agrees_with_many_permutations():
     random = np.random.default_rng(0)
     x, y = linked_genotypes(random, 80, 200).T, random.normal(size=80)
     test = Association(x - x.mean(axis=1, keepdims=True), np.zeros((0, 80)), 78)
-    few, many = (test.permutation_p(y - y.mean(), 0.47, count, 1) for count in (1000, 100_000))
+    null = np.hstack([0.47, *(one.max(axis=1) for one in test.permuted(y - y.mean(), 100_000, 1))])
+    few, many = (window_p(some, 0.47, 78) for some in (null[:1001], null))
     assert many < 0.003 and 0.5 < few / many < 2
 
 
@@ -217,3 +219,39 @@ def test_results_of_an_earlier_config_are_named(tmp_path):
     write_report(study.last.layout, parse_config(study.settings(), ""))
     assert "does not update: the scan's tables" in status_report(study.output)
     assert open_results(study.output).traits == list(study.traits)
+
+
+@pytest.mark.parametrize("carriers", [4, 6])
+def test_a_rare_variant_in_a_two_valued_trait_has_about_fishers_p(tmp_path, carriers):
+    study = Molecular(tmp_path, samples=200, traits=1)
+    study.covariates, study.traits["y0"] = study.covariates[["age"]], np.arange(200) < 20
+    study.traits *= 5
+    study.genotypes[:, 12] = np.arange(200) < carriers
+    study.positions[["start", "end"]] = 12_000
+    unit = study.cis(min_maf=0, window_bp=1000, min_variants=2).iloc[0]
+    fisher = -np.log10(stats.hypergeom.pmf(carriers, 200, 20, carriers))
+    assert unit[["best_id", "best_method"]].tolist() == ["v12", "saddlepoint"]
+    assert unit["best_neg_log10_p"] == approx(fisher, rel=0.2)
+    design = np.column_stack([study.genotypes[:, 12], np.ones(200), study.covariates])
+    assert unit["best_beta"] == approx(np.linalg.lstsq(design, study.traits["y0"])[0][0])
+    p = 2 * stats.t.sf(unit["best_beta"] / unit["best_se"], 197)
+    assert -np.log10(p) == approx(unit["best_neg_log10_p"], rel=1e-5)
+
+
+def test_the_best_variant_is_the_one_with_the_least_calibrated_p():
+    random = np.random.default_rng(0)
+    x = np.vstack([np.arange(200) == 0, random.binomial(2, 0.4, 200)]).astype(float)
+    y = random.normal(size=200) + 0.8 * x[1] + 15 * x[0]
+    test = Association(x - x.mean(axis=1, keepdims=True), np.zeros((0, 200)), 198)
+    assert np.abs(test.directions @ y).argmax() == 0  # by Student's p, one donor's outlier
+    best, found = test.test((y - y.mean())[None], np.ones(1), 1000)
+    assert best == 1 and found["permutation_p"] < 1e-3
+
+
+def test_a_large_effect_is_not_passed_over_for_a_variant_that_tags_it():
+    random = np.random.default_rng(0)
+    x = (np.arange(128) < np.array([[22], [12]])).astype(float)
+    y = 10 * x[1] + random.normal(size=128)
+    test = Association(x - x.mean(axis=1, keepdims=True), np.zeros((0, 128)), 126)
+    best, found = test.test((y - y.mean())[None], np.ones(1), 1000)
+    assert best == 1 and found["neg_log10_p"] > 12 and found["permutation_p"] < 1e-8

@@ -13,7 +13,7 @@ from scipy.special import gammaincc
 from manygwas.cis.features import Columns, Kinship
 
 TRACED_DONORS = 256  # traces are exact up to this many donors, and come from as many beyond
-GRID = np.linspace(-5, 5, 81)
+GRID = np.linspace(-5, 5, 41)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from manygwas.cohort.projection import Covariates
 from manygwas.kernels.relationship import WHOLE
-from manygwas.mixed.reml import MAX_SHARE, exact_shares
+from manygwas.mixed.reml import INSIDE, MAX_GAIN, MAX_SHARE, exact_shares
 from manygwas.mixed.stored import StoredRelationship
 
 # In a small cohort of few relatives the share often ends on its bound, and that harms no test.
@@ -39,15 +39,17 @@ class Eigenpairs:
         change = (share * (self.values - 1) + 1).rsqrt() - 1
         return (rotated * change.float() @ self.vectors).double().numpy()
 
-    def fits(self, rotated: Tensor, share: float) -> bool:
-        """Whether the share accounts for how alike the relatives are in a trait (1, eigenvalues).
+    def loss(self, residual: np.ndarray, share: float) -> float:
+        """Minus twice the restricted log likelihood, up to a constant."""
+        variances = share * (self.values - 1) + 1
+        total = (self.rotate(residual).double().square() / variances).sum()
+        return float(len(variances) * total.log() + variances.log().sum())
 
-        Variants vary between donors as K does, which gives the true variance of their scores.
-        """
+    def inflation(self, residual: np.ndarray, share: float) -> float:
+        """The true variance of the scores of variants that vary as K does, over the model's."""
         weights = 1 / (share * (self.values - 1) + 1)
-        squares, spread = rotated[0].double().square() * weights, self.values * weights
-        inflation = float(squares @ spread / (squares.sum() * spread.mean()))
-        return share < MAX_SHARE - 1e-6 or inflation <= MAX_INFLATION
+        squares, spread = self.rotate(residual).double().square() * weights, self.values * weights
+        return float(squares @ spread / (squares.sum() * spread.mean()))
 
 
 class Relatedness:
@@ -67,9 +69,16 @@ class Relatedness:
     def eigenpairs(self, donors: np.ndarray) -> Eigenpairs:
         return self._recent(self._left_out, donors.tobytes())
 
-    def share(self, donors: np.ndarray, residual: np.ndarray) -> float:
-        whole = self._recent(WHOLE, donors.tobytes())
-        return float(exact_shares(whole.values, whole.vectors, _row(residual)))
+    def share(self, donors: np.ndarray, residual: np.ndarray) -> float | None:
+        """None if the fit failed: by the scan's rule, or in that the tests would be inflated."""
+        whole, trait = self._recent(WHOLE, donors.tobytes()), torch.from_numpy(residual).float()
+        share = float(exact_shares(whole.values, whole.vectors, trait[None]))
+        if share > MAX_SHARE - 1e-6 and (
+            whole.loss(residual, INSIDE) - whole.loss(residual, share) > MAX_GAIN
+            or self.eigenpairs(donors).inflation(residual, share) > MAX_INFLATION
+        ):
+            return None
+        return share
 
     def _on(self, left_out: int, donors: np.ndarray) -> np.ndarray:
         return self._load(left_out).compress(donors, 0).compress(donors, 1).astype(np.float64)
@@ -85,7 +94,3 @@ class Relatedness:
         matrix = torch.from_numpy(self._on(left_out, donors)).float()
         values, vectors = torch.linalg.eigh(rest.T @ matrix @ rest)
         return Eigenpairs(values.clamp(min=0).double(), vectors.T @ rest.T)
-
-
-def _row(values: np.ndarray) -> Tensor:
-    return torch.from_numpy(values).float()[None]

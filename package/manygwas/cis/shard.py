@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from manygwas.cis.association import Association
 from manygwas.cis.bslmm import chains
-from manygwas.cis.features import Association, Kinship, ld_metric
+from manygwas.cis.features import Kinship, ld_metric
 from manygwas.cis.fitting import Fit, Trait, fitter
 from manygwas.cis.heritability import Background, haseman_elston
 from manygwas.cis.plan import OK
@@ -126,16 +127,13 @@ def describe(piece: Piece, group: Group, rows: Rows, config: Config) -> None:
 
 
 def _test(piece: Piece, group: Group, association: Association, rows: Rows, config: Config) -> None:
-    settings = settings_of(config)
-    best, test = association.best(group.residuals, piece.units["scale"][group.rows])
+    scale, permutations = piece.units["scale"][group.rows], settings_of(config).permutations
+    best, test = association.test(group.residuals, scale, permutations, config.seed)
     labels = piece.variants.select(BEST_LABELS).take(best)
     columns = {key: labels[key].to_numpy() for key in BEST_LABELS}
     columns |= {key: test[key] for key in ("beta", "se", "neg_log10_p")}
+    plain = "mixed-exact" if piece.relatedness else "least-squares"
+    columns["method"] = np.where(test["corrected"], "saddlepoint", plain)
     columns["eaf"] = group.filled[best].mean(axis=1) / 2
     rows.put(group.rows, {f"best_{key}": values for key, values in columns.items()})
-    if settings.permutations:
-        p = [
-            association.permutation_p(residual, r, settings.permutations, config.seed)
-            for residual, r in zip(group.residuals, test["r"], strict=True)
-        ]
-        rows.put(group.rows, {"permutation_p": p})
+    rows.put(group.rows, {"permutation_p": test["permutation_p"]})

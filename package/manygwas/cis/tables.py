@@ -13,10 +13,10 @@ _NAMES = (
     "en_calibration_slope en_fold_variance_ratio en_mean_nonzero en_alpha en_lambda en_nonzero "
     "en_weights en_column bslmm_status bslmm_pve bslmm_pve_median bslmm_pve_lower bslmm_pve_upper "
     "bslmm_h bslmm_draws bslmm_seed bslmm_digest bslmm_pve_error he_h2_adjusted he_se_adjusted "
-    "background_share"
+    "background_share best_method"
 )
 _TEXTS = "trait status chrom best_id best_effect_allele best_other_allele en_weights bslmm_status"
-_TEXTS += " bslmm_digest"
+_TEXTS += " bslmm_digest best_method"
 _INTEGERS = "n n_variants start end window_start window_end best_pos en_nonzero en_column "
 _INTEGERS += "bslmm_draws bslmm_seed"
 _KINDS = dict.fromkeys(_TEXTS.split(), pa.string()) | dict.fromkeys(_INTEGERS.split(), pa.int64())

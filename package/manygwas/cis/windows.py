@@ -20,6 +20,7 @@ from manygwas.config import Config
 from manygwas.files import read_json
 from manygwas.genotypes.index import read_in_any_order, read_index, read_rows
 from manygwas.layout import Layout
+from manygwas.mixed.failures import AT_BOUND
 from manygwas.mixed.stored import StoredRelationship
 from manygwas.scan.prepared import PreparedCohort
 
@@ -93,13 +94,12 @@ class Piece:
         pairs = self.relatedness.eigenpairs(donors)
         variants = pairs.rotate(centred - centred @ basis.T @ basis)
         for row, residual in zip(group.rows, group.residuals, strict=True):
-            share, trait = self.relatedness.share(donors, residual), pairs.rotate(residual[None])
-            if not pairs.fits(trait, share):
-                self.units["status"][row] = "mixed model at upper bound"
+            if (share := self.relatedness.share(donors, residual)) is None:
+                self.units["status"][row] = AT_BOUND
                 continue
             alone = replace(group, rows=np.array([row]), residuals=residual[None])
             dosages = group.filled + pairs.decorrelating(variants, share)
-            residuals = residual + pairs.decorrelating(trait, share)
+            residuals = residual + pairs.decorrelating(pairs.rotate(residual[None]), share)
             yield Group(alone.rows, group.projection, dosages, residuals, alone, share)
 
 

@@ -1,0 +1,89 @@
+"""Null cis windows: the best variant's test, the window's p, and Haseman-Elston."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from architecture import linked_genotypes
+from manygwas.cis.association import Association
+from manygwas.cis.features import Kinship
+from manygwas.cis.heritability import haseman_elston
+from manygwas.kernels import tails
+from manygwas.results.statistics import NORMAL, neg_log10_p
+from nulls import FULL_SIZE, assert_calibrated, null_calls, size
+
+ERRORS = {
+    "normal": lambda random, shape: random.normal(size=shape),
+    "lognormal": lambda random, shape: random.lognormal(size=shape) / 2.161,
+    "t3": lambda random, shape: random.standard_t(3, shape) / 3**0.5,
+    "two-valued": lambda random, shape: (random.random(shape) < 0.1) / 0.3,
+}
+
+
+def centred(rows):
+    return rows - rows.mean(axis=1, keepdims=True)
+
+
+def covariates(random, donors, count):
+    return np.linalg.qr(centred(random.normal(size=(count, donors))).T)[0].T
+
+
+def residuals(traits, basis):
+    return centred(traits) - traits @ basis.T @ basis
+
+
+def every_test(association, residual):
+    """-log10 p of each variant, as it would be reported if it were the best."""
+    r = np.abs(association.directions @ residual) / np.linalg.norm(residual)
+    found = np.where(association.testable, 0.0, np.nan)
+    z, df, skewed = r * (association.df + 1) ** 0.5, association.df, association.skewed(residual)
+    far = z > 2.3
+    found[far] = neg_log10_p(tails.t_of_score(z[far], df), df)
+    if skewed and len(some := np.flatnonzero(far & skewed.needed)):
+        found[some] = np.minimum(found[some], neg_log10_p(skewed.deviates(some, r[some]), NORMAL))
+    return found
+
+
+def test_variants_of_skewed_traits():
+    random, found = np.random.default_rng(0), []
+    while 4000 * len(found) < size(160_000):
+        x = null_calls(random, 500, 4000, 0.002).T.astype(float)
+        test = Association(centred(x), basis := covariates(random, 500, 3), 495)
+        for errors in [*ERRORS.values()] * 10:
+            found.append(every_test(test, residuals(errors(random, (1, 500)), basis)[0]))
+    assert_calibrated("cis: skewed traits, rare variants", found)
+
+
+def test_windows_of_skewed_traits():
+    random, count = np.random.default_rng(0), 600 if FULL_SIZE else 40
+    x, basis = null_calls(random, 100, 60, 0.005).T.astype(float), covariates(random, 100, 2)
+    traits = np.vstack([errors(random, (count, 100)) for errors in ERRORS.values()])
+    _, found = Association(centred(x), basis, 96).test(residuals(traits, basis), 1, 200)
+    assert stats.kstest(found["permutation_p"], "uniform").pvalue > 0.001
+
+
+def test_haseman_elston_p():
+    random, found = np.random.default_rng(0), []
+    while 1000 * len(found) < max(52_000, FULL_SIZE // 10):
+        calls = null_calls(random, 200, 40, 0.01), linked_genotypes(random, 200, 40)
+        kinship, basis = Kinship(centred(np.hstack(calls).T)), covariates(random, 200, 5)
+        traits = np.vstack([errors(random, (500, 200)) for errors in ERRORS.values()])
+        found += np.split(haseman_elston(kinship, basis, residuals(traits, basis))["he_p"], 2)
+    assert_calibrated("cis: Haseman-Elston", -np.log10(found))
+
+
+@pytest.mark.parametrize(
+    ("h2", "errors", "count"),
+    [(0.2, "t3", 2), (0.5, "normal", 2), (0.5, "lognormal", 30), (0.8, "two-valued", 30)],
+)
+def test_haseman_elston_covers(h2, errors, count):
+    random = np.random.default_rng(0)
+    kinship = Kinship(centred(linked_genotypes(random, 150, 1000).T))
+    genetic = stats.zscore(random.normal(size=(1000, 1000)) @ kinship.z, axis=1)
+    traits = h2**0.5 * genetic + (1 - h2) ** 0.5 * ERRORS[errors](random, genetic.shape)
+    basis = covariates(random, 150, count)
+    found = haseman_elston(kinship, basis, residuals(traits, basis))
+    assert found["he_h2_adjusted"].mean() == pytest.approx(h2, abs=0.04)
+    for kind in ("", "_adjusted"):
+        covered = np.abs(found[f"he_h2{kind}"] - h2) < 1.96 * found[f"he_se{kind}"]
+        assert 0.925 <= covered.mean() <= 0.975
