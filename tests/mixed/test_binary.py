@@ -173,6 +173,29 @@ def test_a_disease_whose_fit_failed_gets_a_status(tmp_path, monkeypatch, limit, 
     assert study.read("traits.tsv")["status"].tolist() == ["tested", f"null model {status}"]
 
 
+def test_dosages_in_the_tail_have_the_p_of_every_sample_and_firths_beta(tmp_path):
+    study = Families(tmp_path, samples=600, variants=4, siblings=1)
+    random, y = study.random, 1.0 * (np.arange(600) < 30)
+    calls = random.binomial(2, np.geomspace(0.008, 0.1, 40) * (1 + 2 * y[:, None]))
+    dosages = np.round(255 * calls * random.beta(4, 0.7, calls.shape)) / 255
+    dosages[:, ::2], dosages[::50, ::3] = 2 - dosages[:, ::2], np.nan
+    study.genotypes, study.traits["y"] = dosages, y
+    np.save(path := tmp_path / "g.npy", dosages)
+    (tmp_path / "g.samples.txt").write_text("\n".join(study.ids))
+    found = study.run(genotypes={"path": path}, phenotypes={"binary": "y"}).trait("y")
+    design = study.design
+    risks = expit(design @ Logit(y, design).fit(disp=0).params)
+    weighted = design.T * risks * (1 - risks)
+    assert len(found) == 40 and (found["t"].abs() > 2.1).sum() > 10
+    for row, g in zip(found.itertuples(), imputed(dosages).T, strict=True):
+        g = g - design @ np.linalg.solve(weighted @ design, weighted @ g)
+        beta, se = firth_fit(np.column_stack([design, g]), y)
+        assert row.beta == pytest.approx(beta, abs=max(0.15, se / 4))
+        if abs(row.t) > 2.1:
+            p = saddlepoint_p(abs(g @ (y - risks)), g, risks)
+            assert row.neg_log10_p == pytest.approx(-np.log10(p), rel=0.05)
+
+
 def test_what_is_no_binary_trait_is_refused(study):
     study.traits["three"] = np.arange(240) % 3
     assert re.search(

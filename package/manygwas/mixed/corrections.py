@@ -101,7 +101,8 @@ class Corrections:
             genotypes -= self.terms.fitted(coefficients, batch)
             variance, own = (x[batch.rows].to(risks.device) for x in (chosen.information, cut))
             if batch.samples is not None:
-                carried = (risks - risks * risks).mul_(genotypes).mul_(genotypes).sum(1)
+                weighted = risks * genotypes
+                carried = (genotypes - weighted).mul_(weighted).sum(1)
                 rest[batch.rows] = (variance - carried).cpu()
             held.append((batch.rows, Scores.of(genotypes, risks, variance, own)))
             if (values := values + held[-1][1].risks.numel()) >= self.terms.batch:

@@ -19,7 +19,7 @@ from manygwas.mixed.terms import Chosen, Terms, Uncorrected
 NEAR = 0.1  # a one-step estimate that is this close to Firth's stands
 # The z of p = 0.01, beyond which none stands, and of 5e-8, beyond which every sample is seen.
 FIRTH_Z, WHOLE_Z = 2.5758, 5.4513
-MAX_DOUBT = 0.1
+MAX_DOUBT = 0.1  # of a fit by classes, and up to twice that where se is over 1
 # A variant that keeps less of its variance after the covariates is not described by its carriers.
 MIN_KEPT = 0.5
 LEAST_SE = 0.7  # of the smaller of the score test's and the fit's own
@@ -73,7 +73,7 @@ class Effects:
         given_back = score * explained / (information * (information + explained))
         whole = (size >= WHOLE_Z) | (given_back.abs() > 1)
         whole |= information < MIN_KEPT * (information + explained)
-        if len(rows := (~whole & ~(doubt <= MAX_DOUBT)).nonzero()[:, 0]):
+        if len(rows := (~whole & ~(doubt <= MAX_DOUBT * (se * se).clamp(1, 2))).nonzero()[:, 0]):
             chosen = Chosen.of(tests, traits[rows], columns[rows])
             found = self._by_carrier(tests.block, chosen, minor[rows].to(chosen.mean.device))
             slope[rows], se[rows] = found.to(z)

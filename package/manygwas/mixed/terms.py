@@ -1,9 +1,10 @@
 """The samples' own terms in some score tests, for the corrections that sums cannot give."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -82,7 +83,7 @@ class Arrays:
 class Terms:
     def __init__(self, risks: Tensor, cases: Tensor, frame: Tensor, whitening: Tensor) -> None:
         self.batch = HOST_BATCH if risks.device == HOST else DEVICE_BATCH
-        self.samples, self._device = risks.count_nonzero(1).cpu(), risks.device
+        self._samples, self._device = risks.count_nonzero(1).cpu().numpy(), risks.device
         longest = frame.square().sum(0).max().sqrt()
         self._to_frame = (whitening * longest).cpu()
         arrays = risks, cases, snap((frame / longest).T.contiguous(), 2.0**-26)
@@ -110,30 +111,31 @@ class Terms:
         """Of the minor allele, or with a missing call. With `only_few`, a test takes every sample
         if more than half of its own are carriers."""
         columns, traits, means = (x.numpy() for x in (chosen.columns, chosen.traits, chosen.mean))
-        starts = np.flatnonzero(np.diff(columns, prepend=-1))
+        # Each variant's tests, apart by which allele is the minor one among their samples.
+        keys = 2 * columns + (means > 1)
+        order = np.argsort(keys, kind="stable")
+        ends = np.flatnonzero(np.diff(keys[order], append=-1)) + 1
         waiting: dict[int, list[tuple[int, np.ndarray, np.ndarray]]] = defaultdict(list)
-        for rows in np.split(np.arange(len(columns)), starts[1:]) if len(columns) else ():
-            [dosages], is_flipped = block.dosages(columns[rows[:1]]), means[rows] > 1
-            for major, own in ((0, rows[~is_flipped]), (2, rows[is_flipped])):
-                if not len(own):
+        for start, end in pairwise([0, *ends.tolist()]):
+            own = order[start:end]
+            column, is_flipped = divmod(int(keys[own[0]]), 2)
+            is_carrier, dosages = _variant(block, column, bool(is_flipped))
+            if only_few and not (few := self._are_few(is_carrier, traits[own], means[own])).all():
+                for run in self._runs(own[~few], len(is_carrier)):
+                    yield Batch(run, dosages(slice(None))[None], None)
+                if not len(own := own[few]):
                     continue
-                near = dosages > 2 - CARRIER if major else dosages < CARRIER
-                samples = np.flatnonzero(~near)
-                if only_few:
-                    few = self._are_few(samples, traits[own]) & (means[own] != 1)
-                    for run in self._runs(own[~few], len(dosages)):
-                        yield Batch(run, dosages[None], None)
-                    own = own[few]
-                if len(samples) > FEW_CARRIERS:
-                    for run in self._runs(own, len(samples)):
-                        yield Batch(run, dosages[samples][None], samples[None])
-                    continue
-                # A test's width, and so the order of its sums, follows from its variant alone.
-                step = max(CHUNK, 1 << len(samples).bit_length() >> 3)
-                width, values = (len(samples) // step + 1) * step, dosages[samples]
-                waiting[width] += [(row, values, samples) for row in own.tolist()]
-                if len(waiting[width]) * width >= self.batch:
-                    yield _stacked(waiting.pop(width), width)
+            values = dosages(samples := is_carrier.nonzero()[0])
+            if len(samples) > FEW_CARRIERS:
+                for run in self._runs(own, len(samples)):
+                    yield Batch(run, values[None], samples[None])
+                continue
+            # A test's width, and so the order of its sums, follows from its variant alone.
+            step = max(CHUNK, 1 << len(samples).bit_length() >> (3 if only_few else 1))
+            width = (len(samples) // step + 1) * step
+            waiting[width] += [(row, values, samples) for row in own.tolist()]
+            if len(waiting[width]) * width >= self.batch:
+                yield _stacked(waiting.pop(width), width)
         yield from (_stacked(tests, width) for width, tests in waiting.items() if tests)
 
     def centred(self, chosen: Chosen, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -142,6 +144,10 @@ class Terms:
         risks, traits = self.on(device).risks, chosen.traits[batch.rows].to(device)
         if batch.samples is None:
             risks = risks.index_select(0, traits)
+        elif len(batch.samples) == 1 and batch.samples[0, -1] >= 0:
+            samples = torch.from_numpy(batch.samples[0]).to(device)
+            own = chosen.traits[batch.rows].tolist()
+            risks = torch.stack([risks[trait].index_select(0, samples) for trait in own])
         else:
             samples = torch.from_numpy(batch.samples).to(device)
             risks = risks[traits[:, None], samples].masked_fill_(samples < 0, 0)
@@ -157,23 +163,43 @@ class Terms:
         snapped, size = snap(coefficients / size, 2.0**-26).to(device), size.to(device)
         if batch.samples is not None:
             frame = frame.index_select(
-                0, torch.from_numpy(batch.samples.clip(0).ravel()).to(device)
+                0, torch.from_numpy(np.maximum(batch.samples, 0).ravel()).to(device)
             )
             if len(batch.samples) > 1:
                 return (snapped[:, None] @ frame.view(*batch.samples.shape, -1).mT)[:, 0] * size
         return (snapped @ frame.T).mul_(size)
 
-    def _are_few(self, carriers: np.ndarray, traits: np.ndarray) -> np.ndarray:
-        """Whether they are at most half of each trait's samples."""
-        risks, samples = self.on(HOST).risks.numpy(), self.samples.numpy()[traits]
-        few = 2 * len(carriers) <= samples
-        for row in np.flatnonzero(~few & (2 * (len(carriers) - risks.shape[1]) <= -samples)):
-            few[row] = 2 * np.count_nonzero(risks[traits[row]][carriers]) <= samples[row]
-        return few
+    def _are_few(self, is_carrier: np.ndarray, traits: np.ndarray, means: np.ndarray) -> np.ndarray:
+        """Whether they are at most half of each trait's samples, with a minor allele to carry."""
+        count, samples = np.count_nonzero(is_carrier), self._samples[traits]
+        if not (few := 2 * count <= samples).all():
+            risks = self.on(HOST).risks.numpy()
+            for row in np.flatnonzero(~few & (2 * (len(is_carrier) - count) >= samples)):
+                few[row] = 2 * np.count_nonzero(risks[traits[row]][is_carrier]) <= samples[row]
+        return few & (means != 1)
 
     def _runs(self, rows: np.ndarray, samples: int) -> list[np.ndarray]:
         height = max(1, self.batch // samples)
         return [rows[top : top + height] for top in range(0, len(rows), height)]
+
+
+def _variant(
+    block: Block | PackedBlock, column: int, is_flipped: bool
+) -> tuple[np.ndarray, Callable[[np.ndarray | slice], np.ndarray]]:
+    """Who is a carrier, and what gives some samples' dosages. Most never need to be floats."""
+    if isinstance(block, PackedBlock) or block.unrounded is not None:
+        [dosages] = block.dosages(np.array([column]))
+        return ~(dosages > 2 - CARRIER if is_flipped else dosages < CARRIER), dosages.__getitem__
+    # Without its sign, a missing call is larger than any dosage.
+    codes = block.padded[column, : block.samples].view(f"u{block.padded.itemsize}")
+    unit, near = block.unit, int(CARRIER * block.unit)
+
+    def some(samples: np.ndarray | slice) -> np.ndarray:
+        values = codes[samples] / unit
+        values[values > 2] = np.nan
+        return values
+
+    return (codes < 2 * unit - near) | (codes > 2 * unit) if is_flipped else codes > near, some
 
 
 def _stacked(tests: list[tuple[int, np.ndarray, np.ndarray]], width: int) -> Batch:
