@@ -7,6 +7,7 @@ import statsmodels.api as sm
 from scipy import stats
 from statsmodels.multivariate.manova import MANOVA
 
+from interactions import Cohort, digits
 from studies import Study, snapshot, write_plink
 
 
@@ -56,8 +57,8 @@ def test_conditioning_on_a_variant_from_a_file_with_other_samples(study):
     study.check(results, design=np.column_stack([study.covariates, lead]))
 
 
-@pytest.mark.parametrize(("exposure", "robust"), [("age", False), ("sex", False), ("age", True)])
-def test_interactions_agree_with_statsmodels(study, exposure, robust):
+@pytest.mark.parametrize("exposure", ["age", "sex"])
+def test_an_interaction_is_the_least_squares_estimate(study, exposure):
     study.covariates["sex"] = study.random.choice(["F", "M"], 240)
     values = study.covariates["age"] if exposure == "age" else study.covariates["sex"] == "M"
     study.traits["y1"] += (
@@ -65,7 +66,7 @@ def test_interactions_agree_with_statsmodels(study, exposure, robust):
         * stats.zscore(values.astype(float))
         * (study.genotypes[:, 9] - study.genotypes[:, 9].mean())
     )
-    scan = {"interaction": exposure, "robust": robust, "hit_p": 1e-4}
+    scan = {"interaction": exposure, "hit_p": 1e-4}
     results = with_gaps(study).run(scan=scan)
     study.check(results, design=pd.get_dummies(study.covariates).to_numpy(float))
     for name in study.traits:
@@ -73,10 +74,7 @@ def test_interactions_agree_with_statsmodels(study, exposure, robust):
         found, e = results.trait(name), values[study.traits[name].notna()].to_numpy(float)
         for variant in (0, 3, 9, 59):
             model = sm.OLS(trait, np.column_stack([design, dosages[variant], dosages[variant] * e]))
-            fit = model.fit(cov_type="HC3" if robust else "nonrobust", use_t=True)
-            p = [fit.pvalues[-1], fit.f_test(np.eye(len(fit.params))[-2:]).pvalue]
-            expected = [fit.params[-1], fit.bse[-1], fit.tvalues[-1], *-np.log10(p)]
-            assert found.iloc[variant, -5:].tolist() == pytest.approx(expected, rel=1e-5)
+            assert found["beta_int"][variant] == pytest.approx(model.fit().params[-1], rel=1e-5)
     hits = study.read("results.tsv.gz")
     assert ["y1", "v9"] in hits[["trait", "id"]].to_numpy().tolist()
     assert list(hits)[-5:] == [
@@ -87,7 +85,7 @@ def test_interactions_agree_with_statsmodels(study, exposure, robust):
         "neg_log10_p_joint",
     ]
     expected = snapshot(study.output)
-    study.run(scan=scan | {"shard_variants": 7})
+    study.run(scan=scan | {"shard_variants": 7, "robust": True})
     assert snapshot(study.output) == expected
 
 
@@ -101,16 +99,100 @@ def test_an_interaction_needs_a_usable_covariate(study):
     assert (found["t"].notna().all(), found["t_int"].isna().all()) == (True, True)
 
 
-def test_robust_errors_calibrate_interactions_under_unequal_variance(tmp_path):
-    study = Study(tmp_path, samples=1500, variants=1000, traits=3)
-    study.traits = study.traits.drop(columns="y0").mul(study.covariates["pc"].abs(), axis=0)
-    share = {}
-    for robust in (False, True):
-        results = study.run(scan={"interaction": "pc", "robust": robust})
-        found = pd.concat(map(results.trait, results.traits))
-        share[robust] = (found[["neg_log10_p_int", "neg_log10_p_joint"]] > -np.log10(0.05)).mean()
-    assert (share[False] > 0.15).all()
-    assert share[True].between(0.035, 0.065).all()
+def common_calls(random, variants, samples):
+    return random.binomial(2, random.uniform(0.1, 0.5, (variants, 1)), (variants, samples)).astype(
+        np.int8
+    )
+
+
+@pytest.mark.parametrize(("share", "sd"), [(0.5, 1), (0.1, 1.6), (0.1, 0.4), (None, 1)])
+def test_interactions_agree_with_the_model_that_knows_the_variances(share, sd):
+    random, samples = np.random.default_rng(0), 10_000
+    exposure, other = random.normal(size=(2, samples))
+    exposure = random.random(samples) < share if share else exposure
+    sds, genotypes = np.where(exposure == 1, sd, 1), common_calls(random, 6, samples)
+    main, term = np.array([[0, 0, 0, 3, 3, 0.1], [0, 0.3, 20, 0, 0.3, 0]])[..., None]
+    traits = random.normal(size=(6, samples)) * sds + genotypes * (main + term * exposure)
+    found = Cohort(traits, exposure, [other]).test(genotypes)
+    for n, (trait, calls) in enumerate(zip(traits, genotypes, strict=True)):
+        design = np.column_stack([np.ones(samples), exposure, other, calls, calls * exposure])
+        fit = sm.WLS(trait, design, sds**-2.0).fit()
+        assert found.se[n, n] == pytest.approx(fit.bse[-1], rel=0.07)
+        assert found.t[n, n] == pytest.approx(fit.tvalues[-1], rel=0.07, abs=0.05)
+        assert found.f[n, n] == pytest.approx(fit.f_test(np.eye(5)[-2:]).fvalue, rel=0.14, abs=0.05)
+
+
+def test_interaction_tails_are_those_of_shuffling_within_strata():
+    random, exposure = np.random.default_rng(0), np.arange(1000) < 200
+    trait = random.lognormal(size=(1, 1000)) * (1 + exposure)
+    # Any 8 exposed and 30 other carriers give the same estimate as a difference of differences.
+    genotypes, estimates = np.zeros((20_000, 1000), np.int8), 0
+    for rows, carriers, sign in ((exposure, 8, 1), (~exposure, 30, -1)):
+        calls = np.tile(np.arange(rows.sum()) < carriers, (len(genotypes), 1))
+        genotypes[:, rows] = calls = random.permuted(calls, axis=1)
+        values = trait[0, rows] - trait[0, rows].mean()
+        estimates += sign * (calls @ values) / (carriers * (1 - carriers / rows.sum()))
+    ranks = np.array([200, 60, 20])
+    chosen = np.argsort(-np.abs(estimates))[ranks]
+    found = digits(Cohort(trait, exposure).test(genotypes[chosen]))[0][0]
+    assert found == pytest.approx(-np.log10(ranks / len(genotypes)), abs=0.25)
+
+
+@pytest.mark.parametrize("fault", ["additive", "multiplicative", "ancestry"])
+def test_what_is_no_interaction_does_not_leak_into_the_term(fault):
+    random, samples, count = np.random.default_rng(0), 1500, 128
+    exposure, minority = random.random((2, samples)) < 0.3
+    genotypes, traits = common_calls(random, count, samples), random.normal(size=(count, samples))
+    if fault == "additive":
+        traits = traits * (1 + 2 * exposure) + 10 * genotypes
+    elif fault == "multiplicative":
+        genotypes = random.binomial(2, 0.1, genotypes.shape).astype(np.int8)
+        traits = (traits + 5) * 1.8**genotypes
+    else:
+        genotypes, traits = genotypes * minority, traits * (1 + 2 * minority)
+    t = Cohort(traits, exposure, [minority]).test(genotypes).t.diagonal()
+    assert 0.85 < np.sqrt(np.mean(t * t)) < 1.15
+
+
+@pytest.mark.parametrize("fault", ["gross outlier", "curve"])
+def test_what_the_model_lacks_gives_no_interaction(fault):
+    random, samples = np.random.default_rng(0), 600
+    exposure, traits = random.normal(size=samples), random.normal(size=(30, samples))
+    if fault == "curve":
+        traits = traits[:1] + 2 * exposure**2
+    else:
+        traits[range(30), range(30)] = 300
+    genotypes = random.binomial(2, 0.02, (20_000 // len(traits), samples))
+    found = np.array(digits(Cohort(traits, exposure).test(genotypes.astype(np.int8))))
+    assert (np.isnan(found) == np.isnan(found[0, 0])).all()
+    assert np.nanmax(found) < 6
+    assert (found > 3).mean(axis=(1, 2)).max() < 1.5e-3
+
+
+def test_an_interaction_needs_a_few_carriers_on_each_side():
+    random, exposure = np.random.default_rng(0), np.arange(1000) < 100
+    genotypes = np.zeros((6, 1000), np.int8)
+    for calls, exposed, others in zip(
+        genotypes, (0, 1, 2, 40, 3, 8), (40, 40, 40, 1, 40, 40), strict=True
+    ):
+        calls[:exposed] = calls[-others:] = 1
+    traits = random.normal(size=(2, 1000))
+    traits[1, :8] += 6
+    term, joint = digits(Cohort(traits, exposure).test(genotypes))
+    assert (np.isnan([term, joint]) == (np.arange(6) < 4)).all()
+    assert min(term[1, 5], joint[1, 5]) > 7.3
+
+
+def test_an_interaction_depends_on_no_other_trait_or_variant():
+    random = np.random.default_rng(0)
+    exposure, other = random.normal(size=(2, 500))
+    genotypes = random.binomial(2, 0.03, (300, 500)).astype(np.int8)
+    traits = random.lognormal(size=(4, 500)) * np.exp(other * [[0], [0.5], [0], [0.5]])
+    traits[1] += 30 * genotypes[50] * exposure
+    together = Cohort(traits, exposure, [other]).test(genotypes)
+    alone = Cohort(traits[1:2], exposure, [other]).test(genotypes[37:])
+    for name in ("t", "se", "f"):
+        np.testing.assert_array_equal(getattr(alone, name)[0], getattr(together, name)[1, 37:])
 
 
 def test_the_joint_test_is_a_manova_even_for_nearly_equal_traits(tmp_path, monkeypatch):
