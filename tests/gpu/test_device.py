@@ -150,7 +150,7 @@ class OnEachDevice(unittest.TestCase):
             expected = least_squares(genotypes, traits, covariates)
             for device in DEVICES:
                 found = scan_arrays(genotypes, traits, covariates, device=device)
-                assert_accurate(found.beta, found.se, found.t, expected)
+                assert_accurate(found.beta, found.se, found.t, expected, found.method)
 
     def test_packed_streams_give_the_bits_of_a_plain_cpu_scan(self):
         calls, traits, covariates = cohort()
