@@ -33,8 +33,8 @@ def multiply(
     """
     FIELDS: tl.constexpr = 8 // BITS
     # Programs that run together share a tile of variants, and all limbs stay in the L2 cache.
-    own = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
-    real, own = (own < limb_rows)[None, :], tl.minimum(own, limb_rows - 1)
+    top = tl.program_id(0) * ROWS
+    own = tl.minimum(top + tl.arange(0, ROWS), limb_rows - 1)
     variants = tl.program_id(1) * TILE + tl.arange(0, TILE)
     level, start = (
         (tl.program_id(2) // segments).to(tl.int64),
@@ -55,9 +55,35 @@ def multiply(
             total = tl.dot(digits, tl.load(right), total, out_dtype=tl.int32)
         left += RUN // FIELDS
         right += RUN
-    row_starts = (level * rows + tl.load(targets + own)) * height
-    terms = total.to(tl.float64) * tl.load(places + own)[None, :]
-    tl.atomic_add(sums + row_starts[None, :] + variants[:, None], terms, real, sem="relaxed")
+    # A quarter at a time, or float64 terms and their addresses would take all the registers.
+    into = sums + level * rows * height + variants[:, None], height, targets, places, limb_rows
+    halves = _halves(total)
+    for half in tl.static_range(2):
+        quarters = _halves(halves[half])
+        for quarter in tl.static_range(2):
+            _add_limbs(quarters[quarter], top + (2 * half + quarter) * (ROWS // 4), *into)
+
+
+@triton.jit
+def _halves(total: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    side_by_side = tl.reshape(total, (total.shape[0], 2, total.shape[1] // 2))
+    return tl.split(tl.permute(side_by_side, (0, 2, 1)))
+
+
+@triton.jit
+def _add_limbs(
+    total: tl.tensor,
+    top: int,
+    sums: tl.tensor,
+    height: int,
+    targets: tl.tensor,
+    places: tl.tensor,
+    limb_rows: int,
+) -> None:
+    own = (top + tl.arange(0, total.shape[1]))[None, :]
+    real = own < limb_rows
+    terms = total.to(tl.float64) * tl.load(places + own, real, 0)
+    tl.atomic_add(sums + tl.load(targets + own, real, 0) * height, terms, real, sem="relaxed")
 
 
 @triton.jit(do_not_specialize=["rows"])
