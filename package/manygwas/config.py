@@ -180,7 +180,7 @@ class Config(Section):
 
     @property
     def is_mixed(self) -> bool:
-        return self.scans and self.scan.model == "mixed"
+        return (self.scans or self.cis is not None) and self.scan.model == "mixed"
 
     @property
     def clump_p(self) -> float:
@@ -194,10 +194,6 @@ class Config(Section):
                 raise ValueError(f"'{name}.path' is required")
         if not (self.scans or self.cross_trait or self.cis):
             raise ValueError("scan.enabled is false, which leaves nothing to do; remove it")
-        if self.cis and not self.scans and self.scan.model == "mixed":
-            raise ValueError(
-                "scan.model: mixed does not apply to cis windows; remove it, or set scan.enabled"
-            )
         outside = self.cross_trait
         if outside and not (self.correlates_scan or outside.has_outside_traits):
             raise ValueError(

@@ -8,8 +8,10 @@ from architecture import linked_genotypes
 from manygwas.cis.association import Association
 from manygwas.cis.features import Kinship
 from manygwas.cis.heritability import haseman_elston
+from manygwas.cis.windows import Windows
 from manygwas.kernels import tails
 from manygwas.results.statistics import NORMAL, neg_log10_p
+from molecular import Siblings
 from nulls import FULL_SIZE, assert_calibrated, null_calls, size
 
 ERRORS = {
@@ -52,6 +54,32 @@ def test_variants_of_skewed_traits():
         for errors in [*ERRORS.values()] * 10:
             found.append(every_test(test, residuals(errors(random, (1, 500)), basis)[0]))
     assert_calibrated("cis: skewed traits, rare variants", found)
+
+
+def test_siblings_under_the_mixed_model(tmp_path):
+    traits = size(60_000) // 2000
+    study = Siblings(tmp_path, 200, traits, h2=0.7, variants=5000, near=2000, rarest=0.01)
+    study.traits.iloc[:, ::3] = np.exp(0.7 * study.traits.iloc[:, ::3])
+    study.traits.iloc[:30, ::2] = np.nan
+    study.positions["start"], study.positions["end"] = 1, 2_000_000
+    study.plan({"scan": {"model": "mixed"}}, min_maf=0)
+    windows, found = Windows(study.last.layout, study.last.config), []
+    for shard in study.last.cis.jobs("plan")["windows"]:
+        for piece in windows.pieces(windows.units("windows", shard)):
+            for part in (one for group in piece.groups() for one in piece.independent(group)):
+                test = Association(part.centred, part.basis, part.projection.df)
+                found.append(every_test(test, part.residuals[0]))
+    assert_calibrated("cis: siblings, mixed model", np.hstack(found))
+
+
+def test_windows_of_siblings(tmp_path):
+    study = Siblings(tmp_path, 80, traits=1000 if FULL_SIZE else 120, variants=1500)
+    study.traits.iloc[:8, ::4] = np.nan
+    units = study.cis({"scan": {"model": "mixed"}}, permutations=100)
+    assert (units["status"] == "ok").all() and (units["q"] <= 0.05).sum() <= 1
+    for name in ("permutation_p", "he_p"):
+        assert stats.kstest(units[name], "uniform").pvalue > 0.001
+    assert abs(units["he_h2"].mean()) < 3 * units["he_h2"].sem()
 
 
 def test_windows_of_skewed_traits():

@@ -5,7 +5,11 @@ import pandas as pd
 import pytest
 import yaml
 
+from manygwas import InputError
+from manygwas.config import parse_config
+from manygwas.layout import Layout
 from manygwas.results.export import export_results
+from manygwas.scan.planner import plan_shards
 from oracle import assert_accurate, least_squares
 from studies import Study
 
@@ -67,16 +71,22 @@ def test_too_few_variants_stop_a_scan_of_x_only(tmp_path, one_copy):
     assert "covariates.path: [" in study.refusal()
     (on_x := tmp_path / "x.txt").write_text(" ".join(f"v{n}" for n in range(30, 50)))
     study.check(study.run(variants={"exclude": on_x}))
+    with pytest.raises(InputError, match="Chromosome X needs"):  # the prepared traits still stand
+        plan_shards(Layout(study.output), parse_config(study.config(), "config"))
 
 
 def test_a_mixed_model_changes_on_x_alone(tmp_path):
     study = with_x(tmp_path)
     study.sexes = 2 - study.male
-    found = study.mixed().trait("y0")
+    found, h2 = study.mixed().trait("y0"), study.read("traits.tsv")["h2"]
     (others := tmp_path / "x.txt").write_text(" ".join(f"v{n}" for n in range(20)))
     study.covariates["sex"] = study.sexes
     adjusted = study.mixed(variants={"exclude": others}).trait("y0")
     np.testing.assert_allclose(found["t"][20:], adjusted["t"], atol=1e-3)
+    del study.covariates["sex"]
+    study.sexes = [1] * 240
+    assert study.mixed().trait("y0")["t"][:20].equals(found["t"][:20])
+    assert study.read("traits.tsv")["h2"].equals(h2)
 
 
 @pytest.mark.parametrize("source", ["recorded", "covariate"])

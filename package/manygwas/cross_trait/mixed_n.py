@@ -66,7 +66,6 @@ class Gains:
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.blocks = {(block.cohort, block.panel): block for block in Plan.load(layout).nulls}
         self._weights = cache(self._weight_factors)
 
     def by_test(
@@ -83,7 +82,8 @@ class Gains:
 
     def _weight_factors(self, cohort: int, panel: int, chrom: str) -> np.ndarray:
         """w0 / w^2 for each trait of a binary panel."""
-        block = self.blocks[cohort, panel]
+        blocks = Plan.load(self.layout).nulls
+        block = next(one for one in blocks if (one.cohort, one.panel) == (cohort, panel))
         path = StoredNull(self.layout, block).risks(block.fits[chrom])
         plain = np.load(PreparedCohort(self.layout.cohort(cohort)).binary(panel), mmap_mode="r")
         factors = np.empty(plain.shape[1])

@@ -30,7 +30,8 @@ def model_columns(layout: Layout, plan: Plan, prep: dict[str, Any]) -> dict[str,
         ]
     names = ["h2", "tau", "variance_ratio", "ratio_cv"] if plan.is_mixed else []
     found |= {name: [None] * count for name in [*names, "convergence"] if plan.nulls}
-    for block in sorted(plan.nulls, key=lambda block: cohorts[block.cohort]["samples"]):
+    # Of equal cohorts the first has the last word, since a later one may be that of X.
+    for block in sorted(plan.nulls, key=lambda one: (cohorts[one.cohort]["samples"], -one.cohort)):
         columns = StoredNull(layout, block).manifest()["traits"]
         columns |= {"tau": columns.get("genetic", [])} if block.kind == "binary" else {}
         traits = Panel.load(PreparedCohort(layout.cohort(block.cohort)).panel(block.panel)).traits

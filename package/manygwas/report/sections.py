@@ -20,6 +20,7 @@ REASONS = {
     "not_in_covariates": "not in the covariate table",
     "missing_covariate": "a covariate is missing",
     "not_in_relationship_matrix": "not in the relationship matrix's genotypes",
+    "unknown_sex_on_x": "sex unknown, on X",
     "not_in_extract": "not in variants.extract",
     "in_exclude": "in variants.exclude",
     "in_condition": "in scan.condition",

@@ -28,7 +28,7 @@ from manygwas.scan.checkpoints import checked_manifest
 from manygwas.scan.distributions import distributions, genome_bins
 from manygwas.scan.hits import MergedHits
 from manygwas.scan.plan import Plan
-from manygwas.scan.trait_tables import trait_constants, trait_table
+from manygwas.scan.trait_tables import fitted_only, trait_constants, trait_table
 
 
 def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> None:
@@ -52,7 +52,7 @@ def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> Non
     merged, constants = MergedHits(layout, plan, parts, names), trait_constants(layout, plan, prep)
     for name, values in zip(("last_p", "last_variant"), merged.last_kept, strict=True):
         constants = constants.append_column(name, [values[constants["number"].to_numpy()]])
-    store.write(store.traits, constants)
+    store.write(store.traits, fitted_only(constants))
     has_info = any(index[shard.file].has_dosages for shard in plan.shards)
     label = None
     if cis := config.cis:

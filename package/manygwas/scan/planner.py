@@ -26,6 +26,7 @@ from manygwas.receipts import read_record, write_record
 from manygwas.resources import expects_gpu
 from manygwas.results.genes import check_genes
 from manygwas.scan.checkpoints import retire_manifests
+from manygwas.scan.cohorts import without_sex
 from manygwas.scan.filters import Filters, Keep
 from manygwas.scan.gpu_needs import GpuNeeds
 from manygwas.scan.plan import NullBlock, Plan, Shard
@@ -164,6 +165,9 @@ def _shards(
         numbers = np.full(entry.variants, -1, np.int32)
         for chrom, rows in selection.by_chromosome(entry):
             if (cohort := cohort_of.get((entry.number, chrom))) is None:
+                prepared = [pair for one in prep["cohorts"] for pair in one["chromosomes"]]
+                if chrom == "X" and [entry.number, chrom] not in prepared:
+                    raise without_sex(config, entry.file.samples or entry.file.path)
                 selection.dropped["no_testable_trait"] += len(rows)
                 continue
             workload, label = workloads[cohort], re.sub(r"[^A-Za-z0-9_]", "_", chrom)[:40]

@@ -49,6 +49,13 @@ def trait_constants(layout: Layout, plan: Plan, prep: dict[str, Any]) -> pa.Tabl
     return table.append_column("cases", [[cohorts[c]["cases"][trait] or 0 for c, trait in rows]])
 
 
+def fitted_only(constants: pa.Table) -> pa.Table:
+    """So that readers and exports know nothing of a trait whose null model failed."""
+    if "failure" not in constants.column_names:
+        return constants
+    return constants.filter(pc.field("failure") == "").drop_columns("failure")
+
+
 def trait_table(
     prep: dict[str, Any],
     transform: str,
