@@ -109,7 +109,8 @@ class Study:
             variants = found["id"].str[1:].astype(int).to_numpy()
             trait = self.traits[[name]].to_numpy(float)[rows]
             expected = least_squares(self.genotypes[rows][:, variants], trait, design[rows])
-            assert_accurate(found[["beta"]], found[["se"]], found[["t"]], expected)
+            method = found[["method"]] if "method" in found else None
+            assert_accurate(found[["beta"]], found[["se"]], found[["t"]], expected, method)
             np.testing.assert_allclose(found["eaf"], expected["eaf"][:, 0], rtol=1e-6)
             analysed = ~np.isnan(trait[:, 0]) & ~np.isnan(design[rows]).any(axis=1)
             assert (found["n"] == analysed.sum()).all()

@@ -57,7 +57,10 @@ def test_mixed_models(tmp_path):
         frequency = np.r_[np.full(1500, 0.3), np.geomspace(0.004, 0.5, 2000)]
         parents = random.random((4, pairs, len(frequency))) < frequency
         children = [
-            sum(np.where(random.random(one.shape[1:]) < 0.5, *one) * 1 for one in np.split(parents, 2))
+            sum(
+                np.where(random.random(one.shape[1:]) < 0.5, *one) * 1
+                for one in np.split(parents, 2)
+            )
             for _ in range(2)
         ]
         study.genotypes = np.vstack(children)

@@ -155,7 +155,11 @@ def test_a_trait_at_the_upper_bound_gets_a_status_and_the_run_goes_on(families, 
     families.check(results, traits=["none"])
     found = results.region("1", 0, 10**6)
     assert np.isfinite(found[["beta", "se", "neg_log10_p"]]).all(axis=None)
-    assert "all" not in {*results.traits, *found["trait"], *families.read("results.tsv.gz")["trait"]}
+    assert "all" not in {
+        *results.traits,
+        *found["trait"],
+        *families.read("results.tsv.gz")["trait"],
+    }
     assert any("'all'" in text and "duplicate" in text for text in families.qc()["warnings"])
 
 

@@ -65,7 +65,9 @@ def simple(samples=1500, variants=50, traits=5):
 
 def check(genotypes, traits, covariates):
     found = scan_arrays(genotypes, traits, covariates)
-    assert_accurate(found.beta, found.se, found.t, least_squares(genotypes, traits, covariates), found.method)
+    assert_accurate(
+        found.beta, found.se, found.t, least_squares(genotypes, traits, covariates), found.method
+    )
     return found
 
 

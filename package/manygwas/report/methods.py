@@ -60,7 +60,8 @@ def _model(found: Findings) -> list[str]:
     if binary:
         sentences.append(
             f"For {counted(binary, 'binary trait')} we used the score test of a logistic model, "
-            "with a saddlepoint approximation beyond |z| = 2 and Firth's estimate of the effect."
+            "with a saddlepoint approximation beyond |z| = 2, and Firth's estimate of the effect "
+            "at p ≤ 0.01 and wherever the one-step estimate was more than 0.1 from it."
         )
     if condition:
         sentences.append(f"The dosages of {_listed(condition, 'variants')} were also covariates.")

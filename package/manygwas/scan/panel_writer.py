@@ -35,7 +35,7 @@ class PanelWriter:
         sizes: list[dict[str, Any]],
         widths: list[int],
         is_mixed: bool,
-        scans: bool = True,
+        scans: bool,
     ) -> None:
         """Each saved panel adds an entry to `sizes`."""
         self.prepared, self.sizes, self.widths, self.dither = prepared, sizes, widths, dither

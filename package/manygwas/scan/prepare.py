@@ -117,7 +117,9 @@ def _prepare(
     width = panel_traits(count, len(covariates.basis), complete)
     absent = count - samples.values_held.sum() / traits
     widths = panel_widths(width, count, len(covariates.basis), absent if exact else None)
-    panels = PanelWriter(prepared, covariates, dither, found["panels"], widths, config.is_mixed)
+    panels = PanelWriter(
+        prepared, covariates, dither, found["panels"], widths, config.is_mixed, config.scans
+    )
     # Other threads read the next traits and write the last ones while these are worked on.
     with prepared.residuals.open("wb") as stream, ThreadPoolExecutor(1) as writer:
         start_matrix(stream, count, traits)
