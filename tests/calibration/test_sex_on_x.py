@@ -6,7 +6,7 @@ import pandas as pd
 from nulls import assert_calibrated, null_calls, size
 from studies import Study
 
-SAMPLES, VARIANTS, SKEW = 2000, 2000, 0.1
+SAMPLES, VARIANTS, SKEW = 2000, 2000, 1
 
 
 def test_x_is_calibrated(tmp_path):

@@ -69,10 +69,11 @@ def test_a_damaged_or_foreign_tile_is_never_read(study):
         results.trait("y0")
 
 
+@pytest.mark.parametrize("version", ["1", "2"])
 @pytest.mark.parametrize("store", ["full", "compact", "hits"])
-def test_results_in_format_1_keep_opening(store):
+def test_results_in_each_format_keep_opening(store, version):
     """The folders were written once, by the release that introduced the format. Never redo them."""
-    folder = ROOT / "tests/results/formats/1"
+    folder = ROOT / "tests/results/formats" / version
     expected = pd.read_csv(folder / "expected.tsv", sep="\t", dtype={"chrom": str})
     found = open_results(folder / store).region("1", 0, 1000)
     tolerance = 2e-3 if store == "compact" else 1e-6

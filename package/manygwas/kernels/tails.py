@@ -163,12 +163,12 @@ def score_of(t: np.ndarray, df: np.ndarray) -> np.ndarray:
     return t * np.sqrt((df + 1) / (df + t * t))
 
 
-def t_of_score(z: np.ndarray, df: np.ndarray) -> np.ndarray:
+def t_of_score(z: np.ndarray, df: np.ndarray | int) -> np.ndarray:
     """No t has a score beyond the root of df + 1."""
     return z * np.sqrt(df / (df + 1 - z * z).clip(1e-6))
 
 
-def t_of_deviate(deviate: np.ndarray, df: np.ndarray) -> np.ndarray:
+def t_of_deviate(deviate: np.ndarray, df: np.ndarray | int) -> np.ndarray:
     """The t with the same p, by the first terms of Hill's expansion (1970, Algorithm 395)."""
     y = np.square(deviate / (1 + (deviate * deviate + 3) / (48 * (df - 0.5) ** 2)))
     return np.sqrt(df * np.expm1((y / (df - 0.5)).clip(max=150)))

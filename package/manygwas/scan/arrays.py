@@ -63,9 +63,8 @@ def scan_arrays(
 
     host = backend.host
     shape = (dosages.shape[1], len(traits))
-    results = ArrayResults(
-        *(np.full(shape, np.nan) for _ in range(4)), np.full(shape, METHODS[0], object)
-    )
+    beta, se, t, neg_log10_p = (np.full(shape, np.nan) for _ in range(4))
+    results = ArrayResults(beta, se, t, neg_log10_p, np.full(shape, METHODS[0], object))
     height = backend.block_variants(len(samples), dosages.dtype.kind == "f")
     for first in range(0, shape[0], height):
         variants = slice(first, first + height)

@@ -20,7 +20,7 @@ def tiers(bits: np.ndarray, samples: int) -> list[np.ndarray]:
             groups[alike.argmax()].append(trait)
         else:
             groups.append([trait])
-    pending, found = [np.sort(group) for group in groups], []
+    pending, found = [np.sort(group) for group in groups], list[np.ndarray]()
     while pending:
         group = pending.pop(0)
         held = _held_where_thin(bits[group], samples)
