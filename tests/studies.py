@@ -115,17 +115,13 @@ class Study:
             assert (found["n"] == analysed.sum()).all()
 
 
-def run_stages(given, threads=1, fresh=True):
-    """What the workflow's rules do, in this process, which saves seconds of start-up."""
+def prepare_cohort(given, threads=1, fresh=True):
+    """What the workflow's rules do before the scan's own."""
     from manygwas.cohort.align import align_samples
     from manygwas.cohort.relatives import find_relatives
     from manygwas.genotypes.index import index_variants
-    from manygwas.mixed.nulls import fit_null
-    from manygwas.mixed.relationship import build_relationship
-    from manygwas.scan.merge import merge_shards
-    from manygwas.scan.planner import plan_shards
+    from manygwas.inflation.check import check_inflation
     from manygwas.scan.prepare import prepare_traits
-    from manygwas.scan.shard import scan_shard
 
     run = Run(parse_config(given, "config"))
     config, layout = run.config, run.layout
@@ -143,6 +139,20 @@ def run_stages(given, threads=1, fresh=True):
     align_samples(layout, config, run.files)
     find_relatives(layout, config)
     prepare_traits(layout, config)
+    check_inflation(layout, config)
+    return run
+
+
+def run_stages(given, threads=1, fresh=True):
+    """What the workflow's rules do, in this process, which saves seconds of start-up."""
+    from manygwas.mixed.nulls import fit_null
+    from manygwas.mixed.relationship import build_relationship
+    from manygwas.scan.merge import merge_shards
+    from manygwas.scan.planner import plan_shards
+    from manygwas.scan.shard import scan_shard
+
+    run = prepare_cohort(given, threads, fresh)
+    config, layout = run.config, run.layout
     if not config.scans:
         return run
     if config.is_mixed:

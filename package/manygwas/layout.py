@@ -6,7 +6,7 @@ from pathlib import Path
 
 FORMAT_VERSION = 1
 STAGES = ("index", "align", "kinship", "prepare", "plan", "merge", "loci", "report")
-ALL_STAGES = (*STAGES, "relationship")  # with that of the mixed model
+ALL_STAGES = (*STAGES, "inflation", "relationship")  # with those that not every folder has
 # The tasks of an analysis are named ANALYSIS-STEP or ANALYSIS-STEP-SHARD. Its last step is `merge`.
 ANALYSES = {
     "cross_trait": (
@@ -160,6 +160,10 @@ class Layout:
         return self.root / "kinship" / "relatives.json"
 
     @property
+    def inflation(self) -> Path:
+        return self.root / "inflation" / "inflation.json"
+
+    @property
     def plan(self) -> Path:
         return self.root / "plan" / "plan.json"
 
@@ -221,6 +225,7 @@ class Layout:
             "align": [self.aligned.parent],
             "kinship": [self.relatives.parent],
             "prepare": [self.prep.parent],
+            "inflation": [self.inflation.parent],
             "relationship": [self.relationship.parent],
             "plan": [self.plan.parent],
             "merge": [*self.results, self.multivariate, *summaries],

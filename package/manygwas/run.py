@@ -100,9 +100,10 @@ class Run:
         plan = [prepare, config["variants"], scan, self._files("variants")]
         last = [plan, config["loci"], config["genome_build"], self._files("loci")]  # in run.json
         kinship = [align, self.config.is_mixed]
+        inflation = [prepare, config["scan"]["max_inflation"]]
         stages: list[Any] = [genotypes, align, kinship, prepare, plan, last, last]
         mixed = {"relationship": prepare} if self.config.is_mixed else {}
-        return dict(zip(STAGES[:-1], stages, strict=True)) | mixed
+        return dict(zip(STAGES[:-1], stages, strict=True)) | {"inflation": inflation} | mixed
 
     def stamp(self, stage: str) -> str:
         """An output whose name changes with the stage's settings and inputs.
@@ -120,6 +121,8 @@ class Run:
                 "index",
                 "align",
                 "prepare",
+                "inflation",
+                *["relationship"] * self.config.is_mixed,
                 *["kinship"] * bool(self.config.samples.unrelated),
             ]
         return [self.stamp(stage) for stage in stages] + self.analysis_stamps
@@ -174,6 +177,13 @@ class Run:
             return 3000
         lists = read_json(self.layout.aligned)["lists"]
         return 3000 + int(max(entry["genotyped"] for entry in lists)) // 50
+
+    def inflation_mem_mb(self, wildcards: object) -> int:
+        """It holds 1 GB of calls or 4,096 a sample, and up to 1,000 numbers a sample."""
+        if not self.layout.aligned.exists():
+            return 3000
+        lists = read_json(self.layout.aligned)["lists"]
+        return self.table_mem_mb() + int(max(entry["genotyped"] for entry in lists)) // 100
 
     def relationship_mem_mb(self, wildcards: object) -> int:
         """Each of four threads decomposes a matrix, which takes about five copies of it."""

@@ -12,7 +12,7 @@ from manygwas.cohort.unrelated import samples_to_drop
 from manygwas.kernels.kinship import Counts, kinship_bound
 from manygwas.kernels.kinship import kinship as exact_kinship
 from outside import peer
-from studies import Study
+from studies import Study, write_plink
 
 
 @pytest.fixture
@@ -56,16 +56,37 @@ def test_kinship_agrees_with_plink2_and_keeps_the_most_samples(families, monkeyp
     assert (results.trait("y0")["n"] == 144).all()
 
 
-def test_a_run_warns_of_relatives_and_only_of_real_ones(families):
-    families.run()
-    assert "holds relatives" in families.qc()["warnings"][0]
-    families.genotypes[:12] = families.random.binomial(
-        2, np.nanmean(families.genotypes, 0) / 2, (12, 6000)
+def test_kinship_that_is_mostly_noise_is_refused(families):
+    families.genotypes = np.repeat(families.genotypes[:, :150], 4, axis=1)  # strong LD is noisy
+    assert "may be noise" in families.refusal(samples={"unrelated": True})
+
+
+def test_samples_that_only_another_file_has_are_judged_too(families):
+    calls, ids = families.genotypes, families.ids
+    rest = [n for n in range(150) if n != 8]  # the duplicate of s7
+
+    def run(chrom):
+        variants = [(chrom, f"w{n}", n + 1, "A", "C") for n in range(2500)]
+        paths = [
+            write_plink(families.folder / "a", calls[rest, 2500:], [ids[n] for n in rest]),
+            write_plink(families.folder / "b", calls[:, :2500], ids, variants),
+        ]
+        return {"genotypes": {"path": paths}, "samples": {"unrelated": True}}
+
+    families.run(**run("2"))
+    assert [one["kept"] for one in families.qc()["samples"]] == [144, 144]
+    assert "kinship of 1 samples that the other genotypes lack ('s8')" in families.refusal(
+        **run("X")
     )
-    families.genotypes = np.repeat(families.genotypes[:, :300], 20, axis=1)  # strong LD is noisy
-    families.run()
-    assert families.qc()["warnings"] == []
-    assert families.qc()["relatives"] == {"method": "quick check", "samples": 150, "pairs": 0}
+
+
+def test_a_list_of_pairs_must_be_of_this_study(study):
+    (pairs := study.folder / "pairs").write_text("t0 t1\n")
+    assert "`samples.unrelated: false`" in study.refusal(samples={"unrelated": pairs})
+    pairs.write_text("s0 s1\n")
+    (study.folder / "remove").write_text("s0\ns1\n")
+    study.run(samples={"unrelated": pairs, "remove": study.folder / "remove"})
+    assert study.qc()["relatives"]["pairs"] == 0
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ rule align_samples:
 
 
 rule find_relatives:
-    """Choose which relatives to drop, or check a subsample for them."""
+    """Choose which relatives to drop, if any are to be."""
     input:
         aligned=LAYOUT.aligned,
         variants=LAYOUT.index,
@@ -66,3 +66,25 @@ rule residualize:
         runtime=growing(120),
     script:
         "../scripts/residualize.py"
+
+
+rule check_inflation:
+    """Stop if ancestry and relatives would inflate a trait's tests past the limit."""
+    input:
+        prep=LAYOUT.prep,
+        current=RUN.stamp("prepare"),
+    output:
+        inflation=LAYOUT.inflation,
+        stamp=RUN.stamp("inflation"),
+    log:
+        LAYOUT.logs / "check_inflation.log",
+    benchmark:
+        BENCHMARKS / "check_inflation.tsv"
+    conda:
+        "../../envs/cpu.yaml"
+    threads: 4
+    resources:
+        mem_mb=growing(RUN.inflation_mem_mb),
+        runtime=growing(60),
+    script:
+        "../scripts/check_inflation.py"

@@ -29,6 +29,7 @@ checkpoint plan_shards:
     input:
         variants=rules.index_variants.output.variants,
         prep=rules.residualize.output.prep,
+        checked=RUN.stamp("inflation"),
         lists=RUN.tables("variants"),
         kept=CROSS.stamp("scores") if RUN.config.keeps_regression_tests else [],
         current=RUN.stamp("relationship" if RUN.config.is_mixed else "prepare"),

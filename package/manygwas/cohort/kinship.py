@@ -1,14 +1,11 @@
 """Related pairs among the analysed samples, from a thinned set of common autosomal variants."""
 
-import math
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
 
 import numpy as np
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 import torch
 
+from manygwas.cohort.thinning import thinned
 from manygwas.genotypes.index import IndexedFile
 from manygwas.genotypes.source import Block
 from manygwas.kernels.kinship import Counts, kinship, kinship_bound
@@ -17,7 +14,6 @@ from manygwas.layout import Layout
 from manygwas.progress import Progress
 
 MIN_MAF, MAX_MISSING = 0.05, 0.05
-MAX_ROUNDS = 16
 # A dosage further than this from a whole number is no call, as in plink2.
 CALL_MARGIN = 0.1
 TILE_SAMPLES = 2048
@@ -27,38 +23,13 @@ def thinned_calls(
     layout: Layout, files: Sequence[IndexedFile], positions: np.ndarray, wanted: int
 ) -> np.ndarray:
     """Calls (samples, variants) at up to `wanted` variants, spread over the genome, in order."""
-    total = sum(count for file in files for count in file.autosomes.values())
-    stride = max(1, math.ceil(total / wanted))
-    calls = np.empty((len(positions), min(wanted, total)), np.int8)
-    numbers: list[int] = []
-    height = max(1, 2**23 // len(positions))
-    for file in files:  # each file gives its share, from as many evenly spaced rounds as it takes
-        table = pq.read_table(layout.variants(file.number), columns=["chrom", "record", "allele"])
-        rows = np.flatnonzero(pc.is_in(table["chrom"], pc.cast(list(file.autosomes), "string")))
-        quota = len(numbers) + calls.shape[1] * len(rows) // max(1, total)
-        rounds = [rows[start::stride] for start in range(0, stride, -(-stride // MAX_ROUNDS))]
-        with ExitStack() as stack:
-            reader = None
-            for chosen in rounds:
-                # In an order that stays spread out wherever the quota cuts it short.
-                batches = max(1, -(-len(chosen) // height))
-                for batch in (chosen[start::batches] for start in range(batches)):
-                    if len(numbers) == quota or not len(batch):
-                        break
-                    reader = reader or stack.enter_context(closing(file.reader(layout, positions)))
-                    picked = table.take(batch)
-                    found = _calls(
-                        reader.read(*(picked[c].to_numpy() for c in ("record", "allele")))
-                    )
-                    usable = np.flatnonzero(_is_usable(found))
-                    room = min(len(usable), quota - len(numbers))
-                    usable = usable[np.linspace(0, len(usable) - 1, room).astype(int)]
-                    calls[:, len(numbers) : len(numbers) + room] = found[usable].T
-                    numbers += (file.first_variant + batch[usable]).tolist()
-    order = np.argsort(numbers)
-    for tile in np.split(calls, range(TILE_SAMPLES, len(calls), TILE_SAMPLES)):
-        tile[:, : len(order)] = tile[:, order]
-    return calls[:, : len(order)]
+
+    def encode(block: Block) -> tuple[np.ndarray, np.ndarray]:
+        calls = _calls(block)
+        return calls, _is_usable(calls)
+
+    sources = [(file, list(file.autosomes)) for file in files]
+    return thinned(layout, sources, positions, wanted, encode)[0]
 
 
 def _calls(block: Block) -> np.ndarray:
