@@ -119,3 +119,14 @@ def test_one_region_in_ld_is_not_taken_for_ancestry(tmp_path, random, founders, 
     study = study_of(tmp_path, calls, calls[:, :3] + random.normal(size=(400, 3)), chromosomes=1)
     prepare_cohort(study.config())
     assert "not checked" in (study.output / "inflation/inflation.json").read_text()
+
+
+def test_uncertain_dosages_show_ancestry_too(tmp_path, random):
+    groups = np.arange(300) % 2
+    dosages = 0.6 * populations(random, groups, 1600, 0.1) + 0.8 * random.random((300, 1600))
+    study = study_of(tmp_path, dosages[:, :600], random.normal(size=(300, 1)) + groups[:, None])
+    np.save(path := tmp_path / "g.npy", study.genotypes)
+    (tmp_path / "ids.txt").write_text("\n".join(study.ids))
+    table, message = checked(study, genotypes={"path": path, "sample": tmp_path / "ids.txt"})
+    assert "mostly from ancestry" in message
+    assert_true_to(table, study, dosages[:, 1000:])

@@ -3,7 +3,7 @@ if CIS:
     checkpoint plan_windows:
         """Find each trait's window, and cut the windows into shards."""
         input:
-            checked=ancient(RUN.stamp("inflation")),  # a new limit redoes no window
+            checked=ancient(LAYOUT.inflation),  # a new limit redoes no window
             prep=LAYOUT.prep,
             current=RUN.stamp("prepare"),
         output:
