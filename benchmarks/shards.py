@@ -51,7 +51,7 @@ def shard_of(layout: Layout, genotypes: Path, threads: int) -> ShardJob:
         seed=1,
         keep=Keep(),
         screen_p=None,
-        interaction=None,
+        interaction=False,
         bin_width=2**20,
         bins={},
         filters=Filters(5, 0, 0.1),

@@ -27,6 +27,10 @@ class Families(Study):
         self.variants = [(c, f"v{n}", 10 * n + 1, "A", "C") for n, c in enumerate(self.chrom)]
         self.traits = pd.DataFrame({"y": self.polygenic(0.5)})
 
+    def config(self, scan=None, **sections):
+        """The fixed model is inflated here, as these tests know."""
+        return super().config(scan={"max_inflation": None, **(scan or {})}, **sections)
+
     def polygenic(self, h2, variants=slice(None)):
         z = standardised(self.genotypes[:, variants])
         genetic = z @ self.random.normal(size=z.shape[1]) / z.shape[1] ** 0.5

@@ -18,7 +18,7 @@ class Cohort:
     def __init__(self, traits, exposure, others=()):
         design = np.vstack([exposure, *others]).astype(float)
         covariates = Covariates.of(design, ["covariate"] * len(design))[0]
-        self.interaction = Interaction(covariates, design[0], False)
+        self.interaction = Interaction(covariates, design[0])
         self.present, pattern = np.unique(~np.isnan(traits), axis=0, return_inverse=True)
         self.panel, self.traits = SimpleNamespace(pattern=pattern.ravel()), []
         self.df = np.empty((len(traits), 1))

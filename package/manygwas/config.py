@@ -118,7 +118,7 @@ class Scan(Section):
     top_k: int = Field(0, ge=0, le=10_000, description="Also keep each trait's k best variants.")
     condition: Names = Field([], description="Variant IDs to adjust for.")
     interaction: str | None = Field(None, description="A covariate to test each variant against.")
-    robust: bool = Field(False, description="Robust standard errors for the interaction tests.")
+    robust: bool = Field(False, description="Changes nothing: interaction tests are always robust.")
     max_inflation: float | None = Field(
         1.05, ge=1, description="The most inflation from ancestry and relatives; null accepts any."
     )

@@ -5,7 +5,7 @@ from architecture import linked_genotypes
 from manygwas import InputError
 from manygwas.inflation import estimate
 from structured import components, mean_chi_square, polygenic, populations, sibships, study_of
-from studies import prepare_cohort
+from studies import prepare_cohort, run_stages, tile_ids
 
 
 @pytest.fixture
@@ -50,6 +50,16 @@ def test_populations_stop_the_traits_that_differ_between_them(tmp_path, random):
     assert not checked(study, scan={"max_inflation": offered})[1]
     assert not checked(study, scan={"max_inflation": None})[1]
     prepare_cohort(study.config(scan={"model": "mixed"}))
+
+
+def test_a_new_limit_is_recorded_and_redoes_no_shard(tmp_path, random):
+    study = study_of(tmp_path, sibships(random, 2, 2, 98, 200), random.normal(size=(100, 2)))
+    run_stages(config := study.config())
+    tiles = tile_ids(study.output)
+    run_stages(config | {"scan": {"max_inflation": 2}}, fresh=False)
+    assert tile_ids(study.output) == tiles
+    assert study.qc()["inflation"]["limit"] == 2
+    assert study.qc()["inflation"]["median"] == pytest.approx(1, abs=0.03)
 
 
 def test_many_small_populations_are_seen(tmp_path, random):

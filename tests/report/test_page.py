@@ -148,7 +148,7 @@ def test_filters_and_methods_follow_the_run(study, visit):
 
 def test_further_tests_are_drawn_and_described(simulate, visit):
     run = simulate(30)
-    scan = {"multivariate": True, "interaction": "age", "robust": True, "condition": ["rs7"]}
+    scan = {"multivariate": True, "interaction": "age", "condition": ["rs7"]}
     config = parse_config(run.config.model_dump() | {"scan": scan}, "config")
     joint = {"traits": 30, "rank": 28, "effective_traits": 20.0, "study_wide_p": 2.5e-9}
     write_json(run.layout.qc, read_json(run.layout.qc) | {"multivariate": joint})
@@ -157,7 +157,13 @@ def test_further_tests_are_drawn_and_described(simulate, visit):
     page = visit(run.layout.report)
     assert page.locator("#joint .point").count() == 50
     assert "study-wide" in page.inner_text("#manhattan-note")
-    for phrase in ("rs7", "interaction with age", "HC3", "rank 28", "2.5\xa0\xd7\xa010⁻⁹"):
+    for phrase in (
+        "rs7",
+        "interaction with age",
+        "unequal residual",
+        "rank 28",
+        "2.5\xa0\xd7\xa010⁻⁹",
+    ):
         assert phrase in page.inner_text("#methods")
     assert (run.layout.figures / "multivariate.svg").exists()
 

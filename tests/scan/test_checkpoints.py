@@ -172,8 +172,10 @@ def test_each_setting_reaches_just_the_stages_after_it(study):
     assert changed(loci={"r2": 0.5}) == last
     assert changed(scan={"device": "cpu"}) == []
     assert changed(variants={"min_maf": 0.1}) == ["plan", *last]
-    assert changed(seed=5) == ["prepare", "plan", *last]
-    assert changed(covariates=None) == ["align", "kinship", "prepare", "plan", *last]
+    checked = ["plan", "merge", "loci", "inflation", "report"]
+    assert changed(scan={"max_inflation": 2}) == checked
+    assert changed(seed=5) == ["prepare", *checked]
+    assert changed(covariates=None) == ["align", "kinship", "prepare", *checked]
 
 
 def test_a_store_that_would_not_fit_stops_the_plan(tmp_path, monkeypatch):

@@ -33,7 +33,7 @@ LIST_CHOICE = (
 
 
 def find_relatives(layout: Layout, config: Config) -> None:
-    report: dict[str, Any] = {"warnings": [], "drop": [], "digests": {}}
+    report: dict[str, Any] = {"drop": [], "digests": {}}
     if isinstance(setting := config.samples.unrelated, str):
         _drop_listed(layout, Path(setting), report)
     elif setting:

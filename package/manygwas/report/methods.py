@@ -129,8 +129,8 @@ def _further_tests(found: Findings) -> list[str]:
     if scan.interaction:
         sentences.append(
             f"In a second model we tested each variant's interaction with {scan.interaction}, "
-            "alone and jointly with the variant's own effect (2 degrees of freedom)"
-            + (", using heteroskedasticity-robust (HC3) standard errors." if scan.robust else ".")
+            "alone and jointly with the variant's own effect (2 degrees of freedom), allowing for "
+            "unequal residual variances, with saddlepoint p values where tails were not normal."
         )
     if joint := found.qc.get("multivariate"):
         reduced = f", reduced to rank {joint['rank']:,}" if joint["rank"] < joint["traits"] else ""

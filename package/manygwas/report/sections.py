@@ -34,6 +34,7 @@ STAGES = {
     "align_samples": "Align samples",
     "find_relatives": "Find relatives",
     "residualize": "Prepare traits",
+    "check_inflation": "Check inflation",
     "build_relationship": "Relationship matrix",
     "plan_shards": "Plan shards",
     "fit_null": "Null models, all added up",

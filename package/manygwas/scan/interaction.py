@@ -52,7 +52,6 @@ class Fitted:
 class Interaction:
     covariates: Covariates
     exposure: np.ndarray  # by sample
-    robust: bool  # the one test is robust either way
     _fits: WeakKeyDictionary[PanelOperands, dict[int, Fitted]] = field(
         default_factory=WeakKeyDictionary, init=False, repr=False, compare=False
     )

@@ -78,11 +78,11 @@ def merge_shards(layout: Layout, config: Config, warnings: Sequence[str]) -> Non
         "warnings": [
             *warnings,
             *prep["warnings"],
-            *relatives["warnings"],
             *plan.warnings,
             *model_warnings(traits),
         ],
         "relatives": relatives["summary"],
+        "inflation": read_json(layout.inflation),
         "samples": [
             {"source": cohort["source"], "total": cohort["genotyped"], "kept": cohort["samples"]}
             | {"dropped": cohort["dropped"], "tables": cohort["tables"]}

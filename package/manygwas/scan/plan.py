@@ -48,7 +48,7 @@ class Plan:
     seed: int
     keep: Keep
     screen_p: float | None  # tests that cannot reach this p value may be left rough
-    interaction: str | None  # "classical" or "robust"
+    interaction: bool
     bin_width: int  # of the Manhattan plot, in base pairs
     bins: dict[str, list[int]]  # by chromosome, the first and last of pos // bin_width
     filters: Filters

@@ -59,7 +59,7 @@ def plan_shards(layout: Layout, config: Config) -> None:
     scan, (bin_width, bins) = config.scan, _manhattan_bins(index, len(prep["traits"]))
     skewed = any(panel["skewed"] for cohort in prep["cohorts"] for panel in cohort["panels"])
     keep = replace(_keep(config), methods=True) if skewed else _keep(config)
-    interaction = scan.interaction and ("robust" if scan.robust else "classical")
+    interaction = scan.interaction is not None
     workloads = [Workload.of(cohort, interaction) for cohort in prep["cohorts"]]
     layout.plan.parent.mkdir(parents=True, exist_ok=True)
     mixed = read_json(layout.relationship) if config.is_mixed else {"digests": {}, "warnings": []}
@@ -244,6 +244,7 @@ def _keep(config: Config) -> Keep:
 def _result_settings(config: Config) -> dict[str, Any]:
     """The settings that decide each test. A path counts only as being given or not."""
     unused = {"scan": {"enabled", "device", "shard_variants"}, "variants": {"extract", "exclude"}}
+    unused["scan"].add("max_inflation")  # it decides whether there are tests, and none of them
     if config.scan.store == "full":  # only from that store can hits be selected again
         unused["scan"] |= {"hit_p", "top_k"}
     sections = ["output", "loci", "genome_build", *ANALYSES, *["mixed"] * (not config.is_mixed)]

@@ -146,8 +146,7 @@ class ShardJob:
         backend = for_scan(backend, self.file.has_dosages or self.plan.is_mixed)
         interaction = None
         if self.plan.interaction:
-            robust = self.plan.interaction == "robust"
-            interaction = Interaction(covariates, np.load(self.cohort.exposure), robust)
+            interaction = Interaction(covariates, np.load(self.cohort.exposure))
         scanner = Scanner(
             covariates,
             self.cohort.read_residuals,

@@ -53,7 +53,7 @@ class Workload:
     tile_bytes: int  # for one variant, in the largest panel
 
     @staticmethod
-    def of(cohort: dict[str, Any], interaction: str | None) -> "Workload":
+    def of(cohort: dict[str, Any], interaction: bool) -> "Workload":
         samples, panels = cohort["samples"], cohort["panels"]
         basis_limbs = 3 * (1 + sum(column["status"] == "kept" for column in cohort["covariates"]))
         # Enough for thousands of traits, so that decoding again is a small part of a further pass.
@@ -76,13 +76,13 @@ class Workload:
                 rows = panel["exact_rows"]
                 size, limbs = size + samples * (2 * rows + 20 * samples), limbs + 6 * samples * rows
                 factors += 16 * samples**2 * rows / LIMB_PRODUCTS_PER_SECOND
-            if interaction:  # float64 traits, three more arrays, and float64 products
-                size += panel["traits"] * (8 * samples + 12 * PART_VARIANTS)
+            if interaction:  # float64 traits and variances, three more arrays, and float64 products
+                size += panel["traits"] * (16 * samples + 12 * PART_VARIANTS)
                 products = panel["traits"] + 4 * basis_limbs * panel["patterns"]
-                products *= samples * (200 if interaction == "robust" else 40)
+                products *= samples * 60
                 limbs, on_host = limbs + products, on_host + products / LIMB_PRODUCTS_PER_SECOND
             is_plain = panel["patterns"] == 1 and panel["kind"] == "least-squares"
-            by_test = (4 if is_plain else 16) + 12 * bool(interaction)
+            by_test = (4 if is_plain else 16) + 12 * interaction
             tile_bytes = max(tile_bytes, by_test * panel["traits"])
             if not passes or held[-1] + size > budget:
                 passes.append([])
@@ -106,7 +106,7 @@ class Workload:
             seconds,
             traits,
             patterns,
-            bool(interaction),
+            interaction,
             modelled,
             factors,
             on_host,
