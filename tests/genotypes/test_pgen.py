@@ -198,4 +198,4 @@ def test_a_product_reads_16_bits_as_unsigned_and_as_missing_above_two_copies(pro
     genotypes = product.genotypes(torch.from_numpy(codes.view(np.int16)), unit)
     second = product.weights(torch.eye(8, dtype=torch.int8)[1:2], 1)
     assert genotypes.incomplete.tolist() == [1, 2]
-    assert genotypes.called.times(second)[0, :3].tolist() == [2 * unit - genotypes.origin, 0, 0]
+    assert genotypes.called.times(second)[0, :3].tolist() == [2 * unit, 0, 0]

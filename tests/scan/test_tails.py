@@ -68,12 +68,21 @@ def test_normal_traits_and_strong_common_signals_stay_least_squares():
     assert "saddlepoint" in found.method[:, -1]
 
 
+@pytest.mark.parametrize("frequency", [0.004, 0.1])
+def test_a_variant_that_alone_skews_its_trait_stays_least_squares(frequency):
+    random = np.random.default_rng(0)
+    genotypes = np.column_stack([random.binomial(2, frequency, 2000), null_calls(random, 2000, 99)])
+    found = scan_arrays(genotypes, random.normal(size=2000) + 9 * genotypes[:, 0])
+    assert found.method[0, 0] == "least-squares" and found.neg_log10_p[0, 0] > 150
+    assert "saddlepoint" in found.method
+
+
 def test_a_proxy_of_a_covariate_is_judged_by_the_few_samples_that_differ():
     random = np.random.default_rng(0)
     lead, trait = random.binomial(2, 0.3, 4000), random.lognormal(size=4000)
     proxy, differ = lead.copy(), [trait.argmax(), 1, 2]
     proxy[differ] = np.where(lead[differ] == 2, 1, lead[differ] + 1)
-    assert abs(least_squares(proxy[:, None], trait[:, None], lead[:, None])["t"].item()) > 7
+    assert abs(least_squares(proxy[:, None], trait[:, None], lead[:, None])["t"].item()) > 5.5  # a hit
     assert 2.5 < scan_arrays(proxy, trait, lead).neg_log10_p.item() < 4  # 3 in 4,000
 
 

@@ -32,7 +32,7 @@ def test_the_example_finds_its_planted_effects(tmp_path):
     loci = pd.read_csv(project / "results/loci.tsv", sep="\t")
     assert sorted(loci["id"]) == sorted(planted["id"])
     run = json.loads((project / "results/run.json").read_text())
-    assert run["format_version"] == 1
+    assert run["format_version"] == 2
     logs = project / "results/logs"
     assert {path.stem for path in logs.rglob("*.log")} == {p.stem for p in logs.rglob("*.tsv")}
 

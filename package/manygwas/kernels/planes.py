@@ -130,10 +130,13 @@ def dosage_levels(unit: int) -> int:
 
 
 def signed(codes: Tensor, unit: int) -> Tensor:
-    """Negative where the call is missing. PGEN's dosages need all 16 bits, and have -1 there."""
-    if codes.dtype != torch.int16 or 2 * unit < 2**15:
+    """Negative where the call is missing. int16 is read as unsigned, since PGEN's dosages need all
+    16 bits, and is missing above two copies."""
+    if codes.dtype != torch.int16:
         return codes
-    return codes.int().masked_fill_(codes == -(2**15), 2**15)
+    if 2 * unit >= 2**15:
+        codes = codes.int().bitwise_and_(0xFFFF)
+    return codes.masked_fill(codes > 2 * unit, -1)
 
 
 def haploid_calls(haploid: Tensor, codes: Tensor, unit: int) -> Tensor:

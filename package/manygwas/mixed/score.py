@@ -48,6 +48,8 @@ class Weighted:
 
 
 class Score:
+    gives_student = False
+
     def __init__(
         self,
         weighted: Weighted,

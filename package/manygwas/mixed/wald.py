@@ -19,6 +19,7 @@ MIN_LEFT_EXACT, MIN_LEFT_RATIO = 1e-4, 1e-2
 class Wald:
     total: Tensor  # y'P y, as (traits, 1)
     variance: Quadratic | Ratio
+    gives_student = True
 
     def test(self, tested: Tested) -> dict[str, Tensor]:
         if isinstance(self.variance, Quadratic):

@@ -57,7 +57,7 @@ class LoadedPanel:
     model: Model | None = None
 
     def under(self, model: Model) -> "LoadedPanel":
-        return replace(self, model=model)
+        return replace(self, model=model, tails=self.tails if model.gives_student else None)
 
 
 class Scanner:

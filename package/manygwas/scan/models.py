@@ -31,5 +31,9 @@ class Tested:
 
 
 class Model(Protocol):
+    @property
+    def gives_student(self) -> bool:
+        """Whether its t assumes normal residuals, and so is corrected where they are not."""
+
     def test(self, tested: Tested) -> dict[str, Tensor]:
         """`t`, `se` and `method`, shaped like the score."""
