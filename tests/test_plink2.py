@@ -49,8 +49,11 @@ def test_every_test_agrees_with_plink2(bolt, genotypes):
     assert ours["n"].tolist() == theirs["OBS_CT"].tolist()
     expected = {"beta": theirs["BETA"], "se": theirs["SE"], "t": theirs["T_STAT"]}
     expected = {name: column.to_numpy() for name, column in expected.items()}
-    assert_accurate(ours["beta"], ours["se"], ours["t"], expected)
-    np.testing.assert_allclose(ours["neg_log10_p"], -np.log10(theirs["P"]), rtol=1e-3, atol=1e-3)
+    assert_accurate(ours["beta"], ours["se"], ours["t"], expected, ours["method"])
+    plain = (ours["method"] == "least-squares").to_numpy()  # the trait's tails are a little long
+    assert plain.mean() > 0.95
+    found, wanted = ours["neg_log10_p"][plain], -np.log10(theirs["P"][plain])
+    np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-3)
 
 
 def test_its_undeclared_missing_code_stops_the_run(bolt):

@@ -50,9 +50,9 @@ def test_dosages():
 
 def test_mixed_models(tmp_path):
     """Siblings, with a heritable trait whose noise is lognormal."""
-    found = []
-    for seed in range(-(-size(100_000) // 100_000 // (1 + 9 * bool(FULL_SIZE)))):
-        random, pairs, count = np.random.default_rng(seed), 500, 50 * (1 + 9 * bool(FULL_SIZE))
+    found, pairs, count = [], 500, 500 if FULL_SIZE else 150
+    for seed in range(-(-size(300_000) // (2000 * count))):
+        random = np.random.default_rng(seed)
         study = Study(tmp_path, 2 * pairs, 4, 1, seed)
         frequency = np.r_[np.full(1500, 0.3), np.geomspace(0.004, 0.5, 2000)]
         parents = random.random((4, pairs, len(frequency))) < frequency

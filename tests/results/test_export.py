@@ -105,7 +105,7 @@ def test_the_gwas_catalog_validator_accepts_it(genome, tmp_path):
 def test_plink2_matches_its_own_output(study, tmp_path):
     study.traits["y0"] += 100 * study.genotypes[:, 3]
     study.families = ["0"] * len(study.ids)  # as plink2 assumes of a table without FID
-    study.run()
+    plain = study.run().trait("y0")["method"] == "least-squares"  # that effect skews the trait
     assert export(study, "plink2", tmp_path / "out") == 0
     peer(
         *("plink2", "--bfile", tmp_path / "g", "--pheno", tmp_path / "traits.tsv"),
@@ -118,6 +118,9 @@ def test_plink2_matches_its_own_output(study, tmp_path):
     numbers = ["A1_FREQ", "BETA", "SE", "T_STAT"]
     labels = ours.columns.difference([*numbers, "P"])
     pd.testing.assert_frame_equal(ours[labels], theirs[labels])
+    np.testing.assert_allclose(ours[numbers[:2]], theirs[numbers[:2]], rtol=1e-3, atol=1e-4)
+    assert plain.sum() > 55
+    ours, theirs = ours[plain], theirs[plain]
     np.testing.assert_allclose(ours[numbers], theirs[numbers], rtol=1e-3, atol=1e-4)
     assert max(neg_log10(ours["P"])) > 308
     np.testing.assert_allclose(neg_log10(ours["P"]), neg_log10(theirs["P"]), rtol=1e-3, atol=1e-4)

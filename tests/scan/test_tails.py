@@ -82,7 +82,9 @@ def test_a_proxy_of_a_covariate_is_judged_by_the_few_samples_that_differ():
     lead, trait = random.binomial(2, 0.3, 4000), random.lognormal(size=4000)
     proxy, differ = lead.copy(), [trait.argmax(), 1, 2]
     proxy[differ] = np.where(lead[differ] == 2, 1, lead[differ] + 1)
-    assert abs(least_squares(proxy[:, None], trait[:, None], lead[:, None])["t"].item()) > 5.5  # a hit
+    assert (
+        abs(least_squares(proxy[:, None], trait[:, None], lead[:, None])["t"].item()) > 5.5
+    )  # a hit
     assert 2.5 < scan_arrays(proxy, trait, lead).neg_log10_p.item() < 4  # 3 in 4,000
 
 

@@ -73,6 +73,11 @@ class Association:
         r = correlations[np.arange(len(best)), best]
         t = r * np.sqrt(self.df / (1 - r * r).clip(1e-15))
         test = effects(t, self.squares[best], scale * lengths / self.df**0.5, self.df)
+        for row in np.flatnonzero(
+            tails.is_large_effect(deviates, tails.score_of(t, self.df), self.df)
+        ):
+            if tails.made_the_tails(residuals[row], self.directions[best[row]]):
+                deviates[row] = np.nan
         if (corrected := deviates > 0).any():
             t = tails.t_of_deviate(deviates[corrected], np.array(self.df))
             test["neg_log10_p"][corrected] = neg_log10_p(t, self.df)

@@ -22,6 +22,10 @@ REFERENCE, DOUBLED = 5.4513, 5.3267
 # A variant's class is the fourth root of the sum of its weights' fourth powers, which is about one
 # over its carriers. The table has it in steps of 1 / CLASSES.
 CLASSES = 32
+# A variant with this deviate, a p of 1e-12, is no false hit. If it also explains this share of the
+# trait, it may be what made the trait's tails.
+SURE, LARGE_SHARE = 7.13, 0.02
+OWN_STEPS = 64
 DEVIATES = np.arange(2.0, 4.6, 0.5)
 
 
@@ -78,6 +82,12 @@ class Cumulants:
         impossible = np.minimum(tails[0][1], tails[1][1]) > 0
         high, low = (np.where(impossible, x, x + past) for x, past in tails)
         return _two_sided(np.logaddexp(_log_tail(high), _log_tail(low)))
+
+    def of_variant(self, genotypes: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """The deviates of one variant, freed of the covariates, with a score for each trait."""
+        weights, counts = histogram(genotypes)
+        weights, counts = (np.tile(x[counts > 0], (len(z), 1)) for x in (weights, counts))
+        return self.deviates(np.arange(len(z)), weights, counts, z[:, None], OWN_STEPS)[:, 0]
 
     def _along(
         self, traits: np.ndarray, scaled: np.ndarray, counts: np.ndarray, tilts: np.ndarray
@@ -149,6 +159,18 @@ def quantiles(cumulants: Cumulants, samples: int) -> tuple[np.ndarray, np.ndarra
     return scores.reshape(count, len(classes), -1), np.where(short[:, -1] > 0, least, np.inf)
 
 
+def is_large_effect(deviates: np.ndarray, z: np.ndarray, df: int) -> np.ndarray:
+    return (deviates > SURE) & (z * z > LARGE_SHARE * df)
+
+
+def made_the_tails(trait: np.ndarray, genotypes: np.ndarray) -> bool:
+    """Whether a test would need no saddlepoint once the variant's own effect is taken out."""
+    left = (trait - genotypes * ((genotypes * trait).sum() / np.square(genotypes).sum()))[None]
+    if np.abs(left).max() < 1e-9 or not departs_from_normal(left, len(trait))[0]:
+        return True
+    return bool(Cumulants.of(left).of_variant(genotypes, np.array([REFERENCE]))[0] >= DOUBLED)
+
+
 def histogram(genotypes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Weights and counts for `Cumulants.deviates`, from a variant freed of the covariates."""
     unit = genotypes / np.sqrt(np.square(genotypes).sum())
@@ -158,7 +180,7 @@ def histogram(genotypes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return sides * np.sqrt(squares / counts.clip(1)), counts
 
 
-def score_of(t: np.ndarray, df: np.ndarray) -> np.ndarray:
+def score_of(t: np.ndarray, df: np.ndarray | int) -> np.ndarray:
     """The standardised score that gives Student's t."""
     return t * np.sqrt((df + 1) / (df + t * t))
 

@@ -21,10 +21,6 @@ from manygwas.scan.recompute import Recomputer
 from manygwas.scan.sums import BlockSums, Variants
 
 SADDLEPOINT_T = 2  # as for a binary trait: below it, no p is worth the work
-OWN_STEPS = 64
-# A variant with this deviate, a p of 1e-12, is no false hit. If it also explains this share of the
-# trait, it may be what made the trait's tails.
-SURE, LARGE_SHARE = 7.13, 0.02
 
 
 class Tails:
@@ -112,30 +108,13 @@ class Tails:
             df, members = panel.df[pattern], rows[tests]
             cumulants = tails.Cumulants.joined([self._cumulants(row) for row in members])
             z = tails.score_of(size[tests], df)
-            deviates = _deviates(cumulants, genotypes := adjusted[present], z)
+            deviates = cumulants.of_variant(genotypes := adjusted[present], z)
             own = tails.t_of_deviate(deviates, df)
-            for test in np.flatnonzero((deviates > SURE) & (z * z > LARGE_SHARE * df)):
+            for test in np.flatnonzero(tails.is_large_effect(deviates, z, df)):
                 trait = self.recomputer.read_residuals(panel.traits[members[[test]]])[0, present]
-                if not _still_needs_it(trait, genotypes):
-                    own[test] = np.inf
+                own[test] = np.inf if tails.made_the_tails(trait, genotypes) else own[test]
             found[tests] = own
         return found
-
-
-def _deviates(cumulants: tails.Cumulants, genotypes: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """Of one variant, with a score for each trait."""
-    weights, counts = tails.histogram(genotypes)
-    weights, counts = (np.tile(x[counts > 0], (len(z), 1)) for x in (weights, counts))
-    return cumulants.deviates(np.arange(len(z)), weights, counts, z[:, None], OWN_STEPS)[:, 0]
-
-
-def _still_needs_it(trait: np.ndarray, genotypes: np.ndarray) -> bool:
-    """By the usual rules, once the variant's own effect is out of the residuals."""
-    left = (trait - genotypes * ((genotypes * trait).sum() / np.square(genotypes).sum()))[None]
-    if np.abs(left).max() < 1e-9 or not tails.departs_from_normal(left, len(trait))[0]:
-        return False
-    reference = np.array([tails.REFERENCE])
-    return bool(_deviates(tails.Cumulants.of(left), genotypes, reference)[0] < tails.DOUBLED)
 
 
 def _called_squares(mean: Tensor, variance: Tensor) -> Tensor:
