@@ -129,6 +129,7 @@ def hardware() -> str:
 CASES: dict[str, Callable[[Inputs], Iterator[Row]]] = {
     "scan": targets.scan,
     "harder": targets.harder,
+    "skewed": targets.skewed,
     "scaling": targets.scaling,
     "plink2": targets.against_plink2,
     "many-traits": targets.many_traits,

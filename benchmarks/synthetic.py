@@ -30,13 +30,23 @@ class Inputs:
     def ids(self) -> list[str]:
         return [f"S{number}" for number in range(self.samples)]
 
-    def bed(self, variants: int, missing: float = 0, chromosomes: int = 1) -> Path:
-        """Distinct variants, made quickly by rotating the samples of a small pool."""
-        path = self.folder / f"n{self.samples}-m{variants}-missing{missing}-chr{chromosomes}.bed"
+    def bed(
+        self, variants: int, missing: float = 0, chromosomes: int = 1, rare: bool = False
+    ) -> Path:
+        """Distinct variants, made quickly by rotating the samples of a small pool.
+
+        With `rare`, frequencies are log-uniform from that of 7 copies.
+        """
+        name = f"n{self.samples}-m{variants}-missing{missing}-chr{chromosomes}{'-rare' * rare}"
+        path = self.folder / f"{name}.bed"
         if path.exists():
             return path
         random = np.random.default_rng(1)
         frequency = random.uniform(0.01, 0.5, (POOL_VARIANTS, 1)).astype(np.float32)
+        if rare:
+            frequency = np.geomspace(3.5 / self.samples, 0.5, POOL_VARIANTS, dtype=np.float32)[
+                :, None
+            ]
         shape = (POOL_VARIANTS, self.samples)
         pool = (random.random(shape, np.float32) < frequency).astype(np.int8)
         pool += random.random(shape, np.float32) < frequency
@@ -146,11 +156,12 @@ class Inputs:
     def traits(self, traits: int, missing: float = 0) -> Path:
         return self._table(f"n{self.samples}-traits{traits}-missing{missing}", "y", traits, missing)
 
-    def large_traits(self, traits: int) -> Path:
+    def large_traits(self, traits: int, lognormal: bool = False) -> Path:
         """As Parquet, where text would take gigabytes."""
-        path = self.folder / f"n{self.samples}-traits{traits}.parquet"
+        path = self.folder / f"n{self.samples}-traits{traits}{'-lognormal' * lognormal}.parquet"
         if not path.exists():
             values = np.random.default_rng(1).standard_normal((traits, self.samples), np.float32)
+            values = np.exp(values) if lognormal else values
             columns = {"IID": self.ids} | {f"y{number}": row for number, row in enumerate(values)}
             with atomic(path) as private:
                 pq.write_table(pa.table(columns), private, use_dictionary=False, compression="none")

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from baselines import has_vnni
@@ -108,6 +108,17 @@ def harder(inputs: Inputs) -> Iterator[Row]:
     if has_vnni():
         found = further(inputs, inputs.bed, 2**17, env={"MANYGWAS_KERNELS": "torch"})
         yield "with VNNI, without the compiled kernels", found.text(found.ratio) + " int8"
+
+
+def skewed(inputs: Inputs) -> Iterator[Row]:
+    """What the saddlepoint adds, with mostly rare variants."""
+    for cohort, more in ((inputs, 2**16), (Inputs(inputs.folder, 5000), 2**18)):
+        normal, lognormal = (
+            further(cohort, partial(cohort.bed, rare=True), more, cohort.large_traits(TRAITS, kind))
+            for kind in (False, True)
+        )
+        name = f"lognormal traits, {cohort.samples:,} samples"
+        yield name, lognormal.text(lognormal.cpu / normal.cpu) + " normal traits", "1.15"
 
 
 def scaling(inputs: Inputs) -> Iterator[Row]:

@@ -33,6 +33,8 @@ KINDS = {
         (slice(10, None), slice(900, 1500)),
     ),
 }
+# A variant is only one joint test, so ten million take minutes. The other kinds get a tenth.
+AT_FULL_SIZE = "lognormal", "19 on the same 10%"
 
 
 # The last of these takes every step. The rest run only at full size.
@@ -42,7 +44,8 @@ def test_null_variants(tmp_path, kind):
     study, variants, found = Study(tmp_path, SAMPLES, 4, TRAITS), 20_000, []
     study.genotypes = null_calls(study.random, SAMPLES, variants, rarest=0.0015)
     genotypes = study.config()["genotypes"]
-    for _ in range(-(-size(60_000) // variants)):
+    tests = size(60_000) // (10 if FULL_SIZE and kind not in AT_FULL_SIZE else 1)
+    for _ in range(-(-tests // variants)):
         study.traits = pd.DataFrame(KINDS[kind](study.random)).add_prefix("y")
         scan = {"multivariate": True, "hit_p": 2e-3, "store": "hits", "max_inflation": None}
         study.run(genotypes=genotypes, scan=scan)

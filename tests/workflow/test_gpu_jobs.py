@@ -22,7 +22,7 @@ KEEP = Keep("full", 5e-8, 0, False)
 def seed_shard(variants, has_dosages, patterns=1):
     panel = {"traits": 512, "patterns": patterns, "gathered": 0, "joint": False}
     cohort = {"samples": 35_365, "genotyped": 35_365, "covariates": []}
-    work = Workload.of(cohort | {"panels": [panel | {"kind": "least-squares"}]}, None)
+    work = Workload.of(cohort | {"panels": [panel | {"kind": "least-squares"}]}, False)
     needs = work.gpu_needs(variants, has_dosages, KEEP)
     return Shard("chr1-0001", "", "1", 0, 0, variants, 0, 0, 0, 3500, 99, gpu=needs)
 

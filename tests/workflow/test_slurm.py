@@ -102,7 +102,7 @@ def test_slurm_gpu_survives_a_bad_day_and_matches_a_local_run(study, slurm):
     assert snapshot(study.output) == expected
     assert (study.folder / "driver.log").read_text().count("Slurm does not answer") == 2
     stray, *submitted = slurm.jobs(study.folder)
-    assert (stray["JobState"], len(submitted)) == ("CANCELLED", 11)
+    assert (stray["JobState"], len(submitted)) == ("CANCELLED", 12)
     for job in submitted:
         asked = [job.get(key) for key in ("TresPerNode", "Partition", "Account", "Features")]
         if "scan_shard" in job["Comment"]:

@@ -73,9 +73,8 @@ class Association:
         r = correlations[np.arange(len(best)), best]
         t = r * np.sqrt(self.df / (1 - r * r).clip(1e-15))
         test = effects(t, self.squares[best], scale * lengths / self.df**0.5, self.df)
-        for row in np.flatnonzero(
-            tails.is_large_effect(deviates, tails.score_of(t, self.df), self.df)
-        ):
+        large = tails.is_large_effect(deviates, tails.score_of(t, self.df), self.df)
+        for row in np.flatnonzero(large).tolist():
             if tails.made_the_tails(residuals[row], self.directions[best[row]]):
                 deviates[row] = np.nan
         if (corrected := deviates > 0).any():

@@ -21,6 +21,8 @@ COMPARISONS, FEWEST_ANCHORS, MAX_ANCHORS = 2**23, 512, 8192
 MAX_KURTOSIS = 12
 # About the chance that noise stops a run, however many traits it has.
 FALSE_STOP = 0.005
+# Chance excuses no more inflation from ancestry than this.
+MAX_BY_CHANCE = 0.15
 # How many standard errors an estimate must be past the limit.
 MARGIN = 2
 # Faint ancestry costs a trait five scans of the markers. So it is sought in the most
@@ -124,6 +126,8 @@ def _estimates(
     # Relatives in a small cohort are sometimes alike by chance, and its tests are still exact.
     margin = -NormalDist().inv_cdf(FALSE_STOP / len(own))
     is_real = inflation - 1 > margin * np.sqrt(by_chance) / own
+    if inflation.mean() < (1 + limit) / 2:  # and a few of many traits follow ancestry by chance
+        is_real &= inflation - 1 > min(from_axes * margin**2, MAX_BY_CHANCE)
     is_past = (inflation - MARGIN * se > limit) & is_real
     # What no one trait shows, their mean may.
     mean, mean_noise, mean_by_chance = pairs.shares(pooled)

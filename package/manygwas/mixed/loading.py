@@ -34,6 +34,10 @@ class Withheld:
     model: Model
     failed: Tensor  # (traits, 1)
 
+    @property
+    def gives_student(self) -> bool:
+        return self.model.gives_student
+
     def test(self, tested: Tested) -> dict[str, Tensor]:
         score = tested.score.masked_fill(self.failed, torch.nan)
         return self.model.test(replace(tested, score=score))
