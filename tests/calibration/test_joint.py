@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from manygwas import InputError
+from manygwas.scan.tiers import tiers
 from nulls import FULL_SIZE, assert_calibrated, null_calls, size
 from studies import Study
 
@@ -52,6 +54,17 @@ def test_null_variants(tmp_path, kind):
         listed = study.read("multivariate.tsv.gz")["neg_log10_p"].to_numpy()
         found.append(np.pad(listed, (0, study.qc()["variants"]["kept"] - len(listed))))
     assert_calibrated(f"joint test: {kind}", np.concatenate(found))
+
+
+def test_many_blocks_of_traits_on_their_own_samples_are_kept_apart_or_refused(monkeypatch):
+    blocks = np.random.default_rng(0).random((50, 1500)) < 0.06
+    bits = np.packbits(blocks.repeat(8, axis=0), axis=1)
+    assert (
+        sorted(one.tolist() for one in tiers(bits, 1500)) == np.arange(400).reshape(50, 8).tolist()
+    )
+    monkeypatch.setattr("manygwas.scan.tiers.MAX_TIERS", 32)
+    with pytest.raises(InputError, match="multivariate: false"):
+        tiers(bits, 1500)
 
 
 def test_a_rare_variant_that_moves_sparse_skewed_traits_is_found(tmp_path):

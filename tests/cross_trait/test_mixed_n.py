@@ -4,11 +4,13 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 import pytest
 
 from architecture import analyse, harmonised, labels, linked_genotypes
 from families import Families, penalised_fit, projected_inverse, reml_share
 from manygwas import InputError
+from manygwas.results.export_n import ExportGains
 from studies import Study
 
 
@@ -64,6 +66,17 @@ def test_the_effective_n_is_that_of_plain_float64(tmp_path):
         gain = factor * np.median((g * (p @ g)).sum(0) / (g * (plain @ g)).sum(0))
         n = found[name]["n"][study.chrom == chrom]
         assert np.nanmean(n) == pytest.approx(len(y) * gain, rel=0.02), name
+
+
+def test_a_failed_fit_changes_no_other_traits_effective_n(tmp_path, monkeypatch):
+    study = Families(tmp_path, 160, 300, chromosomes=2)
+    study.traits["b0"], study.traits["b1"] = study.disease(0.9, 0.1), study.disease(0.9, 0.4)
+    study.mixed(phenotypes={"binary": "b*"})
+    expected = ExportGains(study.output)("b1")
+    without = lambda table: table.filter(pc.field("trait") != "b0")  # noqa: E731
+    monkeypatch.setattr("manygwas.scan.merge.fitted_only", without)
+    assert "b0" not in study.mixed(phenotypes={"binary": "b*"}).traits
+    assert ExportGains(study.output)("b1") == expected
 
 
 def test_mixed_tests_that_give_no_h2_stop(tmp_path):

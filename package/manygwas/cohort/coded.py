@@ -40,6 +40,10 @@ def holds_codes(name: str, values: np.ndarray) -> bool:
         return False
     nouns = [word for word in parts if not LABELS.fullmatch(word)]
     is_named = any(GROUPS.fullmatch("".join(nouns[-count:])) for count in (1, 2))
+    # A measurement, such as a region's volume, may end in such a word too.
+    is_named &= not (
+        len(levels) > MAX_LEVELS and _is_bell_shaped(np.histogram(levels, 15, weights=counts)[0])
+    )
     is_named |= bool(FIELDS.fullmatch(name)) or parts[-1:] in (["id"], ["code"])
     return is_named or _look_like_codes(levels, counts)
 

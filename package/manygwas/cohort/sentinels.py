@@ -91,6 +91,8 @@ def _stands_apart(code: float, rest: np.ndarray) -> bool:
         return bool((rest >= 0).any())
     low, high = np.quantile(rest, [0.05, 0.95])
     far_from_bulk = not few and low - code > 1.5 * (high - low) > 0
+    # With ordinary values below it and up to it, it is in a long tail, and only a spike is suspect.
+    far_from_bulk &= not np.isin([code - 2, code - 1, code + 1, code + 2], rest).all()
     return bool(far_from_bulk or rest.min() - code > rest.std() * (4 if few else 2))
 
 

@@ -19,6 +19,7 @@ from manygwas.files import read_json
 from manygwas.layout import Layout
 from manygwas.mixed.stored import StoredNull
 from manygwas.results.statistics import NORMAL
+from manygwas.scan.panel import Panel
 from manygwas.scan.plan import Plan
 from manygwas.scan.prepared import PreparedCohort, read_columns
 from manygwas.tables.table import Selection
@@ -71,27 +72,27 @@ class Gains:
     def by_test(
         self, entry: Mapping[str, Any], chrom: str, stored: Mapping[str, np.ndarray]
     ) -> np.ndarray:
-        """`entry` describes the trait, and has its `row` within its panel."""
+        """`entry` is the trait's row of the store's table."""
         t, se, squares = (stored[key].astype(float) for key in ("t", "se", "genotype_ss"))
         with np.errstate(divide="ignore", invalid="ignore"):
             ratio = 1 / (se * se * squares)
         ratio[~(np.abs(stored["eaf"] - 0.5) <= 0.5 - COMMON)] = np.nan
         if entry["df"] != NORMAL:  # se is of what the variant leaves, and v is the null model's
             return ratio * entry["df"] / (entry["df"] + t * t)
-        return ratio * self._weights(entry["cohort"], entry["panel"], chrom)[entry["row"]]
+        return ratio * self._weights(entry["cohort"], entry["panel"], chrom)[entry["number"]]
 
-    def _weight_factors(self, cohort: int, panel: int, chrom: str) -> np.ndarray:
-        """w0 / w^2 for each trait of a binary panel."""
+    def _weight_factors(self, cohort: int, panel: int, chrom: str) -> dict[int, float]:
+        """w0 / w^2 for each trait of a binary panel, by its number."""
         blocks = Plan.load(self.layout).nulls
         block = next(one for one in blocks if (one.cohort, one.panel) == (cohort, panel))
         path = StoredNull(self.layout, block).risks(block.fits[chrom])
-        plain = np.load(PreparedCohort(self.layout.cohort(cohort)).binary(panel), mmap_mode="r")
-        factors = np.empty(plain.shape[1])
-        for row in range(len(factors)):
+        prepared, factors = PreparedCohort(self.layout.cohort(cohort)), {}
+        plain = np.load(prepared.binary(panel), mmap_mode="r")
+        for row, number in enumerate(Panel.load(prepared.panel(panel)).traits.tolist()):
             present = ~np.isnan(plain[0, row])
             both = expit(plain[1, row]), read_columns([path], np.array([row]))[0]
             fixed, mixed = (np.mean((risks * (1 - risks))[present]) for risks in both)
-            factors[row] = fixed / mixed**2
+            factors[number] = fixed / mixed**2
         return factors
 
 

@@ -87,12 +87,10 @@ def mark_kept_variants(layout: Layout, config: Config, index: Sequence[IndexedFi
 def collect_own(layout: Layout, config: Config) -> None:
     settings, run, index = settings_of(config), read_json(layout.run), read_index(layout)
     check_scan(layout, config, index)
-    gains, heights = mixed_n.Gains(layout) if config.is_mixed else None, Counter[tuple[int, int]]()
+    gains = mixed_n.Gains(layout) if config.is_mixed else None
     matches, store = Matches(layout, config, index), Store(layout.store, run["run_key"])
     entries, selection = defaultdict[str, dict](dict), Selection(settings.traits)
     for entry in store.read(store.traits).sort_by("number").to_pylist():
-        entry["row"] = heights[entry["cohort"], entry["panel"]]  # within its panel
-        heights[entry["cohort"], entry["panel"]] += 1
         if selection.takes(entry["trait"]):
             entries[entry["trait"]][entry["cohort"]] = entry
     selection.require_all("cross_trait.traits", [layout.traits])

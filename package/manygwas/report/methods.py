@@ -25,7 +25,16 @@ def counted(count: int, one: str, many: str = "") -> str:
 
 
 def methods_paragraph(found: Findings) -> str:
-    parts = (_model, _random_effect, _samples, _traits, _variants, _further_tests, _loci)
+    parts = (
+        _model,
+        _random_effect,
+        _samples,
+        _inflation,
+        _traits,
+        _variants,
+        _further_tests,
+        _loci,
+    )
     return " ".join(sentence for part in parts for sentence in part(found))
 
 
@@ -93,6 +102,17 @@ def _samples(found: Findings) -> list[str]:
     return [f"We removed {counted(dropped, 'sample')} so that no pair {pairs} remained."]
 
 
+def _inflation(found: Findings) -> list[str]:
+    about = found.qc.get("inflation", {})
+    if largest := about.get("largest"):
+        return [
+            "We estimated that ancestry and relatives inflate no trait's chi-square more than "
+            f"{largest['inflation']:.2f} times."
+        ]
+    unchecked = about.get("method", "").startswith("not checked")
+    return ["The data were too few to estimate inflation from ancestry and relatives."] * unchecked
+
+
 def _traits(found: Findings) -> list[str]:
     settings, sentences = found.config.phenotypes, []
     if settings.outlier_sd:
@@ -133,10 +153,14 @@ def _further_tests(found: Findings) -> list[str]:
             "unequal residual variances, with saddlepoint p values where tails were not normal."
         )
     if joint := found.qc.get("multivariate"):
+        test = "an F test that uses"
+        if (tiers := len(joint.get("tiers", []))) > 1:
+            test = f"adding the chi-squares of {tiers} sets, each on its own samples, which use"
         reduced = f", reduced to rank {joint['rank']:,}" if joint["rank"] < joint["traits"] else ""
         sentences.append(
             f"Each variant was also tested against {counted(joint['traits'], 'trait')} jointly, by "
-            f"an F test that uses their residual correlation{reduced}. The effective number of "
+            f"{test} their residual correlation{reduced}. Traits that were not normal entered by "
+            "their ranks. The effective number of "
             f"traits (Li and Ji, 2005) was {joint['effective_traits']:,.1f}, which gives a "
             f"study-wide threshold of p ≤ {p_text(joint['study_wide_p'])}."
         )

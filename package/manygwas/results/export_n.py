@@ -27,12 +27,9 @@ class ExportGains:
                 f"{folder} was run with mixed.loco: false, and from such tests ldsc finds an h2 "
                 "near 0. Run it again with mixed.loco: true, or choose another format."
             )
-        store, heights = Store(layout.store, self.run["run_key"]), defaultdict[Any, int](int)
-        self.entries: dict[tuple[str, int], dict[str, Any]] = {}
-        for entry in store.read(store.traits).sort_by("number").to_pylist():
-            panel = entry["cohort"], entry["panel"]
-            self.entries[entry["trait"], entry["cohort"]] = entry | {"row": heights[panel]}
-            heights[panel] += 1
+        store = Store(layout.store, self.run["run_key"])
+        rows = store.read(store.traits).to_pylist()
+        self.entries = {(entry["trait"], entry["cohort"]): entry for entry in rows}
 
     @cached_property
     def _gains(self) -> Gains:

@@ -44,6 +44,10 @@ def _scan_lines(layout: Layout, qc: Mapping, hit_p: float) -> list[str]:
     if mixed := qc.get("mixed"):
         how = "exact tests" if mixed["exact"] else "tests by a variance ratio"
         lines.append(f"  {'mixed':<11}relationships from {mixed['variants']:,} variants; {how}")
+    if (inflation := qc["inflation"])["method"] != "modelled":
+        largest = inflation.get("largest")
+        found = f"at most {largest['inflation']:.2f}" if largest else inflation["method"]
+        lines.append(f"  {'inflation':<11}from ancestry and relatives: {found}")
     lines.append(_line("covariates", qc["covariates"][0], "used"))
     lines.append(_line("variants", qc["variants"], "tested"))
     lines.append(

@@ -64,7 +64,7 @@ def add_components(
     with prepared.components.open("wb") as stream:
         start_matrix(stream, samples, sum(len(tier.components) for tier in found))
         for tier in (tier for tier in found if len(tier.components)):
-            about.append({"rank": 0, "df": tier.projection.df})
+            about.append({"rank": 0, "samples": tier.projection.samples, "df": tier.projection.df})
             for top in range(0, len(tier.components), width):
                 values = np.where(
                     tier.projection.present, tier.components[top : top + width], np.nan

@@ -47,7 +47,6 @@ class MergedHits:
             store, cohort = Store(self.layout.store, shard.key), cohorts[shard.cohort]
             table = store.read(store.variants(shard.name, part))
             columns = {name: table[name] for name in LABELS} | {"eaf": table["joint_eaf"]}
-            columns["n"] = np.full(len(table), cohort["samples"])
             columns |= _joint_tests(table, cohort["multivariate"])
             found = pa.table(columns).filter(
                 columns["neg_log10_p"] >= -np.log10(self.plan.keep.hit_p)
@@ -86,14 +85,15 @@ def _joint_tests(variants: pa.Table, joint: dict[str, Any]) -> dict[str, np.ndar
     ranks, df = (np.array([[tier[key]] for tier in joint["tiers"]]) for key in ("rank", "df"))
     shares = np.stack([variants[joint_column(n + 1)].to_numpy() for n in range(len(ranks))])
     shares, left = shares.clip(max=1 - 1e-15), df + 1 - ranks
+    n = np.array([tier["samples"] for tier in joint["tiers"]])[np.isnan(shares).argmin(0)]
     if len(ranks) == 1:
         f = shares[0] / (1 - shares[0]) * left[0] / ranks[0]
         p, rank = neg_log10_p_of_f(f, ranks.item(), left.item()), np.full(len(f), ranks.item())
-        return {"rank": rank, "r2": shares[0], "f": f, "neg_log10_p": p}
+        return {"n": n, "rank": rank, "r2": shares[0], "f": f, "neg_log10_p": p}
     # Wilks's statistic, scaled so that its mean is the rank.
     squares = np.nansum(ranks * np.log1p(-shares) / np.log1p(-ranks / df.clip(ranks + 0.5)), 0)
     rank, p = (ranks * ~np.isnan(shares)).sum(0), np.full(len(variants), np.nan)
     f = squares / rank.clip(1)
     for each in np.unique(rank[rank > 0]).tolist():
         p[rank == each] = neg_log10_p_of_f(f[rank == each], each, CHI_SQUARE_DF)
-    return {"rank": rank, "r2": squares / (squares + joint["df"]), "f": f, "neg_log10_p": p}
+    return {"n": n, "rank": rank, "r2": squares / (squares + joint["df"]), "f": f, "neg_log10_p": p}

@@ -67,7 +67,7 @@ class Interaction:
             if pattern not in fits:
                 fitted = Fitted.of(operands.float_traits(pattern), design)
                 backend.host(fitted.spread.trait_ss)  # waits: other threads' streams will read it
-                fits[pattern] = fitted
+                fits.setdefault(pattern, fitted)  # never replaced while a stream may be using it
 
             def weigh(
                 variants: np.ndarray, present: np.ndarray = present, design: Design = design

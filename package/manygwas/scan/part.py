@@ -41,7 +41,7 @@ class Part:
         self.store = Store(layout.store, shard.key)
         self.outcomes: list[np.ndarray] = []
         self.hits: list[pa.Table] = []
-        self.joint: dict[str, np.ndarray] = {}
+        self.joint: list[tuple[int, np.ndarray, np.ndarray]] = []  # tier, share and eaf
         self.files: list[Path] = []
 
     def write_tile(self, number: int, panel: Panel, blocks: list[Tests], backend: Backend) -> None:
@@ -52,9 +52,7 @@ class Part:
         with backend.stream():
             if panel.joint:
                 share = explained_share(tests.t, float(panel.df[0]))
-                name = joint_column(int(panel.joint))
-                self.joint[name] = self.joint.get(name, 0) + host(share)
-                self.joint.setdefault("joint_eaf", host(tests.by_pattern["eaf"][0]))
+                self.joint.append((int(panel.joint), host(share), host(tests.by_pattern["eaf"][0])))
                 return
             summary = self._summarise(tests.t, backend)
             self.add_hits(panel, tests.by_test, tests.by_pattern, backend)
@@ -150,8 +148,15 @@ class Part:
         outcome = np.max(self.outcomes, axis=0)
         table = self.variants.select(["variant", *LABELS])
         table = table.append_column("status", pa.array(STATUSES).take(outcome))
-        for name in sorted(self.joint, reverse=True):
-            table = table.append_column(name, [self.joint[name]])
+        eaf = np.full(len(table), np.nan, np.float32)  # in the first tier that tested the variant
+        for tier in sorted({tier for tier, _, _ in self.joint}):
+            shares, frequencies = zip(
+                *(own[1:] for own in self.joint if own[0] == tier), strict=True
+            )
+            table = table.append_column(joint_column(tier), [share := np.sum(shares, axis=0)])
+            eaf = np.where(np.isnan(eaf) & ~np.isnan(share), frequencies[0], eaf)
+        if self.joint:
+            table = table.append_column("joint_eaf", [eaf])
         self.files.append(self.store.variants(self.shard.name, self.number))
         self.store.write(self.files[-1], table)
         counts = np.bincount(outcome, minlength=len(STATUSES))

@@ -2,8 +2,12 @@
 
 import numpy as np
 
-MAX_TIERS = 32
-SAME_SAMPLES = 0.8  # of those that either of two traits has, both have
+from manygwas.errors import InputError
+
+MAX_TIERS = 256
+# Of the samples that either of two traits has, the share that both have: to be in one tier, and
+# to be put in one once there are so many. The second is that of two independent halves.
+SAME_SAMPLES, FEWEST_SHARED = 0.8, 0.3
 
 
 def tiers(bits: np.ndarray, samples: int) -> list[np.ndarray]:
@@ -16,15 +20,22 @@ def tiers(bits: np.ndarray, samples: int) -> list[np.ndarray]:
     for trait in np.argsort(-counts, kind="stable").tolist():
         founders = bits[[group[0] for group in groups]]
         alike = _count(founders & bits[trait]) / _count(founders | bits[trait])
-        if len(groups) == MAX_TIERS or alike.max(initial=0) >= SAME_SAMPLES:
+        is_full = len(groups) == MAX_TIERS
+        if alike.max(initial=0) >= (FEWEST_SHARED if is_full else SAME_SAMPLES):
             groups[alike.argmax()].append(trait)
+        elif is_full:
+            raise InputError(
+                f"The traits were measured on more than {MAX_TIERS} sets of samples that hardly "
+                "overlap, which is too many for a joint test. Choose fewer with "
+                "`phenotypes.traits: [NAMES]`, or set `scan.multivariate: false`."
+            )
         else:
             groups.append([trait])
     pending, found = [np.sort(group) for group in groups], list[np.ndarray]()
     while pending:
         group = pending.pop(0)
         held = _held_where_thin(bits[group], samples)
-        if held.any() and not held.all() and len(pending) + len(found) + 2 <= MAX_TIERS:
+        if held.any() and not held.all():
             pending += [group[held], group[~held]]
         else:
             found.append(group)
