@@ -111,14 +111,14 @@ def harder(inputs: Inputs) -> Iterator[Row]:
 
 
 def skewed(inputs: Inputs) -> Iterator[Row]:
-    """What the saddlepoint adds, with mostly rare variants."""
+    """What outliers' side product and the saddlepoint add together, with mostly rare variants."""
     for cohort, more in ((inputs, 2**16), (Inputs(inputs.folder, 5000), 2**18)):
         normal, lognormal = (
             further(cohort, partial(cohort.bed, rare=True), more, cohort.large_traits(TRAITS, kind))
             for kind in (False, True)
         )
         name = f"lognormal traits, {cohort.samples:,} samples"
-        yield name, lognormal.text(lognormal.cpu / normal.cpu) + " normal traits", "1.15"
+        yield name, lognormal.text(lognormal.cpu / normal.cpu) + " normal traits"
 
 
 def scaling(inputs: Inputs) -> Iterator[Row]:

@@ -135,6 +135,10 @@ def test_honest_values_are_no_codes(samples):
             assert not codes_in(values)
 
 
+def test_a_code_within_a_long_tail_is_data():
+    assert not codes_in(np.random.default_rng(0).standard_t(3, 50_000).round())
+
+
 def test_answer_codes_beside_a_scale():
     assert "missing_codes: [-3, -1]" in codes_in([*RANDOM.integers(10, 19, 200), -1, -1, -3])
     assert "missing_codes: [-1]" in codes_in([*RANDOM.lognormal(size=200), *[-1] * 8])
@@ -171,6 +175,7 @@ def test_codes(name, levels):
         ("c", RANDOM.poisson(3, 500)),
         ("date", RANDOM.integers(43101, 43121, 500)),
         ("distance_to_centre", RANDOM.integers(1, 30, 500)),
+        ("volume_left_region", RANDOM.normal(4000, 60, 5000).round()),
         ("batch_size", RANDOM.integers(90, 97, 500)),
         ("hospital_visits", RANDOM.poisson(3, 500)),
         ("site", RANDOM.integers(11001, 11003, 500)),
