@@ -108,15 +108,12 @@ class Part:
     ) -> None:
         """Chosen on the device by a cut on each statistic, so that p is computed only for them."""
         df, samples, host = panel.df[panel.pattern], panel.samples[panel.pattern], backend.host
-        hit_p, cuts = self.keep.hit_p, _cuts(self.keep.hit_p, tuple(df.tolist()))
-        places = [
-            reaching(by_test[name], backend.tensor(cut), self.keep.top_k * (name == "t"))
-            for name, cut in cuts.items()
-            if name in by_test
-        ]
-        rows, columns = (places[0] if len(places) == 1 else torch.cat(places).unique(dim=0)).unbind(
-            1
-        )
+        hit_p, places = self.keep.hit_p, []
+        for name in (name for name in ("t", "t_int", "f_joint") if name in by_test):
+            cut = backend.tensor(_cut(name, hit_p, tuple(df.tolist())))
+            places.append(reaching(by_test[name], cut, self.keep.top_k * (name == "t")))
+        chosen = places[0] if len(places) == 1 else torch.cat(places).unique(dim=0)
+        rows, columns = chosen.unbind(1)
         patterns, traits = backend.tensor(panel.pattern)[rows], host(rows)
         values = {name: host(array[rows, columns]) for name, array in by_test.items()}
         values |= {name: host(array[patterns, columns]) for name, array in by_pattern.items()}
@@ -177,8 +174,8 @@ class Part:
 
 
 @lru_cache(maxsize=1024)
-def _cuts(hit_p: float, df: tuple[int, ...]) -> dict[str, np.ndarray]:
-    """For each statistic, as (traits, 1). Finding them takes longer than a GPU takes for a part."""
-    usual, fewer = np.array(df), (np.array(df) - 1).clip(1)
-    cuts = {"t": t_cut(hit_p, usual), "t_int": t_cut(hit_p, fewer), "f_joint": f2_cut(hit_p, fewer)}
-    return {name: cut.astype(np.float32)[:, None] for name, cut in cuts.items()}
+def _cut(statistic: str, hit_p: float, df: tuple[int, ...]) -> np.ndarray:
+    """As (traits, 1). Finding it takes longer than a GPU takes for a part."""
+    left = np.array(df) if statistic == "t" else (np.array(df) - 1).clip(1)
+    cut = f2_cut(hit_p, left) if statistic == "f_joint" else t_cut(hit_p, left)
+    return cut.astype(np.float32)[:, None]
