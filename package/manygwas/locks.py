@@ -50,11 +50,12 @@ def is_alive(process: str, heartbeat: Path) -> bool:
 
 def _start_time(pid: int) -> str | None:
     """Tells a process from a later one with its number. None if it has ended."""
+    import psutil  # the scan takes locks, and runs without it
+
     try:
-        if not Path("/proc/self").exists():
-            os.kill(pid, 0)
-            return "unknown"
-        state, *fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    except OSError:
+        booted, process = psutil.boot_time(), psutil.Process(pid)
+        # Since boot, because setting the clock moves both times.
+        started = process.create_time() - booted
+        return None if process.status() == psutil.STATUS_ZOMBIE else f"{started:.2f}"
+    except psutil.Error:
         return None
-    return None if state == "Z" else fields[18]

@@ -4,7 +4,6 @@ import hashlib
 import logging
 import re
 import shutil
-import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError
 
+import tenacity
 import yaml
 
 from manygwas.cross_trait.config import ACCESSION
@@ -66,27 +66,34 @@ def downloaded(address: str, folder: Path, catalog: str) -> Iterator[Fetched]:
 
 def fetch(address: str, folder: Path) -> Path:
     path, shown = folder / digest_of(address), address.partition("?")[0]
-    for pause in (*PAUSES, None):
-        if path.exists():
-            break
-        try:
-            _copy(address, path)
-        except (OSError, HTTPException, ValueError) as error:
-            if isinstance(error, HTTPError) and error.code < 500 and error.code not in (408, 429):
-                raise InputError(
-                    f"{shown} was refused ({error}). Check the address. If it needs a login, "
-                    "download the file yourself and give its path."
-                ) from None
-            if getattr(error, "filename", None) and not isinstance(error, HTTPError):
-                raise  # it is the disk
-            if pause is None:
-                raise UnreachableError(
-                    f"{shown} could not be downloaded in {len(PAUSES) + 1} attempts ({error}). "
-                    "Run again, on a machine that reaches it: finished traits are kept."
-                ) from None
-            logger.info(f"{shown}: {error}; trying again in {pause:.0f} s")
-            time.sleep(pause)
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(_may_pass),
+        stop=tenacity.stop_after_attempt(len(PAUSES) + 1),
+        wait=tenacity.wait_chain(*map(tenacity.wait_fixed, PAUSES)),
+        before_sleep=lambda state: logger.info(f"{shown}: attempt {state.attempt_number} failed"),
+    )
+    try:
+        if not path.exists():
+            retrying(_copy, address, path)
+    except HTTPError as error:
+        raise InputError(
+            f"{shown} was refused ({error}). Check the address. If it needs a login, "
+            "download the file yourself and give its path."
+        ) from None
+    except tenacity.RetryError as error:
+        raise UnreachableError(
+            f"{shown} could not be downloaded in {len(PAUSES) + 1} attempts "
+            f"({error.last_attempt.exception()}). Run again, on a machine that reaches it: "
+            "finished traits are kept."
+        ) from None
     return path
+
+
+def _may_pass(error: BaseException) -> bool:
+    if isinstance(error, HTTPError):
+        return error.code >= 500 or error.code in (408, 429)
+    is_the_disk = getattr(error, "filename", None)
+    return isinstance(error, OSError | HTTPException | ValueError) and not is_the_disk
 
 
 def _copy(address: str, path: Path) -> None:
