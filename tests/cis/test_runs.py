@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 from manygwas import InputError
-from manygwas.cis.bslmm import result_path, run_chains
+from manygwas.cis.bslmm import EVERY_VARIANT, Chain, Genotypes, result_path, run_chains
 from manygwas.cis.merge import merge_units
 from manygwas.status import status_report
 from molecular import Molecular
@@ -47,6 +47,18 @@ def test_bslmm_rows_equal_a_direct_run_of_gemma(tmp_path):
         assert unit["bslmm_pve":"bslmm_draws"].tolist() == pytest.approx(expected, abs=1e-6)
         error = pve.reshape(10, -1).mean(axis=1).std(ddof=1) / 10**0.5
         assert unit["bslmm_pve_error"] == pytest.approx(error, abs=1e-6)
+
+
+@pytest.mark.parametrize("shift", [0, -0.3])  # decorrelated dosages may average below 0
+def test_gemma_filters_out_no_variant(shift):
+    peer("gemma", "-h")
+    random = np.random.default_rng(0)
+    rare = np.arange(400) < 6
+    dosages = np.vstack([rare, random.binomial(2, 0.4, (20, 400))]) + float(shift)
+    trait = 12.0 * rare + random.normal(size=400)
+    flags = ["-bslmm", "1", "-w", "500", "-s", "2000", "-seed", "1", *EVERY_VARIANT]
+    found = Chain("y", Genotypes(dosages), trait - trait.mean(), 1, flags).run("gemma")
+    assert found["pve"] == pytest.approx(np.corrcoef(rare, trait)[0, 1] ** 2, abs=0.05)
 
 
 def test_chains_from_elsewhere_are_checked_by_their_inputs(tmp_path):

@@ -26,6 +26,9 @@ from manygwas.progress import Progress
 from manygwas.receipts import read_record, write_record
 
 BATCHES = 10
+# The window has chosen the variants, so GEMMA's own filters are off. -notsnp lifts the one on
+# frequency even for decorrelated dosages, whose mean may be below 0.
+EVERY_VARIANT = ["-notsnp", "-miss", "1", "-r2", "1", "-hwe", "0"]
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 
@@ -117,7 +120,7 @@ def chains(piece: Piece, group: Group, config: Config) -> Iterator[Chain]:
         origin = None
         if group.before and piece.relatedness:
             origin = next(chains(piece, group.before, config)), piece.relatedness.digest
-        yield Chain(name, genotypes, values, seed, flags.split(), origin)
+        yield Chain(name, genotypes, values, seed, flags.split() + EVERY_VARIANT, origin)
 
 
 def result_path(layout: Layout, trait: str) -> Path:
