@@ -260,6 +260,47 @@ def test_refusals_write_nothing(study, tmp_path, capsys):
     assert export(study, "plink2", study.output / "export") == 0
 
 
+@pytest.mark.parametrize("name", ["y1.tsv.gz", "y1.tsv.gz-meta.yaml", "trait_files.tsv"])
+@pytest.mark.parametrize("form", ["gwas-ssf", "plink2"])
+def test_only_an_exports_unchanged_files_are_replaced(genome, tmp_path, capsys, name, form):
+    build, path = ("--genome-build", "GRCh38"), tmp_path / name
+    for why in ("is on no export's record", "was changed since its export"):
+        with path.open("ab") as stream:
+            stream.write(b"genotyping_technology: [array]\n")
+        before = contents(tmp_path)
+        assert export(genome, form, tmp_path, *build) == 1
+        assert f"{path}, which {why}" in capsys.readouterr().err
+        assert contents(tmp_path) == before
+        path.unlink()
+        assert export(genome, "gwas-ssf", tmp_path, *build) == 0
+    assert export(genome, form, tmp_path, *build) == 0
+    assert (tmp_path / "y1.tsv.gz-meta.yaml").exists() == (form == "gwas-ssf")
+
+
+def test_completed_metadata_stays_while_other_traits_are_exported(genome, tmp_path):
+    flags = ("gwas-ssf", tmp_path, "--genome-build", "GRCh38", "--trait")
+    assert export(genome, *flags, "y0") == 0
+    (completed := tmp_path / "y0.tsv.gz-meta.yaml").write_text("sex: combined\n")
+    assert export(genome, *flags, "y[1-9]") == 0
+    assert completed.read_text() == "sex: combined\n"
+    assert read(tmp_path / "trait_files.tsv")["trait"].tolist() == ["y0", "y1"]
+
+
+def test_files_for_programs_keep_ids_as_they_are(study, tmp_path):
+    ids = ["@v", "=v", "+v", "-v", 'v"1', "'v"]
+    names = [*ids, *(f"v{n}" for n in range(54))]
+    study.variants = [("1", name, n + 1, "A", "C") for n, name in enumerate(names)]
+    study.ids[:4] = ids[:4]
+    study.run(genome_build="GRCh38", scan={"hit_p": 1})
+    for form in EXPORT_FORMATS:
+        assert export(study, form, tmp_path / form, "--trait", "y0") == 0
+        text = gzip.decompress(next((tmp_path / form).glob("y0*.gz")).read_bytes()).decode()
+        assert set(ids) <= set(text.split()), form
+    (samples,) = tmp_path.rglob("samples.tsv")
+    assert set(ids[:4]) <= set(samples.read_text().split())
+    assert {"'@v", "'=v", 'v"1'} <= set(study.read("results.tsv.gz")["id"])
+
+
 def test_gwas_ssf_needs_a_build(genome, tmp_path, capsys):
     assert export(genome, "gwas-ssf", tmp_path) == 1
     assert "Add --genome-build GRCh37" in capsys.readouterr().err

@@ -24,7 +24,7 @@ def write_weights(folder: Path, tables: Iterator[pa.Table]) -> None:
     """Each table has whole traits, one after the other."""
     traits = (one for table in tables for one in _by_trait(table))
     for name, some in groupby(enumerate(traits), lambda item: place_of(item[0])[0]):
-        write_tsv(folder / name, [_wide([table for _, table in some])])
+        write_tsv(folder / name, [_wide([table for _, table in some])], for_programs=True)
 
 
 def _by_trait(table: pa.Table) -> Iterator[pa.Table]:
@@ -45,5 +45,5 @@ def _wide(traits: list[pa.Table]) -> pa.Table:
     ]
     unnamed = pc.is_in(labels["id"], pa.array([".", ""]))
     ids = pc.if_else(unnamed, pc.binary_join_element_wise(*parts, ":"), labels["id"])
-    names = [re.sub(r'\s|"|^[=@+-]', "_", one["trait"][0].as_py()) for one in traits]
+    names = [re.sub(r"\s", "_", one["trait"][0].as_py()) for one in traits]
     return pa.Table.from_arrays([ids, *labels.columns[1:], *matrix], [*LABELS, *names])

@@ -95,7 +95,7 @@ def _drop_estimated(layout: Layout, report: dict[str, Any]) -> None:
     names = ("FID1", "IID1", "FID2", "IID2", "KINSHIP")
     rows = [(*keys[first], *keys[second], value) for first, second, value in pairs]
     columns = {name: [row[column] for row in rows] for column, name in enumerate(names)}
-    write_tsv(layout.relatives.with_name("pairs.tsv"), [pa.table(columns)])
+    write_tsv(layout.relatives.with_name("pairs.tsv"), [pa.table(columns)], for_programs=True)
     logger.info(f"{len(pairs):,} related pairs; {len(dropped):,} samples are dropped")
 
 

@@ -89,7 +89,9 @@ def write_scores(folder: Path, chrom: str, variants: pa.Table, totals: Mapping) 
     names = list(totals["M"])
     table = variants.select(["chrom", "id", "pos", *names])
     headings = ["CHR", "SNP", "BP", "baseL2" if names[1:] else "L2", *names[1:]]
-    write_tsv(folder / f"{chrom}.l2.ldscore.gz", [table.rename_columns(headings)])
+    write_tsv(
+        folder / f"{chrom}.l2.ldscore.gz", [table.rename_columns(headings)], for_programs=True
+    )
     for kind in ("M", "M_5_50"):
         with atomic(folder / f"{chrom}.l2.{kind}") as private:
             private.write_text("\t".join(f"{one:.10g}" for one in totals[kind].values()) + "\n")

@@ -14,12 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import yaml
 
-from manygwas.errors import InputError, suggestion
-from manygwas.files import atomic
+from manygwas.errors import InputError
 from manygwas.layout import ALL_STAGES, Layout
 from manygwas.progress import Progress
 from manygwas.results.export_formats import FORMATS, Scan
 from manygwas.results.export_n import ExportGains
+from manygwas.results.export_record import ExportRecord
 from manygwas.results.reader import open_results
 from manygwas.results.tsv import write_tsv
 
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 FILE_TABLE = "trait_files.tsv"
 METADATA = "-meta.yaml"
-# Short enough that the private name of a metadata file fits in 255 bytes.
+# Short enough that the private name of a file fits in 255 bytes.
 ORDINARY = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,179}")
 WINDOWS_DEVICE = re.compile(r"(?i)(con|prn|aux|nul|com[0-9]|lpt[0-9])(\.|$)")
 
@@ -49,13 +49,12 @@ def export_results(
             "are in results.tsv.gz."
         )
     build = _genome_build(folder, config, genome_build) if format_name == "gwas-ssf" else None
-    if unknown := [name for name in traits or () if name not in stems]:
-        raise InputError(
-            f"'{unknown[0]}' is not a tested trait of this run.{suggestion(unknown[0], stems)} "
-            "traits.tsv gives each trait's status."
-        )
-    paths = {name: output / (stems[name] + form.suffix) for name in traits or stems}
-    _check_output(output, [*paths.values(), output / FILE_TABLE], run)
+    chosen = results._matching(traits) if traits else stems
+    paths = {name: output / (stems[name] + form.suffix) for name in chosen}
+    replaced = [*paths.values(), *map(_metadata_of, paths.values()), output / FILE_TABLE]
+    _check_output(output, replaced, run)
+    record = ExportRecord(output)
+    record.require_own(replaced)
     needs_gains = format_name == "ldsc" and config["scan"].get("model") == "mixed"
     gains = ExportGains(folder) if needs_gains else None
     output.mkdir(parents=True, exist_ok=True)
@@ -69,16 +68,18 @@ def export_results(
             scan = Scan(autosomes, interaction, cases > 0, gains(name) if gains else None)
             table = form.convert(_as_table(results.trait(name)), scan, notes)
             # The metadata comes last, and never describes an earlier file of this name.
-            metadata = path.with_name(path.name + METADATA)
-            metadata.unlink(missing_ok=True)
-            write_tsv(path, [table], form.separator)
+            _metadata_of(path).unlink(missing_ok=True)
+            with record.writing(path) as private:
+                write_tsv(private, [table], form.separator, for_programs=True)
             if build:
-                _write_yaml(metadata, _ssf_metadata(path, name, table, build, run, notes, cases))
+                metadata = _ssf_metadata(path, name, table, build, run, notes, cases)
+                with record.writing(_metadata_of(path)) as private:
+                    private.write_bytes(yaml.safe_dump(metadata, sort_keys=False, encoding="utf-8"))
             totals += notes
             rows += len(table)
             progress.advance(1)
     finally:
-        _write_file_table(output, stems)
+        _write_file_table(output, stems, record)
 
     for note, count in totals.items():
         logger.warning(f"Warning: {_counted(count, 'row')}, over all traits, {note}.")
@@ -203,14 +204,13 @@ def _ssf_metadata(
     return {key: value for key, value in metadata.items() if value is not None}
 
 
-def _write_yaml(path: Path, content: Mapping[str, Any]) -> None:
-    with atomic(path) as private:
-        private.write_bytes(yaml.safe_dump(content, sort_keys=False, encoding="utf-8"))
+def _metadata_of(path: Path) -> Path:
+    return path.with_name(path.name + METADATA)
 
 
-def _write_file_table(output: Path, stems: Mapping[str, str]) -> None:
+def _write_file_table(output: Path, stems: Mapping[str, str], record: ExportRecord) -> None:
     """Lists the files of earlier exports too, so that a folder can be filled a trait at a time."""
-    present = {path.name for path in output.iterdir()}
+    present = {path.name for path in output.iterdir()} & record.names
     suffixes = sorted({form.suffix for form in FORMATS.values()})
     rows = [
         {"trait": trait, "file": stem + suffix}
@@ -219,7 +219,8 @@ def _write_file_table(output: Path, stems: Mapping[str, str]) -> None:
         if stem + suffix in present
     ]
     schema = pa.schema([("trait", pa.string()), ("file", pa.string())])
-    write_tsv(output / FILE_TABLE, [pa.Table.from_pylist(rows, schema)])
+    with record.writing(output / FILE_TABLE) as private:
+        write_tsv(private, [pa.Table.from_pylist(rows, schema)])
 
 
 def _counted(count: int, thing: str) -> str:

@@ -22,7 +22,7 @@ def query_results(
 ) -> pa.Table:
     """The tests of the variant, or without one, those of the region."""
     results = open_results(folder)
-    chosen = list(dict.fromkeys(traits)) if traits else None
+    chosen = results._matching(traits) if traits else None
     if variant is None:
         found = results.region(*parse_region(region), traits=chosen)
     else:

@@ -1,6 +1,8 @@
 """Reading a finished results folder."""
 
+import fnmatch
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -57,6 +59,16 @@ class Results:
     def traits(self) -> list[str]:
         """The names of the tested traits."""
         return pc.unique(self._names["trait"]).to_pylist()
+
+    def _matching(self, patterns: Sequence[str]) -> list[str]:
+        """The traits with these names. One that names no trait is taken as a glob."""
+        names, found = dict.fromkeys(self.traits), list[str]()
+        for pattern in patterns:
+            glob = re.compile(fnmatch.translate(pattern))
+            matches = [pattern] if pattern in names else list(filter(glob.match, names))
+            found += matches or [pattern]
+        self._entries(found)  # stops at a pattern that matched nothing
+        return list(dict.fromkeys(found))
 
     def trait(self, name: str) -> pd.DataFrame:
         """A row for each variant that was tested against this trait, in file order."""

@@ -104,7 +104,7 @@ def _prepare(
     findings.one_sex.start(samples, aligned["covariates"])
     prepared.save(samples.positions, samples.sexes == "male", covariates)
     table = pa.table({"FID": samples.families, "IID": samples.ids})
-    write_tsv(prepared.folder / "samples.tsv", [table])
+    write_tsv(prepared.folder / "samples.tsv", [table], for_programs=True)
 
     count, traits = len(samples.ids), sum(len(table["names"]) for table in aligned["trait_tables"])
     complete = bool((samples.values_held == traits).all()) and settings.outlier_sd is None
