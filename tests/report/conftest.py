@@ -101,7 +101,7 @@ def simulate(tmp_path, monkeypatch):
             return pd.DataFrame(lead.to_dict() | columns | {"neg_log10_p": strength})
 
         results = SimpleNamespace(region=region)
-        monkeypatch.setattr("manygwas.report.loci.open_results", lambda folder: results)
+        monkeypatch.setattr("manygwas.scan.chapter.loci.open_results", lambda folder: results)
         config = parse_config(study.config(), "config")
         return SimpleNamespace(layout=layout, config=config, heights=heights, tests=tests)
 

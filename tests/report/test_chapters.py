@@ -1,6 +1,55 @@
+import pytest
+
 from architecture import World
+from manygwas.figures.chapter import Chapter, render
+from manygwas.report.page import page_html
+from manygwas.report.paths import without_folders
 from manygwas.report.write import write_report
 from molecular import Molecular
+
+
+def toy_chapter(folder, name, **more):
+    (template := folder / "toy.html").write_text('<section id="{{ id }}">{{ text }}</section>')
+    return Chapter({name: name.title()}, render(template, id=name, text="<b>3</b>"), **more)
+
+
+def test_a_chapter_needs_only_a_template(tmp_path, visit):
+    chapter = toy_chapter(tmp_path, "toy", methods="We <counted>.", warnings=["w"] * 52)
+    (path := tmp_path / "report.html").write_text(page_html([chapter]), "utf-8")
+    page = visit(path)
+    assert page.inner_text("#toy") == "<b>3</b>"
+    assert page.inner_text("#methods p") == "We <counted>."
+    assert page.locator("nav a").all_text_contents() == ["Toy", "Methods", "Run"]
+    assert page.inner_text("#warnings li:last-child").startswith("2 more")
+    assert page.locator("script").count() == 0
+
+
+def test_each_script_has_its_own_names_and_data(tmp_path, visit):
+    (script := tmp_path / "toy.js").write_text("const show = ({ id }) => say(id, `I am ${id}`);")
+    (style := tmp_path / "toy.css").write_text("main > #b { width: 70px; }")
+    chapters = [toy_chapter(tmp_path, n, script=script, style=style, data={"id": n}) for n in "ab"]
+    html = page_html([toy_chapter(tmp_path, "plain"), *chapters])
+    (path := tmp_path / "report.html").write_text(html, "utf-8")
+    page = visit(path)
+    assert page.locator("#a, #b").all_text_contents() == ["I am a", "I am b"]
+    assert page.locator("#b").bounding_box()["width"] == 70
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("In /home/a b/my data/g.bed, and '/scratch/x/y.tsv'.", "In g.bed, and 'y.tsv'."),
+        ("(/home/a b/out/cis/units.tsv.gz)", "(units.tsv.gz)"),
+        ("my lists/chr*/keep.txt: ./my lists/k", "keep.txt: k"),
+        ("HDL/LDL in kg/m2, a / b, https://example.org/a/b", None),
+    ],
+)
+def test_paths_are_cut_to_their_last_name(tmp_path, monkeypatch, text, shown):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my lists").mkdir()
+    config = {"keep": ["my lists/chr{chrom}/keep.txt"], "traits": ["HDL/LDL"], "seed": 1}
+    run = {"config": config, "inputs": {"/home/a b/my data/g.bed": ""}}
+    assert without_folders([text], [run]) == [shown or text]
 
 
 def test_the_page_of_a_run_without_a_scan(tmp_path, visit):

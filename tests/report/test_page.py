@@ -112,6 +112,19 @@ def test_names_stay_text(study, visit):
     ]
 
 
+def test_the_report_of_two_sample_lists_names_files_and_no_folder(study, visit):
+    layout, config, _ = report(study)
+    qc, source = read_json(layout.qc), study.folder / "g.bed"
+    twice = {"samples": [qc["samples"][0] | {"source": str(source)}] * 2}
+    write_json(layout.qc, qc | twice | {"warnings": [f"3 samples of {source} have no sex."]})
+    write_report(layout, config)
+    page = visit(layout.report)
+    assert page.inner_text("#warnings li") == "3 samples of g.bed have no sex."
+    assert page.locator("#filters .note").all_text_contents() == ["g.bed", "g.bed"]
+    assert "1 shard on" in page.inner_text("#run")
+    assert study.folder.name not in page.content() + str(page.evaluate("readContent()"))
+
+
 def test_a_run_without_hits(study, visit):
     layout, config, _ = report(study, scan={"hit_p": 1e-200})
     (layout.figures / "loci.png").write_bytes(b"of an earlier run")
@@ -175,7 +188,7 @@ def test_every_option_of_the_scan_at_once(study, visit, store):
     layout, _, _ = report(study, scan=scan | {"interaction": "age"})
     page = visit(layout.report)
     assert page.locator("#joint .point").count() == len(study.read("multivariate.tsv.gz")) > 0
-    assert page.evaluate("readContent()")["peaks"]["id"] == ["v3"]
+    assert page.evaluate("readContent()")[0]["peaks"]["id"] == ["v3"]
     assert len(heights(page, "lead")) == 4 or "only its hits" in page.inner_text("#lead-note")
     assert "an intercept, age and pc in the model" in page.inner_text("#methods")
 

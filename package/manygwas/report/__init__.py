@@ -1,1 +1,1 @@
-"""The report: one HTML file that works offline, and the main figures as PNG and SVG."""
+"""The report: one HTML file that works offline, made of the chapters that it is handed."""

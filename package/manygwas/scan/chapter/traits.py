@@ -1,7 +1,5 @@
 """The trait table, and each trait's Manhattan and QQ plots packed within a fixed budget."""
 
-import base64
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from manygwas.figures.axes import KNEE, Bins, Genome
+from manygwas.figures.chapter import packed
+from manygwas.figures.tables import INTEGER, REAL, TEXT, blocks, plain
 from manygwas.layout import Layout
-from manygwas.report.axes import KNEE, Bins, Genome
-from manygwas.report.tables import INTEGER, REAL, TEXT, blocks, plain
 
 MAX_PLOTTED, MAX_VALUES, MAX_BYTES, LEAST_BINS = 30_000, 11_000_000, 14_000_000, 256
 PACK_TRAITS = 256
@@ -106,11 +105,6 @@ def pack_plots(layout: Layout, genome: Genome, traits: Traits) -> TraitPlots:
             break
         packs.append(text)
     return TraitPlots(chosen[: len(packs) * PACK_TRAITS], bins, packs)
-
-
-def packed(content: bytes) -> str:
-    """Compressed, in an alphabet that means nothing to an HTML parser."""
-    return base64.b64encode(zlib.compress(content, 4)).decode()
 
 
 def _encode(values: np.ndarray, steps: int) -> np.ndarray:

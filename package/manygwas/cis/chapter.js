@@ -2,7 +2,7 @@
 
 const SHARE_NAMES = { he_h2_adjusted: "Haseman-Elston h²", en_r2: "Held-out R²", bslmm_pve: "BSLMM PVE" };
 
-async function showCis(cis) {
+async function show(cis) {
   const { axis, at } = chromosomeAxis(cis.ends);
   const rows = indices(cis.trait);
   const height = heightScale({ knee: 10, linearUpTo: 50 }, largest(cis.best_neg_log10_p, 8));

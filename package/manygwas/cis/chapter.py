@@ -1,6 +1,6 @@
 """The report's chapter on cis windows, of a bounded size."""
 
-from html import escape
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,10 @@ from manygwas.cis.config import Cis
 from manygwas.cis.tables import UNITS
 from manygwas.cis.tasks import settings_of
 from manygwas.config import Config
+from manygwas.figures.chapter import Chapter, render
+from manygwas.figures.tables import blocks, plain
 from manygwas.files import read_json
 from manygwas.layout import Layout
-from manygwas.report.sections import Chapter, template
-from manygwas.report.tables import blocks, plain
 
 SHOWN = 5000
 EDGES = np.linspace(-0.5, 1.5, 81)
@@ -54,10 +54,15 @@ def cis_chapter(layout: Layout, config: Config) -> Chapter:
         else {}
     )
     totals |= {why: count for why, count in run["statuses"].items() if why != "ok"}
-    cells = "".join(f"<div><b>{count:,}</b>{escape(name)}</div>" for name, count in totals.items())
-    html, methods = template("cis.html").substitute(totals=cells), _methods(settings_of(config))
-    methods += RELATED * config.is_mixed
-    return Chapter(html, {"cis": "Cis"}, {"cis": data}, methods, run["warnings"], run)
+    return Chapter(
+        {"cis": "Cis"},
+        render(Path(__file__).with_suffix(".html"), totals=totals),
+        _methods(settings_of(config)) + RELATED * config.is_mixed,
+        run["warnings"],
+        run,
+        script=Path(__file__).with_suffix(".js"),
+        data=data,
+    )
 
 
 def _methods(settings: Cis) -> str:

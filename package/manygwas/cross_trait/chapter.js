@@ -114,7 +114,7 @@ async function showLocal({ names, local }) {
   rows.length === local.most && `Shown are the ${whole(local.most)} with the smallest p.`);
 }
 
-async function showCrossTrait(data) {
+async function show(data) {
   const table = await showHeritabilities(data);
   const counts = data.names.map(() => 0);
   for (const trait of data.partners.trait1) counts[trait] += 1;

@@ -1,4 +1,5 @@
 // A searchable, sortable table that holds only one page of rows in the document.
+"use strict";
 
 const PAGE_ROWS = 8;
 const collator = new Intl.Collator("en", { numeric: true });

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from manygwas.report.axes import Genome, folded
-from manygwas.report.tables import INTEGER, REAL, TEXT, blocks, plain
+from manygwas.figures.axes import Genome, folded
+from manygwas.figures.tables import INTEGER, REAL, TEXT, blocks, plain
 
 MAX_POINTS = 12_000
 GRID_COLUMNS, FINEST_STEP = 2048, 0.05

@@ -1,4 +1,5 @@
 // The plots. Every trace is SVG, so they need no graphics card and export as vectors.
+"use strict";
 
 const DARK = ["#1f4e79", "#5b9bc8"];
 const PALE = ["#9db4cb", "#c3daea"];

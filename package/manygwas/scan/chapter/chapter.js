@@ -1,7 +1,25 @@
-// Filling the page, and linking its tables and plots. Users' text goes in through textContent only.
+// The scan's plots and tables, and the links between them.
 
-function say(id, ...sentences) {
-  element(id).textContent = sentences.filter(Boolean).join(" ");
+/** A trait's Manhattan and QQ values as traits.py packs them, or null if the page has none. */
+async function readTraitPlots({ plots, knee }, trait) {
+  const slot = plots.traits.indexOf(trait);
+  if (slot < 0) return null;
+  const packs = element("packs").content.textContent.split(" ");
+  const bytes = await unpack(packs[Math.floor(slot / plots.packTraits)]);
+  let next = (slot % plots.packTraits) * (plots.bins.chrom.length + 2 * plots.qqPoints);
+  const read = (length, steps) =>
+    Array.from({ length }, () => {
+      const code = bytes[next] + 256 * bytes[next + bytes.length / 2] - 1;
+      next += 1;
+      if (code < 0) return null;
+      const above = code - knee * steps;
+      return above > 0 ? knee * Math.exp(above / plots.logSteps) : code / steps;
+    });
+  return {
+    manhattan: read(plots.bins.chrom.length, plots.manhattanSteps),
+    expected: read(plots.qqPoints, plots.qqSteps),
+    observed: read(plots.qqPoints, plots.qqSteps),
+  };
 }
 
 function thinningNote(peaks) {
@@ -128,7 +146,7 @@ async function showLead(data, row) {
     data.hitsOnly && "This run stored only its hits.");
 }
 
-async function showScan(data) {
+async function show(data) {
   await showGenome(data);
   const traits = traitTable(data);
   await traits.pick(traits.rows[0]);
@@ -140,13 +158,3 @@ async function showScan(data) {
     });
   }
 }
-
-async function start() {
-  const data = await readContent();
-  if (data.genome) await showScan(data);
-  if (data.crossTrait) await showCrossTrait(data.crossTrait);
-  if (data.cis) await showCis(data.cis);
-  element("unready").hidden = true;
-}
-
-start();

@@ -1,8 +1,14 @@
-// Unpacking the page's data, and writing numbers as text.
+// Unpacking the chapters' data, and writing numbers as text.
+"use strict";
 
 const element = (id) => document.getElementById(id);
 const indices = (list) => Array.from(list.keys());
 const whole = (number) => number.toLocaleString("en-US");
+
+// Users' text goes in through textContent only.
+function say(id, ...sentences) {
+  element(id).textContent = sentences.filter(Boolean).join(" ");
+}
 
 async function unpack(text) {
   const bytes = Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
@@ -14,26 +20,10 @@ async function readContent() {
   return JSON.parse(new TextDecoder().decode(await unpack(element("content").textContent)));
 }
 
-/** A trait's Manhattan and QQ values as traits.py packs them, or null if the page has none. */
-async function readTraitPlots({ plots, knee }, trait) {
-  const slot = plots.traits.indexOf(trait);
-  if (slot < 0) return null;
-  const packs = element("packs").textContent.split("\n");
-  const bytes = await unpack(packs[Math.floor(slot / plots.packTraits)]);
-  let next = (slot % plots.packTraits) * (plots.bins.chrom.length + 2 * plots.qqPoints);
-  const read = (length, steps) =>
-    Array.from({ length }, () => {
-      const code = bytes[next] + 256 * bytes[next + bytes.length / 2] - 1;
-      next += 1;
-      if (code < 0) return null;
-      const above = code - knee * steps;
-      return above > 0 ? knee * Math.exp(above / plots.logSteps) : code / steps;
-    });
-  return {
-    manhattan: read(plots.bins.chrom.length, plots.manhattanSteps),
-    expected: read(plots.qqPoints, plots.qqSteps),
-    observed: read(plots.qqPoints, plots.qqSteps),
-  };
+/** Each function gets its own chapter's data. */
+async function showChapters(shows) {
+  for (const [number, data] of (await readContent()).entries()) await shows[number](data);
+  element("unready").hidden = true;
 }
 
 /** Made from the logarithm, since p itself may be far below the smallest double. */

@@ -11,10 +11,10 @@ import pyarrow as pa
 from manygwas.config import Config
 from manygwas.cross_trait.config import CrossTrait
 from manygwas.cross_trait.tasks import settings_of
+from manygwas.figures.chapter import Chapter, render
+from manygwas.figures.tables import INTEGER, REAL, TEXT, blocks, plain
 from manygwas.files import read_json
 from manygwas.layout import Layout
-from manygwas.report.sections import Chapter, template
-from manygwas.report.tables import INTEGER, REAL, TEXT, blocks, plain
 
 MAP_TRAITS, PARTNERS, MAX_PARTNERS, LOCAL_POINTS = 100, 40, 100_000, 5000
 PAIR = {"trait1": TEXT, "trait2": TEXT, "rg": REAL, "q": REAL, "neg_log10_p": REAL}
@@ -57,15 +57,21 @@ def cross_trait_chapter(layout: Layout, config: Config) -> Chapter:
     path, columns = folder / "correlation.tsv", PAIR | {"se": REAL, "method": TEXT}
     data = {
         "names": [plain(name) for name in names],
-        "h2": _columns(own),
-        "partners": _columns(_reduced(path, columns, names, strongest, both_ways)),
+        "h2": own.to_dict("series"),
+        "partners": _reduced(path, columns, names, strongest, both_ways).to_dict("series"),
         "mostPartners": partners,
         "map": _clustered(_reduced(path, columns, names, on_map, both_ways)),
         "local": _local(folder, names) if settings.uses("lava") else None,
     }
-    links = {"heritability": "Heritability", "correlation": "Correlations"}
-    html, methods = template("cross_trait.html").substitute(), _methods(settings, run)
-    return Chapter(html, links, {"crossTrait": data}, methods, run["warnings"], run)
+    return Chapter(
+        {"heritability": "Heritability", "correlation": "Correlations"},
+        render(Path(__file__).with_suffix(".html")),
+        _methods(settings, run),
+        run["warnings"],
+        run,
+        script=Path(__file__).with_suffix(".js"),
+        data=data,
+    )
 
 
 def _reduced(
@@ -106,11 +112,8 @@ def _local(folder: Path, names: pd.Index) -> dict[str, Any]:
     path = folder / "local_correlation.tsv.gz"
     pairs = _reduced(path, PAIR | places, names, lambda d: d.nlargest(LOCAL_POINTS, "neg_log10_p"))
     order = sorted(filter(str.isdecimal, ends), key=int)
-    return _columns(pairs) | {"ends": [[name, ends[name]] for name in order], "most": LOCAL_POINTS}
-
-
-def _columns(table: pd.DataFrame) -> dict[str, np.ndarray]:
-    return {name: table[name].to_numpy() for name in table}
+    about = {"ends": [[name, ends[name]] for name in order], "most": LOCAL_POINTS}
+    return pairs.to_dict("series") | about
 
 
 def _methods(settings: CrossTrait, run: Mapping[str, Any]) -> str:

@@ -7,10 +7,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from manygwas.figures.tables import INTEGER, REAL, TEXT, blocks, plain
 from manygwas.layout import Layout
-from manygwas.report.tables import INTEGER, REAL, TEXT, blocks, plain
-from manygwas.report.traits import Traits
 from manygwas.results.reader import open_results
+from manygwas.scan.chapter.traits import Traits
 
 MAX_LISTED, MAX_DRAWN, MAX_HEAT_TRAITS, MAX_LEAD_TRAITS = 5000, 40, 40, 1000
 MAX_LEAD_TESTS = 800_000  # each is a column of the store to read

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from manygwas.config import Config
+from manygwas.figures.axes import Genome
 from manygwas.files import read_json
 from manygwas.layout import Layout
-from manygwas.report.axes import Genome
-from manygwas.report.loci import HeatMap, Loci, read_heat_map, read_loci
-from manygwas.report.peaks import Peaks, read_peaks
-from manygwas.report.traits import Traits, read_traits
+from manygwas.scan.chapter.loci import HeatMap, Loci, read_heat_map, read_loci
+from manygwas.scan.chapter.peaks import Peaks, read_peaks
+from manygwas.scan.chapter.traits import Traits, read_traits
 
 
 @dataclass(frozen=True)

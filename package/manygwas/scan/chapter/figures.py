@@ -10,12 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.figure import Figure
 
+from manygwas.figures.axes import KNEE, LINEAR_UP_TO, folded
 from manygwas.files import atomic
 from manygwas.layout import Layout
-from manygwas.report.axes import KNEE, LINEAR_UP_TO, folded
-from manygwas.report.findings import Findings
-from manygwas.report.peaks import Peaks
-from manygwas.report.traits import read_qq
+from manygwas.scan.chapter.findings import Findings
+from manygwas.scan.chapter.peaks import Peaks
+from manygwas.scan.chapter.traits import read_qq
 
 WIDTH, DPI = 7.2, 300
 MAX_LABEL, MAX_NAMED_LOCI, MAX_QQ_TRAITS = 32, 12, 100
