@@ -33,6 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if options.command == "export":
             return _export(options)
         if options.command == "query":
+            if not (options.variant or options.region):
+                parser.error("query needs --variant or --region")
             return _query(options)
         init_project(options.folder, options.example)
         step = "" if options.example else "edit config/config.yaml, then "
@@ -118,21 +120,28 @@ def _parser() -> argparse.ArgumentParser:
         help="for gwas-ssf, where the run's config has no genome_build",
     )
 
-    query = commands.add_parser("query", help="print the tests of a variant or a region as a TSV")
-    where = query.add_mutually_exclusive_group(required=True)
-    where.add_argument("--variant", type=_text, metavar="ID", help="an ID in the genotype files")
-    where.add_argument(
-        "--region", type=_text, metavar="CHR:A-B", help="both ends included, as in 2:1,000-5,000"
+    query = commands.add_parser(
+        "query",
+        help="print the tests of variants and regions as a TSV",
+        description="Prints the tests of all that the flags name. Each flag may be repeated.",
     )
+    for flag, kind, metavar, about in (
+        ("--variant", _text, "ID", "an ID in the genotype files"),
+        ("--region", _text, "CHR:A-B", "both ends included, as in 2:1,000-5,000"),
+    ):
+        query.add_argument(
+            flag, action="append", default=[], type=kind, metavar=metavar, help=about
+        )
     for reader in (export, query):
         reader.add_argument("folder", type=Path, metavar="RESULTS")
         reader.add_argument(
             "--trait",
             action="append",
+            default=[],
             dest="traits",
             type=_text,
             metavar="T",
-            help="only this trait; may be repeated (default: every tested trait)",
+            help="a trait or a glob; may be repeated (default: every tested trait)",
         )
 
     run = commands.add_parser(

@@ -9,6 +9,7 @@ import pytest
 
 from manygwas import open_results
 from manygwas.cli import main
+from manygwas.results.store import Store
 from studies import Study
 
 
@@ -53,6 +54,30 @@ def test_a_region_includes_both_ends(folder, capsys, region, ids):
     assert table["trait"].tolist() == ["größe"] * len(ids)
 
 
+@pytest.mark.parametrize("store", ["full", "hits"])
+def test_several_variants_and_regions_give_each_test_once(study, capsys, monkeypatch, store):
+    study.variants = [(str(1 + n // 30), f"v{n}", 1 + n % 30, "A", "C") for n in range(60)]
+    study.run(scan={"store": store, "hit_p": 1})
+    reads, read = [], Store.read
+    monkeypatch.setattr(Store, "read", lambda *given: reads.append(given) or read(*given))
+    flags = ["--variant=v59", "--variant=v0", "--variant=v5", "--variant=v0"]
+    flags += ["--region=1:4-9", "--region=1:5-6", "--region=chr1:9-10", "--region=2:2-2"]
+    table = query(capsys, str(study.output), *flags)
+    ids = [f"v{n}" for n in (0, 3, 4, 5, 6, 7, 8, 9, 31, 59)]
+    assert table["id"].tolist() == np.repeat(ids, 4).tolist()
+    assert len(reads) == len({str(given[1:]) for given in reads})
+    expected = open_results(study.output).trait("y2").set_index("id")["beta"][ids]
+    np.testing.assert_allclose(table["beta"][2::4], expected, rtol=1e-6)
+
+
+def test_traits_are_globs_unless_they_are_exact_names(study, capsys):
+    study.traits.columns = ["a[1]", "a1", "b*", "b2"]
+    study.run()
+    for pattern, names in {"a[1]": ["a[1]"], "a*": ["a[1]", "a1"], "b*": ["b*"]}.items():
+        table = query(capsys, str(study.output), "--variant", "v1", "--trait", pattern)
+        assert table["trait"].tolist() == names
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -61,6 +86,8 @@ def test_a_region_includes_both_ends(folder, capsys, region, ids):
         (["--region", "1:,-5"], "Write CHR:A-B"),
         (["--region", "1:9-5"], "ends before it starts"),
         (["--variant", "rs0"], "rs0"),
+        (["--variant", "rs0", "--variant", "v1"], "named 'rs0'."),
+        (["--variant", "v1", "--trait", "y0", "--trait", "z*"], "'z*' is not a tested trait"),
         (["--variant", "v1", "--trait", "Y0"], "Did you mean 'y0'?"),
     ],
 )

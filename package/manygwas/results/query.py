@@ -1,4 +1,4 @@
-"""`manygwas query`: the tests of one variant or one region, across traits."""
+"""`manygwas query`: the tests of some variants and regions, across traits."""
 
 import logging
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from manygwas.errors import InputError
+from manygwas.errors import InputError, a_few
 from manygwas.results.reader import open_results
 
 logger = logging.getLogger(__name__)
@@ -18,19 +18,18 @@ LAST_POSITION = 2**63 - 1
 
 
 def query_results(
-    folder: Path, variant: str | None, region: str, traits: Sequence[str] | None
+    folder: Path, variants: Sequence[str], regions: Sequence[str], traits: Sequence[str]
 ) -> pa.Table:
-    """The tests of the variant, or without one, those of the region."""
+    """Each test once, by variant and then by trait."""
     results = open_results(folder)
-    chosen = results._matching(traits) if traits else None
-    if variant is None:
-        found = results.region(*parse_region(region), traits=chosen)
-    else:
-        found = results.variant(variant, traits=chosen)
+    spans = [parse_region(text) for text in regions]
+    found, unknown = results._chosen(variants, spans, results._matching(traits) or None)
+    if unknown:
+        raise InputError(f"No variant of this run is named {a_few(sorted(unknown))}. Check the ID.")
     if results.run["config"]["scan"].get("store") == "hits":
         logger.info("This run has scan.store: hits, so only its hits are shown.")
     elif found.empty:
-        logger.info(f"The run has no test of these traits at {variant or region}.")
+        logger.info("The run has no test of these traits there.")
     return pa.Table.from_pandas(found, preserve_index=False)
 
 

@@ -3,7 +3,7 @@
 import fnmatch
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +28,32 @@ from manygwas.results.store import (
     stacked,
 )
 
-# A column of the variants, and which of its values are wanted.
-Choice = tuple[str, Callable[[pa.ChunkedArray], Any]]
+Span = tuple[str, int, int]  # a chromosome in any spelling, and both ends
+
+
+class Choice:
+    """The variants that have one of some IDs, or lie in one of some regions."""
+
+    def __init__(self, ids: Sequence[str], regions: Sequence[Span], autosomes: int) -> None:
+        self.ids, self.unseen = pa.array(ids, pa.string()), set(ids)
+        self.regions: dict[str, list[tuple[int, int]]] = {}
+        for chrom, start, end in regions:
+            self.regions.setdefault(chromosome_name(chrom, autosomes), []).append((start, end))
+
+    def columns(self, chrom: str) -> list[str]:
+        """What `rows` needs, and nothing where no variant can be wanted."""
+        return ["id"] * bool(len(self.ids)) + ["pos"] * (chrom in self.regions)
+
+    def rows(self, chrom: str, variants: pa.Table) -> np.ndarray:
+        wanted = np.zeros(len(variants), bool)
+        if len(self.ids):
+            wanted |= pc.is_in(variants["id"], self.ids).to_numpy()
+            self.unseen.difference_update(variants["id"].filter(wanted).to_pylist())
+        if spans := [span for span in self.regions.get(chrom, ()) if span[0] <= span[1]]:
+            pos, (starts, ends) = variants["pos"].to_numpy(), np.sort(spans, axis=0).T
+            # More regions have begun than have ended.
+            wanted |= np.searchsorted(starts, pos, "right") > np.searchsorted(ends, pos, "left")
+        return np.flatnonzero(wanted)
 
 
 class Results:
@@ -72,19 +96,12 @@ class Results:
 
     def trait(self, name: str) -> pd.DataFrame:
         """A row for each variant that was tested against this trait, in file order."""
-        return self._frame(self.run["shards"], None, [name]).drop(columns="trait")
+        return self._frame(None, [name]).drop(columns="trait")
 
     def variant(self, id: str, traits: Sequence[str] | None = None) -> pd.DataFrame:
         """A row for each trait that was tested against the variant, or variants, with this ID."""
-        seen = []
-
-        def is_wanted(ids: pa.ChunkedArray) -> Any:
-            wanted = pc.equal(ids, str(id))
-            seen.append(pc.any(wanted).as_py())
-            return wanted
-
-        frame = self._frame(self.run["shards"], ("id", is_wanted), traits)
-        if not any(seen):
+        frame, unknown = self._chosen([str(id)], [], traits)
+        if unknown:
             raise InputError(f"No variant of this run is named '{id}'. Check the ID.")
         return frame
 
@@ -92,26 +109,26 @@ class Results:
         self, chrom: str, start: int, end: int, traits: Sequence[str] | None = None
     ) -> pd.DataFrame:
         """Every test from `start` to `end`, both included, by variant and then by trait."""
-        name = chromosome_name(str(chrom), self.run["config"]["genotypes"]["autosomes"])
-        shards = [shard for shard in self.run["shards"] if shard["chrom"] == name]
-        choice: Choice = (
-            "pos",
-            lambda pos: pc.and_(pc.greater_equal(pos, start), pc.less_equal(pos, end)),
-        )
-        return self._frame(shards, choice, traits)
+        return self._chosen([], [(str(chrom), start, end)], traits)[0]
+
+    def _chosen(
+        self, ids: Sequence[str], regions: Sequence[Span], traits: Sequence[str] | None
+    ) -> tuple[pd.DataFrame, set[str]]:
+        """Each test of these variants and regions once, in one pass, and the unknown IDs."""
+        choice = Choice(ids, regions, self.run["config"]["genotypes"]["autosomes"])
+        return self._frame(choice, traits), choice.unseen
 
     def _cases(self, name: str) -> int:
         """On the sample list that has most of the trait, and 0 for a quantitative one."""
         entries = self._entries([name]).sort_by([("n", "descending")])
         return entries["cases"][0].as_py() if "cases" in entries.column_names else 0
 
-    def _frame(
-        self, shards: list[dict[str, Any]], choice: Choice | None, traits: Sequence[str] | None
-    ) -> pd.DataFrame:
+    def _frame(self, choice: Choice | None, traits: Sequence[str] | None) -> pd.DataFrame:
         entries = self._entries([traits] if isinstance(traits, str) else traits)
+        shards = [one for one in self.run["shards"] if not choice or choice.columns(one["chrom"])]
         tables = [table for shard in shards for table in self._tests(shard, choice, entries)]
         if not tables:  # no rows, but the run's columns
-            first, nothing = self.run["shards"][0], ("pos", lambda pos: pc.is_null(pos))
+            first, nothing = self.run["shards"][0], Choice([], [], 0)
             tables = [next(self._tests(first, nothing, self._traits, skip_empty=False))]
         table = pa.concat_tables(tables, promote_options="default")
         variants, numbers = table["variant"].to_numpy(), table["trait"].to_numpy()
@@ -143,18 +160,18 @@ class Results:
         skip_empty: bool = True,
     ) -> Iterator[pa.Table]:
         """With `variant` and `trait` as numbers. Only the tiles and columns needed are read."""
-        store = Store(self._store.folder, shard["key"])
+        store, chrom = Store(self._store.folder, shard["key"]), shard["chrom"]
         entries = entries.filter(pc.equal(entries["cohort"], shard["cohort"]))
         for part in range(shard["parts"]):
             path, rows = store.variants(shard["name"], part), None
             if choice is not None:
-                rows = np.flatnonzero(choice[1](store.read(path, [choice[0]])[choice[0]]))
+                rows = choice.rows(chrom, store.read(path, choice.columns(chrom)))
                 if skip_empty and not len(rows):
                     continue
             if self.run["config"]["scan"]["store"] == "hits":
                 hits = store.read(store.hits(shard["name"], part))
                 hits = hits.filter(pc.is_in(hits["trait"], entries["number"].cast(pa.int64())))
-                hits = hits.filter(choice[1](hits[choice[0]])) if choice else hits
+                hits = hits.take(choice.rows(chrom, hits)) if choice else hits
                 yield self._reported(hits)
                 continue
             if (labels := self._labels.get(path)) is None:
