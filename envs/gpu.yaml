@@ -9,6 +9,7 @@ dependencies:
   - pip:
       - bgen>=1.10.3,<2
       - cbgen>=1.0.6
+      - charset-normalizer>=3.4
       - deflate>=0.9
       - jinja2>=3.1
       - matplotlib>=3.8
@@ -24,3 +25,4 @@ dependencies:
       - scipy>=1.13
       - tenacity>=8.2
       - torch==2.13.0
+      - xopen>=2.1

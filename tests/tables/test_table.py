@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from manygwas import InputError
-from manygwas.tables import columnar, delimited, table, text
+from manygwas.tables import columnar, delimited, parquet, table, text
 from manygwas.tables.ids import read_id_list
 from manygwas.tables.spool import Spool
 from manygwas.tables.table import Selection, Table, TableFile
@@ -185,6 +185,7 @@ def test_a_phenotype_bed(tmp_path, more):
 @pytest.mark.parametrize("kind", ["parquet", "xlsx", "npy", "fortran.npy"])
 def test_binary_formats(tmp_path, monkeypatch, kind, transposed):
     monkeypatch.setattr(columnar, "GROUP_VALUES", 4)
+    monkeypatch.setattr(parquet, "GROUP_VALUES", 4)
     frame, path, options = CLEAN.T if transposed else CLEAN, tmp_path / f"t.{kind}", {}
     if kind == "parquet":
         frame.rename_axis(columns=None).to_parquet(path)

@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 
 from manygwas.errors import InputError
+from manygwas.tables.header import plain_name
 from manygwas.tables.ids import SampleIds, word_rows
-from manygwas.tables.sheet import plain_name
 
 # Between second-degree and third-degree relatives.
 KINSHIP_CUTOFF = 0.0884

@@ -2,7 +2,8 @@
 
 import re
 
-_NOT_AUTOSOMES = ("X", "Y", "MT", "Z", "W", "XY", "PAR", "PAR1", "PAR2")
+ON_X = ("X", "XY", "PAR", "PAR1", "PAR2")
+_NOT_AUTOSOMES = ("X", "Y", "XY", "PAR", "PAR1", "PAR2", "Z", "W", "MT")
 _HUMAN_NUMBERS = {"23": "X", "24": "Y", "25": "XY", "26": "MT"}
 
 
@@ -19,3 +20,10 @@ def chromosome_name(raw: str, autosomes: int) -> str:
 def is_autosome(name: str) -> bool:
     """Scaffolds and unplaced variants count as autosomal, as most of them are."""
     return name not in _NOT_AUTOSOMES
+
+
+def chromosome_order(name: str) -> tuple[int, int, str]:
+    """The key that sorts numbers first, then X, Y and the like, then scaffolds by name."""
+    if name.isdecimal():
+        return 0, int(name), name
+    return (1, _NOT_AUTOSOMES.index(name), name) if name in _NOT_AUTOSOMES else (2, 0, name)

@@ -10,9 +10,9 @@ from manygwas.errors import InputError, a_few
 from manygwas.genotypes.files import GenotypeFile
 from manygwas.genotypes.plink_tables import read_samples, read_variants
 from manygwas.genotypes.source import VARIANT_SCHEMA, Block, Reading, encode_dosages, has_fractions
+from manygwas.tables.header import plain_name
 from manygwas.tables.ids import SampleIds, read_id_list, word_rows
 from manygwas.tables.matrix import Matrix
-from manygwas.tables.sheet import plain_name
 
 # For each label: its default, and the headings it may have.
 VARIANT_COLUMNS = {

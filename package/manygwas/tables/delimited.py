@@ -1,84 +1,86 @@
 """Delimited text: finds the delimiter and the header, then streams the rows."""
 
 import csv
-import io
 import itertools
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from manygwas.errors import InputError
 from manygwas.tables.numbers import Numbers
-from manygwas.tables.sheet import (
-    TITLE_ROWS,
-    Rows,
-    find_header,
-    no_table,
-    plain_name,
-    rows_from_cells,
-)
+from manygwas.tables.sheet import Rows, rows_from_cells
+from manygwas.tables.sniff import records_of, sniff
 from manygwas.tables.text import line_runs
 
-DELIMITERS = "\t;, "  # a space stands for any run of blanks
 # pyarrow's parser keeps buffers for each column: 3.4 GB for 100 rows of 200,000 columns.
 WIDE = 4096
-SNIFFED_CELLS = 2**19
 CELLS_PER_RUN = 2**20
 
 
 class DelimitedSheet:
     row_word = "line"
 
-    def __init__(self, path: Path, id_names: Sequence[str], numbers: Numbers) -> None:
-        self.path, self.numbers = path, numbers
-        self._runs = _balanced(line_runs(path))
-        _, start = next(self._runs, (1, b""))
-        while _is_short(start) and (more := next(self._runs, None)):
+    def __init__(
+        self,
+        path: Path,
+        headings: Collection[str],
+        numbers: Numbers,
+        ragged: bool = False,
+        optional_header: bool = False,
+    ) -> None:
+        """With `ragged`, a row may leave off its last cells."""
+        self.name, self.numbers, self._ragged = numbers.path, numbers, ragged
+        runs = _balanced(line_runs(path, self.name))
+        start = b""
+        while _is_short(start) and (more := next(runs, None)):
             start += more[1]
-        lines = start.split(b"\n", 20 * TITLE_ROWS)[: 20 * TITLE_ROWS]
-        head = b"\n".join(lines[: _lines_within(lines, 8 * SNIFFED_CELLS)]).decode()
-
-        best = -1.0
-        for delimiter in DELIMITERS:
-            records = list(itertools.islice(_records(head, delimiter, strict=False), TITLE_ROWS))
-            header = find_header([row for _, row in records], id_names)
-            if header and (score := header.fit + header.names_ids / 2) > best:
-                best, self.delimiter, found = score, delimiter, records[header.number :]
-        if best < 0:
-            raise no_table(path)
+        top = sniff(self.name, start, headings, optional_header)
+        self.delimiter, self.header, self.preamble = top.delimiter, top.header, top.preamble
+        self._named = max((n + 1 for n, name in enumerate(self.header) if name), default=0)
+        lines = start.split(b"\n", top.lines)
+        self._runs = itertools.chain([(top.lines + 1, lines[-1])], runs)
+        if self.header:  # files that were joined repeat it. A blank line keeps the line numbers.
+            again = b"\n" + lines[-2] + b"\n"
+            self._runs = ((n, (b"\n" + run).replace(again, b"\n\n")[1:]) for n, run in self._runs)
         if self.delimiter == ";":
             numbers.usual_mark = ","
 
-        header_line, names = found[0]
-        self.header = [" ".join(name.strip().splitlines()) for name in names]
-        if _has_row_names(self.header, [row for _, row in found[1:]], id_names):
-            self.header.insert(0, "")
-        body = start.split(b"\n", header_line)[header_line]
-        self._runs = itertools.chain([(header_line + 1, body)], self._runs)
-
     def rows(self, text: Sequence[int], numeric: Sequence[int]) -> Iterator[Rows]:
+        width = len(self.header) or max(text) + 1
         for first_line, run in self._runs:
             if rows := self._parse_plain(first_line, run, text, numeric):
                 yield rows
                 continue
-            records = self._checked_records(first_line, run)
-            while batch := list(itertools.islice(records, CELLS_PER_RUN // len(self.header) + 1)):
+            records = (
+                (line, row[:width] + [""] * (width - len(row)))
+                for line, row in self._checked_records(first_line, run)
+            )
+            while batch := list(itertools.islice(records, CELLS_PER_RUN // width + 1)):
                 yield rows_from_cells(batch, self, text, numeric, self.numbers)
+
+    def records(self) -> Iterator[tuple[int, list[str]]]:
+        """In place of `rows`, for a list: each line's number and cells, however many."""
+        for first_line, run in self._runs:
+            yield from self._checked_records(first_line, run)
 
     def _parse_plain(
         self, first_line: int, run: bytes, text: Sequence[int], numeric: Sequence[int]
     ) -> Rows | None:
         """The fast way, for a run that needs no judgement. Anything odd gives None."""
-        if self.delimiter == ";" or not run:
+        if (self.delimiter == ";" and numeric) or not run or not self.header:
             return None
         if self.delimiter == " ":
             run = run.replace(b"\t", b" ")
             if run.startswith(b" ") or any(gap in run for gap in (b"  ", b" \n", b"\n ")):
-                return None
-        parse = self._parse_wide if len(self.header) > WIDE else self._parse_narrow
+                if b'"' in run:
+                    return None
+                run = b"\n".join(b" ".join(line.split()) for line in run.split(b"\n"))
+        parse = self._parse_wide if len(self.header) > WIDE and numeric else self._parse_narrow
         try:
             columns, values = parse(run, text, numeric)
         except ValueError:  # pyarrow's errors are among these
@@ -89,27 +91,41 @@ class DelimitedSheet:
             column, row = np.unravel_index((values > np.floor(values)).argmax(), values.shape)
             place = f"line {first_line + row}, column '{self.header[numeric[column]]}'"
             self.numbers.saw_point(place, float(values[column, row]))
-        columns = [[cell.strip() for cell in column] for column in columns]
         places = first_line + np.arange(values.shape[1])
+        columns = [pc.utf8_trim_whitespace(column) for column in columns]
         return Rows(places, columns, iter([self.numbers.without_codes(values)]))
 
     def _parse_narrow(
         self, run: bytes, text: Sequence[int], numeric: Sequence[int]
-    ) -> tuple[list[list[str]], np.ndarray]:
-        types = dict.fromkeys(text, pa.string()) | dict.fromkeys(numeric, pa.float64())
-        table = self._read_csv(run, len(self.header), types)
-        if b'"' in run and table.num_rows != run.count(b"\n"):
+    ) -> tuple[list[pa.Array], np.ndarray]:
+        # The rows may have more padding than the header, or less.
+        first = re.search(rb"[^\n]+|$", run)[0].decode()  # type: ignore[index]
+        width = len(next(records_of(first, self.delimiter), (0, self.header))[1])
+        if width < self._named:
+            raise ValueError("the rows are short")
+        padding = range(len(self.header), width)
+        types = dict.fromkeys([*text, *padding], pa.string()) | dict.fromkeys(numeric, pa.float64())
+        # A lone quotation mark would open a cell that swallows the rows after it.
+        has_quotes = b'"' in run
+        is_quoted = has_quotes and not any(line.count(b'"') % 2 for line in run.split(b"\n"))
+        table = self._read_csv(run, width, types, is_quoted)
+        if has_quotes and table.num_rows != run.count(b"\n"):
             raise ValueError("a line break within quotes upsets the line numbers")
+        columns = [table[str(column)].combine_chunks().fill_null("") for column in text]
+        if has_quotes and any(pc.any(pc.match_substring(one, '"')).as_py() for one in columns):
+            raise ValueError("quotes need the full parser")
+        if any(pc.any(pc.not_equal(table[str(column)], "")).as_py() for column in padding):
+            raise ValueError("the rows are long")
         values = np.empty((len(numeric), table.num_rows))
         for row, column in zip(values, numeric, strict=True):
             row[:] = table[str(column)].to_numpy()
-        return [table[str(column)].to_pylist() for column in text], values
+        return columns, values
 
     def _parse_wide(
         self, run: bytes, text: Sequence[int], numeric: Sequence[int]
-    ) -> tuple[list[list[str]], np.ndarray]:
+    ) -> tuple[list[pa.Array], np.ndarray]:
         """Take the labels off each line, and parse all the rest as one long column."""
-        mark, lead = self.delimiter.encode(), min(numeric, default=0)
+        mark, lead = self.delimiter.encode(), min(numeric)
         lines = run.split(b"\n")[:-1]
         if max(text) >= lead or any(line.count(mark) != len(self.header) - 1 for line in lines):
             raise ValueError("not labels followed by numbers")
@@ -117,75 +133,52 @@ class DelimitedSheet:
         if b'"' in run:
             raise ValueError("quotes need the full parser")
         stacked = b"\n".join([*(row[lead] for row in cells), b""]).replace(mark, b"\n")
-        values = self._read_csv(stacked, 1, {0: pa.float64()})["0"].to_numpy()
+        values = self._read_csv(stacked, 1, {0: pa.float64()}, False)["0"].to_numpy()
         values = values.reshape(len(lines), -1).T[np.array(numeric) - lead]
-        return [[row[column].decode() for row in cells] for column in text], values
+        return [pa.array([row[column] for row in cells], pa.string()) for column in text], values
 
-    def _read_csv(self, data: bytes, width: int, types: dict[int, pa.DataType]) -> pa.Table:
+    def _read_csv(
+        self, data: bytes, width: int, types: dict[int, pa.DataType], is_quoted: bool
+    ) -> pa.Table:
         words = self.numbers.words
         return pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(column_names=list(map(str, range(width))), block_size=2**22),
-            pyarrow.csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.delimiter, ignore_empty_lines=False, quote_char=is_quoted and '"'
+            ),
             pyarrow.csv.ConvertOptions(
                 column_types={str(column): kind for column, kind in types.items()},
                 include_columns=list(map(str, types)),
+                include_missing_columns=True,
                 null_values=[*words, *(word.upper() for word in words), "NaN"],
             ),
         )
 
     def _checked_records(self, first_line: int, run: bytes) -> Iterator[tuple[int, list[str]]]:
-        width = len(self.header)
-        named = max(column + 1 for column, name in enumerate(self.header) if name)
+        width, named = len(self.header), self._named
         line, quoted = first_line - 1, b'"' in run
         try:
-            for number, row in _records(run.decode(), self.delimiter, strict=True):
+            for number, row in records_of(run.decode(), self.delimiter, strict=True):
                 if quoted and any("\n" in c and c.count(self.delimiter) >= named - 1 for c in row):
                     raise csv.Error("a quoted cell takes in whole rows")
                 line = first_line + number - 1
-                if len(row) >= named and not "".join(row[width:]).strip():
-                    yield line, row[:width] + [""] * (width - len(row))
-                elif not row[0].startswith("#"):
+                is_note = row[0].startswith("#")
+                is_whole = len(row) >= named or (self._ragged and not is_note)
+                if not width or (is_whole and not "".join(row[width:]).strip()):
+                    yield line, row
+                elif not is_note:
                     raise InputError(
-                        f"{self.path}, line {line}: {len(row)} cells where the header has "
+                        f"{self.name}, line {line}: {len(row)} cells where the header has "
                         f"{named}. Give every row a cell for each column, with NA for a missing "
-                        "value, and remove notes from below the table."
+                        "value, and remove notes from below the table. If the file is cut short, "
+                        "copy it again."
                     )
         except csv.Error as error:
             raise InputError(
-                f"{self.path}, after line {line}: the quotes do not pair up ({error}). "
+                f"{self.name}, after line {line}: the quotes do not pair up ({error}). "
                 "Remove or close the stray quotation mark."
             ) from None
-
-
-def _has_row_names(header: list[str], rows: list[list[str]], id_names: Sequence[str]) -> bool:
-    """Whether each row starts with a cell that has no heading, as R writes them."""
-    if not any(row[-1] for row in rows) or any(len(row) != len(header) + 1 for row in rows):
-        return False
-    # Beside a column of IDs, row names are numbers or those IDs. Anything else is a fault.
-    named = [column for column, name in enumerate(header, 1) if plain_name(name) in id_names]
-    return not named or all(row[0].isdecimal() or row[0] == row[named[0]] for row in rows)
-
-
-def _records(text: str, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
-    """The records that are not blank, each with the number of its last line."""
-    if '"' not in text:
-        separator = None if delimiter == " " else delimiter
-        for number, line in enumerate(text.split("\n"), 1):
-            if line.strip(delimiter + " \t"):
-                yield number, line.split(separator)
-        return
-    lines: Iterator[str] = io.StringIO(text, newline="\n")
-    if delimiter == " ":
-        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    try:
-        for row in reader:
-            if "".join(row).strip():
-                yield reader.line_num, row
-    except csv.Error:
-        if strict:
-            raise
 
 
 def _balanced(runs: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
@@ -199,7 +192,3 @@ def _balanced(runs: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
 def _is_short(start: bytes) -> bool:
     """Whether more is needed to be sure of seeing the header and some rows."""
     return len(start) < 2**16 or (len(start) < 2**27 and start.count(b"\n") < 12)
-
-
-def _lines_within(lines: list[bytes], size: int) -> int:
-    return max(4, int(np.searchsorted(np.cumsum([len(line) for line in lines]), size)))

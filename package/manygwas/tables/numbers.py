@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 
 from manygwas.errors import InputError
 
-MISSING = ("", ".", "na", "nan", "n/a", "#n/a", "<na>", "null")
+MISSING = ("", ".", "na", "nan", "-nan", "n/a", "#n/a", "#na", "<na>", "null")
 NUMBER = r"^[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?$"
+INFINITY = r"^[+-]?(?i:inf(inity)?)$"
 # 1,234 and 1.234 are whole numbers in some places and fractions in others.
 GROUPED = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
@@ -19,7 +20,10 @@ GROUPED = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 class Numbers:
     """Converts one file's cells, and checks at the end that it used one decimal mark throughout."""
 
-    def __init__(self, path: Path, section: str, missing_codes: Sequence[float | str]) -> None:
+    def __init__(
+        self, path: str | Path, section: str = "", missing_codes: Sequence[float | str] = ()
+    ) -> None:
+        """`section` is that of the config which has `missing_codes` for this file, if any."""
         self.path, self.section = path, section
         self.words, self.codes = set(MISSING), []
         for code in missing_codes:
@@ -40,19 +44,24 @@ class Numbers:
                 values[(values == code) | (values == float(np.float32(code)))] = np.nan
         return values
 
-    def parse(self, cells: pa.Array, place: Callable[[int], str]) -> np.ndarray:
+    def or_null(self, cells: pa.Array) -> pa.Array:
+        return pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(self.words)), None, cells)
+
+    def parse(
+        self, cells: pa.Array, place: Callable[[int], str], infinite: bool = False
+    ) -> np.ndarray:
         """float64 with NaN for missing; `place` names the cell at an index."""
-        text = self._tidy(cells)
-        text = pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(self.words)), None, text)
-        for mark in ".,":
-            self._note_mark(mark, text, place)
-        pointed = pc.replace_substring(text, ",", ".") if "," in self._first else text
-        try:
-            values = pc.cast(pointed, pa.float64())
-            wrong = pc.invert(pc.is_finite(values))
-        except pa.ArrowInvalid:
-            wrong = pc.invert(pc.match_substring_regex(text, NUMBER))
-        if (index := pc.index(wrong, True).as_py()) >= 0:
+        text, values = cells, _cast(cells)
+        if values is None or not pc.all(pc.is_finite(values)).as_py():
+            text = self.or_null(self._tidy(cells))
+            self._note_mark(",", text, place)
+            values = _cast(pc.replace_substring(text, ",", ".") if "," in self._first else text)
+        self._note_mark(".", text, place)
+        if values is None:
+            right = pc.match_substring_regex(text, f"{NUMBER}|{INFINITY}" if infinite else NUMBER)
+        else:
+            right = pc.invert(pc.is_nan(values)) if infinite else pc.is_finite(values)
+        if (index := pc.index(right, False).as_py()) >= 0 or values is None:
             raise self.not_a_number(place(index), cells[index].as_py())
         return self.without_codes(values.to_numpy(zero_copy_only=False, writable=True))
 
@@ -66,12 +75,14 @@ class Numbers:
                 f"{self.path}, {place}: '{cell}' has thousands separators. Save the numbers "
                 "without them."
             )
-        chooser = "traits" if self.section == "phenotypes" else "columns"
-        return InputError(
-            f"{self.path}, {place}: '{str(cell)[:60]}' is not a finite number. Correct the cell, "
-            f"add it to {self.section}.missing_codes if it means missing, or leave this one out "
-            f"with {self.section}.{chooser}."
-        )
+        fix = "Correct the cell, or write NA if it means missing."
+        if self.section:
+            chooser = "traits" if self.section == "phenotypes" else "columns"
+            fix = (
+                f"Correct the cell, add it to {self.section}.missing_codes if it means missing, or "
+                f"leave this one out with {self.section}.{chooser}."
+            )
+        return InputError(f"{self.path}, {place}: '{str(cell)[:60]}' is not a finite number. {fix}")
 
     @property
     def uses_points(self) -> bool:
@@ -109,3 +120,10 @@ class Numbers:
     @staticmethod
     def _tidy(cells: pa.Array) -> pa.Array:
         return pc.replace_substring(pc.utf8_trim_whitespace(cells), "\N{MINUS SIGN}", "-")
+
+
+def _cast(cells: pa.Array) -> pa.Array | None:
+    try:
+        return pc.cast(cells, pa.float64())
+    except pa.ArrowInvalid:
+        return None

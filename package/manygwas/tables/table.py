@@ -11,11 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from manygwas.errors import Causes, InputError, a_few, suggestion
-from manygwas.tables.columnar import MatrixSheet, ParquetSheet
-from manygwas.tables.delimited import DelimitedSheet
+from manygwas.tables.columnar import MatrixSheet
+from manygwas.tables.formats import magic_of, open_sheet
+from manygwas.tables.header import ID_NAMES, is_index, plain_name
 from manygwas.tables.ids import SampleIds
 from manygwas.tables.numbers import Numbers
-from manygwas.tables.sheet import ID_NAMES, Rows, Sheet, plain_name
+from manygwas.tables.parquet import ParquetSheet
+from manygwas.tables.sheet import Rows, Sheet
 
 OTHER_ID_NAMES = ("fid", "sid")
 
@@ -93,7 +95,7 @@ class Table:
         if isinstance(self.sheet, ParquetSheet):  # there, only pandas' row index has no name
             others = [n for n in others if header[n]]
         self._unnamed = [n for n in others if not header[n] and n > min(self._labels)]
-        self._columns = [n for n in others if header[n] and not (n == 0 and _is_index(header[0]))]
+        self._columns = [n for n in others if header[n] and not (n == 0 and is_index(header[0]))]
         self._name_places: list[int] = []
         if self.traits_in_rows:
             self.names: list[str] = []
@@ -140,7 +142,8 @@ class Table:
         columns: list[list[str]] = [[] for _ in self._columns]
         for rows in self.sheet.rows([*labels, *self._columns], []):
             unlabelled, kept = self._add_labels(rows)
-            for column, found in zip(columns, rows.text[len(labels) :], strict=True):
+            for column, text in zip(columns, rows.text[len(labels) :], strict=True):
+                found = text.to_pylist()
                 if unlabelled.any():
                     filled = np.array([not self.numbers.is_missing(cell) for cell in found])
                     self._require_empty(rows, unlabelled & filled)
@@ -165,7 +168,7 @@ class Table:
         found = [plain.index(name) for name in id_names if name in plain]
         if file.id_column in header:
             found = [header.index(file.id_column)]
-        if not found and (file.id_column or not _is_index(header[0])):
+        if not found and (file.id_column or not is_index(header[0])):
             wanted = f"'{file.id_column}'" if file.id_column else "IID, eid, ID or sample"
             raise InputError(
                 f"{file.path}: no column is named {wanted}; the header reads {a_few(header, 6)}. "
@@ -178,12 +181,12 @@ class Table:
     def _add_labels(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """Note who or what these rows are. Gives which have no label, and which to keep."""
         for column, cells in zip(self._unnamed, rows.text[len(self._labels) :], strict=False):
-            if any(cells):
+            if any(cells.to_pylist()):
                 raise InputError(
                     f"{self.file.path}: column {column + 1} holds values but has no name. "
                     "Name it in the header, or delete it."
                 )
-        labels = rows.text[0]
+        labels = rows.text[0].to_pylist()
         kept = [bool(label) for label in labels]
         unlabelled = ~np.array(kept, bool)
         if self.traits_in_rows:
@@ -195,7 +198,7 @@ class Table:
             self.samples.ids.extend(itertools.compress(labels, kept))
             self.samples.places.extend(itertools.compress(rows.places.tolist(), kept))
             if len(self._labels) > 1:
-                self.samples.families.extend(itertools.compress(rows.text[1], kept))
+                self.samples.families.extend(itertools.compress(rows.text[1].to_pylist(), kept))
         return unlabelled, np.array(kept, bool)
 
     def _require_within_limit(self) -> None:
@@ -220,7 +223,7 @@ class Table:
             if count > 1:
                 raise InputError(f"{path}: '{name}' appears {count} times. Rename or remove one.")
         row_numbers = ([str(start + row) for row in range(len(ids))] for start in (0, 1))
-        by_index = _is_index(self.sheet.header[self._labels[0]]) and not self.traits_in_rows
+        by_index = is_index(self.sheet.header[self._labels[0]]) and not self.traits_in_rows
         if by_index and ids in row_numbers:
             raise InputError(
                 f"{path}: the unnamed first column only counts the rows. Name the column of "
@@ -229,18 +232,9 @@ class Table:
 
 
 def _open_sheet(file: TableFile, id_names: Sequence[str], numbers: Numbers) -> Sheet:
-    """By content, since a file's ending often lies."""
-    with file.path.open("rb") as stream:
-        magic = stream.read(6)
-    if magic.startswith(b"PAR1\x15"):
-        return ParquetSheet(file.path, numbers)
-    if magic == b"\x93NUMPY" and file.samples:
+    if file.samples and magic_of(file.path) == b"\x93NUMPY":
         return MatrixSheet(file.path, file.samples, file.names, file.traits_in_rows, numbers)
-    if magic.startswith(b"PK\x03\x04") and file.path.suffix.lower() in (".xlsx", ".xlsm"):
-        from manygwas.tables.workbook import WorkbookSheet
-
-        return WorkbookSheet(file.path, file.sheet, id_names, numbers)
-    return DelimitedSheet(file.path, id_names, numbers)
+    return open_sheet(file.path, id_names, numbers, file.sheet)
 
 
 def _id_block(header: Sequence[str], column: int) -> range:
@@ -266,8 +260,3 @@ def _bed_annotations(header: Sequence[str]) -> Sequence[str]:
     if len(plain) < 5 or not plain[0].startswith("chr") or plain[1:3] != ["start", "end"]:
         return []
     return plain if plain[-1] == "strand" else plain[:4]
-
-
-def _is_index(name: str) -> bool:
-    """Whether this heading marks a row index, as pandas, R or a trip through either wrote it."""
-    return name in ("", "Unnamed: 0", "...1")

@@ -1,41 +1,40 @@
 """Text files as runs of whole UTF-8 lines, whatever their compression, encoding and line ends."""
 
-import bz2
 import codecs
-import gzip
-import lzma
-import zlib
+import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-
-import pyarrow as pa
 
 from manygwas.errors import InputError
 
 RUN_BYTES = 2**24
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+MAX_LINE_BYTES = 100_000_000
+WIDE_ENCODINGS = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
+# In order of preference: a table has too few words for the library's own ranking of these.
+NARROW_ENCODINGS = ["utf_8", "cp1252", "latin_1"]
 
 
-def line_runs(path: Path) -> Iterator[tuple[int, bytes]]:
-    """Yield the number of a run's first line, and the run. Every line ends with a line feed."""
-    line, rest = 1, b""
-    for data in _utf8_reads(path):
+def line_runs(path: Path, name: str | Path | None = None) -> Iterator[tuple[int, bytes]]:
+    """Yield the number of a run's first line, and the run. Every line ends with a line feed.
+    `name` is what messages call the file."""
+    line, rest, name = 1, b"", name or path
+    for data in _utf8_reads(path, name):
         data = rest + data
         # A final carriage return waits for the line feed that may follow it.
         end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, len(data) - 1)) + 1
         run, rest = data[:end], data[end:]
         if run:
-            run = _clean(path, run)
+            run = _clean(name, run)
             yield line, run
             line += run.count(b"\n")
+        if len(rest) > MAX_LINE_BYTES:
+            raise InputError(
+                f"{name}, line {line}: this passes the limit of {MAX_LINE_BYTES:,} bytes for a "
+                "line. Check that the file has its line ends, or split the table."
+            )
     if rest.rstrip(b"\x1a"):  # DOS ends a file with this byte
-        yield line, _clean(path, rest.rstrip(b"\x1a") + b"\n")
+        yield line, _clean(name, rest.rstrip(b"\x1a") + b"\n")
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -46,71 +45,70 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
                 yield number, line
 
 
-def _utf8_reads(path: Path) -> Iterator[bytes]:
+def _utf8_reads(path: Path, name: str | Path) -> Iterator[bytes]:
+    decoder = None
+    for data in _reads(path, name):
+        # ASCII reads alike in every narrow encoding, so the choice waits for other bytes.
+        if decoder is None and (b"\0" in data or not data.isascii()):
+            decoder = codecs.getincrementaldecoder(_encoding(data, name))()
+        try:
+            yield decoder.decode(data, final=not data).encode() if decoder else data
+        except UnicodeError as error:
+            raise InputError(
+                f"{name} is cut short, or mixes encodings ({error}). Save all of it as UTF-8."
+            ) from None
+
+
+def _reads(path: Path, name: str | Path) -> Iterator[bytes]:
+    """Decompressed pieces, and an empty one at the end."""
+    from xopen import xopen  # here, since a machine that only scans may lack it
+
     try:
-        with _decompressed(path) as stream:
-            data = stream.read(RUN_BYTES)
-            encoding = _wide_encoding(data)
-            decoder = codecs.getincrementaldecoder(encoding)() if encoding else None
-            while data:
-                yield decoder.decode(data).encode() if decoder else data
-                data = stream.read(RUN_BYTES)
-            if decoder:
-                decoder.decode(b"", final=True)
-    except (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError) as error:
+        # Without the file's name, xopen goes by its content: endings often lie.
+        with (
+            os.fdopen(os.open(path, os.O_RDONLY), "rb") as raw,
+            xopen(raw, "rb", threads=0) as stream,
+        ):
+            while data := stream.read(RUN_BYTES):
+                # Half a character at the end would rule out the right encoding.
+                yield data + stream.readline(2**12) if data[-1] > 127 else data
+    except MemoryError:
+        raise
+    except Exception as error:  # each decompressor has an error class of its own
         raise InputError(
-            f"{path} cannot be read ({error}). If it is damaged or cut short, copy it again."
+            f"{name} cannot be read ({error}). If it is damaged or cut short, copy it again."
         ) from None
+    yield b""
 
 
-def _decompressed(path: Path) -> Any:
-    with path.open("rb") as stream:
-        magic = stream.read(10)
-    if magic.startswith(b"\x1f\x8b"):
-        return gzip.open(path)
-    if magic.startswith(b"\x28\xb5\x2f\xfd"):
-        return pa.input_stream(path, compression="zstd")
-    if magic.startswith(b"BZh") and magic.endswith(b"1AY&SY"):
-        return bz2.open(path)
-    if magic.startswith(b"\xfd7zXZ"):
-        return lzma.open(path)
-    return path.open("rb")
+def _encoding(data: bytes, name: str | Path) -> str:
+    from charset_normalizer import from_bytes
+
+    is_wide = b"\0" in data
+    matches = from_bytes(
+        data[: max(2, min(len(data), 2**12) // 4 * 4)] if is_wide else data,
+        cp_isolation=WIDE_ENCODINGS if is_wide else NARROW_ENCODINGS,
+        threshold=100,  # to the library, any table looks like noise
+        preemptive_behaviour=False,
+    )
+    found = [match.encoding for match in matches]
+    if not found or (is_wide and b"\0" not in data[:200]):
+        raise _not_text(name)
+    if not is_wide and "utf_8" not in found and re.search(rb"\xc3[\x80-\xbf]", data):
+        raise InputError(f"{name} mixes UTF-8 with another encoding. Save all of it as UTF-8.")
+    return found[0] if is_wide else min(found, key=NARROW_ENCODINGS.index)
 
 
-def _wide_encoding(start: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[0:200:2], start[1:200:2]
-    if 2 * odd.count(0) > len(odd) and 0 not in even:
-        return "utf-16-le"
-    if 2 * even.count(0) > len(even) and 0 not in odd:
-        return "utf-16-be"
-    return None
-
-
-def _clean(path: Path, run: bytes) -> bytes:
+def _clean(name: str | Path, run: bytes) -> bytes:
     if b"\0" in run:
-        raise InputError(
-            f"{path} is not a text file, or is damaged. Save it again as TSV or CSV, or give it "
-            "the ending of its real format."
-        )
+        raise _not_text(name)
     if b"\r" in run:
         run = run.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if run.isascii():
-        return run
-    run = run.replace(codecs.BOM_UTF8, b"")
-    try:
-        run.decode()
-    except UnicodeDecodeError:
-        return b"\n".join(_from_windows(line) for line in run.split(b"\n"))
-    return run
+    return run if run.isascii() else run.replace(codecs.BOM_UTF8, b"")
 
 
-def _from_windows(line: bytes) -> bytes:
-    for encoding in ("utf-8", "cp1252"):
-        try:
-            return line.decode(encoding).encode()
-        except UnicodeDecodeError:
-            continue
-    return line.decode("latin-1").encode()
+def _not_text(name: str | Path) -> InputError:
+    return InputError(
+        f"{name} is not a text file, or is damaged. Save it again as TSV or CSV, or give it the "
+        "ending of its real format."
+    )

@@ -2,15 +2,16 @@
 
 import itertools
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import openpyxl
 
 from manygwas.errors import InputError, a_few
+from manygwas.tables.header import TITLE_ROWS, find_header
 from manygwas.tables.numbers import Numbers
-from manygwas.tables.sheet import TITLE_ROWS, Rows, find_header, no_table, rows_from_cells
+from manygwas.tables.sheet import Rows, no_table, rows_from_cells
 
 Records = Iterator[tuple[int, list[str]]]
 
@@ -19,9 +20,9 @@ class WorkbookSheet:
     row_word = "row"
 
     def __init__(
-        self, path: Path, name: str | None, id_names: Sequence[str], numbers: Numbers
+        self, path: Path, name: str | None, headings: Collection[str], numbers: Numbers
     ) -> None:
-        self.path, self.numbers = path, numbers
+        self.path, self.numbers, self.preamble = path, numbers, list[str]()
         self._values, self._formulas = self._load(True), self._load(False)
         titles = [sheet.title for sheet in self._values.worksheets]
         if name is not None and name not in titles:
@@ -30,17 +31,17 @@ class WorkbookSheet:
         for title in [name] if name else titles:
             records = self._records(title)
             head = list(itertools.islice(records, TITLE_ROWS))
-            if header := find_header([row for _, row in head], id_names):
-                found[title] = header.names_ids, head[header.number :], records
-        tables = [title for title, (names_ids, _, _) in found.items() if names_ids] or list(found)
+            if header := find_header([row for _, row in head], headings):
+                found[title] = header.is_known, head[header.number :], records
+        tables = [title for title, (is_known, _, _) in found.items() if is_known] or list(found)
         if not tables:
             raise no_table(path)
         if len(tables) > 1:
             raise InputError(
                 f"{path} has a table in each of the sheets {a_few(tables)}. "
-                f"Choose one with {numbers.section}.sheet."
+                + (f"Choose one with {numbers.section}.sheet." if numbers.section else "Keep one.")
             )
-        _, head, records = found[tables[0]]
+        self.is_known, head, records = found[tables[0]]
         self.header = [" ".join(cell.strip().splitlines()) for cell in head[0][1]]
         self._body = itertools.chain(head[1:], records)
 

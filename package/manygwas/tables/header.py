@@ -1,0 +1,113 @@
+"""Which of a table's first records is its header, and what lies above and beside it."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from manygwas.tables.numbers import NUMBER
+
+# In order of preference. After the first four come UK Biobank's, Olink's and other exports'.
+ID_NAMES = (
+    *("iid", "eid", "id", "sample", "participant.eid", "f.eid", "participant id", "participant_id"),
+    *("participant.id", "sampleid", "sample_id", "sample id", "sample.id", "person_id"),
+    *("subject_id", "subjectid", "subject id", "subjid", "src_subject_id", "individual_id"),
+    *("finngenid", "research_id", "scanid", "x.iid", "x_iid"),
+)
+TITLE_ROWS = 60
+Records = Sequence[Sequence[str]]
+
+
+def plain_name(name: str) -> str:
+    return name.lstrip("#").strip().lower()
+
+
+def is_index(name: str) -> bool:
+    """Whether this heading marks a row index, as pandas, R or a trip through either wrote it."""
+    return name in ("", "Unnamed: 0", "...1")
+
+
+@dataclass(frozen=True)
+class Header:
+    number: int  # among the first records
+    is_known: bool  # whether it has one of the expected headings
+    fit: float  # the share of the following records that have as many cells
+
+
+def find_header(records: Records, headings: Collection[str]) -> Header | None:
+    """The header, below any titles. None if it is no table. `headings` are plain names."""
+    used = list(map(used_cells, records))
+    found = [set(map(plain_name, row)).intersection(headings) for row in records]
+    body = records[len(used) // 2 :]
+    if max(used, default=0) < 2 or max(map(len, body)) < 2:  # one column: only a name can tell
+        named = [n for n, names in enumerate(found) if names and used[n] == 1]
+        return Header(named[0], True, 0) if named else None
+    width, cells = max(used[len(used) // 2 :]), min(map(len, body))
+    sure = {"iid", "eid"} if len(headings) > 1 else set(headings)
+
+    def is_title(number: int) -> bool:
+        row, following = records[number], records[number + 1 : number + 2]
+        if used[number] == 1 and (len(row) > 1 or any(not r[0].strip() for r in following)):
+            return True
+        return used[number] < width - 1 or len(row) < cells - 1 or row[0].startswith("##")
+
+    def rank(number: int) -> tuple[int, int]:
+        """Lowest for the surest heading. Titles and values may read "ID" too, but hardly "IID"."""
+        row, names = records[number], found[number] if used[number] >= 2 else set()
+        below = range(number + 1, len(records))
+        # A title may name a column in a sentence, which has more words than any row has cells.
+        is_sentence = used[number] > max((len(records[n]) for n in below), default=used[number])
+        if names & sure:
+            return 0, is_sentence
+        if is_title(number):
+            return 4, 0
+        if _numbers_in(row) and len(names) < 2 and not all(map(is_title, range(number))):
+            return 3, 0
+        if names or not row[0].strip():
+            return 1, is_sentence - 2 * max(1, len(names))
+        return 2, 0
+
+    number = min(range(len(records)), key=rank)
+    header, below = records[number], range(number + 1, len(records))
+    # The right delimiter gives the rows as many cells as the header, or, from R, one more.
+    same = sum(len(records[n]) >= used[number] and used[n] <= len(header) for n in below)
+    longer = sum(len(records[n]) == len(header) + 1 for n in below)
+    fit = max(same, 0.9 * longer) / len(below) if width > 1 and below else 0
+    return Header(number, bool(found[number]), fit)
+
+
+def count_titles(records: Records) -> int:
+    """Of a list without a header: the first records that are text, and shaped like no entry."""
+    widths = set(map(used_cells, records[len(records) // 2 :]))
+    for number, row in enumerate(records):
+        used = used_cells(row)
+        if not (used > max(widths) or used == 1 < min(widths)) or _numbers_in(row) == used:
+            return number
+    return 0
+
+
+def has_row_names(header: Sequence[str], rows: Records, id_names: Collection[str]) -> bool | None:
+    """Whether each row starts with a cell that has no heading, as R writes them. None if the
+    rows could as well end with a stray delimiter."""
+    rows = [row for row in rows if list(row) != list(header) and not row[0].startswith("#")]
+    if {len(row) for row in rows} != {len(header) + 1} or len({r[0] for r in rows}) < len(rows):
+        return False
+    plain = list(map(plain_name, header))
+    if any(row[-1].strip() for row in rows):
+        # Beside a column of IDs, row names are numbers or those IDs. Anything else is a fault.
+        named = [column for column, name in enumerate(plain, 1) if name in id_names]
+        return not named or all(row[0].isdecimal() or row[0] in row[1:] for row in rows)
+    # R writes the same if the last column is missing throughout. The IDs then come second.
+    second = {row[1] for row in rows if not re.fullmatch(r"\s*[+-]?\d*[.,]\d+\S*", row[1])}
+    counted = all(row[0].isdecimal() and int(row[0]) <= 10 * len(rows) for row in rows)
+    repeated = all(row[0] == row[1] for row in rows)
+    may_be_ids = len(second) == len(rows) > 2 and not set(plain[1:2]) & set(id_names)
+    return None if may_be_ids and plain[0] in id_names and (counted or repeated) else False
+
+
+def used_cells(row: Sequence[str]) -> int:
+    """Delimiters at the end of a line are padding, as are those after a title."""
+    return next((n for n in range(len(row), 0, -1) if row[n - 1].strip()), 0)
+
+
+def _numbers_in(row: Sequence[str]) -> int:
+    return sum(bool(re.fullmatch(NUMBER, cell.strip())) for cell in row[:100])

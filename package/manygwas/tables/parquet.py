@@ -1,0 +1,81 @@
+"""A table in a Parquet file."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from manygwas.errors import InputError
+from manygwas.tables.numbers import Numbers
+from manygwas.tables.sheet import Rows
+
+GROUP_VALUES = 2**22
+
+
+class ParquetSheet:
+    row_word = "row"
+
+    def __init__(self, path: Path, numbers: Numbers) -> None:
+        self.path, self.numbers, self.preamble = path, numbers, list[str]()
+        try:
+            self._file = pq.ParquetFile(path)
+        except (OSError, pa.ArrowException) as error:
+            raise self._damaged(error) from None
+        self._names = self._file.schema_arrow.names
+        self.header = ["" if n == "__index_level_0__" else n.strip() for n in self._names]
+
+    def rows(self, text: Sequence[int], numeric: Sequence[int]) -> Iterator[Rows]:
+        count = self._file.metadata.num_rows
+        cells = [as_text(column) for column in self._read(text)]
+        yield Rows(np.arange(1, count + 1), cells, self._numbers(numeric, count))
+
+    def _numbers(self, numeric: Sequence[int], count: int) -> Iterator[np.ndarray]:
+        width = min(4096, max(1, GROUP_VALUES // max(1, count)))
+        for start in range(0, len(numeric), width):
+            group = numeric[start : start + width]
+            values = np.empty((len(group), count))
+            for row, number, column in zip(values, group, self._read(group), strict=True):
+                kind, name = column.type, self.header[number]
+                if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+                    row[:] = column.to_numpy()
+                    continue
+                column = column.cast(pa.int8()) if pa.types.is_boolean(kind) else column
+                row[:] = self.numbers.parse(
+                    as_text(column),
+                    lambda index, name=name: f"row {index + 1}, column '{name}'",  # type: ignore[misc]
+                )
+            yield require_finite(values, self.numbers, [self.header[number] for number in group])
+
+    def _read(self, columns: Sequence[int]) -> list[pa.ChunkedArray]:
+        names = [self._names[column] for column in columns]
+        try:
+            table = self._file.read(list(dict.fromkeys(names)))
+            return [table[name] for name in names]
+        except (OSError, KeyError, pa.ArrowException) as error:
+            raise self._damaged(error) from None
+
+    def _damaged(self, error: Exception) -> InputError:
+        return InputError(f"{self.path} cannot be read as Parquet ({error}). Write it again.")
+
+
+def require_finite(
+    values: np.ndarray, numbers: Numbers, names: list[str], top: int = 0
+) -> np.ndarray:
+    values = numbers.without_codes(values)
+    if np.isinf(values).any():
+        column, row = np.argwhere(np.isinf(values))[0]
+        place = f"row {top + row + 1}, column '{names[column]}'"
+        raise numbers.not_a_number(place, values[column, row])
+    return values
+
+
+def as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if pa.types.is_floating(column.type):  # a whole number, such as an ID, is written in full
+        values = pc.cast(column, pa.float64()).fill_null(np.nan).to_pylist()
+        cells = [f"{value:.0f}" if value.is_integer() else repr(value) for value in values]
+    else:
+        cells = ["" if value is None else str(value).strip() for value in column.to_pylist()]
+    return pa.array(cells, pa.string())
