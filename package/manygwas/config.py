@@ -86,8 +86,8 @@ class Covariates(TableSection):
 
 
 class Samples(Section):
-    keep: FilePath | None = Field(None, description="A list of the only samples to use.")
-    remove: FilePath | None = Field(None, description="A list of samples to leave out.")
+    keep: Paths | None = Field(None, description="Lists of the only samples to use.")
+    remove: Paths | None = Field(None, description="Lists of samples to leave out.")
     remove_may_match_nobody: bool = Field(False, description="As a list of withdrawals may.")
     lookalike_ids: Literal["stop", "same", "distinct"] = Field(
         "stop", description="Whether unmatched IDs such as 7 and 007 are one person."

@@ -54,8 +54,9 @@ def test_pseudoautosomal_variants_lie_on_x(tmp_path, chrom):
     ("text", "problem"),
     [
         ("1\t1\t5\tA\n1\t7\t9\n", "line 2: it has no name"),
-        ("chrom\tstart\tend\tname\n", "line 1: its start and end.*# before any header"),
-        ("1\t9\t5\tA\n", "line 1: its start, 9, is after its end"),
+        ("chrom\tstart\tend\tname\n", "holds no gene"),
+        ("1\t1\t5\tA\n1\tx\t9\tB\n", "line 2, column 2: 'x' is not a finite number"),
+        ("1\t9\t5\tA\n", "line 1: 'A' runs from '9' to '5'"),
         (FILES["gtf"] + "1\tsource\tgene\t5\n", "line 5: it has 4 columns"),
         (gtf(("1", "gene", 1, 2, ".")), "line 2: the gene has no gene_name"),
         ("# nothing\n", "holds no gene"),

@@ -18,7 +18,7 @@ from manygwas.cohort.traits import TESTED
 from manygwas.config import Config
 from manygwas.errors import InputError, a_few
 from manygwas.files import file_digest, read_json, write_json
-from manygwas.genotypes.chromosomes import is_autosome
+from manygwas.genotypes.chromosomes import chromosome_order, is_autosome
 from manygwas.genotypes.index import read_index, read_rows
 from manygwas.layout import Layout
 from manygwas.scan.panel import Panel
@@ -174,7 +174,7 @@ def _traits(layout: Layout, prep: dict[str, Any], cohort: int, settings: Cis) ->
 
 def _in_order(units: dict[str, np.ndarray], places: Positions, names: list[str]) -> pa.Table:
     """Along the genome, with those that have no position last."""
-    by_name = sorted(places.chromosomes, key=lambda c: (int(c) if c.isdecimal() else 2**31, c))
+    by_name = sorted(places.chromosomes, key=chromosome_order)
     ranks = np.array([*map(by_name.index, places.chromosomes), len(by_name)])[places.chrom]
     order = np.lexsort((places.start, units["window_end"], units["window_start"], ranks))
     keys = np.stack([ranks, units["window_start"], units["window_end"]])[:, order]

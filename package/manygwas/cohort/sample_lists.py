@@ -1,5 +1,6 @@
 """The lists under `samples`, applied to each list of genotyped samples."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,8 +9,8 @@ import numpy as np
 from manygwas.cohort.matching import in_list, nothing_in_common, require_no_lookalikes
 from manygwas.cohort.unrelated import read_pairs
 from manygwas.config import Samples
-from manygwas.errors import Causes
-from manygwas.tables.ids import SampleIds, read_id_list, word_rows
+from manygwas.errors import Causes, InputError
+from manygwas.tables.ids import SampleIds, read_id_list, read_words
 
 REASONS = {"keep": "not_in_keep", "remove": "in_remove"}
 
@@ -20,18 +21,12 @@ def left_out_by_lists(
     """For each list of genotyped samples, a mask for each reason. A faulty list drops nobody."""
     masks = [{why: np.zeros(len(one.ids), bool) for why in REASONS.values()} for one in lists]
     for key, reason in REASONS.items():
-        if not (path := getattr(settings, key)):
-            continue
-        with causes.gather():
-            listed = read_id_list(Path(path))
-            found = [in_list(one, listed, settings.lookalike_ids, causes) for one in lists]
-            if lists and _is_one_line_of_ids(lists[0], listed):
-                causes.add(f"samples.{key}: {path} has its IDs on one line. Give each a line.")
-            elif any(mask.any() for mask in found):
-                for own, mask in zip(masks, found, strict=True):
-                    own[reason] = ~mask if key == "keep" else mask
-            elif lists and (choices := _choices(key, lists[0], listed, settings)):
-                causes.add(f"samples.{key}: {nothing_in_common(lists[0], listed)} {choices}")
+        named = []
+        for path in getattr(settings, key) or ():
+            with causes.gather():
+                named.append(_named_by(key, read_id_list(Path(path)), lists, settings, causes))
+        for own, *found in zip(masks, *named, strict=True) if named else ():
+            own[reason] = np.any(found, axis=0) ^ (key == "keep")
     return masks
 
 
@@ -41,14 +36,40 @@ def check_pairs(lists: Sequence[SampleIds], settings: Samples) -> None:
         first, second = read_pairs(Path(settings.unrelated))
         everyone = SampleIds(first.path, ids=first.ids + second.ids)
         for genotyped in lists:
+            _require_titles(genotyped, first)
             require_no_lookalikes(genotyped, everyone, settings.lookalike_ids)
+
+
+def _named_by(
+    key: str, listed: SampleIds, lists: Sequence[SampleIds], settings: Samples, causes: Causes
+) -> list[np.ndarray]:
+    found = [in_list(one, listed, settings.lookalike_ids, causes) for one in lists]
+    for genotyped in lists:
+        _require_titles(genotyped, listed)
+    if lists and _is_one_line_of_ids(lists[0], listed):
+        raise InputError(f"samples.{key}: {listed.path} has its IDs on one line. Give each a line.")
+    is_foreign = lists and not any(mask.any() for mask in found)
+    if is_foreign and (choices := _choices(key, lists[0], listed, settings)):
+        raise InputError(f"samples.{key}: {nothing_in_common(lists[0], listed)} {choices}")
+    return found
+
+
+def _require_titles(genotyped: SampleIds, listed: SampleIds) -> None:
+    """A line that was taken for a title must not be someone's entry."""
+    known = set(genotyped.ids) if listed.titles else set()
+    for title in listed.titles:
+        if not title.startswith("#") and known.intersection(re.findall(r'[^\s,;"]+', title)[:2]):
+            raise InputError(
+                f"{listed.path}: the line '{title[:60]}' names a sample, but does not have the "
+                "columns of the lines below it. Make all lines alike, with any header first."
+            )
 
 
 def _is_one_line_of_ids(genotyped: SampleIds, listed: SampleIds) -> bool:
     """It would be read as one sample's FID and IID."""
     if len(listed.ids) != 1:
         return False
-    cells = word_rows(listed.path)[-1][1]
+    cells = read_words(listed.path)
     return len(set(cells) & set(genotyped.ids)) > max(2, len(cells) / 2)
 
 

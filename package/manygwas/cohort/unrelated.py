@@ -5,11 +5,15 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
+from itertools import compress
 from pathlib import Path
 
+import pyarrow as pa
+
 from manygwas.errors import InputError
-from manygwas.tables.header import plain_name
-from manygwas.tables.ids import SampleIds, word_rows
+from manygwas.tables.header import used_cells
+from manygwas.tables.ids import SampleIds
+from manygwas.tables.reader import Reader
 
 # Between second-degree and third-degree relatives.
 KINSHIP_CUTOFF = 0.0884
@@ -17,6 +21,8 @@ KINSHIP_CUTOFF = 0.0884
 EXACT_SAMPLES = 40
 # The headings of measures of relatedness, and what turns each into kinship.
 KINSHIP_COLUMNS = {"kinship": 1.0, "kin": 1.0, "pihat": 0.5}
+STEMS = ("iid", "id", "eid", "sample")
+HEADINGS = [f"{stem}{gap}{side}" for stem in STEMS for gap in ("", "_", " ") for side in "12"]
 
 Graph = dict[int, set[int]]
 
@@ -71,34 +77,37 @@ def _largest_unrelated(graph: Graph, samples: frozenset[int]) -> frozenset[int]:
 
 def read_pairs(path: Path) -> tuple[SampleIds, SampleIds]:
     """The two sides of each related pair: from KING, plink2 or UK Biobank, or two bare columns."""
-    rows = word_rows(path)
-    header = [re.sub(r"[_ ]", "", plain_name(cell)) for cell in rows[0][1]] if rows else []
-    stem = next(
-        (s for s in ("iid", "id", "eid", "sample") if {s + "1", s + "2"} <= set(header)), ""
-    )
-    if not stem and len(header) not in (0, 2):
+    reader = Reader(path, HEADINGS, optional_header=True)
+    rows, header = list(reader.rows()), [re.sub(r"[_ ]", "", name) for name in reader.names]
+    stem = next((s for s in STEMS if {s + "1", s + "2"} <= set(header)), "")
+    if not stem and (header or (rows and used_cells(rows[0][1]) != 2)):
         raise InputError(
             f"{path} is not a list of pairs. Give two IDs a line, or a header with ID1 and ID2 "
             "(or IID1 and IID2), and optionally Kinship."
         )
     measure = next((name for name in KINSHIP_COLUMNS if name in header), "")
     if not measure and any(
-        not name.endswith(("1", "2")) and name != "fid" for name in header if stem
+        not name.endswith(("1", "2")) and name not in ("", "fid") for name in header
     ):
         raise InputError(
             f"{path} has more columns than the IDs, but none named Kinship, kin or PI_HAT. Rename "
             "that column, or keep only the IDs of the pairs that are related."
         )
-    sides = SampleIds(path), SampleIds(path)
-    for number, cells in rows[bool(stem) :]:
-        row = dict(zip(header if stem else ["1", "2"], cells, strict=False))
-        try:
-            if len(cells) != len(header):
-                raise ValueError(f"{len(cells)} cells where the first line has {len(header)}")
-            related = not measure or float(row[measure]) * KINSHIP_COLUMNS[measure] > KINSHIP_CUTOFF
-        except ValueError as error:
-            raise InputError(f"{path}, line {number}: {error}. Correct the line.") from None
-        for side, digit in zip(sides, "12", strict=True) if related else ():
+    if measure:
+        column = header.index(measure)
+        values = reader.numbers.parse(
+            pa.array([cells[column] for _, cells in rows], pa.string()),
+            lambda row: reader.place(rows[row][0], column),
+            infinite=True,
+        )
+        reader.numbers.finish()
+        rows = list(compress(rows, values * KINSHIP_COLUMNS[measure] > KINSHIP_CUTOFF))
+    sides = SampleIds(path, titles=reader.preamble), SampleIds(path)
+    for number, cells in rows:
+        if not stem and used_cells(cells) != 2:
+            raise InputError(f"{path}, line {number}: this is not two IDs. Correct the line.")
+        row = dict(zip(header or ["1", "2"], cells, strict=False))
+        for side, digit in zip(sides, "12", strict=True):
             side.ids.append(row[stem + digit])
             side.places.append(number)
             if family := row.get("fid" + digit, row.get("fid")):

@@ -9,10 +9,11 @@ import numpy as np
 from manygwas.cross_trait.reference import Reference
 from manygwas.errors import InputError
 from manygwas.genotypes.chromosomes import chromosome_name
-from manygwas.tables.ids import word_rows
+from manygwas.tables.header import used_cells
+from manygwas.tables.reader import Reader
+from manygwas.tables.regions import RegionTable
 
 DEFAULT_LOCUS_BP = 1_000_000
-HEADINGS = {"loc": "locus", "chr": "chrom", "stop": "end"}
 
 
 def read_loci(path: str | None, reference: Reference, autosomes: int) -> list[dict[str, Any]]:
@@ -23,23 +24,11 @@ def read_loci(path: str | None, reference: Reference, autosomes: int) -> list[di
             {"locus": str(number), "chrom": chrom, "start": at + 1, "end": at + DEFAULT_LOCUS_BP}
             for number, (chrom, at) in enumerate(starts, 1)
         ]
-    (_, first), *rows = word_rows(Path(path)) or [(1, [])]
-    header, loci = [HEADINGS.get(cell.lower(), cell.lower()) for cell in first], list[dict]()
-    for line, cells in rows or [(1, [])]:
-        row = dict(zip(header, cells, strict=False))
-        try:
-            start, end, chrom = int(float(row["start"])), int(float(row["end"])), row["chrom"]
-        except (KeyError, ValueError, OverflowError):
-            start, end = 1, 0
-        if start > end:
-            raise InputError(
-                f"{path}, line {line}: a locus needs CHR, START and STOP, under a header that "
-                "names them, and cannot stop before it starts."
-            )
-        locus = {"locus": row.get("locus", str(len(loci) + 1))}
-        loci.append(
-            locus | {"chrom": chromosome_name(chrom, autosomes), "start": start, "end": end}
-        )
+    loci = [
+        {"locus": one.name or str(number), "chrom": chromosome_name(one.chrom, autosomes)}
+        | {"start": one.start, "end": one.end}
+        for number, one in enumerate(RegionTable(Path(path), ("loc", "locus")).regions(), 1)
+    ]
     if not {locus["chrom"] for locus in loci} & set(reference.column("chrom")):
         raise InputError(f"{path} has no locus on a chromosome of the reference. Check CHR.")
     return loci
@@ -47,15 +36,13 @@ def read_loci(path: str | None, reference: Reference, autosomes: int) -> list[di
 
 def read_overlap(path: str, names: Sequence[str]) -> np.ndarray:
     """Rescaled to a unit diagonal, in the order of `names`."""
-    (_, header), *rows = word_rows(Path(path)) or [(1, [])]
-    header = header[-len(rows) :]
-    try:
-        matrix = np.array([cells[1:] for _, cells in rows], float).reshape(len(header), len(header))
-        fits = [cells[0] for _, cells in rows] == header and np.allclose(
-            matrix, matrix.T, atol=1e-4
-        )
-    except ValueError:
-        fits = False
+    reader = Reader(Path(path), ["trait", *names])
+    cells = reader.read(every := range(used_cells(reader.header)))
+    labels, *columns = every[-len(cells) - 1 :]
+    header = [reader.header[column] for column in columns]
+    matrix = np.array([cells.numbers(column) for column in columns]).T
+    fits = header and cells.text[labels].to_pylist() == header
+    fits = fits and np.allclose(matrix, matrix.T, atol=1e-4)
     if not (fits and (matrix.diagonal() > 0).all()):
         raise InputError(
             f"{path} must be a symmetric matrix, with the traits' names above its columns and in "

@@ -1,6 +1,5 @@
 """ldsc's files: LD scores with their counts, annotations, and lists of regression variants."""
 
-import io
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -14,36 +13,38 @@ from manygwas.files import atomic
 from manygwas.genotypes.chromosomes import chromosome_name
 from manygwas.genotypes.files import by_chromosome
 from manygwas.results.tsv import write_tsv
-from manygwas.tables.text import line_runs
+from manygwas.tables.header import is_index
+from manygwas.tables.ids import read_words
+from manygwas.tables.numbers import Numbers
+from manygwas.tables.reader import Cells, Reader
 
-LABELS = ("CHR", "SNP", "BP", "CM", "MAF")
-
-
-def read_frame(path: Path, has_header: bool = True) -> pd.DataFrame:
-    """A table whose cells are separated by white space. IDs stay text."""
-    text = b"".join(run for _, run in line_runs(path))
-    try:
-        return pd.read_csv(
-            io.BytesIO(text),
-            sep=r"\s+",
-            header=0 if has_header else None,
-            dtype={"SNP": str, "CHR": str} if has_header else str,
-            keep_default_na=False,
-            low_memory=False,
-        )
-    except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
-        problem = " ".join(str(error).split())
-        raise InputError(f"{path} is not a whole table ({problem}). Restore it.") from None
+LABELS = ("chr", "snp", "bp", "cm", "maf")
+ID_HEADINGS = ("snp", "rsid", "id", "variant_id")
 
 
-def numbers(path: Path, frame: pd.DataFrame, column: str) -> np.ndarray:
-    values = pd.to_numeric(frame[column], errors="coerce").to_numpy(np.float64)
-    if len(wrong := np.flatnonzero(~np.isfinite(values))):
-        raise InputError(
-            f"{path}, row {frame.index[wrong[0]]} after the first: {column} is "
-            f"'{frame[column].iloc[wrong[0]]}'. It must be a number."
-        )
+def _numbers(cells: Cells, column: int) -> np.ndarray:
+    values = cells.numbers(column)
+    cells.require(~np.isnan(values), column, "It must be a number.")
     return values
+
+
+def _value_columns(reader: Reader) -> dict[str, int]:
+    named = {name: column for column, name in enumerate(reader.header) if not is_index(name)}
+    return {name: column for name, column in named.items() if reader.names[column] not in LABELS}
+
+
+def _chromosomes(cells: Cells, column: int, autosomes: int) -> np.ndarray:
+    spelt = cells.text[column].dictionary_encode()
+    names = [chromosome_name(name, autosomes) for name in spelt.dictionary.to_pylist()]
+    return np.array(names, object)[spelt.indices.to_numpy()]
+
+
+def _read_counts(path: Path, scores: Path, count: int) -> np.ndarray:
+    words = read_words(path)
+    counts = Numbers(path).parse(pa.array(words, pa.string()), lambda n: f"number {n + 1}")
+    if len(counts) != count or np.isnan(counts).any():
+        raise InputError(f"{path} needs one number for each score in {scores}. Restore it.")
+    return counts
 
 
 def read_scores(
@@ -52,20 +53,19 @@ def read_scores(
     """The variants with their total score, and the number of common variants by chromosome."""
     files, tables, common = score_files(folder), [], dict[str, float]()
     for path, counted in zip(files[::2], files[1::2], strict=True):
-        frame = read_frame(path)
-        columns = [name for name in frame if name not in LABELS]
-        total = columns if len(columns) == 1 else [n for n in columns if n in ("baseL2", "base")]
-        if not total or not {"CHR", "SNP", "BP"} <= set(frame):
+        reader = Reader(path, LABELS)
+        columns, labels = _value_columns(reader), [reader.find(name) for name in LABELS[:3]]
+        total = [name for name in columns if len(columns) == 1 or name in ("baseL2", "base")]
+        if not total or None in labels:
             raise InputError(
-                f"{path} has the columns {a_few(list(frame))}, and needs CHR, SNP, BP and L2 or "
+                f"{path} has the columns {a_few(reader.header)}, and needs CHR, SNP, BP and L2 or "
                 "baseL2. Give the scores of all variants together."
             )
-        counts = read_frame(counted, has_header=False)
-        if counts.shape != (1, len(columns)):
-            raise InputError(f"{counted} needs one number for each score in {path}. Restore it.")
-        count = numbers(counted, counts, counts.columns[columns.index(total[0])])[0]
-        names = {name: chromosome_name(name, autosomes) for name in frame["CHR"].unique()}
-        shares = frame["CHR"].map(names).value_counts(normalize=True, sort=False).to_dict()
+        count = _read_counts(counted, path, len(columns))[list(columns).index(total[0])]
+        chrom, snp, bp = map(reader.names.index, LABELS[:3])
+        cells = reader.read([chrom, snp, bp, columns[total[0]]])
+        names = _chromosomes(cells, chrom, autosomes)
+        shares = pd.Series(names).value_counts(normalize=True, sort=False).to_dict()
         shares = shares or {str(by_number(path)): 1}
         if not any(map(takes, shares)):
             continue
@@ -74,12 +74,12 @@ def read_scores(
                 f"{path} holds several chromosomes under one count of variants, so "
                 "cross_trait.chromosomes cannot choose among them. Give each a file of its own."
             )
-        common |= {chrom: common.get(chrom, 0) + count * one for chrom, one in shares.items()}
+        common |= {name: common.get(name, 0) + count * one for name, one in shares.items()}
         table = {
-            "chrom": pa.array(frame["CHR"].map(names), pa.string()),
-            "pos": numbers(path, frame, "BP").astype(np.int64),
-            "id": pa.array(frame["SNP"], pa.string()),
-            "L2": numbers(path, frame, total[0]),
+            "chrom": pa.array(names, pa.string()),
+            "pos": _numbers(cells, bp).astype(np.int64),
+            "id": cells.text[snp],
+            "L2": _numbers(cells, columns[total[0]]),
         }
         tables.append(pa.table(table).sort_by("pos"))
     return pa.concat_tables(tables) if tables else pa.table({}), common
@@ -106,41 +106,40 @@ def read_annotations(
     paths = [path for name, path in files.items() if chromosome_name(name, autosomes) == chrom]
     if not paths:
         raise InputError(f"cross_trait.annotations: {pattern} has no chromosome {chrom}. Add it.")
-    frame = read_frame(path := Path(paths[0]))
-    if "CHR" in frame:
-        names = [
-            name for name in frame["CHR"].unique() if chromosome_name(name, autosomes) == chrom
-        ]
-        frame = frame[frame["CHR"].isin(names)]
+    reader = Reader(path := Path(paths[0]), LABELS)
+    columns = {name: column for name, column in _value_columns(reader).items() if name != "base"}
+    place, snp = reader.find("chr"), reader.find("snp")
+    cells = reader.read([n for n in (place, snp, *columns.values()) if n is not None] or [0])
+    if place is not None:
+        cells = cells.take(np.flatnonzero(_chromosomes(cells, place, autosomes) == chrom))
     in_file, ours = (
         table["record"].to_numpy() * 2**16 + table["allele"].to_numpy() for table in (every, wanted)
     )
     rows = np.searchsorted(np.sort(in_file), ours)
     listed = every["id"].take(np.argsort(in_file)).to_pylist()
-    if "SNP" in frame and frame["SNP"].tolist() != listed:
-        frame = frame.drop_duplicates("SNP", keep=False)
-        rows = pd.Index(frame["SNP"]).get_indexer(wanted["id"].to_pylist())
+    if snp is not None and cells.text[snp].to_pylist() != listed:
+        ids = pd.Index(cells.text[snp].to_pylist())
+        once = np.flatnonzero(~ids.duplicated(keep=False))
+        cells, rows = cells.take(once), ids[once].get_indexer(wanted["id"].to_pylist())
         if (rows < 0).any():
             raise InputError(
                 f"{path} does not have exactly one row for {wanted['id'][int(rows.argmin())]}. "
                 "Annotate every variant of cross_trait.reference."
             )
-    elif len(frame) != len(every):
+    elif len(cells) != len(every):
         raise InputError(
-            f"{path} has {len(frame):,} rows, and chromosome {chrom} of the reference has "
+            f"{path} has {len(cells):,} rows, and chromosome {chrom} of the reference has "
             f"{len(every):,} variants. Give it a row for each, or a column SNP."
         )
-    columns = [name for name in frame if name not in (*LABELS, "base")]
-    return {name: numbers(path, frame, name)[rows] for name in columns}
+    return {name: _numbers(cells, column)[rows] for name, column in columns.items()}
 
 
 def read_variant_list(path: Path) -> pd.DataFrame:
     """IDs as `id`, and `effect_allele` and `other_allele` if a header names A1 and A2."""
-    frame = read_frame(path, has_header=False)
-    header = [cell.upper() for cell in frame.iloc[0]]
-    names = {"SNP": "id", "RSID": "id", "ID": "id", "A1": "effect_allele", "A2": "other_allele"}
-    columns = {names[cell]: number for number, cell in enumerate(header) if cell in names}
-    if "id" not in columns:
-        return pd.DataFrame({"id": frame[0]})
-    columns = columns if len(columns) == 3 else {"id": columns["id"]}
-    return pd.DataFrame({name: frame[number][1:] for name, number in columns.items()})
+    reader = Reader(path, (*ID_HEADINGS, "a1", "a2"), optional_header=True)
+    columns = {"id": reader.find(*ID_HEADINGS) or 0}
+    if {"a1", "a2"} <= set(reader.names):
+        columns |= {"effect_allele": reader.names.index("a1")}
+        columns |= {"other_allele": reader.names.index("a2")}
+    cells = reader.read(columns.values())
+    return pd.DataFrame({name: cells.text[column].to_pylist() for name, column in columns.items()})

@@ -21,7 +21,7 @@ from manygwas.files import atomic, write_json
 from manygwas.layout import Layout
 from manygwas.scan.backend import choose_backend
 from manygwas.scan.devices import claim_device
-from manygwas.tables.ids import word_rows
+from manygwas.tables.ids import read_words
 
 COMMON = 0.05
 THIN_BP, THIN_R2 = 100_000, 0.98
@@ -86,7 +86,7 @@ def _scores(
 
 def _unthinned(stretch: Stretch, thin: bool | str, windows: MakeWindows) -> np.ndarray | bool:
     if isinstance(thin, str):
-        kept = pa.array([cells[0] for _, cells in word_rows(Path(thin))], pa.string())
+        kept = pa.array(read_words(Path(thin)), pa.string())
         return np.asarray(pc.is_in(stretch.variants["id"], kept))
     positions = stretch.variants["pos"].to_numpy()
     reach = np.searchsorted(positions, positions + THIN_BP, side="right")

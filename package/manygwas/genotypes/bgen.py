@@ -16,7 +16,8 @@ from manygwas.genotypes.chromosomes import chromosome_name
 from manygwas.genotypes.files import GenotypeFile
 from manygwas.genotypes.source import VARIANT_SCHEMA, Reading
 from manygwas.progress import Progress
-from manygwas.tables.ids import SEXES, SampleIds, word_rows
+from manygwas.tables.ids import SEXES, SampleIds
+from manygwas.tables.reader import Reader
 
 logger = logging.getLogger(__name__)
 
@@ -149,7 +150,7 @@ def _walk(bgen: BgenFile) -> Iterator[Record]:
 
 def _read_sample_file(path: Path) -> SampleIds:
     """Oxford's format: a header, a row of column types, then ID_1 and ID_2, or a single ID."""
-    rows = word_rows(path)
+    rows = list(Reader(path, optional_header=True).rows())
     header = [cell.lower() for cell in rows[0][1]] if rows else []
     if len(rows) < 2 or rows[1][1][0] != "0":
         raise InputError(

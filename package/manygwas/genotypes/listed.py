@@ -11,16 +11,15 @@ from manygwas.config import Variants
 from manygwas.errors import Causes, a_few
 from manygwas.genotypes.files import GenotypeFile
 from manygwas.genotypes.source import open_source
-from manygwas.tables.ids import word_rows
+from manygwas.tables.ids import read_words
 
 KEYS = ("extract", "exclude")
 QUICK_BYTES = 2**28
 
 
 def read_variant_lists(settings: Variants) -> dict[str, pa.Array]:
-    """Every word of a list is an ID, as in PLINK."""
     return {
-        key: pa.array([cell for _, cells in word_rows(Path(path)) for cell in cells], pa.string())
+        key: pa.array(read_words(Path(path)), pa.string())
         for key in KEYS
         if (path := getattr(settings, key))
     }

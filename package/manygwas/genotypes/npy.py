@@ -10,9 +10,9 @@ from manygwas.errors import InputError, a_few
 from manygwas.genotypes.files import GenotypeFile
 from manygwas.genotypes.plink_tables import read_samples, read_variants
 from manygwas.genotypes.source import VARIANT_SCHEMA, Block, Reading, encode_dosages, has_fractions
-from manygwas.tables.header import plain_name
-from manygwas.tables.ids import SampleIds, read_id_list, word_rows
+from manygwas.tables.ids import SampleIds, read_id_list
 from manygwas.tables.matrix import Matrix
+from manygwas.tables.reader import Reader as TableReader
 
 # For each label: its default, and the headings it may have.
 VARIANT_COLUMNS = {
@@ -88,26 +88,23 @@ class Reader:
 
 
 def _read_labels(path: Path) -> dict[str, list]:
-    rows = word_rows(path)
-    header = [plain_name(cell) for cell in rows[0][1]] if rows else []
-    found = {
-        name: header.index(heading)
-        for name, (_, headings) in VARIANT_COLUMNS.items()
-        for heading in reversed(headings)
-        if heading in header
-    }
-    if not found and len(header) == 1:
-        return {"id": [cells[0] for _, cells in rows]}
-    if not found:
-        raise InputError(
-            f"{path} starts with {a_few(header)}. Give one variant ID a line, or a header with "
-            f"some of {', '.join(VARIANT_COLUMNS)}."
-        )
-    for number, cells in rows[1:]:
-        if len(cells) != len(header) or ("pos" in found and not cells[found["pos"]].isdecimal()):
+    known = [heading for _, headings in VARIANT_COLUMNS.values() for heading in headings]
+    table = TableReader(path, known, optional_header=True)
+    found = {name: table.find(*headings) for name, (_, headings) in VARIANT_COLUMNS.items()}
+    columns = {name: column for name, column in found.items() if column is not None}
+    if not columns:
+        rows = [cells for _, cells in table.rows()]
+        if not rows or any(rows[0][1:]):
             raise InputError(
-                f"{path}, line {number}: expected {len(header)} cells, with a whole number for "
-                "the position. Correct the line."
+                f"{path} starts with {a_few(rows[0] if rows else [])}. Give one variant ID a line, "
+                f"or a header with some of {', '.join(VARIANT_COLUMNS)}."
             )
-    labels: dict[str, list] = {n: [cells[i] for _, cells in rows[1:]] for n, i in found.items()}
-    return labels | ({"pos": list(map(int, labels["pos"]))} if "pos" in labels else {})
+        return {"id": [cells[0] for cells in rows]}
+    cells = table.read(columns.values())
+    labels = {name: cells.text[column].to_pylist() for name, column in columns.items()}
+    if "pos" in columns:
+        positions = cells.numbers(columns["pos"])
+        is_whole = (positions % 1 == 0) & (positions >= 0) & (positions < 2**40)
+        cells.require(is_whole, columns["pos"], "Give a whole number for the position.")
+        labels["pos"] = positions.astype(int).tolist()
+    return labels

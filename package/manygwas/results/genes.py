@@ -3,22 +3,23 @@
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from urllib.parse import unquote
 
 import numpy as np
 
 from manygwas.errors import InputError, a_few
-from manygwas.genotypes.chromosomes import chromosome_name
+from manygwas.genotypes.chromosomes import ON_X, chromosome_name
+from manygwas.tables.regions import RegionTable
 from manygwas.tables.text import numbered_lines
 
 FIRST_LINES = 1000
-ON_X = ("PAR", "PAR1", "PAR2", "XY")
+BED_NAMES = ("name", "gene_name", "symbol", "gene")
 GENE_TYPES = ("gene", "ncRNA_gene", "pseudogene")
 FORMATS = (
     "Give loci.genes a GTF or GFF3 file (9 columns with tabs between) or a BED file (chromosome, "
-    "start, end, name), with # before any header."
+    "start, end, name)."
 )
 _ATTRIBUTE = re.compile(r'([^\s;=]+)(?:=([^;]*)|\s+"([^"]*)"|\s+([^\s;]+))')
 
@@ -83,28 +84,30 @@ def _features(path: Path) -> Iterator[Feature | None]:
     """One for each line of data; None where it is neither a gene nor a needed part of one."""
     if not path.is_file():
         raise InputError(f"loci.genes: there is no file {path}. Correct the path.")
-    is_bed, has_genes = None, False
-    for number, line in numbered_lines(path):
-        if line.startswith("##FASTA"):
-            return
-        if line.startswith(("#", "track ", "track\t", "browser ")):
-            continue
+    has_genes = False
+    for count, (number, line) in enumerate(_data_lines(path)):
         cells = line.split("\t") if "\t" in line else line.split()
-        if is_bed is None:
-            is_bed = not (len(cells) >= 8 and cells[3].isdecimal() and not cells[2].isdecimal())
+        if not count and (len(cells) < 8 or cells[2].isdecimal() or not cells[3].isdecimal()):
+            yield from _from_bed(path)
+            return
         try:
-            feature = _from_bed(cells) if is_bed else _from_gtf(cells, not has_genes)
+            feature = _from_gtf(cells, not has_genes)
         except ValueError as error:
             raise InputError(f"{path}, line {number:,}: {error}. {FORMATS}") from None
         has_genes |= feature is not None and feature.gene_id is None
         yield feature
 
 
-def _from_bed(cells: list[str]) -> Feature:
-    if len(cells) < 4 or not cells[3].strip():
-        raise ValueError("it has no name in a fourth column")
-    start, end = _span(cells[1], cells[2])
-    return Feature(cells[0], start + 1, max(end, start + 1), cells[3].strip())
+def _data_lines(path: Path) -> Iterator[tuple[int, str]]:
+    lines = takewhile(lambda one: not one[1].startswith("##FASTA"), numbered_lines(path))
+    return (one for one in lines if not one[1].startswith(("#", "track ", "track\t", "browser ")))
+
+
+def _from_bed(path: Path) -> Iterator[Feature]:
+    for gene in RegionTable(path, BED_NAMES, bed=True).regions():
+        if not gene.name:
+            raise InputError(f"{path}, line {gene.line:,}: it has no name. {FORMATS}")
+        yield Feature(gene.chrom, gene.start, gene.end, gene.name)
 
 
 def _from_gtf(cells: list[str], wants_parts: bool) -> Feature | None:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from manygwas.config import Config
 from manygwas.files import read_json
+from manygwas.genotypes.chromosomes import chromosome_order
 from manygwas.genotypes.index import read_index
 from manygwas.layout import Layout
 from manygwas.results.clumping import Clumps, Hits, clump
@@ -33,7 +34,6 @@ CLUMP_COLUMNS = (
     *("start", "end", "n_variants", "members"),
 )
 WRITTEN_HITS = 2**20
-_AFTER_AUTOSOMES = ("X", "Y", "XY", "PAR", "PAR1", "PAR2", "Z", "W", "MT")
 
 
 def find_loci(layout: Layout, config: Config) -> None:
@@ -62,7 +62,7 @@ def find_loci(layout: Layout, config: Config) -> None:
 
     def all_clumps() -> Iterator[pa.Table]:
         yield _header(CLUMP_COLUMNS)
-        for chrom in sorted(shards, key=_genome_order):
+        for chrom in sorted(shards, key=chromosome_order):
             yield from clumps_of(chrom)
 
     write_tsv(layout.clumps, all_clumps())
@@ -141,9 +141,3 @@ def _joined(words: pa.Array, counts: np.ndarray) -> pa.Array:
 
 def _header(columns: tuple[str, ...]) -> pa.Table:
     return pa.table({name: pa.nulls(0) for name in columns})
-
-
-def _genome_order(chrom: str) -> tuple[int, int, str]:
-    if chrom.isdecimal():
-        return 0, int(chrom), chrom
-    return (1, _AFTER_AUTOSOMES.index(chrom), "") if chrom in _AFTER_AUTOSOMES else (2, 0, chrom)

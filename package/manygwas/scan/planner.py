@@ -17,6 +17,7 @@ from manygwas.config import PATH_KEYS, Config
 from manygwas.cross_trait.own import check_scan, mark_kept_variants
 from manygwas.errors import InputError, a_few
 from manygwas.files import digest_of, read_json
+from manygwas.genotypes.chromosomes import chromosome_order
 from manygwas.genotypes.index import IndexedFile, read_index
 from manygwas.layout import ANALYSES, Layout
 from manygwas.mixed.plan import null_blocks
@@ -264,7 +265,7 @@ def _manhattan_bins(index: list[IndexedFile], traits: int) -> tuple[int, dict[st
             ends.setdefault(chrom, []).extend(extent)
     length = sum(max(found) - min(found) + 1 for found in ends.values())
     width = 1 << (length // (1400 if traits <= 5000 else 350)).bit_length()
-    order = sorted(ends, key=lambda name: (int(name) if name.isdecimal() else 2**31, name != "X"))
+    order = sorted(ends, key=chromosome_order)
     return width, {chrom: [min(ends[chrom]) // width, max(ends[chrom]) // width] for chrom in order}
 
 

@@ -43,10 +43,9 @@ class DelimitedSheet:
         self.delimiter, self.header, self.preamble = top.delimiter, top.header, top.preamble
         self._named = max((n + 1 for n, name in enumerate(self.header) if name), default=0)
         lines = start.split(b"\n", top.lines)
-        self._runs = itertools.chain([(top.lines + 1, lines[-1])], runs)
-        if self.header:  # files that were joined repeat it. A blank line keeps the line numbers.
-            again = b"\n" + lines[-2] + b"\n"
-            self._runs = ((n, (b"\n" + run).replace(again, b"\n\n")[1:]) for n, run in self._runs)
+        self._heading_line = lines[-2] if self.header else b""
+        runs = itertools.chain([(top.lines + 1, lines[-1])], runs)
+        self._runs = ((line, self._only_rows(run)) for line, run in runs)
         if self.delimiter == ";":
             numbers.usual_mark = ","
 
@@ -67,6 +66,16 @@ class DelimitedSheet:
         """In place of `rows`, for a list: each line's number and cells, however many."""
         for first_line, run in self._runs:
             yield from self._checked_records(first_line, run)
+
+    def _only_rows(self, run: bytes) -> bytes:
+        """Blank lines, which keep the line numbers, for comments and a header that is repeated."""
+        run = b"\n" + run
+        if self._heading_line:
+            run = run.replace(b"\n" + self._heading_line + b"\n", b"\n\n")
+        # Elsewhere a comment has too few cells, and "# of children" may name a row.
+        if b"\n#" in run and (self.delimiter == " " or len(self.header) < 2):
+            run = re.sub(rb"\n#(?=[#\s]).*", b"\n", run)
+        return run[1:]
 
     def _parse_plain(
         self, first_line: int, run: bytes, text: Sequence[int], numeric: Sequence[int]

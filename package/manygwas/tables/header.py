@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from manygwas.tables.numbers import NUMBER
 
@@ -30,7 +31,7 @@ def is_index(name: str) -> bool:
 class Header:
     number: int  # among the first records
     is_known: bool  # whether it has one of the expected headings
-    fit: float  # the share of the following records that have as many cells
+    fit: float  # the share of the following records that have as many cells; below 0 for one column
 
 
 def find_header(records: Records, headings: Collection[str]) -> Header | None:
@@ -38,9 +39,12 @@ def find_header(records: Records, headings: Collection[str]) -> Header | None:
     used = list(map(used_cells, records))
     found = [set(map(plain_name, row)).intersection(headings) for row in records]
     body = records[len(used) // 2 :]
-    if max(used, default=0) < 2 or max(map(len, body)) < 2:  # one column: only a name can tell
-        named = [n for n, names in enumerate(found) if names and used[n] == 1]
-        return Header(named[0], True, 0) if named else None
+    if max(used, default=0) < 2 or max(map(len, body)) < 2:  # one column, which any table beats
+        single = [number for number, count in enumerate(used) if count == 1]
+        if named := [number for number in single if found[number]]:
+            return Header(named[0], True, -0.25)
+        above = list(takewhile(lambda number: not _numbers_in(records[number]), single))
+        return Header(above[-1] if above != single else above[0], False, -1) if above else None
     width, cells = max(used[len(used) // 2 :]), min(map(len, body))
     sure = {"iid", "eid"} if len(headings) > 1 else set(headings)
 
@@ -67,7 +71,8 @@ def find_header(records: Records, headings: Collection[str]) -> Header | None:
         return 2, 0
 
     number = min(range(len(records)), key=rank)
-    header, below = records[number], range(number + 1, len(records))
+    header = records[number]
+    below = [n for n in range(number + 1, len(records)) if not is_note(records[n])]
     # The right delimiter gives the rows as many cells as the header, or, from R, one more.
     same = sum(len(records[n]) >= used[number] and used[n] <= len(header) for n in below)
     longer = sum(len(records[n]) == len(header) + 1 for n in below)
@@ -77,10 +82,12 @@ def find_header(records: Records, headings: Collection[str]) -> Header | None:
 
 def count_titles(records: Records) -> int:
     """Of a list without a header: the first records that are text, and shaped like no entry."""
-    widths = set(map(used_cells, records[len(records) // 2 :]))
+    body = [row for row in records[len(records) // 2 :] if not is_note(row)] or records
+    widths, cells = set(map(used_cells, body)), min(map(len, body), default=0)
     for number, row in enumerate(records):
         used = used_cells(row)
-        if not (used > max(widths) or used == 1 < min(widths)) or _numbers_in(row) == used:
+        is_odd = used > max(widths) or used == 1 < min(widths) or len(row) == 1 < cells
+        if not is_odd or _numbers_in(row) == used:
             return number
     return 0
 
@@ -88,7 +95,7 @@ def count_titles(records: Records) -> int:
 def has_row_names(header: Sequence[str], rows: Records, id_names: Collection[str]) -> bool | None:
     """Whether each row starts with a cell that has no heading, as R writes them. None if the
     rows could as well end with a stray delimiter."""
-    rows = [row for row in rows if list(row) != list(header) and not row[0].startswith("#")]
+    rows = [row for row in rows if list(row) != list(header) and not is_note(row)]
     if {len(row) for row in rows} != {len(header) + 1} or len({r[0] for r in rows}) < len(rows):
         return False
     plain = list(map(plain_name, header))
@@ -102,6 +109,10 @@ def has_row_names(header: Sequence[str], rows: Records, id_names: Collection[str
     repeated = all(row[0] == row[1] for row in rows)
     may_be_ids = len(second) == len(rows) > 2 and not set(plain[1:2]) & set(id_names)
     return None if may_be_ids and plain[0] in id_names and (counted or repeated) else False
+
+
+def is_note(row: Sequence[str]) -> bool:
+    return f"{row[0]} ".startswith(("# ", "##"))
 
 
 def used_cells(row: Sequence[str]) -> int:

@@ -50,5 +50,8 @@ def read_id_list(path: Path) -> SampleIds:
     return samples
 
 
-def word_rows(path: Path) -> list[tuple[int, list[str]]]:
-    return list(Reader(path, optional_header=True).rows())
+def read_words(path: Path) -> list[str]:
+    """Every cell of a list, as PLINK takes a list of variants."""
+    return [
+        cell for _, cells in Reader(path, optional_header=True).rows() for cell in cells if cell
+    ]

@@ -70,13 +70,8 @@ class Reader:
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """For a small table or a list: each row's number and cells. A header sets how many."""
         if not self.header and isinstance(self._sheet, DelimitedSheet):
-            for line, cells in self._sheet.records():
-                if not cells[0].startswith(("##", "# ")) and cells[0] != "#":
-                    yield line, [cell.strip() for cell in cells]
-            return
-        for run in self.runs(range(len(self.header))):
-            rows = zip(*(column.to_pylist() for column in run.text.values()), strict=True)
-            yield from zip(run.lines.tolist(), map(list, rows), strict=True)
+            return ((line, list(map(str.strip, cells))) for line, cells in self._sheet.records())
+        return (row for run in self.runs(range(len(self.header))) for row in run.rows())
 
     def place(self, line: int, column: int) -> str:
         heading = f"'{self.header[column]}'" if self.header else column + 1
@@ -96,6 +91,10 @@ class Cells:
     def take(self, rows: np.ndarray) -> "Cells":
         text = {column: cells.take(rows) for column, cells in self.text.items()}
         return replace(self, lines=self.lines[rows], text=text)
+
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        rows = zip(*(column.to_pylist() for column in self.text.values()), strict=True)
+        return zip(self.lines.tolist(), map(list, rows), strict=True)
 
     def labels(self, column: int) -> pa.Array:
         """Text, with null for a word such as NA."""

@@ -29,7 +29,8 @@ class Top:
 
 
 def sniff(name: str | Path, start: bytes, headings: Collection[str], optional_header: bool) -> Top:
-    """With `optional_header`, only a row that has one of the `headings` is a header."""
+    """With `optional_header`, only a row that has one of the `headings` is a header, and
+    without any `headings` there are no titles either."""
     notes = _NOTES.match(start)[0]  # type: ignore[index]
     lines = _first_lines(name, start[len(notes) :])
     head = "\n".join(lines)
@@ -49,7 +50,8 @@ def sniff(name: str | Path, start: bytes, headings: Collection[str], optional_he
         header = _with_row_names(name, header, split[delimiter][titles + 1 :], headings)
     elif optional_header:
         delimiter = next((mark for mark in DELIMITERS if _splits_all(split[mark])), " ")
-        titles, header = count_titles([row for _, row in split[delimiter]]), []
+        titles = count_titles([row for _, row in split[delimiter]]) if headings else 0
+        header = []
         end = split[delimiter][titles - 1][0] if titles else 0
     else:
         raise no_table(name)
@@ -94,7 +96,9 @@ def _first_lines(name: str | Path, start: bytes) -> list[str]:
 def _splits_all(records: list[tuple[int, list[str]]]) -> bool:
     """An ID such as rs1;rs2 holds a delimiter too, so every entry must have it."""
     rows = [row for _, row in records if not row[0].startswith("#")]
-    return bool(rows) and all(len(row) > 1 for row in rows[count_titles(rows) :])
+    entries = rows[len(rows) > 3 :]  # the first may be a title, as may any with a space
+    entries = list(itertools.dropwhile(lambda row: len(row) == 1 and " " in row[0], entries))
+    return bool(entries) and all(len(row) > 1 for row in entries)
 
 
 def _with_row_names(

@@ -32,8 +32,9 @@ class WorkbookSheet:
             records = self._records(title)
             head = list(itertools.islice(records, TITLE_ROWS))
             if header := find_header([row for _, row in head], headings):
-                found[title] = header.is_known, head[header.number :], records
-        tables = [title for title, (is_known, _, _) in found.items() if is_known] or list(found)
+                found[title] = (header.fit >= 0, header.is_known), head[header.number :], records
+        best = max((rank for rank, _, _ in found.values()), default=None)
+        tables = [title for title, (rank, _, _) in found.items() if rank == best]
         if not tables:
             raise no_table(path)
         if len(tables) > 1:
@@ -41,7 +42,7 @@ class WorkbookSheet:
                 f"{path} has a table in each of the sheets {a_few(tables)}. "
                 + (f"Choose one with {numbers.section}.sheet." if numbers.section else "Keep one.")
             )
-        self.is_known, head, records = found[tables[0]]
+        (_, self.is_known), head, records = found[tables[0]]
         self.header = [" ".join(cell.strip().splitlines()) for cell in head[0][1]]
         self._body = itertools.chain(head[1:], records)
 
