@@ -272,7 +272,8 @@ def input_paths(config: Config, *sections: str) -> list[tuple[str, str]]:
                 found += [(f"{name}.{key}", file) for key, file in files if file]
         elif isinstance(section, Samples | Variants | Loci):
             paths = {key: getattr(section, key, None) for key in PATH_KEYS}
-            found += [(f"{name}.{key}", p) for key, p in paths.items() if isinstance(p, str)]
+            for key, given in paths.items():
+                found += [(f"{name}.{key}", p) for p in as_list(given) if isinstance(p, str)]
     return found
 
 

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.special import ndtri_exp
 
-ON_X = ("X", "XY", "PAR", "PAR1", "PAR2")
+from manygwas.genotypes.chromosomes import ON_X
+
 SSF_CHROMOSOMES = {str(n): n for n in range(1, 23)} | dict.fromkeys(ON_X, 23) | {"Y": 24, "MT": 25}
 SSF_EXTRAS = ("method", "beta_int", "se_int", "t_int", "neg_log10_p_int", "neg_log10_p_joint")
 BASES = r"^[ACGTacgt]+$"

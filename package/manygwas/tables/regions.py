@@ -51,7 +51,8 @@ class RegionTable:
         self._columns = columns if len(columns) == 3 else [0, 1, 2]
         labels = [reader.find(name) for name in names]
         labels += [0] * any(map(is_index, reader.header[:1]))
-        labels += [3] * (self._is_bed and self._columns == [0, 1, 2] and len(reader.header) != 3)
+        if self._is_bed and self._columns == [0, 1, 2] and len(reader.header) != 3:
+            labels.insert(1, 3)
         self._labels = [column for column in labels if column is not None]
         self._cells = self._without_notes(reader.read([*self._columns, *self._labels]))
 
