@@ -33,8 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if options.command == "export":
             return _export(options)
         if options.command == "query":
-            if not (options.variant or options.region):
-                parser.error("query needs --variant or --region")
+            if not (options.variant or options.region or options.variants or options.regions):
+                parser.error("query needs --variant, --region, --variants or --regions")
             return _query(options)
         init_project(options.folder, options.example)
         step = "" if options.example else "edit config/config.yaml, then "
@@ -62,7 +62,14 @@ def _query(options: argparse.Namespace) -> int:
     from manygwas.results.tsv import write_rows
 
     with _messages():
-        table = query_results(options.folder, options.variant, options.region, options.traits)
+        table = query_results(
+            options.folder,
+            options.variant,
+            options.region,
+            options.variants,
+            options.regions,
+            options.traits,
+        )
     try:
         write_rows(sys.stdout.buffer, [table])
         sys.stdout.buffer.flush()
@@ -128,6 +135,8 @@ def _parser() -> argparse.ArgumentParser:
     for flag, kind, metavar, about in (
         ("--variant", _text, "ID", "an ID in the genotype files"),
         ("--region", _text, "CHR:A-B", "both ends included, as in 2:1,000-5,000"),
+        ("--variants", Path, "FILE", "a list of IDs"),
+        ("--regions", Path, "FILE", "a table with chrom, start and end, or a .bed"),
     ):
         query.add_argument(
             flag, action="append", default=[], type=kind, metavar=metavar, help=about

@@ -70,6 +70,25 @@ def test_several_variants_and_regions_give_each_test_once(study, capsys, monkeyp
     np.testing.assert_allclose(table["beta"][2::4], expected, rtol=1e-6)
 
 
+def test_files_of_variants_and_regions(folder, tmp_path, capsys):
+    files = {
+        "a.txt": "v59\r\nrs0\r\nv2\r\n",
+        "b.csv": "CHR,START,STOP\nchrX,31001,32001\n",
+        "c.bed": "1\t10001\t12001\n",  # after v10, up to v12
+        "d.txt": "rs0\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    ids, table, bed, strangers = (str(tmp_path / name) for name in files)
+    flags = ["--variants", ids, "--regions", table, "--regions", bed, "--variant", "v0"]
+    found = query(capsys, folder, *flags, "--trait", "y0")
+    assert found["id"].tolist() == ["v0", "v2", "v11", "v12", "v31", "v32", "v59"]
+    assert main(["query", folder, "--variants", ids]) == 0
+    assert f"for 1 of the 3 IDs in {ids}: 'rs0'" in capsys.readouterr().err
+    assert main(["query", folder, "--variants", strangers]) == 1
+    assert f"No ID in {strangers}" in capsys.readouterr().err
+
+
 def test_traits_are_globs_unless_they_are_exact_names(study, capsys):
     study.traits.columns = ["a[1]", "a1", "b*", "b2"]
     study.run()

@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from manygwas.errors import InputError, a_few
 from manygwas.results.reader import open_results
+from manygwas.tables.ids import read_words
+from manygwas.tables.regions import RegionTable
 
 logger = logging.getLogger(__name__)
 
@@ -18,14 +20,32 @@ LAST_POSITION = 2**63 - 1
 
 
 def query_results(
-    folder: Path, variants: Sequence[str], regions: Sequence[str], traits: Sequence[str]
+    folder: Path,
+    variants: Sequence[str],
+    regions: Sequence[str],
+    variant_files: Sequence[Path],
+    region_files: Sequence[Path],
+    traits: Sequence[str],
 ) -> pa.Table:
     """Each test once, by variant and then by trait."""
-    results = open_results(folder)
+    results, lists = open_results(folder), {path: read_words(path) for path in variant_files}
+    ids = [*variants, *(word for words in lists.values() for word in words)]
     spans = [parse_region(text) for text in regions]
-    found, unknown = results._chosen(variants, spans, results._matching(traits) or None)
-    if unknown:
-        raise InputError(f"No variant of this run is named {a_few(sorted(unknown))}. Check the ID.")
+    for path in region_files:
+        spans += [(one.chrom, one.start, one.end) for one in RegionTable(path).regions()]
+    found, unknown = results._chosen(ids, spans, results._matching(traits) or None)
+    if typed := [name for name in variants if name in unknown]:
+        raise InputError(f"No variant of this run is named {a_few(typed)}. Check the ID.")
+    for path, words in lists.items():
+        # Another study's list will have some variants that this run lacks.
+        absent = [word for word in words if word in unknown]
+        if len(absent) == len(words):
+            raise InputError(f"No ID in {path} names a variant of this run. Check the list.")
+        if absent:
+            logger.warning(
+                f"Warning: this run has no variant for {len(absent):,} of the {len(words):,} IDs "
+                f"in {path}: {a_few(absent)}."
+            )
     if results.run["config"]["scan"].get("store") == "hits":
         logger.info("This run has scan.store: hits, so only its hits are shown.")
     elif found.empty:
