@@ -3,10 +3,10 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from manygwas.cis.config import Cis
 from manygwas.config_types import Codes, FilePath, Names, Paths, Section, as_list
@@ -43,11 +43,9 @@ class TableSection(Section):
     sheet: str | None = Field(None, description="Of a workbook with several tables.")
     sample: FilePath | None = Field(None, description="Sample IDs of a .npy.")
     names: FilePath | None = Field(None, description="Trait or covariate names of a .npy.")
-    id_column: str | None = Field(None, description="By default IID, eid, ID or sample.")
+    id_column: str | None = Field(None, description="By default IID, eid, ID, sample or the like.")
     missing_codes: Codes = Field([], description="More values that mean missing, such as -9.")
-    real_values: Annotated[list[float], BeforeValidator(as_list)] = Field(
-        [], description="Values that look like missing codes but are data."
-    )
+    real_values: Codes = Field([], description="Values that look like missing codes but are data.")
 
     def lists_of(self, path: str) -> tuple[str | None, str | None]:
         """The sample list and the name list of a .npy: those given, or those beside it."""

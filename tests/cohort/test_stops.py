@@ -61,6 +61,16 @@ def test_one_stop_names_every_cause_and_its_lines_mend_them(study):
         ("1234567", "1,234,567"),
         ("204567890123", "2.04568E+11"),
         ("007\0a", "7\0a"),
+        ("_a1", "X_a1"),
+        ("100000", "X1e.05"),
+        ("AbCd-1", "ab_cd_1"),
+        ("Jos\u00e9", "Jose"),
+        ("a", "a...2"),
+        ("2310009E13", "2.31E+19"),
+        ("3-12", "12-Mar"),
+        ("3-45", "Mar-45"),
+        ("SEPT2", "9/2/2024"),
+        ("3/12", "2024-03-12 00:00:00"),
     ],
 )
 def test_rewritten_ids_are_recognised(ours, theirs):
@@ -75,6 +85,8 @@ def test_rewritten_ids_are_recognised(ours, theirs):
         ("1-23", "12-3"),
         ("a7", "b7"),
         ("70", "7"),
+        ("3-12", "12-3"),
+        ("ABC1", "1-Jan"),
         (str(10**18 + 1), str(10**18 + 2)),
     ],
 )
@@ -176,6 +188,8 @@ def test_codes(name, levels):
         ("date", RANDOM.integers(43101, 43121, 500)),
         ("distance_to_centre", RANDOM.integers(1, 30, 500)),
         ("volume_left_region", RANDOM.normal(4000, 60, 5000).round()),
+        ("birth_cohort", RANDOM.integers(1, 6, 500)),
+        ("BirthCohort", RANDOM.integers(1940, 1970, 500)),
         ("batch_size", RANDOM.integers(90, 97, 500)),
         ("hospital_visits", RANDOM.poisson(3, 500)),
         ("site", RANDOM.integers(11001, 11003, 500)),
@@ -183,6 +197,83 @@ def test_codes(name, levels):
 )
 def test_quantities(name, values):
     assert not holds_codes(name, values.astype(float))
+
+
+def test_small_codes_show_in_the_traits(study):
+    study.covariates["c"] = codes = np.arange(240) % 5 + 1
+    study.traits["y2"] += np.array([0, 0, 2, 0, 2, 1])[codes]
+    assert "covariates.categorical: [c]" in study.refusal()
+
+
+@pytest.mark.parametrize("samples", [200, 20_000])
+def test_counts_and_scores_stay_slopes_whatever_their_effect(samples):
+    random = np.random.default_rng(samples)
+    for values in (random.poisson(2, samples), random.integers(1, 11, samples)):
+        effects = [0 * values, values, (values - 3) ** 2, values > 0, np.exp(values)]
+        traits = [effect + random.lognormal(size=samples) for effect in effects]
+        traits.append(random.random(samples) < 0.01 * (1 + values))
+        assert not holds_codes("c", values.astype(float), np.array(traits, float))
+
+
+def test_answer_codes_in_a_trait(study):
+    study.traits["y1"] = study.random.integers(10, 19, 240)
+    study.traits.loc[:5, "y1"], study.traits.loc[6:7, "y1"] = -1, -3
+    assert "phenotypes.missing_codes: [-3, -1]" in study.refusal()
+
+
+def test_the_missing_category_of_plink2(study):
+    study.covariates["place"] = np.resize(["north", "south", "west", "NONE"], 240)
+    message = study.refusal(covariates={"categorical": "place"})
+    assert "line 5, column 'place': 'NONE' occurs 60 time(s)" in message
+    assert "covariates.missing_codes: [NONE]" in message
+    design = pd.get_dummies(study.covariates).to_numpy(float)
+    study.check(study.run(covariates={"real_values": "NONE"}), design=design)
+    design[3::4] = np.nan
+    study.check(study.run(covariates={"missing_codes": "NONE"}), design=design)
+
+
+@pytest.mark.parametrize(
+    ("name", "levels", "listed", "stops"),
+    [
+        *(("site", ["a", word], True, True) for word in ("None", "missing", "?", "--", ".a", "-9")),
+        ("site", ["a", "#REF!"], False, True),
+        ("site", ["a", "Unknown"], False, True),
+        ("site", ["a", "Unknown"], True, False),
+        ("c", ["none", "mild", "severe"], False, False),
+        ("c", ["NONE", "mild", "severe"], False, True),
+        ("bp_medication", ["None", "statin"], False, False),
+        ("rhesus", ["+", "-"], False, False),
+    ],
+)
+def test_words_that_may_mean_missing(name, levels, listed, stops):
+    sentinels = Sentinels("covariates", Phenotypes.model_validate({}))
+    sentinels.check_levels(name, np.arange(len(levels)), levels, str, listed)
+    assert bool(list(sentinels.messages())) == stops
+
+
+def test_ids_that_r_renamed_in_a_transposed_table(study):
+    study.ids = [str(1000 + n) if n % 2 else f"BR-{n}" for n in range(200)] + study.ids[200:]
+    renamed = [f"X{name}" if name.isdigit() else name.replace("-", ".") for name in study.ids]
+    study.traits.set_axis(renamed).T.to_csv(path := study.folder / "t", sep=" ", index_label=False)
+    phenotypes = {"path": path, "layout": "traits-in-rows"}
+    assert "200 IDs differ" in study.refusal(phenotypes=phenotypes)
+    study.check(study.run(phenotypes=phenotypes, samples={"lookalike_ids": "same"}))
+
+
+@pytest.mark.parametrize("section", ["phenotypes", "covariates"])
+def test_a_transposed_table_with_a_row_of_text_names_the_layout(study, section):
+    table = study.covariates.assign(sex=np.resize(["M", "F"], 240)).set_axis(study.ids)
+    table.T.to_csv(path := study.folder / "t", index_label="ID")
+    message = study.refusal(**{section: {"path": path}})
+    assert message.endswith(f"Set {section}.layout: traits-in-rows.") and "things" not in message
+
+
+def test_several_lists_add_up_and_no_entry_passes_for_a_title(study):
+    keep = [listed(study, "a", study.ids[:100]), listed(study, "b", study.ids[50:200])]
+    remove = [listed(study, "c", ["s0"]), listed(study, "d", ["s1"])]
+    study.check(study.run(samples={"keep": keep, "remove": remove}), rows=slice(2, 200))
+    uneven = listed(study, "e", ["f s1", "s2", "s3"])
+    assert "'f s1' names a sample" in study.refusal(samples={"remove": uneven})
 
 
 def test_too_few_cases_or_controls(study):

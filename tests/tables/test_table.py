@@ -265,3 +265,15 @@ def test_id_lists(tmp_path, content):
 def test_neither_values_nor_padding_mislead_the_search_for_the_header(tmp_path, content):
     expected = pd.DataFrame({"a": [1, np.nan]}, ["s1", "s2"]).rename_axis("IID")
     same(read_text(tmp_path, content, select=["a"]), expected)
+
+
+@pytest.mark.parametrize(
+    "heading", ["participant.eid", "Participant ID", "f.eid", "SampleID", "person_id", "X.IID"]
+)
+def test_the_id_headings_of_exports(tmp_path, heading):
+    same(read_text(tmp_path, CLEAN.rename_axis(heading).reset_index().to_csv()))
+
+
+def test_two_such_headings_need_a_choice(tmp_path):
+    with pytest.raises(InputError, match=r"any of 'sample_id', 'subject_id'.*id_column"):
+        read_text(tmp_path, "subject_id,sample_id,a\n1,2,0.5\n2,1,0.7\n")

@@ -35,12 +35,13 @@ MAX_SAMPLES = 2_000_000
 
 def align_samples(layout: Layout, config: Config, files: Sequence[GenotypeFile]) -> None:
     """Parse the tables, and align them to each distinct list of genotyped samples."""
-    folder, tables = layout.aligned.parent, Tables()
+    folder = layout.aligned.parent
     folder.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(1) as pool, Causes() as causes:
         paths = input_paths(config, "phenotypes", "covariates", "samples")
         digests = {path: pool.submit(file_digest, Path(path)) for _, path in paths}
         lists, list_of_file = _sample_lists(files, causes)
+        tables = Tables({name for genotyped in lists for name in genotyped.ids})
         unselected_covariates = read_covariate_tables(config, tables, causes)
         unselected_traits = read_trait_tables(config, tables, folder, causes)
         lists = [split_joined_ids(one, [t.samples for t in tables.traits]) for one in lists]
@@ -117,12 +118,15 @@ def _check_values(
     """On the analysed samples, or on all if they could not be aligned."""
     rows = [np.arange(len(table.samples.ids)) for table in tables.traits]
     covariates = [covariate for _, found in tables.covariates for covariate in found]
+    traits = np.zeros((0, 0))
     if aligned:
         rows = [np.setdiff1d(own, -1) for own in np.hstack([one.trait_rows for one in aligned])]
-        largest = max(aligned, key=lambda samples: len(samples.ids)).covariates
-        covariates = [replace(c, values=v) for c, v in zip(covariates, largest, strict=True)]
+        largest = max(aligned, key=lambda samples: len(samples.ids))
+        pairs = zip(covariates, largest.covariates, strict=True)
+        covariates = [replace(covariate, values=values) for covariate, values in pairs]
+        traits = tables.traits[0].some_traits(largest.trait_rows[0])
     check_traits(tables.traits, rows, config.phenotypes, causes)
-    check_covariates(covariates, config, causes)
+    check_covariates(covariates, traits, config, causes)
     if causes.messages and aligned:
         check_design(covariates, config, causes)
 

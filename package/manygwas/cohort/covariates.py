@@ -2,13 +2,14 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from manygwas.cohort.sentinels import CODES, Sentinels
+from manygwas.cohort.sentinels import Sentinels
 from manygwas.config import Covariates
 from manygwas.errors import Causes, InputError, suggestion
 from manygwas.tables.table import Selection, Table
@@ -31,11 +32,15 @@ class Covariate:
 
 
 def read_covariates(
-    table: Table, settings: Covariates, sentinels: Sentinels, causes: Causes
+    table: Table,
+    columns: list[list[str]],
+    settings: Covariates,
+    sentinels: Sentinels,
+    causes: Causes,
 ) -> list[Covariate]:
-    """The table's usable covariates. A column of mostly text holds categories."""
+    """The usable ones among the table's `columns`. A column of mostly text holds categories."""
     covariates = []
-    for column, cells in enumerate(table.cells()):
+    for column, cells in enumerate(columns):
         with causes.gather():
             covariates.append(_read_column(table, column, cells, settings, sentinels))
     table.numbers.finish()
@@ -47,6 +52,10 @@ def _read_column(
 ) -> Covariate:
     path, numbers = str(table.file.path), table.numbers
     name, place = table.names[column], partial(table.place, column)
+
+    def where(sample: int) -> str:
+        return f"{path}, {place(sample)}"
+
     listed, is_quantity = (
         Selection(names).takes(name) for names in (settings.categorical, settings.quantitative)
     )
@@ -60,10 +69,12 @@ def _read_column(
     mostly_numbers = not listed and 2 * numeric.sum() >= filled.sum()
     if not (numeric[filled].all() or mostly_numbers or is_quantity):
         values, levels = _text_levels(table, column, cells, filled, numeric)
-        _require_categories(table, column, values, levels, settings, listed)
+        sentinels.check_levels(name, values, levels, where, listed)
+        if not listed:
+            _require_categories(table, values, levels, where)
         return Covariate(name, path, values, levels)
     values = numbers.parse(pa.array(cells, pa.string()), place)
-    sentinels.check(name, values, lambda sample: f"{path}, {place(sample)}", is_scale=not listed)
+    sentinels.check(name, values, where, is_scale=not listed)
     if not listed:
         return Covariate(name, path, values, None)
     distinct = np.unique(values[~np.isnan(values)])
@@ -92,30 +103,16 @@ def _text_levels(
 
 
 def _require_categories(
-    table: Table,
-    column: int,
-    values: np.ndarray,
-    levels: list[str],
-    settings: Covariates,
-    listed: bool,
+    table: Table, values: np.ndarray, levels: list[str], where: Callable[[int], str]
 ) -> None:
-    def where(level: str) -> str:
-        first = int(np.argmax(values == levels.index(level)))
-        return f"{table.file.path}, {table.place(column, first)}: '{level}'"
-
-    for code in (f"{code:g}" for code in CODES if code not in settings.real_values):
-        if code in levels:
-            raise InputError(
-                f"{where(code)} would be a category. If it means missing, set "
-                f"covariates.missing_codes: [{code}]; if not, covariates.real_values: [{code}]."
-            )
     measures = [level for level in levels if re.match(r"[-+<>~$€£]? ?\.?\d", level)]
-    if not listed and len(measures) >= MANY_MEASURES:
-        odd = ~table.numbers.look_like_numbers(levels)
+    if len(measures) >= MANY_MEASURES:
+        odd = int(np.argmin(table.numbers.look_like_numbers(levels)))
         raise InputError(
-            f"{where(levels[int(odd.argmax())])} is not a number, yet {len(measures):,} different "
-            "values in that column begin like one. Write plain numbers, add the text to "
-            "covariates.missing_codes, or list the column in covariates.categorical."
+            f"{where(int(np.argmax(values == odd)))}: '{levels[odd]}' is not a number, yet "
+            f"{len(measures):,} different values in that column begin like one. Write plain "
+            "numbers, add the text to covariates.missing_codes, or list the column in "
+            "covariates.categorical."
         )
 
 

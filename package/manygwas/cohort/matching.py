@@ -143,9 +143,9 @@ def _described(alike: dict[str, list[str]]) -> str:
     theirs, (ours, *_) = next(iter(alike.items()))
     pair = f"'{theirs}' and '{ours}'".replace(FAMILY_MARK, " ")
     return (
-        f"{len(alike):,} IDs differ from genotyped ones only in zeros, case, punctuation or number "
-        f"format, such as {pair}. IDs are compared as text, and a spreadsheet or R may have "
-        "rewritten them."
+        f"{len(alike):,} IDs differ from genotyped ones only in zeros, case, punctuation, or the "
+        f"format of a number or date, such as {pair}. IDs are compared as text, and a spreadsheet, "
+        "R or pandas may have rewritten them."
     )
 
 

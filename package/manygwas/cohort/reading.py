@@ -1,6 +1,8 @@
 """Reading the trait and covariate tables that the config names."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,7 +10,7 @@ from manygwas.cohort.covariates import Covariate, read_covariates
 from manygwas.cohort.sentinels import Sentinels
 from manygwas.cohort.value_checks import TraitTable
 from manygwas.config import Config, TableSection
-from manygwas.errors import Causes
+from manygwas.errors import Causes, InputError, a_few
 from manygwas.tables.ids import SampleIds
 from manygwas.tables.table import Selection, Table, TableFile
 
@@ -19,6 +21,7 @@ logger = logging.getLogger(__name__)
 class Tables:
     """The user's tables, each read once however many sample lists there are."""
 
+    genotyped: set[str] = field(default_factory=set)  # IDs, which show a table's layout
     traits: list[TraitTable] = field(default_factory=list)
     covariates: list[tuple[SampleIds, list[Covariate]]] = field(default_factory=list)
     id_columns: dict[Path, list[str]] = field(default_factory=dict)
@@ -43,13 +46,38 @@ def _open(path: str, section: str, settings: TableSection, selection: Selection)
     return Table(file, selection)
 
 
+@contextmanager
+def _right_way_up(table: Table, genotyped: set[str]) -> Iterator[None]:
+    """Around the reading of a table. If it is transposed, any other fault follows from that."""
+    try:
+        yield
+    except InputError:
+        _require_layout(table, genotyped)
+        raise
+    _require_layout(table, genotyped)
+
+
+def _require_layout(table: Table, genotyped: set[str]) -> None:
+    offered = table.names if table.traits_in_rows else table.sheet.header
+    found = [name for name in offered if name in genotyped]
+    is_transposed = 2 * len(found) > min(len(offered), len(genotyped))
+    if is_transposed and genotyped.isdisjoint(table.samples.ids):
+        where, layout = ("rows", "samples") if table.traits_in_rows else ("columns", "traits")
+        raise InputError(
+            f"{table.file.path} has its samples in {where}, such as {a_few(found, 3)}. Set "
+            f"{table.file.section}.layout: {layout}-in-rows."
+        ) from None
+
+
 def read_covariate_tables(config: Config, tables: Tables, causes: Causes) -> int:
     settings, opened = config.covariates, []
     selection, sentinels = Selection(settings.columns), Sentinels("covariates", settings)
     for path in settings.path or []:
         with causes.gather():
             table = _open(path, "covariates", settings, selection)
-            covariates = read_covariates(table, settings, sentinels, causes)
+            with _right_way_up(table, tables.genotyped):
+                columns = table.cells()
+            covariates = read_covariates(table, columns, settings, sentinels, causes)
             tables.covariates.append((table.samples, covariates))
             tables.id_columns[table.file.path] = table.id_columns
             opened.append(table)
@@ -70,7 +98,9 @@ def read_trait_tables(config: Config, tables: Tables, folder: Path, causes: Caus
         with causes.gather():
             table = _open(path, "phenotypes", settings, selection)
             spool = folder / f"traits{number}.f64"
-            tables.traits.append(TraitTable.read(table, spool, settings.binary))
+            with _right_way_up(table, tables.genotyped):
+                traits = TraitTable.read(table, spool, settings.binary)
+            tables.traits.append(traits)
             logger.info(f"{path}: {len(table.names):,} traits, {len(table.samples.ids):,} samples")
             tables.id_columns[table.file.path] = table.id_columns
             opened.append(table)

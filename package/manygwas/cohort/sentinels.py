@@ -1,18 +1,39 @@
 """Missing codes that nobody declared, which would pass for data and wreck a regression."""
 
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from manygwas.cohort.coded import words
 from manygwas.config import TableSection
 from manygwas.errors import a_few, config_line
+from manygwas.tables.numbers import Numbers
 
 CODES = (-9.0, -99.0, -999.0, -9999.0, -99999.0)
 # Surveys use these for "do not know" and the like. Scales hold them too, so they need more proof.
 ANSWER_CODES = tuple(map(float, range(-8, 0)))
 # A code recurs if it is so many times as frequent as the next values, and this unlikely by chance.
 SPIKE, CHANCE, NEIGHBOURS = 2.5, 1e-6, 8
+# What plink2, Python, Stata, SAS, spreadsheets and people write for a missing category.
+MISSING_WORDS = re.compile(
+    r"none|nil|missing|\(?blank\)?|\(?empty\)?|undefined|nat|n\.[ad]\.?|n/d|na_\w+|<null>|\\n"
+    r"|not[ _](available|recorded)|no[ _]data|\.[a-z_]|[-?*\u2013\u2014]+|\.{2,}|#[\w/]+[!?]"
+)
+# Like ANSWER_CODES, these are a fair category for whoever lists the covariate as categorical.
+ANSWER_WORDS = re.compile(
+    r"unk(nown)?|(do not|don.t) know|prefer not to (answer|say)|not[ _](known|reported|stated)"
+)
+# "None" is a level where it is the foot of a scale, or says that someone has had none of a thing.
+DEGREES = re.compile(
+    r"mild|moderate|severe|low|medium|high|light|heavy|some|few|many|one|two|partial|full|daily"
+    r"|weekly|occasional|current|former|past|both|primary|secondary"
+)
+THINGS = re.compile(
+    r"med(ication|icine)?s?|drugs?|treatments?|therapy|\w+therapy|qualifications?|education"
+    r"|exposures?|symptoms?|supplements?|comorbidit(y|ies)|religion|insurance|smoking|alcohol"
+)
 
 
 def may_hold_codes(values: np.ndarray) -> np.ndarray:
@@ -28,8 +49,9 @@ class Sentinels:
 
     def __init__(self, section: str, settings: TableSection) -> None:
         self.section, self.settings = section, settings
-        self._first: dict[float, str] = {}
-        self._holders: dict[float, list[str]] = defaultdict(list)
+        self._real = Numbers(section, section, settings.real_values)
+        self._first: dict[float | str, str] = {}
+        self._holders: dict[float | str, list[str]] = defaultdict(list)
 
     def check(
         self, name: str, values: np.ndarray, place: Callable[[int], str], is_scale: bool = True
@@ -37,16 +59,46 @@ class Sentinels:
         """Note the codes of a trait or covariate, and make them missing for the later checks."""
         if not may_hold_codes(values[None])[0]:
             return
-        held = values[~np.isnan(values) & ~np.isin(values, self.settings.real_values)]
-        real = values[np.isin(values, self.settings.real_values)]
+        held = values[~np.isnan(values) & ~np.isin(values, self._real.codes)]
+        real = values[np.isin(values, self._real.codes)]
         for code, why in _codes(held, real):
             if code in ANSWER_CODES and not is_scale:  # "do not know" is a fair category
                 continue
-            holders = np.flatnonzero(values == code)
-            times = f"{code:g} occurs {len(holders):,} time(s)"
-            self._first.setdefault(code, f"{place(int(holders[0]))}: {times}, {why}.")
-            self._holders[code].append(name)
-            values[holders] = np.nan
+            self._note(name, code, values == code, place, why)
+            values[values == code] = np.nan
+
+    def check_levels(
+        self,
+        name: str,
+        values: np.ndarray,
+        levels: Sequence[str],
+        place: Callable[[int], str],
+        listed: bool,
+    ) -> None:
+        """Note the categories that may mean missing. `values` are indexes of `levels`."""
+        codes = {f"{code:g}": code for code in CODES if code not in self._real.codes}
+        has_none = any(map(THINGS.fullmatch, words(name))) or any(
+            DEGREES.fullmatch(word) for level in levels for word in words(level)
+        )
+        for number, level in enumerate(levels):
+            word = level.lower()
+            is_suspect = MISSING_WORDS.fullmatch(word) or (
+                ANSWER_WORDS.fullmatch(word) and not listed
+            )
+            # plink2 writes its own word in capitals, whatever the other levels are.
+            is_meant = has_none and word in ("none", "nil") and level != "NONE"
+            is_meant |= word in self._real.words or (level == "-" and "+" in levels)
+            if level in codes or (is_suspect and not is_meant):
+                why = "and would be a category"
+                self._note(name, codes.get(level, level), values == number, place, why)
+
+    def _note(
+        self, name: str, code: float | str, held: np.ndarray, place: Callable[[int], str], why: str
+    ) -> None:
+        shown = f"'{code}'" if isinstance(code, str) else f"{code:g}"
+        times = f"{shown} occurs {held.sum():,} time(s)"
+        self._first.setdefault(code, f"{place(int(held.argmax()))}: {times}, {why}.")
+        self._holders[code].append(name)
 
     def messages(self) -> Iterator[str]:
         for number, (code, first) in enumerate(self._first.items(), 1):
@@ -55,12 +107,12 @@ class Sentinels:
                 f" So too in {len(others):,} more: {a_few(others, 10)}." * bool(others)
             )
             message += f" If it means missing, set {self._line('missing_codes', code)}."
-            message += f" If it is a measurement, set {self._line('real_values', code)}."
+            message += f" If it is data, set {self._line('real_values', code)}."
             if number == len(self._first) > 1:
                 message += f" If all mean missing, set {self._line('missing_codes', *self._first)}."
             yield message
 
-    def _line(self, key: str, *codes: float) -> str:
+    def _line(self, key: str, *codes: float | str) -> str:
         return config_line(f"{self.section}.{key}", [*getattr(self.settings, key), *codes])
 
 

@@ -20,6 +20,8 @@ from manygwas.tables.ids import SampleIds
 from manygwas.tables.spool import Spool
 from manygwas.tables.table import Rectangle, Selection, Table
 
+SAMPLED_TRAITS = 16
+
 
 @dataclass(frozen=True)
 class TraitTable:
@@ -59,6 +61,14 @@ class TraitTable:
             block = self.spool.read(run[0], run[-1] + 1, rows)
             yield from ((trait, block[trait - run[0]]) for trait in run)
 
+    def some_traits(self, rows: np.ndarray) -> np.ndarray:
+        """A few from along the table, on the samples in `rows`."""
+        count = min(len(self.names), SAMPLED_TRAITS)
+        chosen = [number * len(self.names) // count for number in range(count)]
+        return np.vstack(
+            [np.zeros((0, len(rows))), *(self.spool.read(n, n + 1, rows) for n in chosen)]
+        )
+
     def place(self, trait: int, rows: np.ndarray, sample: int) -> str:
         name = self.samples.ids[rows[sample]]
         return f"{self.samples.path}, trait '{self.names[trait]}', sample '{name}'"
@@ -83,11 +93,16 @@ def check_traits(
         causes.add(message)
 
 
-def check_covariates(covariates: Sequence[Covariate], config: Config, causes: Causes) -> None:
+def check_covariates(
+    covariates: Sequence[Covariate], traits: np.ndarray, config: Config, causes: Causes
+) -> None:
+    """`traits` are some on the same samples, or none."""
     quantities = Selection(config.covariates.quantitative)
     slopes = [one for one in covariates if one.levels is None and not quantities.takes(one.name)]
     coded = [
-        (one.path, one.name, one.values) for one in slopes if holds_codes(one.name, one.values)
+        (one.path, one.name, one.values)
+        for one in slopes
+        if holds_codes(one.name, one.values, traits)
     ]
     if coded:
         causes.add(refuse_codes(coded, config.covariates))

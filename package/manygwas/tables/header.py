@@ -7,13 +7,28 @@ from itertools import takewhile
 
 from manygwas.tables.numbers import NUMBER
 
-# In order of preference. After the first four come UK Biobank's, Olink's and other exports'.
-ID_NAMES = (
-    *("iid", "eid", "id", "sample", "participant.eid", "f.eid", "participant id", "participant_id"),
-    *("participant.id", "sampleid", "sample_id", "sample id", "sample.id", "person_id"),
-    *("subject_id", "subjectid", "subject id", "subjid", "src_subject_id", "individual_id"),
-    *("finngenid", "research_id", "scanid", "x.iid", "x_iid"),
+USUAL_ID_NAMES = ("iid", "eid", "id", "sample")  # in order of preference
+# From UK Biobank, Olink, All of Us, FinnGen, BIDS, dbGaP, NDA and GENESIS, or after R's read.table.
+EXPORTED_ID_NAMES = (
+    *(
+        "participant.eid",
+        "f.eid",
+        "n_eid",
+        "finngenid",
+        "src_subject_id",
+        "subjid",
+        "x.iid",
+        "x_iid",
+    ),
+    *(
+        f"{noun}{gap}id"
+        for noun in ("participant", "sample", "subject", "person", "individual", "donor", "scan")
+        for gap in ("", "_", ".", " ", "-")
+    ),
+    *("research_id", "patient_id", "sample_name"),
 )
+ID_NAMES = (*USUAL_ID_NAMES, *EXPORTED_ID_NAMES)
+FAMILY_NAMES = ("fid", "x.fid", "x_fid")
 TITLE_ROWS = 60
 Records = Sequence[Sequence[str]]
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from manygwas.errors import InputError
-from manygwas.tables.header import ID_NAMES
+from manygwas.tables.header import EXPORTED_ID_NAMES, FAMILY_NAMES, USUAL_ID_NAMES
 from manygwas.tables.reader import Reader
 
-LIST_NAMES = (*ID_NAMES[:4], "id_2", *ID_NAMES[4:])
+LIST_NAMES = (*USUAL_ID_NAMES, "id_2", *EXPORTED_ID_NAMES)
 SEXES = dict.fromkeys(("1", "m", "male"), "male") | dict.fromkeys(("2", "f", "female"), "female")
 
 
@@ -30,7 +30,7 @@ def read_id_list(path: Path) -> SampleIds:
     reader = Reader(path, LIST_NAMES, ragged=True, optional_header=True)
     rows = list(reader.rows())
     first = reader.header or (rows[0][1] if rows else [])
-    column, family, sex = reader.find(*LIST_NAMES), reader.find("fid"), reader.find("sex")
+    column, family, sex = reader.find(*LIST_NAMES), reader.find(*FAMILY_NAMES), reader.find("sex")
     if column is None:
         column, family = (1, 0) if len(first) > 1 and first[1] else (0, None)
     samples = SampleIds(path, titles=reader.preamble)

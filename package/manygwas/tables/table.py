@@ -13,13 +13,13 @@ import numpy as np
 from manygwas.errors import Causes, InputError, a_few, suggestion
 from manygwas.tables.columnar import MatrixSheet
 from manygwas.tables.formats import magic_of, open_sheet
-from manygwas.tables.header import ID_NAMES, is_index, plain_name
+from manygwas.tables.header import EXPORTED_ID_NAMES, FAMILY_NAMES, ID_NAMES, is_index, plain_name
 from manygwas.tables.ids import SampleIds
 from manygwas.tables.numbers import Numbers
 from manygwas.tables.parquet import ParquetSheet
 from manygwas.tables.sheet import Rows, Sheet
 
-OTHER_ID_NAMES = ("fid", "sid")
+OTHER_ID_NAMES = (*FAMILY_NAMES, "sid")
 
 
 MAX_TRAITS = 2_000_000
@@ -175,8 +175,13 @@ class Table:
                 f"Name the column of sample IDs in {file.section}.id_column, add a header, or "
                 f"set {file.section}.layout: traits-in-rows if the samples are in columns."
             )
+        if len(found) > 1 and plain[found[0]] in EXPORTED_ID_NAMES:
+            raise InputError(
+                f"{file.path}: any of {a_few([header[n] for n in found])} may hold the sample IDs. "
+                f"Name the one that the genotypes use in {file.section}.id_column."
+            )
         column = found[0] if found else 0
-        return [column, *[n for n in _id_block(header, column) if plain[n] == "fid"][:1]]
+        return [column, *[n for n in _id_block(header, column) if plain[n] in FAMILY_NAMES][:1]]
 
     def _add_labels(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """Note who or what these rows are. Gives which have no label, and which to keep."""
