@@ -98,11 +98,11 @@ def test_downloads_are_retried_and_failures_lose_nothing(world, server):
     assert "'gone' was left out" in found.warnings
     assert not list(world.folder.glob("catalogue/downloads/*"))
 
-    publish(server, "d", (server.root / "a").read_text().replace("A1", "EA"))
+    publish(server, "d", (server.root / "a").read_text().replace("A1", "X1"))
     source = {"path": f"{server.address}/d"}
     with pytest.raises(InputError, match=r"no known format.*The download is kept"):
         world.run(**settings | {"sumstats": {"d": source}})
-    source |= {"format": "ldsc", "columns": {"effect_allele": "EA"}}
+    source |= {"format": "ldsc", "columns": {"effect_allele": "X1"}}
     assert len(world.run(**settings | {"sumstats": {"d": source}}).h2) == 4
     assert server.requests["/d"] == 1
 
@@ -151,7 +151,7 @@ def test_accessions_and_published_manifests_resolve(world, server):
     with pytest.raises(InputError, match="published checksum"):
         world.run(**settings)
     for content, message in (
-        ("trait,path,n\na,GCST1,many\n", "ours.csv, line 2: n: "),
+        ("trait,path,n\na,GCST1,many\n", "ours.csv, line 2, column 'n': 'many'"),
         ("trait,path\na,GCST1\n\na,GCST2\n", "line 4: there is another trait named 'a'"),
         ("trait,file\n", "needs the columns trait and path"),
     ):

@@ -136,9 +136,9 @@ def cell(column, value):
         ("fastgwa", rename(), {"columns": {"p": "PVAL"}}, "has no column 'PVAL'"),
         (
             "fastgwa",
-            cell("BETA", "0,5"),
+            cell("BETA", "0x5"),
             {},
-            r"fastgwa.gz, line 7: '0,5' is in the column for beta",
+            r"fastgwa.gz, line 7, column 'BETA': '0x5' is not",
         ),
         ("fastgwa", lambda table: table[:0], {}, "has 0 rows"),
         ("fastgwa", lambda table: table.assign(P=-np.log10(table["P"])), {}, "not between 0 and 1"),
@@ -173,7 +173,7 @@ def test_a_file_that_is_cut_short(world):
     whole = path.read_bytes()
     for content, message in (
         (whole[:-900], "cannot be read"),
-        (gzip.decompress(whole)[:-40], "line 2001: this does not have the header's 12 cells"),
+        (gzip.decompress(whole)[:-40], "line 2001: \\d+ cells where the header has 12"),
     ):
         path.write_bytes(content)
         with pytest.raises(InputError, match=message):

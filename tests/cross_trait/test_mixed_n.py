@@ -83,6 +83,8 @@ def test_mixed_tests_that_give_no_h2_stop(tmp_path):
     study, scan = polygenic(tmp_path, 100, 200, 1), {"model": "mixed"}
     with pytest.raises(InputError, match=r"Set `mixed.loco: true`"):
         analyse(config(study, scan, {"loco": False}))
+    with pytest.raises(InputError, match=r"typically 25% .* LAVA's local h2 would be too high"):
+        analyse(config(study, scan, methods="lava"))
     study.variants = [(1, *row[1:]) for row in study.variants]
     study.traits["b"] = (study.traits["y0"] > 0) * 1
     with pytest.raises(InputError, match=r"cannot be left out.*sumher.inflation: intercept"):

@@ -1,6 +1,7 @@
 """Files and references that would give a wrong number: each gets the right one, or a stop."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from manygwas import InputError
 from manygwas.config import parse_config
 from manygwas.cross_trait.outside import harmonise_batch
 from manygwas.cross_trait.plan import plan_estimates
+from manygwas.cross_trait.reference import Reference
 from manygwas.receipts import read_record, write_record
 from manygwas.run import Run
 from studies import Study, write_plink
@@ -198,7 +200,7 @@ def test_gaps_in_files_by_chromosome(world, tmp_path):
     with pytest.raises(InputError, match=r"annotations: .* has no file for chromosome 3"):
         world.run(**settings, chromosomes=[1, 3], annotations=tmp_path / "{chrom}.annot")
     found = world.run(sumstats=parts | {"b": write(world, "b", world.clean)}, skip_faulty=True)
-    assert "part2.tsv, one of its files by chromosome" in found.counts.loc["a", "status"]
+    assert "has no file for chromosome 2" in found.counts.loc["a", "status"]
 
 
 def test_lava_gives_no_liability_without_a_prevalence(world):
@@ -220,11 +222,60 @@ def test_a_catalogues_entry_with_a_known_fault_is_not_used(world, tmp_path):
     world.run(sumstats=files, **settings)
     path = next(path for path in tmp_path.glob("*/*.json") if read_record(path)["trait"] == "a")
     warning = "a.gz: Neff was taken as half the effective N, as in older PGC files."
-    write_record(path, read_record(path) | {"warnings": [warning], "key": "earlier"})
-    with pytest.raises(InputError, match="'a' was harmonised in spite of a fault"):
+    write_record(
+        path, read_record(path) | {"warnings": [warning], "key": "earlier", "harmonising": 2}
+    )
+    with pytest.raises(InputError, match=r"'a' .* harmonised in spite of a fault"):
         world.run(**settings)
     assert set(harmonised(world.run(**settings, skip_faulty=True))) == {"b"}
     assert set(harmonised(world.run(sumstats=files, **settings))) == {"a", "b"}
+
+
+def test_an_earlier_versions_entries_are_read_again_where_their_files_are(world, tmp_path):
+    study = world.clean.assign(r2=np.where(np.arange(4000) % 10 == 0, 0.3, 1))
+    files = {name: write(world, name, study, USUAL[:-2] + " r2") for name in ("here", "gone")}
+    misread = {"n": 5000, "columns": {"info": None}}
+    sumstats = {name: misread | {"path": path} for name, path in files.items()}
+    sumstats["halved"] = {"path": write(world, "halved", study), "n": 2500}
+    sumstats["set"] = sumstats["halved"]
+    settings = {"ld_scores": world.scores, "catalogue": tmp_path}
+    world.run(sumstats=sumstats, **settings)
+    for path in tmp_path.glob("*/*.json"):
+        record = read_record(path) | {"harmonising": 2}
+        if record["trait"] != "set":  # as the first version wrote them
+            del record["harmonising"], record["source"]
+        write_record(path, record)
+    Path(files["gone"]).unlink()
+    before = {path: path.read_bytes() for path in tmp_path.glob("*/*")}
+    with pytest.raises(InputError, match=r"^The catalogue's 'halved' .* now gives another N"):
+        world.run(**settings)
+    found = world.run(**settings, skip_faulty=True)
+    counts = found.counts.drop("halved")[["info", "n"]]
+    assert counts.T.to_dict("list") == {"here": [400, 5000], "gone": [0, 5000], "set": [0, 2500]}
+    assert "('gone') are as an earlier version" in found.warnings
+    assert {path: path.read_bytes() for path in tmp_path.glob("*/*")} == before
+
+
+def test_a_pattern_may_not_lack_its_first_or_last_chromosome(world, tmp_path):
+    for chrom in "12":
+        write(world, f"only{chrom}_{chrom}", world.clean[world.clean["chrom"] == chrom])
+    for has, lacks in ("12", "21"):
+        with pytest.raises(InputError, match=f"has no file for chromosome {lacks}"):
+            world.run(sumstats={"a": world.folder / f"only{has}_{{chrom}}.tsv"})
+    for chrom in range(1, 22):
+        write_plink(tmp_path / f"c{chrom}", world.genotypes[:, :1], world.ids, world.variants[:1])
+    with pytest.raises(InputError, match=r"reference: .* has no file for chromosome 22"):
+        world.run(reference=tmp_path / "c{chrom}", sumstats={"a": world.folder / "clean.tsv"})
+
+
+def test_reference_samples_that_only_look_alike(world, tmp_path):
+    (listed := tmp_path / "list").write_text("\n".join([*world.ids[:150], "S150", "S151"]))
+    given = world.config(sumstats={"a": world.folder / "clean.tsv"}, reference_samples=listed)
+    with pytest.raises(InputError, match=r"2 IDs differ .* samples.lookalike_ids: same"):
+        analyse(given)
+    for setting, count in (("same", 152), ("distinct", 150)):
+        found = analyse(given | {"samples": {"lookalike_ids": setting}})
+        assert Reference(found.run.layout, 0).about["samples"] == count
 
 
 def test_a_run_never_fits_another_projects_trait_of_the_same_name(world, tmp_path):

@@ -71,8 +71,9 @@ class Trait:
 
     def _damaged(self) -> InputError:
         return InputError(
-            f"{self.path}, which holds '{self.name}', is missing or damaged. Run again with that "
-            f"trait in cross_trait.sumstats, or delete {record_name(self.name)} beside it."
+            f"{self.path}, which holds '{self.name}', is missing or damaged, or another run that "
+            "shares the catalogue has replaced it. Run again with that trait in "
+            f"cross_trait.sumstats, or delete {record_name(self.name)} beside it."
         )
 
 

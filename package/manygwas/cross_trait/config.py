@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from manygwas.config_types import FilePath, Names, Paths, Section, as_list
+from manygwas.cross_trait.formats import NAMES
 
 URL = re.compile(r"(?i)(https?|ftp)://")
 ACCESSION = re.compile(r"GCST\d+")
@@ -34,22 +35,9 @@ Column = Literal[
     "n_effective",
     "n_cases",
     "n_controls",
+    "test",
 ]
-FormatName = Literal[
-    "gwas-ssf",
-    "plink2",
-    "regenie",
-    "ukb-ppp",
-    "saige",
-    "bolt-lmm",
-    "fastgwa",
-    "neale",
-    "finngen",
-    "gwas-vcf",
-    "big40",
-    "daner",
-    "ldsc",
-]
+FormatName = Literal[*NAMES]  # type: ignore[valid-type]
 
 
 def is_remote(path: str) -> bool:
@@ -77,10 +65,12 @@ class Sumstats(Section):
     n_is: Literal["total", "effective", "half-effective"] | None = Field(
         None, description="What N counts, where the cases and controls leave that open."
     )
+    variance: float | None = Field(None, gt=0, description="Of the trait; N then follows from se.")
     oriented: bool = Field(False, description="Effect alleles were chosen to give one sign.")
     prevalence: Share | None = Field(None, description="In the population, for liability h2.")
     population: str | None = Field(None, description="Its reference; by default the first.")
     genome_build: Build | None = Field(None, description="Of the file's positions.")
+    _pattern: str = ""  # the {chrom} pattern that `path` has come from
 
     @model_validator(mode="before")
     @classmethod

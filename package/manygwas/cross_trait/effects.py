@@ -14,6 +14,7 @@ LEAST_Z_OF_ZERO_P = 3.4
 MOST_UNSIGNED = 0.01  # of the sum of z squared, which is about the share of rg that is lost
 COARSEST_STEP = 0.25  # of rounded effects, in standard errors, where z is their quotient
 MOST_ZERO_P = 0.005  # of the rows: those whose p of 0 nothing can stand in for
+LEAST_AGREEMENT = 0.7  # of the ranks of z from p, and from beta / se
 Values = Mapping[str, np.ndarray]
 
 
@@ -49,6 +50,7 @@ def z_scores(values: Values, rows: Rows, causes: Causes) -> tuple[np.ndarray, li
             )
         return wald, [effect, values["se"]]
     log_p = values[tail]
+    log_p = -log_p if tail != "p" and np.nanmax(log_p) <= 0 else log_p  # LOG10P has either sign
     if tail == "p" and np.mean(log_p < 0) > 0.05:
         raise _mislabelled(rows, "p", "many are not between 0 and 1", "neg_log10_p")
     if tail != "p" and len(log_p) > 200 and not np.nanmax(log_p) > 1:
@@ -57,6 +59,8 @@ def z_scores(values: Values, rows: Rows, causes: Causes) -> tuple[np.ndarray, li
     # An effect that is rounded to nothing still has the size of its p, and -0.00 has a sign.
     z = np.where(np.isfinite(beta), np.copysign(size, beta), np.nan)
     _check_zero_effects(z, beta, rows, causes)
+    if "se" in values and _step(effect) <= COARSEST_STEP * np.nanmedian(values["se"]):
+        _check_same_test(size, np.abs(wald), rows, (signed, tail), causes)
     underflowed = np.isinf(log_p) & (np.abs(wald) >= LEAST_Z_OF_ZERO_P)
     lost = np.count_nonzero(np.isinf(log_p) & ~underflowed & np.isfinite(beta))
     if lost > max(10, MOST_ZERO_P * len(z)):
@@ -100,6 +104,21 @@ def _check_zero_effects(z: np.ndarray, beta: np.ndarray, rows: Rows, causes: Cau
             f"{rows.name}: {zeros.mean():.0%} of its effects are rounded to nothing and have lost "
             f"their sign, which would lower its correlations by {lost / squares.sum():.0%}. Name a "
             f"signed statistic in `{rows.entry}.columns.z`, or give a file with more digits."
+        )
+
+
+def _check_same_test(
+    size: np.ndarray, wald: np.ndarray, rows: Rows, roles: tuple[str, str], causes: Causes
+) -> None:
+    """A file may also have the p of heterogeneity, or of another of its studies."""
+    both = np.flatnonzero(np.isfinite(size + wald))[:100_000]
+    ranks = [np.argsort(np.argsort(one[both])) for one in (size, wald)]
+    if len(both) > 100 and np.corrcoef(*ranks)[0, 1] < LEAST_AGREEMENT:
+        causes.add(
+            f"{rows.name}: its p values in {rows.headings[roles[1]]} are not those of its effects "
+            f"in {rows.headings[roles[0]]} and errors in {rows.headings['se']}. Name the right "
+            f"ones in `{rows.entry}.columns.{roles[1]}`. If the errors are at fault, set "
+            f"`{rows.entry}.columns.se: null`."
         )
 
 

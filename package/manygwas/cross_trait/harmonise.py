@@ -11,7 +11,7 @@ from manygwas.cross_trait.config import CrossTrait, Sumstats
 from manygwas.cross_trait.coverage import longest_absence
 from manygwas.cross_trait.effects import check_signs, z_scores
 from manygwas.cross_trait.matching import Matcher
-from manygwas.cross_trait.sizes import sample_sizes
+from manygwas.cross_trait.sizes import mixed_model_gain, sample_sizes
 from manygwas.cross_trait.sumstats import Rows
 from manygwas.errors import Causes, InputError
 
@@ -30,6 +30,7 @@ REASONS = (
 # What harmonisation.tsv says that a file lacks, where it has none of a group.
 WANTED = {"p": ("p", "neg_log10_p", "z"), "eaf": ("eaf", "maf"), "info": ("info",)}
 WANTED["n"] = ("n", "n_effective", "half_n_effective", "n_cases")
+MOST_RETESTED = 0.05  # of the variants; two probes for one are rarer than that
 Values = Mapping[str, np.ndarray]
 
 
@@ -84,6 +85,8 @@ def _harmonise(
     matched = found[way] >= 0
     slots, values = found[way][matched], {key: column[matched] for key, column in values.items()}
     orientation, warnings = values["orientation"], _other_build(found, way, name)
+    if "base" in values:
+        orientation = _from_one_allele(values.pop("base"), slots, matcher, name)
     agrees, sieve = matcher.agrees(slots, orientation), Sieve(len(slots))
     sieve.dropped |= {"flagged": rows.flagged, "missing_value": rows.unlabelled[way]}
     sieve.dropped["not_in_reference"] = usable - rows.unlabelled[way] - len(slots)
@@ -95,6 +98,7 @@ def _harmonise(
     sieve.drop_poor(values, settings)
     sieve.drop("p_value", ~np.isfinite(z))
     sieve.drop("not_snp_or_palindromic", orientation == 0)
+    _require_one_test(4 * slots[sieve.kept] + np.abs(orientation[sieve.kept]), z[sieve.kept], rows)
     sieve.drop_repeats(slots, agrees)
     n = counts[0]
     if sieve.kept.any():
@@ -109,10 +113,12 @@ def _harmonise(
         counted = ", ".join(f"{count:,} {why}" for why, count in sieve.dropped.items() if count)
         raise InputError(f"{name}: no row passed the filters ({counted}). Check its columns.")
     size, weak = len(matcher.reference), None
+    theirs = frequencies.in_reference(matcher.reference)
+    tests = ({} if theirs is None else {"maf": theirs[slots]}) | values | {"z": z, "n": n}
+    n = n * mixed_model_gain({k: v[kept] for k, v in tests.items()}, share, rows, source)
     if "eaf" in values:
         weak = frequencies.of_weak_allele(values["eaf"], orientation)
         weak = spread(weak[kept], slots[kept], size)
-    theirs = frequencies.in_reference(matcher.reference)
     if weak is not None and theirs is not None:
         where = frequencies.mirrored_where(weak, theirs, matcher.chromosomes)
         if where:
@@ -127,7 +133,12 @@ def _harmonise(
 
     arrays = {"z": np.where(orientation < 0, -z, z)} | ({"n": n} if np.ptp(n[kept]) else {})
     arrays |= {"kind": np.abs(orientation)} if matcher.orientation is None else {}
-    about = {"format": rows.format, "matched_by": way, "rows": rows.read, "dropped": sieve.dropped}
+    about = {
+        "format": rows.format.name,
+        "matched_by": way,
+        "rows": rows.read,
+        "dropped": sieve.dropped,
+    }
     about |= {"n": float(n[kept].mean()), "case_share": share, "warnings": warnings}
     about |= _columns(rows, values)
     about |= {} if weak is None else {"frequencies": frequencies.sketch(weak)}
@@ -143,6 +154,31 @@ def spread(values: np.ndarray, slots: np.ndarray, size: int) -> np.ndarray:
     whole = np.full(size, np.nan, np.float32)
     whole[slots] = values + 0.0  # no negative zero, whose bits would depend on the allele order
     return whole
+
+
+def _from_one_allele(
+    base: np.ndarray, slots: np.ndarray, matcher: Matcher, name: str
+) -> np.ndarray:
+    """Unless a SNP is palindromic, one allele gives its orientation on either strand."""
+    if matcher.orientation is None:
+        raise InputError(
+            f"{name} names only the effect allele, and LD scores name none, so A/T and C/G SNPs "
+            "cannot be told. Name its other allele in `columns.other_allele`, or give a list with "
+            "the columns SNP, A1 and A2 in `cross_trait.regression_variants`."
+        )
+    return base * np.abs(matcher.orientation[slots])
+
+
+def _require_one_test(variants: np.ndarray, z: np.ndarray, rows: Rows) -> None:
+    """Of several tests of a variant, the first need not be the additive one, or the right trait."""
+    _, first, inverse = np.unique(variants, return_index=True, return_inverse=True)
+    differing = len(np.unique(inverse[np.abs(np.abs(z) - np.abs(z[first][inverse])) > 0.01]))
+    if differing > max(20, MOST_RETESTED * len(first)):
+        raise InputError(
+            f"{rows.name} has several tests of {differing:,} variants, as of several traits, terms "
+            f"or models. Name the column that marks the ADD rows in `{rows.entry}.columns.test`, "
+            "or give a file with the wanted rows alone."
+        )
 
 
 def _columns(rows: Rows, values: Values) -> dict[str, str]:

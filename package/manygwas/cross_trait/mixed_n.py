@@ -25,16 +25,26 @@ from manygwas.scan.prepared import PreparedCohort, read_columns
 from manygwas.tables.table import Selection
 
 COMMON = 0.01  # rarer variants have a variance ratio of their own
+MOST_LEFT_OUT = 0.08  # the mean share of a variant's chromosome, which is 0.055 in humans
 
 
-def require_left_out(layout: Layout) -> None:
-    """A chromosome that is in K for its own tests has its signal taken for background."""
+def require_left_out(layout: Layout, settings: CrossTrait) -> None:
+    """A chromosome that is in K for its own tests has its signal taken for background. One that is
+    left out stays in their noise, and inflates them by its share, for which LAVA has no term."""
     for about in filter(None, read_json(layout.relationship)["cohorts"]):
         for chrom in about["fits"].keys() & about["chromosomes"].keys() - {*about["left_out"]}:
             raise InputError(
                 f"Chromosome {chrom} holds nearly all of the relationship matrix and cannot be "
                 "left out for its own tests, whose h2 is then near 0. Name genome-wide genotypes "
                 "in `mixed.genotypes`, or set `scan.model: fixed` or `cross_trait.traits: []`."
+            )
+        counts = np.array(list(about["chromosomes"].values()))
+        if settings.uses("lava") and (share := counts @ counts / counts.sum() ** 2) > MOST_LEFT_OUT:
+            raise InputError(
+                f"A chromosome is typically {share:.0%} of the relationship matrix, and leaving "
+                "that much out inflates its tests, so LAVA's local h2 would be too high. Name "
+                "genome-wide genotypes in `mixed.genotypes`, or set `scan.model: fixed`, "
+                "`cross_trait.traits: []`, or `cross_trait.methods` without lava."
             )
 
 

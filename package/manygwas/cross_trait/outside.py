@@ -8,6 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from manygwas.config import Config
 from manygwas.cross_trait import catalogue
 from manygwas.cross_trait.config import Sumstats, is_remote
@@ -16,7 +18,7 @@ from manygwas.cross_trait.downloads import UnreachableError, downloaded, local
 from manygwas.cross_trait.harmonise import harmonise
 from manygwas.cross_trait.matching import Matcher
 from manygwas.cross_trait.reference import Reference
-from manygwas.cross_trait.sources import HARMONISING, require_part, source_key
+from manygwas.cross_trait.sources import HARMONISING, require_parts, source_key
 from manygwas.cross_trait.sumstats import Rows, read_sumstats
 from manygwas.cross_trait.tasks import NAME, record_name, settings_of
 from manygwas.errors import Causes, InputError
@@ -59,7 +61,7 @@ def harmonise_batch(
                 write_record(folder / record_name(name), trait.record | described)
         else:
             try:
-                arrays, about = _harmonised(
+                arrays, about = read_and_harmonise(
                     name, source, matcher(population), config, folder.parent
                 )
             except InputError as error:
@@ -84,12 +86,16 @@ def harmonise_batch(
     write_json(task / "skipped.json", {name: str(error) for name, error in failures.items()})
 
 
-def _harmonised(
-    trait: str, source: Sumstats, matcher: Matcher, config: Config, root: Path
+def read_and_harmonise(
+    trait: str, source: Sumstats, matcher: Matcher, config: Config, root: Path, **sizes: float
 ) -> tuple[dict, dict[str, Any]]:
-    settings, rows, inputs = settings_of(config), Rows(f"cross_trait.sumstats.{trait}"), {}
-    for path in source.path:
-        require_part(path)
+    """`sizes` stand in for metadata that the files lack."""
+    settings, rows, inputs = (
+        settings_of(config),
+        Rows(f"cross_trait.sumstats.{trait}", sizes=sizes),
+        {},
+    )
+    require_parts(source, rows.entry, np.unique(matcher.chromosomes).tolist())
     with ExitStack() as stack:
         for path in source.path:
             file = stack.enter_context(
@@ -111,7 +117,10 @@ def _harmonised(
                 f"{name} is on {build} and genome_build is {config.genome_build}, so their "
                 "positions cannot be matched. Give both rsIDs, or lift one over."
             )
-    return found.arrays, found.about | {"inputs": inputs}
+    # So that a later version can read them again. An address may hold a token, and is left out.
+    files = [str(Path(path).resolve()) for path in source.path if not is_remote(path)]
+    given = source.model_dump(exclude_defaults=True) | {"path": files}
+    return found.arrays, found.about | {"inputs": inputs, "source": given}
 
 
 def _sizes(metadata: Mapping[str, Any]) -> dict[str, float]:

@@ -69,7 +69,7 @@ def check_scan(layout: Layout, config: Config, index: Sequence[IndexedFile]) -> 
     with Causes() as causes:
         if config.is_mixed:
             with causes.gather():
-                mixed_n.require_left_out(layout)
+                mixed_n.require_left_out(layout, settings)
             with causes.gather():
                 mixed_n.require_intercepts(layout, settings)
         require_chromosomes([("genotypes.path", {"chromosomes": counts})], {"sizes": sizes}, config)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from manygwas.cohort.matching import find_listed
+from manygwas.cohort.matching import in_list
 from manygwas.config import Config
 from manygwas.cross_trait.config import CrossTrait
 from manygwas.cross_trait.sources import gap_error, numbered
@@ -108,7 +108,7 @@ def index_reference(
         folder = _folder(layout, population)
         index_variants(folder, files, config.genotypes.autosomes)
         for number, file in enumerate(files):
-            np.save(folder.root / f"samples{number}.npy", _chosen(file, settings))
+            np.save(folder.root / f"samples{number}.npy", _chosen(file, config))
             if settings.window_cm and file.path.endswith((".bed", ".pgen")):
                 distances = read_distances(Path(str(file.variants)))
                 if distances is not None:
@@ -164,12 +164,13 @@ def _check_chromosomes(panels: Sequence[Sequence[str]], settings: CrossTrait) ->
             causes.add(gap_error("cross_trait.annotations", str(settings.annotations), gaps))
 
 
-def _chosen(file: GenotypeFile, settings: CrossTrait) -> np.ndarray:
-    samples = open_source(file).samples()
+def _chosen(file: GenotypeFile, config: Config) -> np.ndarray:
+    samples, settings = open_source(file).samples(), settings_of(config)
     chosen = np.arange(len(samples.ids))
     if settings.reference_samples:
-        rows = find_listed(samples, read_id_list(Path(settings.reference_samples)))
-        chosen = np.unique(rows[rows >= 0])
+        listed = read_id_list(Path(settings.reference_samples))
+        with Causes() as causes:
+            chosen = chosen[in_list(samples, listed, config.samples.lookalike_ids, causes)]
     if len(chosen) < MIN_SAMPLES:
         raise InputError(
             f"{file.path} gives {len(chosen)} samples, and LD needs at least {MIN_SAMPLES}. Check "

@@ -11,6 +11,7 @@ from manygwas.config import Config
 from manygwas.cross_trait import catalogue
 from manygwas.cross_trait.catalogue import Trait
 from manygwas.cross_trait.config import SOLE_POPULATION, CrossTrait, Sumstats
+from manygwas.cross_trait.earlier import is_earlier
 from manygwas.cross_trait.lava_files import read_loci, read_overlap
 from manygwas.cross_trait.outside import catalogue_folder
 from manygwas.cross_trait.reference import Reference
@@ -45,6 +46,12 @@ def plan_estimates(layout: Layout, config: Config, sources: Mapping[str, Sumstat
     traits, warnings = list(_traits(layout, config, sources, skipped)), list[str]()
     traits += _catalogued(layout, config, sources, warnings) if settings.catalogue else []
     traits = _with_disputes(layout, vetted(layout, config, traits, skipped))
+    if earlier := [trait.name for trait in traits if is_earlier(trait)]:
+        warnings.append(
+            f"{len(earlier):,} trait(s) of the catalogue ({a_few(earlier)}) are as an earlier "
+            "version harmonised them, since their files or settings are gone. Their records show "
+            "no fault. Name their files in cross_trait.sumstats for all of today's checks."
+        )
     numbers = _numbers(traits, settings, skipped)
     selection = Selection(settings.against)
     against = [number for name, number in numbers.items() if selection.takes(name)]
@@ -128,11 +135,6 @@ def _catalogued(
         warnings.append(
             f"{len(unfit):,} trait(s) of the catalogue ({a_few(unfit)}) took no part: they were "
             "harmonised to other regression variants, or for a population of another name."
-        )
-    if earlier := sorted(trait.name for trait in found if "harmonising" not in trait.record):
-        warnings.append(
-            f"{len(earlier):,} trait(s) of the catalogue ({a_few(earlier)}) are as an earlier "
-            "version harmonised them. Name their files in cross_trait.sumstats for today's checks."
         )
     return sorted(found, key=lambda trait: trait.name)
 

@@ -15,6 +15,9 @@ LEAST_TOTAL, MOST_TOTAL = 0.9, 1.05
 # Of 4 / (1 / cases + 1 / controls). Cohorts with unlike shares of cases sum to less than that, so
 # up to a half of it a whole effective N cannot be told from a halved one.
 HALF, MOST_EFFECTIVE = 0.505, 1.1
+# A gain within the first is noise. One beyond the second is the trait's unit, and not its model's.
+MOST_GAIN, LARGEST_GAIN = 1.05, 2.5
+SEGMENTS, HIGH_H2 = 60_000, 0.6  # independent ones of a human genome, and an h2 that few pass
 HALVED = re.compile(r"(?i)half|div_?2|/2")
 
 
@@ -59,6 +62,52 @@ def sample_sizes(
     return [size.n * (1 + (size.kind == "half-effective"))], share
 
 
+def mixed_model_gain(
+    tests: Mapping[str, np.ndarray], share: float | None, rows: Rows, source: Sumstats
+) -> float:
+    """The effective N of these tests over their `n`.
+
+    A mixed model takes the other chromosomes' effects out of the noise, so its tests have the power
+    of a larger study, and with a count of people h2 would be too high by as much. The errors show
+    that, given the trait's variance: se^2 = variance / (2 f (1 - f) INFO N).
+    """
+    n, implied = float(np.median(tests["n"])), _implied_gain(tests)
+    if source.variance:
+        if not 1 / LARGEST_GAIN < (gain := source.variance * implied) < LARGEST_GAIN:
+            found = f"give an N of {gain * n:,.0f} beside its {n:,.0f}" if gain else "are not known"
+            raise InputError(
+                f"{rows.name}: with `{rows.entry}.variance`, its errors and frequencies {found}. "
+                "Give the variance of the trait in the unit of its effects, or remove that key."
+            )
+        return gain
+    if source.n_is or not rows.format.is_mixed:
+        return 1
+    # The gain is 1 / (1 - r2) for a polygenic score from this study, which `signal` limits.
+    signal = max(0, float(np.mean(tests["z"] ** 2)) - 1)
+    if share is None and 0.9 < implied < LARGEST_GAIN:  # the trait seems to have a variance of 1
+        gain = min(implied, 1 + signal)
+    else:
+        h2 = min(HIGH_H2, signal * SEGMENTS / n)
+        gain = 1 / (1 - h2 * h2 * n / (h2 * n + SEGMENTS))
+    if gain > MOST_GAIN:
+        raise InputError(
+            f"{rows.name} is from a mixed model, whose tests have the power of more than its "
+            f"{n:,.0f} people, so h2 could be {gain - 1:.0%} too high. Set `{rows.entry}.variance` "
+            "to the trait's variance (1 if it was standardised), to take the effective N from the "
+            f"errors. If N is that already, or only correlations matter, set `{rows.entry}.n_is: "
+            "total`."
+        )
+    return 1
+
+
+def _implied_gain(tests: Mapping[str, np.ndarray]) -> float:
+    """For a trait of variance 1, or 0 if the columns do not tell."""
+    f = tests.get("eaf", tests.get("maf", np.nan))
+    information = 2 * f * (1 - f) * tests.get("info", 1) * (tests["n"] + tests["z"] ** 2)
+    ratios = information * tests.get("se", np.nan) ** 2
+    return float(1 / np.median(ratios[ratios > 0])) if (ratios > 0).any() else 0
+
+
 def _given(
     values: Mapping[str, np.ndarray], rows: Rows, source: Sumstats, same: np.ndarray
 ) -> Size | None:
@@ -69,7 +118,7 @@ def _given(
             heading, kind = rows.headings[role], "effective" * (role != "n")
             kind = source.n_is or ("half-effective" if HALVED.search(heading) else kind)
             # Releases differ in whether daner's Neff is halved, so naming it says that it is not.
-            is_named = rows.format == "daner" and bool(source.columns.get("n_effective"))
+            is_named = rows.format.name == "daner" and bool(source.columns.get("n_effective"))
             return Size(values[role], kind, f"its column {heading}", is_named)
     return None
 

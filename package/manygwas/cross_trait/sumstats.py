@@ -1,32 +1,34 @@
 """Reading a file of summary statistics in runs, and keeping the rows that the reference has."""
 
-import csv
 import re
 import shutil
 import tarfile
 import tempfile
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from manygwas.cross_trait.config import Sumstats
-from manygwas.cross_trait.formats import OTHER_GENETIC_TERMS, VCF_KEYS, Columns, recognise
+from manygwas.cross_trait.formats import OTHER_GENETIC_TERMS, VCF_KEYS, WORDS, Format
+from manygwas.cross_trait.headings import Columns, Header, recognise
 from manygwas.cross_trait.matching import NO_LABEL, Matcher, orientations, places_within
 from manygwas.errors import InputError, a_few
 from manygwas.genotypes.chromosomes import chromosome_name
-from manygwas.tables.text import line_runs
+from manygwas.tables.reader import Cells, Reader
 
 LABELS = ("id", "chrom", "pos", "effect_allele", "other_allele")
-MISSING = ["", ".", "NA", "#NA", "N/A", "#N/A", "na", "NaN", "nan", "-nan", "NAN", "NULL", "null"]
-NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf(inity)?))$"
+NO_NUMBERS = (*LABELS, "ref", "alt", "test", "keys", "values")
+SIGNED = ("z", "beta", "neg_log10_p")  # for any other role, GWAMA's -9 is no value
+# Where GWAS-VCF, PGC's tables and daner give their cases and controls, above or in the header.
+COUNTS = {
+    "cases": r'(?:^##SAMPLE.*TotalCases=|^##nCase=|FRQ_A_)"?(\d+\.?\d*(?:e\+?\d+)?)',
+    "controls": r'(?:^##SAMPLE.*TotalControls=|^##nControl=|FRQ_U_)"?(\d+\.?\d*(?:e\+?\d+)?)',
+}
 
 
 @dataclass
@@ -35,7 +37,7 @@ class Rows:
 
     entry: str  # the trait's key in the config
     name: str = ""  # what messages call its files
-    format: str = ""
+    format: Format = field(default_factory=lambda: Format("", ""))
     headings: dict[str, str] = field(default_factory=dict)  # by role
     chromosomes: Counter[str] = field(default_factory=Counter)  # its rows on each, if it says
     read: int = 0
@@ -74,124 +76,31 @@ def read_sumstats(rows: Rows, path: Path, name: str, source: Sumstats, matcher: 
 
 
 def _read_file(rows: Rows, path: Path, name: str, source: Sumstats, matcher: Matcher) -> None:
-    columns = None
-    for line, run in _named(line_runs(path), path, name):
-        if columns is None:
-            heading, line, run = _after_header(line, run, rows.sizes)
-            if heading is None:
-                continue
-            separator = next((mark for mark in "\t,;" if mark in heading), " ")
-            words = next(csv.reader([heading], delimiter=separator, skipinitialspace=True))
-            header = [cell.strip().lstrip("#") for cell in words]
-            header = [cell for cell in header if cell or separator != " "]
-            columns = recognise(name, header, source)
-            rows.format = columns.format
-            rows.headings |= columns.headings
-            for group, count in re.findall(r"FRQ_([AU])_(\d+)", heading):  # daner's
-                rows.sizes["cases" if group == "A" else "controls"] = float(count)
-        if run.strip():
-            text = Text(name, line, run)
-            _keep(rows, text, text.cells(separator, len(header), columns), columns, matcher)
-    if columns is None:
-        raise InputError(f"{name} is empty. Give a file of summary statistics.")
+    known = [*WORDS, *filter(None, source.columns.values())]
+    reader = Reader(path, known, name=name)
+    header = [cell.lstrip("#") for cell in reader.header]
+
+    def first_row() -> list[str]:
+        return next(Reader(path, known, name=name).rows(), (0, header))[1]
+
+    columns = recognise(name, Header(header, first_row), source)
+    rows.format = columns.format
+    rows.headings |= {role: header[place] for role, place in columns.roles.items()}
+    for group, pattern in COUNTS.items():
+        for count in re.findall(pattern, "\n".join([*reader.preamble, *header]), re.M):
+            rows.sizes[group] = float(count)
+    for cells in reader.runs(sorted({*columns.roles.values(), *columns.passes})):
+        _keep(rows, name, cells, columns, matcher)
 
 
-def _named(runs: Iterator[tuple[int, bytes]], path: Path, name: str) -> Iterator[tuple[int, bytes]]:
-    try:
-        yield from runs
-    except InputError as error:
-        raise InputError(str(error).replace(str(path), name)) from None
-
-
-def _after_header(line: int, run: bytes, sizes: dict[str, float]) -> tuple[str | None, int, bytes]:
-    start = 0
-    while start < len(run):
-        text = run[start : (start := run.index(b"\n", start) + 1)].decode().rstrip("\n")
-        line += 1
-        if text.startswith("##SAMPLE"):
-            found = re.findall(r"Total(Cases|Controls)=\"?(\d+\.?\d*(?:e\+?\d+)?)", text)
-            sizes |= {role.lower(): float(count) for role, count in found}
-        is_comment = text.startswith("#") and not re.match(
-            r"(?i)#(chr|snp|id|variant|marker)", text
-        )
-        if text.strip() and not is_comment:
-            return text, line, run[start:]
-    return None, line, b""
-
-
-@dataclass(frozen=True)
-class Text:
-    name: str
-    first_line: int
-    run: bytes
-
-    def cells(self, separator: str, width: int, columns: Columns) -> dict[int, pa.Array]:
-        run, wanted = self.run, sorted({*columns.roles.values(), *columns.passes})
-        if separator == " " and re.search(rb"\t|  | \n|\n |^ ", run):
-            run = b"\n".join(b" ".join(line.split()) for line in run.split(b"\n"))
-        # A lone quotation mark would open a cell that swallows the rows after it.
-        is_quoted = b'"' in run and not any(line.count(b'"') % 2 for line in run.split(b"\n"))
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.py_buffer(run),
-                pyarrow.csv.ReadOptions(column_names=[*map(str, range(width))], use_threads=False),
-                pyarrow.csv.ParseOptions(
-                    delimiter=separator, quote_char='"' if is_quoted else False
-                ),
-                pyarrow.csv.ConvertOptions(
-                    include_columns=[*map(str, wanted)],
-                    column_types=dict.fromkeys(map(str, wanted), pa.string()),
-                ),
-            )
-        except pa.ArrowInvalid:
-            quoting: Any = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
-            lines = run.decode().split("\n")
-            rows = enumerate(csv.reader(lines, delimiter=separator, quoting=quoting))
-            number = next((n for n, cells in rows if cells and len(cells) != width), 0)
-            raise InputError(
-                f"{self.name}, line {self.first_line + number}: this does not have the header's "
-                f"{width} cells. If the file is cut short, copy it again."
-            ) from None
-        return {n: pc.ascii_trim(table[str(n)].combine_chunks(), ' \t"') for n in wanted}
-
-    def numbers(self, cells: pa.Array, role: str) -> np.ndarray:
-        cells = _or_null(cells)
-        try:
-            return np.array(pc.cast(cells, pa.float64()).fill_null(np.nan))
-        except pa.ArrowInvalid:
-            wrong = cells.filter(pc.invert(pc.match_substring_regex(cells, NUMBER)))
-            if not len(wrong):
-                return self.numbers(pc.utf8_ltrim(cells, "+"), role)
-        cell = wrong[0].as_py()
-        place = re.search(rb"(?<![\w.])" + re.escape(cell.encode()) + rb"(?![\w.])", self.run)
-        line = self.first_line + self.run.count(b"\n", 0, place.start() if place else 0)
-        raise InputError(
-            f"{self.name}, line {line}: '{cell}' is in the column for {role}, and is not a number. "
-            "Write NA for a missing value, or name another heading in `columns`."
-        )
-
-    def log_p(self, cells: pa.Array) -> np.ndarray:
-        """-log10 p, also of a p such as 1e-400, which no float holds. It is -1 for a negative p."""
-        p = self.numbers(cells, "p")
-        with np.errstate(divide="ignore", invalid="ignore"):
-            found = np.where(p < 0, -1, -np.log10(p))
-        for row in np.flatnonzero((p >= 0) & (p < 1e-300)):
-            mantissa, _, exponent = cells[row].as_py().lower().partition("e")
-            if float(mantissa) > 0 and exponent:
-                found[row] = -np.log10(float(mantissa)) - float(exponent)
-        return found
-
-
-def _keep(
-    rows: Rows, text: Text, cells: dict[int, pa.Array], columns: Columns, matcher: Matcher
-) -> None:
-    by_role = {role: cells[place] for role, place in columns.roles.items()}
-    usable = np.ones(len(next(iter(cells.values()))), bool)
+def _keep(rows: Rows, name: str, cells: Cells, columns: Columns, matcher: Matcher) -> None:
+    usable = np.ones(len(cells), bool)
     for place, pattern in columns.passes.items():
-        usable &= np.asarray(pc.match_substring_regex(cells[place], f"^(?i:{pattern})$"))
-    if columns.test is not None:
-        _require_marginal(text.name, pc.unique(cells[columns.test]).to_pylist())
-    labels = _labels(text, by_role)
+        seen, passes = pc.unique(cells.text[place]).to_pylist(), re.compile(pattern, re.I)
+        good = pa.array(filter(passes.fullmatch, seen), pa.string())
+        usable &= np.asarray(pc.is_in(cells.text[place], good))
+        _require_marginal(name, seen)
+    labels = _labels(cells, columns)
     orientation = orientations(labels)
     found = matcher.locate(labels, orientation)
     if "chrom" in labels.column_names:
@@ -210,24 +119,53 @@ def _keep(
     kept = np.flatnonzero(usable & (np.max(list(found.values()), axis=0) >= 0))
     part = {f"by {way}": slots[kept] for way, slots in found.items()}
     part |= {"orientation": orientation[kept], "number": numbers[kept]}
-    part["has_alleles"] = np.asarray(pc.and_(*(labels[n].is_valid() for n in LABELS[3:])))[kept]
-    values = {
-        role: column.take(kept)
-        for role, column in by_role.items()
-        if role not in (*LABELS, "ref", "alt", "variant")
-    }
-    if "keys" in values:
-        fields = _vcf_fields(values.pop("keys"), values.pop("values"), rows.headings)
-        values = {role: one for role, one in fields.items() if role not in columns.ignored} | values
-    for role, column in values.items():
-        part[role] = text.log_p(column) if role == "p" else text.numbers(column, role)
-    rows.parts.append(part)
+    alleles = [labels[role].take(kept) for role in LABELS[3:]]
+    if "other_allele" in columns.roles or columns.roles.keys() >= {"ref", "alt"}:
+        part["has_alleles"] = np.asarray(pc.and_(*(one.is_valid() for one in alleles)))
+    else:  # the reference must supply the other
+        part["has_alleles"] = np.asarray(alleles[0].is_valid())
+        weak, strong = (pc.is_in(alleles[0], pa.array([*bases])) for bases in ("ATat", "CGcg"))
+        part["base"] = np.asarray(weak).astype(np.int8) - np.asarray(strong)
+    rows.parts.append(part | _values(cells.take(kept), columns, rows.headings))
+
+
+def _values(cells: Cells, columns: Columns, headings: dict[str, str]) -> dict[str, np.ndarray]:
+    places = {role: place for role, place in columns.roles.items() if role not in NO_NUMBERS}
+    texts, values = {role: _text(cells, columns, role) for role in places}, {}
+    if "keys" in columns.roles:
+        keys, fields = (cells.text[columns.roles[role]] for role in ("keys", "values"))
+        found = _vcf_fields(keys, fields, headings)
+        texts = {role: one for role, one in found.items() if role not in columns.ignored} | texts
+    for role, text in texts.items():
+        numbers = cells.numbers(places.get(role, columns.roles.get("values", 0)), text, True)
+        numbers = numbers if role in SIGNED else np.where(numbers == -9, np.nan, numbers)
+        values[role] = _log_p(numbers, text) if role == "p" else numbers
+    return values
+
+
+def _text(cells: Cells, columns: Columns, role: str) -> pa.Array:
+    """Null where it is missing."""
+    text = cells.labels(columns.roles[role])
+    if role in columns.packed:
+        return pc.struct_field(pc.extract_regex(text, columns.packed[role]), role)
+    return text
+
+
+def _log_p(p: np.ndarray, text: pa.Array) -> np.ndarray:
+    """-log10 p, also of a p such as 1e-400, which no float holds. It is -1 for a negative p."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        found = np.where(p < 0, -1, -np.log10(p))
+    for row in np.flatnonzero((p >= 0) & (p < 1e-300)):
+        mantissa, _, exponent = text[row].as_py().replace(",", ".").lower().partition("e")
+        if float(mantissa) > 0 and exponent:
+            found[row] = -np.log10(float(mantissa)) - float(exponent)
+    return found
 
 
 def _require_marginal(name: str, tests: list[str]) -> None:
-    if terms := [test for test in tests if re.match(OTHER_GENETIC_TERMS, test)]:
+    if terms := [test for test in tests if re.fullmatch(OTHER_GENETIC_TERMS, test)]:
         raise InputError(
-            f"{name} has rows of the tests {a_few(terms)}. Beside those, plink2's ADD rows are "
+            f"{name} has rows of the tests {a_few(terms)}. Beside those, plink's ADD rows are "
             "adjusted for further genetic terms, and are not the additive test. Give the output of "
             "a plain --glm. If its ADD rows are from a model of their own, give those rows alone."
         )
@@ -239,20 +177,16 @@ def _count(rows: Rows, chromosomes: pa.Array, autosomes: int) -> None:
             rows.chromosomes[name] += one["counts"]
 
 
-def _labels(text: Text, cells: dict[str, pa.Array]) -> pa.Table:
-    labels = {role: cells[role] for role in LABELS if role in cells}
-    if "variant" in cells:
-        pattern = r"^(?P<chrom>\w+):(?P<pos>\d+):(?P<other_allele>\w+):(?P<effect_allele>\w+)$"
-        parts = pc.extract_regex(cells["variant"], pattern)
-        labels = dict(zip((one.name for one in parts.type), parts.flatten(), strict=True)) | labels
-    if "other_allele" not in labels:  # plink2's A1 is REF or ALT
-        is_alt, is_ref = (pc.equal(cells["effect_allele"], cells[key]) for key in ("alt", "ref"))
-        labels["other_allele"] = pc.if_else(
-            is_alt, cells["ref"], pc.if_else(is_ref, cells["alt"], "?")
-        )
-    labels = {role: _or_null(column) for role, column in labels.items()}
+def _labels(cells: Cells, columns: Columns) -> pa.Table:
+    labels = {role: _text(cells, columns, role) for role in LABELS if role in columns.roles}
+    if "other_allele" not in labels:
+        labels["other_allele"] = pa.nulls(len(cells), pa.string())
+        if columns.roles.keys() >= {"ref", "alt"}:  # the effect allele is either of them
+            ref, alt = (_text(cells, columns, role) for role in ("ref", "alt"))
+            is_ref, is_alt = (pc.equal(labels["effect_allele"], one) for one in (ref, alt))
+            labels["other_allele"] = pc.if_else(is_alt, ref, pc.if_else(is_ref, alt, "?"))
     if "pos" in labels:
-        labels["pos"] = text.numbers(labels["pos"], "pos")
+        labels["pos"] = cells.numbers(columns.roles["pos"], labels["pos"])
     return pa.table(labels)
 
 
@@ -269,7 +203,3 @@ def _vcf_fields(keys: pa.Array, values: pa.Array, headings: dict[str, str]) -> d
                 column = pc.list_element(split, names.index(key))
                 fields[role] = pc.if_else(rows, column, fields[role])
     return fields
-
-
-def _or_null(cells: pa.Array) -> pa.Array:
-    return pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)

@@ -65,6 +65,7 @@ class CrossTraitTasks(Analysis):
         reading = config.genotypes.autosomes, config.genotypes.reader
         index: list[Any] = [code_digest(), list(given.panels.items()), genotypes, reading]
         index += [seen("reference_samples", given.reference_samples), given.chromosomes]
+        index += [given.reference_samples and config.samples.lookalike_ids]
         index += [given.window_bp, given.window_cm, given.window_snps, given.uses("popcorn")]
         ld: list[Any] = [index, seen("annotations", given.annotations), given.popcorn.effects]
         if given.uses("sumher"):

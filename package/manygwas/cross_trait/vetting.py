@@ -1,6 +1,6 @@
 """Faults that show only once traits meet: in a catalogue's older entries, and between traits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,20 +8,11 @@ from manygwas.config import Config
 from manygwas.cross_trait import frequencies
 from manygwas.cross_trait.catalogue import Trait
 from manygwas.cross_trait.coverage import require_chromosomes
+from manygwas.cross_trait.earlier import renewed
 from manygwas.cross_trait.reference import Reference
-from manygwas.cross_trait.tasks import record_name, settings_of
+from manygwas.cross_trait.tasks import settings_of
 from manygwas.errors import Causes, a_few
 from manygwas.layout import Layout
-
-# How records that have no `harmonising` describe a result that is wrong, or rests on a guess.
-UNSIGNED = "all effects are positive"
-WRONG = (
-    UNSIGNED,
-    "its signs may be reversed",
-    "effects are rounded to nothing",
-    "Neff was taken as half",
-    "cases and controls, and was taken as",
-)
 
 
 def vetted(
@@ -29,12 +20,11 @@ def vetted(
 ) -> list[Trait]:
     """Those that can be used. With `skip_faulty`, the others are added to `skipped`."""
     settings = settings_of(config)
-    uses_signs = len(traits) > 1 or settings.uses("lava")
-    faults = dict(_known_faults(traits, uses_signs))
+    faults: dict[str, str] = {}
+    traits = list(renewed(layout, config, traits, faults))
     with Causes() as causes:
         for population in range(len(settings.populations)):
             group = [one for one in traits if one.population == population]
-            group = [one for one in group if one.name not in faults]
             reference = Reference(layout, population)
             faults |= _mirrored(group, reference, causes)
             with causes.gather():
@@ -46,19 +36,6 @@ def vetted(
             causes.add(fault)
     skipped |= faults
     return [trait for trait in traits if trait.name not in faults]
-
-
-def _known_faults(traits: Sequence[Trait], uses_signs: bool) -> Iterator[tuple[str, str]]:
-    marks = [mark for mark in WRONG if uses_signs or mark != UNSIGNED]
-    for trait in traits:
-        if found := [text for text in trait.record["warnings"] if any(m in text for m in marks)]:
-            yield (
-                trait.name,
-                f"The catalogue's '{trait.name}' was harmonised in spite of a fault "
-                f"({found[0].partition('. ')[0].rstrip('.')}). Name its file in "
-                f"`cross_trait.sumstats.{trait.name}.path`, to harmonise it again, or delete "
-                f"{trait.folder}/{record_name(trait.name)}.",
-            )
 
 
 def _mirrored(traits: Sequence[Trait], reference: Reference, causes: Causes) -> dict[str, str]:
