@@ -138,6 +138,7 @@ def test_what_a_header_leaves_open_is_refused_with_the_cause(world):
         "several tests of": (terms, {"test": "kind"}),
         "p values in p are not those of its effects": (other_p, {"p": None}),
     }
+    cases["seem to be unsigned"] = (laid_out(study, PLAIN + " Z=log_p"), {"p": "p"})
     for message, (table, columns) in cases.items():
         source = write(world, "a", table) | {"n": 5000}
         with pytest.raises(InputError, match=message):

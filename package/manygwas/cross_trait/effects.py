@@ -112,8 +112,8 @@ def _check_same_test(
 ) -> None:
     """A file may also have the p of heterogeneity, or of another of its studies."""
     both = np.flatnonzero(np.isfinite(size + wald))[:100_000]
-    ranks = [np.argsort(np.argsort(one[both])) for one in (size, wald)]
-    if len(both) > 100 and np.corrcoef(*ranks)[0, 1] < LEAST_AGREEMENT:
+    ours, theirs = (one[both].argsort().argsort() for one in (size, wald))
+    if len(both) > 100 and np.corrcoef(ours, theirs)[0, 1] < LEAST_AGREEMENT:
         causes.add(
             f"{rows.name}: its p values in {rows.headings[roles[1]]} are not those of its effects "
             f"in {rows.headings[roles[0]]} and errors in {rows.headings['se']}. Name the right "

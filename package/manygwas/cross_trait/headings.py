@@ -60,6 +60,8 @@ def recognise(name: str, header: Header, source: Sumstats) -> Columns:
             )
     given = {role: heading for role, heading in source.columns.items() if heading}
     ignored = set[str](source.columns).union(*(g for g in (*GROUPS, SIZES) if g & given.keys()))
+    if given.keys() & {"p", "neg_log10_p"} and roles.keys() & (EFFECTS - {"z"}):
+        ignored.add("z")  # which would be taken before them
     if "n_effective" in source.columns:
         ignored.add("half_n_effective")
     if {"n_cases", "n_controls"} <= given.keys():
