@@ -84,7 +84,7 @@ def test_a_run_without_a_scan_redoes_only_what_it_must(tmp_path):
         return status, printed, set(re.findall(r"Finished jobid: \d+ \(Rule: (\w+)", printed))
 
     text = (tmp_path / "b.sumstats").read_text()
-    (tmp_path / "b.sumstats").write_text(text.replace("A1", "EA"))
+    (tmp_path / "b.sumstats").write_text(text.replace("A1", "X1"))
     status, printed, _ = run()
     assert status == 1 and "Error: b: " in printed and "Traceback" not in printed
     assert "cross_trait-outside-0 failed" in status_report(output)
