@@ -10,8 +10,12 @@ from manygwas import InputError
 from manygwas.cis.folds import read_folds
 from manygwas.cis.positions import read_positions
 from manygwas.cohort.unrelated import read_pairs
+from manygwas.cross_trait.config import CrossTrait, Sumstats
 from manygwas.cross_trait.lava_files import read_loci, read_overlap
 from manygwas.cross_trait.ld_files import read_annotations, read_scores, read_variant_list
+from manygwas.cross_trait.matching import Matcher
+from manygwas.cross_trait.sources import _manifest
+from manygwas.cross_trait.sumstats import Rows, read_sumstats
 from manygwas.genotypes.npy import _read_labels
 from manygwas.results.genes import Genes
 from manygwas.tables import sniff, text
@@ -56,6 +60,18 @@ def scores(path):
 def annotations(path):
     found = read_annotations(str(path), VARIANTS, VARIANTS, 22)
     return {name: values.tolist() for name, values in found.items()}
+
+
+def manifest(path):
+    listed = _manifest(path, CrossTrait(ld_scores="ld"))
+    return [(name, one.path, one.prevalence, one.columns) for _, name, one in listed]
+
+
+def sumstats(path):
+    rows, reference = Rows("a"), VARIANTS.append_column("pos", [[1, 2, 3]])
+    read_sumstats(rows, path, "a", Sumstats(path=["a"]), Matcher(reference))
+    found = rows.columns()
+    return [np.nan_to_num(found[key], nan=9).tolist() for key in ("by ID", "orientation", "z")]
 
 
 # For each kind: its rows, its reader, and what that must give.
@@ -124,6 +140,16 @@ KINDS = {
         "CHR SNP coding|1 rs3 0.5|1 rs1 1|1 rs2 0",
         annotations,
         {"coding": [1, 0, 0.5]},
+    ),
+    "manifest": (
+        "trait path prevalence columns.p|é a.gz 0.25 NA|b b.gz NA PV|c c.gz 0.5 NA",
+        manifest,
+        [("é", ["a.gz"], 0.25, {}), ("b", ["b.gz"], None, {"p": "PV"}), ("c", ["c.gz"], 0.5, {})],
+    ),
+    "summary statistics": (
+        "SNP A1 A2 Z N|rs3 A G 1.5 90|rs1 C A NA 90|rs2 T G -0.25 90",
+        sumstats,
+        [[2, 0, 1], [1, -2, 2], [1.5, 9, -0.25]],
     ),
     "variants of a matrix": (
         "chrom pos id|1 10 a|1 20 b|X 5 c",

@@ -41,7 +41,7 @@ class Header:
             places = self.places(heading)
             if not places or (cell and not re.fullmatch(cell, self.first_row()[places[0]])):
                 return False
-        listed = "|".join(f"{form.signature} {form.only}".split())
+        listed = "|".join([*f"{form.signature} {form.only}".split(), ""])  # row names have none
         return not form.only or len(self.places(listed)) == len(self.cells)
 
 
@@ -54,7 +54,7 @@ def recognise(name: str, header: Header, source: Sumstats) -> Columns:
     if "keys" in roles:
         roles = {role: place for role, place in roles.items() if place <= roles["keys"]}
         roles["values"] = roles["keys"] + 1
-        if len(header.cells) != roles["values"] + 1:
+        if sum(map(bool, header.cells[roles["values"] :])) != 1:
             raise InputError(
                 f"{name} must hold exactly one trait. Choose it with bcftools view -s."
             )
