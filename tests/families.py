@@ -29,7 +29,8 @@ class Families(Study):
 
     def config(self, scan=None, **sections):
         """The fixed model is inflated here, as these tests know."""
-        return super().config(scan={"max_inflation": None, **(scan or {})}, **sections)
+        known = {} if (scan or {}).get("model") == "mixed" else {"max_inflation": None}
+        return super().config(scan=known | (scan or {}), **sections)
 
     def polygenic(self, h2, variants=slice(None)):
         z = standardised(self.genotypes[:, variants])

@@ -100,7 +100,8 @@ class Run:
         plan = [prepare, config["variants"], scan, self._files("variants")]
         last = [plan, config["loci"], config["genome_build"], self._files("loci")]  # in run.json
         kinship = [align, self.config.is_mixed]
-        inflation = [prepare, config["scan"]["max_inflation"]]
+        inflation = [prepare, config["scan"]["max_inflation"], self.config.scans]
+        inflation += [config["variants"], self._files("variants")]  # which may leave X out
         stages: list[Any] = [genotypes, align, kinship, prepare, plan, last, last]
         mixed = {"relationship": prepare} if self.config.is_mixed else {}
         return dict(zip(STAGES[:-1], stages, strict=True)) | {"inflation": inflation} | mixed

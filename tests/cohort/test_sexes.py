@@ -70,6 +70,8 @@ def test_too_few_variants_stop_a_scan_of_x_only(tmp_path, one_copy):
     study.sexes = study.male.astype(int)  # 0 is unknown, not female
     assert "covariates.path: [" in study.refusal()
     (on_x := tmp_path / "x.txt").write_text(" ".join(f"v{n}" for n in range(30, 50)))
+    assert "pseudoautosomal" in study.refusal(variants={"exclude": on_x})
+    on_x.write_text(" ".join(f"v{n}" for n in range(20, 50)))
     study.check(study.run(variants={"exclude": on_x}))
     with pytest.raises(InputError, match="Chromosome X needs"):  # the prepared traits still stand
         plan_shards(Layout(study.output), parse_config(study.config(), "config"))

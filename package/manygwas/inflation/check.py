@@ -1,128 +1,120 @@
 """The stop for ancestry and relatives, before any test is made."""
 
-import hashlib
 import logging
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from manygwas.cohort.traits import TESTED
 from manygwas.config import Config
-from manygwas.errors import InputError
+from manygwas.errors import Causes, InputError
 from manygwas.files import read_json, write_json
-from manygwas.genotypes.chromosomes import is_autosome
-from manygwas.genotypes.index import IndexedFile, read_index
-from manygwas.inflation.estimate import Estimates, Traits, estimate
-from manygwas.inflation.markers import read_markers
+from manygwas.genotypes.index import read_index
+from manygwas.inflation.cohort import Checked, CohortCheck
 from manygwas.layout import Layout
 from manygwas.results.tsv import write_tsv
-from manygwas.scan.prepared import PreparedCohort
 
 logger = logging.getLogger(__name__)
 
-MIN_DF, SHOWN_TRAITS = 20, 5
-# A long scan affords more markers, which show fainter structure, for about 1% of its time.
-USUAL_MARKERS, MOST_MARKERS, TESTS_A_MARKER, MOST_CALLS = 4096, 16_384, 2**17, 2**30
+SHOWN_TRAITS = 5
+UNCHECKED = "not checked, but for plain ancestry: too few samples or independent variants"
+X_CHOICES = [
+    "The choices: divide each such trait by its standard deviation within each sex",
+    "list the IDs of the variants on X, and set `variants.exclude: x.txt`",
+]
+
+
+@dataclass(frozen=True)
+class Worst:
+    """Each trait where it is most inflated, the worst first."""
+
+    table: pa.Table
+    past: int  # how many are past the limit
+
+    @staticmethod
+    def of(checked: Sequence[Checked], names: list[str]) -> "Worst":
+        numbers = np.hstack([one.numbers for one in checked])
+        columns = {
+            name: np.hstack([getattr(one.estimates, name) for one in checked])
+            for name in ("inflation", "se", "from_relatives", "is_past")
+        }
+        order = np.lexsort((-columns["inflation"], ~columns["is_past"]))
+        order = order[np.sort(np.unique(numbers[order], return_index=True)[1])]
+        past = int(columns.pop("is_past")[order].sum())
+        table = {"trait": pa.array(names, pa.string()).take(numbers[order])}
+        table |= {name: values[order].astype(float).round(4) for name, values in columns.items()}
+        return Worst(pa.table(table), past)
+
+    @property
+    def first(self) -> dict[str, Any]:
+        return self.table.slice(0, 1).to_pylist()[0]
+
+    def refusal(self, cause: str, config: Config, listed: Path, choices: list[str]) -> InputError:
+        shown = self.table.slice(0, min(SHOWN_TRAITS, self.past)).to_pylist()
+        figures = ", ".join(f"'{row['trait']}' {row['inflation']:.2f} times" for row in shown)
+        offered = math.ceil(20 * self.first["inflation"]) / 20
+        return InputError(
+            f"{cause} would inflate the tests of {self.past:,} of {len(self.table):,} trait(s) "
+            f"past scan.max_inflation ({config.scan.max_inflation:g}), and give false hits. The "
+            f"inflation of chi-square after the covariates: {figures}"
+            f"{', ...' * (self.past > len(shown))}; {listed} has all. {'; '.join(choices)}; or "
+            f"accept inflated tests with `scan.max_inflation: {offered:g}`, or "
+            "`scan.max_inflation: null` for any."
+        )
 
 
 def check_inflation(layout: Layout, config: Config) -> None:
     """Writes each trait's estimate and a summary, or stops if one is past `scan.max_inflation`."""
-    limit = config.scan.max_inflation
-    if config.is_mixed:
-        write_json(layout.inflation, {"method": "modelled"})
-        return
     prep, index = read_json(layout.prep), read_index(layout)
-    checked = [
-        found
-        for number in range(len(prep["cohorts"]))
-        if (found := _of_cohort(layout, config, prep, index, number))
+    cohorts = [
+        CohortCheck(layout, config, prep, index, number) for number in range(len(prep["cohorts"]))
     ]
-    if not checked:
-        write_json(
-            layout.inflation, {"method": "not checked: too few samples or independent variants"}
-        )
-        return
-    # Where sample lists differ, a trait is described on the list that inflates it most.
-    numbers = np.hstack([numbers for numbers, _ in checked])
-    columns = {
-        name: np.hstack([getattr(found, name) for _, found in checked])
-        for name in ("inflation", "se", "from_relatives", "is_past")
-    }
-    order = np.lexsort((-columns["inflation"], ~columns["is_past"]))
-    order = order[np.sort(np.unique(numbers[order], return_index=True)[1])]
-    past = int(columns.pop("is_past")[order].sum())
-    table = pa.table(
-        {"trait": pa.array(prep["traits"], pa.string()).take(numbers[order])}
-        | {name: values[order].astype(float).round(4) for name, values in columns.items()}
-    )
-    listed = layout.inflation.with_name("traits.tsv")
-    write_tsv(listed, [table])
-    worst = table.slice(0, min(SHOWN_TRAITS, max(1, past))).to_pylist()
-    if past:
-        raise InputError(_refusal(config, worst, past, len(table), listed))
-    median = round(float(np.median(table["inflation"])), 4)
-    summary = {"method": "estimated", "limit": limit, "median": median, "largest": worst[0]}
+    cohorts = [cohort for cohort in cohorts if cohort.is_testable]
+    listed, on_x = (layout.inflation.with_name(name) for name in ("traits.tsv", "x.tsv"))
+    for path in (listed, on_x):
+        path.unlink(missing_ok=True)
+    summary: dict[str, Any] = {"method": "modelled" if config.is_mixed else UNCHECKED}
+    with Causes() as causes:
+        if checked := [found for cohort in cohorts for found in cohort.structure()]:
+            worst = Worst.of(checked, prep["traits"])
+            write_tsv(listed, [worst.table])
+            with causes.gather():
+                if worst.past:
+                    raise _refusal(config, worst, listed)
+            if not config.is_mixed and any(cohort.is_estimated for cohort in cohorts):
+                median = round(float(np.median(worst.table["inflation"])), 4)
+                summary = {"method": "estimated", "limit": config.scan.max_inflation}
+                summary |= {"median": median, "largest": worst.first}
+                logger.info(f"Ancestry and relatives inflate the median trait {median:.3f} times")
+        if checked := [found for cohort in cohorts if (found := cohort.on_x())]:
+            worst = Worst.of(checked, prep["traits"])
+            write_tsv(on_x, [worst.table.drop_columns("from_relatives")])
+            with causes.gather():
+                if worst.past:
+                    cause = "On X, a variance that differs between the sexes"
+                    raise worst.refusal(cause, config, on_x, X_CHOICES)
     write_json(layout.inflation, summary)
-    logger.info(f"Ancestry and relatives inflate the median trait's tests {median:.3f} times")
 
 
-def _of_cohort(
-    layout: Layout, config: Config, prep: dict[str, Any], index: list[IndexedFile], number: int
-) -> tuple[np.ndarray, Estimates] | None:
-    """The numbers of its tested traits, and their estimates."""
-    about, prepared = prep["cohorts"][number], PreparedCohort(layout.cohort(number))
-    has_autosomes = any(file.autosomes for file in index)
-    chromosomes: dict[int, list[str]] = {}
-    for file, chrom in about["chromosomes"]:
-        if is_autosome(chrom) or (chrom == "X" and not has_autosomes):
-            chromosomes.setdefault(file, []).append(chrom)
-    numbers, frame = (
-        np.flatnonzero(np.array(about["status"]) == TESTED),
-        prepared.covariates().frame,
-    )
-    if not len(numbers) or frame.shape[1] - len(frame) < MIN_DF:
-        return None
-    sources = [(index[file], names) for file, names in chromosomes.items()]
-    draws = _draws(prepared.folder / "samples.tsv", config.seed)
-    scanned = sum(file.variants for file in index) // len(prep["cohorts"]) * config.scans
-    wanted = min(scanned * len(numbers) // TESTS_A_MARKER, MOST_MARKERS, MOST_CALLS // len(draws))
-    wanted = max(USUAL_MARKERS, wanted)
-    if not (markers := read_markers(layout, sources, prepared.positions(), frame.T, draws, wanted)):
-        return None
-    traits = Traits(prepared.read_residuals, numbers)
-    limit = config.scan.max_inflation or math.inf
-    return numbers, estimate(markers, traits, draws, limit, config.seed, scanned)
-
-
-def _draws(samples: Path, seed: int) -> np.ndarray:
-    """A uniform number for each sample that follows from its ID, so that order does not matter."""
-    rows = samples.read_bytes().splitlines()[1:]
-    words = (hashlib.blake2b(b"%d %s" % (seed, row), digest_size=8).digest() for row in rows)
-    return np.frombuffer(b"".join(words), "<u8") / 2.0**64
-
-
-def _refusal(
-    config: Config, worst: list[dict[str, Any]], past: int, traits: int, listed: Path
-) -> str:
-    figures = ", ".join(f"'{row['trait']}' {row['inflation']:.2f} times" for row in worst)
-    largest, related, scan = worst[0]["inflation"], worst[0]["from_relatives"], config.scan
-    cause = "close relatives" if 2 * related > largest - 1 else "ancestry or distant relatives"
+def _refusal(config: Config, worst: Worst, listed: Path) -> InputError:
+    largest, related, scan = worst.first["inflation"], worst.first["from_relatives"], config.scan
+    source = "close relatives" if 2 * related > largest - 1 else "ancestry or distant relatives"
+    cause = "Ancestry and relatives"
+    model = "model both with `scan.model: mixed`"
+    model += ", without the interaction or joint test" * bool(scan.interaction or scan.multivariate)
+    if config.is_mixed:
+        cause = "With so few variants in the relationship matrix, ancestry and relatives"
+        model = "name more variants, from the whole genome, with `mixed.genotypes: FILE`"
     choices = [
-        "for ancestry, add principal components of the genotypes, or more of them, as covariates "
-        "(`covariates.path: FILE`, such as the .eigenvec of plink2 --pca)",
-        "model both with `scan.model: mixed`"
-        + ", without the interaction or joint test" * bool(scan.interaction or scan.multivariate),
+        f"The first comes mostly from {source}. The choices: for ancestry, add principal "
+        "components of the genotypes, or more of them, as covariates (`covariates.path: FILE`, "
+        "such as the .eigenvec of plink2 --pca)",
+        model,
         *["drop close relatives with `samples.unrelated: true`"]
         * (config.samples.unrelated is not True),
-        f"or accept inflated tests with `scan.max_inflation: {math.ceil(20 * largest) / 20:g}`, "
-        "or `scan.max_inflation: null` for any",
     ]
-    return (
-        f"Ancestry and relatives would inflate the tests of {past:,} of {traits:,} trait(s) past "
-        f"scan.max_inflation ({scan.max_inflation:g}), and give false hits. The inflation "
-        f"of chi-square after the covariates: {figures}{', ...' * (past > len(worst))}; {listed} "
-        f"has all. The first comes mostly from {cause}. The choices: {'; '.join(choices)}."
-    )
+    return worst.refusal(cause, config, listed, choices)

@@ -6,6 +6,7 @@ that the whole genome shares. K is taken as a multiple of the identity, plus anc
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
@@ -42,7 +43,7 @@ class Estimates:
     se: np.ndarray
     from_relatives: np.ndarray  # the part of the excess over 1 that close pairs give
     is_past: np.ndarray  # the limit, by more than noise
-    is_doubtful: bool  # whether more anchors might put a trait past it
+    is_doubtful: bool = False  # whether more anchors might put a trait past it
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,42 @@ class Traits:
             yield values, ~absent
 
 
+@dataclass(frozen=True)
+class Structure:
+    """K, as far as the markers show it."""
+
+    markers: Markers
+    ancestry: Ancestry
+    pairs: Pairs
+
+    @property
+    def from_axes(self) -> float:
+        return self.ancestry.trace / self.markers.df
+
+    @cached_property
+    def usual(self) -> float:
+        """The identity's weight."""
+        frame = self.markers.frame
+        return 1 - self.from_axes + (frame * self.pairs.times(frame)).sum() / self.markers.df
+
+    def own(self, present: np.ndarray) -> np.ndarray:
+        """The genotypes' variance among each trait's samples, which its tests divide by."""
+        return (1 + self.from_axes * (self.ancestry.spread(present) - 1)).clip(0.2)
+
+    def shares(self, rows: np.ndarray) -> np.ndarray:
+        """What `Ancestry.shares` and then `Pairs.shares` give."""
+        height = max(8, BLOCK_VALUES // max(1, len(self.pairs.first)))
+        return np.hstack(
+            [
+                [*self.ancestry.shares(some), *self.pairs.shares(self.pairs.products(some))]
+                for some in np.split(rows, range(height, len(rows), height))
+            ]
+        )
+
+
 def estimate(
     markers: Markers, traits: Traits, draws: np.ndarray, limit: float, seed: int, scanned: int
-) -> Estimates:
+) -> tuple[Estimates, Structure]:
     """`draws` has a uniform random number for each sample. The scan has `scanned` variants."""
     weights, directions = _weights(traits, markers.samples), find_directions(markers, seed)
     share = len(traits.numbers) * scanned // (FAINT_VARIANTS * len(markers.scale))
@@ -77,11 +111,11 @@ def estimate(
         # Up to as many again are chosen among the samples that some trait rests on.
         chances = anchors * (1 / markers.samples + weights / max(2, weights.sum()))
         pairs = find_pairs(markers, directions, loadings, draws, chances.clip(max=1))
-        ancestry = Ancestry.of(markers, directions, loadings, pairs)
-        found = _estimates(markers, traits, ancestry, pairs, draws, closely, limit)
+        structure = Structure(markers, Ancestry.of(markers, directions, loadings, pairs), pairs)
+        found = _estimates(structure, traits, draws, closely, limit)
         is_last = anchors >= min(markers.samples, MAX_ANCHORS)
         if found.is_past.any() or is_last or not found.is_doubtful:
-            return found
+            return found, structure
         anchors = min(4 * anchors, MAX_ANCHORS)
 
 
@@ -96,23 +130,15 @@ def _weights(traits: Traits, samples: int) -> np.ndarray:
 
 
 def _estimates(
-    markers: Markers,
-    traits: Traits,
-    ancestry: Ancestry,
-    pairs: Pairs,
-    draws: np.ndarray,
-    closely: int,
-    limit: float,
+    structure: Structure, traits: Traits, draws: np.ndarray, closely: int, limit: float
 ) -> Estimates:
-    from_axes = ancestry.trace / markers.df
-    usual = 1 - from_axes + (markers.frame * pairs.times(markers.frame)).sum() / markers.df
+    markers, ancestry, pairs = structure.markers, structure.ancestry, structure.pairs
+    from_axes, usual = structure.from_axes, structure.usual
     blocks, pooled = [], np.zeros(len(pairs.first))
     for values, present in traits.blocks(max(markers.samples, len(pooled), ancestry.excess.size)):
         products = pairs.products(values)
         pooled += products.sum(axis=0) / len(traits.numbers)
-        # A trait's test divides by the variance of the genotypes among its own samples.
-        own = 1 + from_axes * (ancestry.spread(present) - 1)
-        blocks.append([own.clip(0.2), *ancestry.shares(values), *pairs.shares(products)])
+        blocks.append([structure.own(present), *ancestry.shares(values), *pairs.shares(products)])
     own, axes, axes_noise, related, noise, by_chance = np.hstack(blocks)
     by_chance += axes_noise / 2
     chosen = np.sort(np.argsort(-(axes + related))[:closely])

@@ -12,7 +12,8 @@ from manygwas.genotypes.index import IndexedFile
 from manygwas.genotypes.source import Block
 from manygwas.layout import Layout
 
-FEWEST = 120
+# Fewer will do if the halves share no chromosome, or if this share of all shows no LD.
+FEWEST, FEWEST_APART, NO_LD = 120, 64, 0.95
 # The lower frequency is for files that hold few common variants.
 MIN_MAFS, MAX_MISSING = (0.05, 0.005), 0.25
 MAX_R2, LD_SAMPLES = 0.2, 384
@@ -108,30 +109,56 @@ class Markers:
         return vectors - self.frame @ (self.frame.T @ vectors)
 
 
-def read_markers(
-    layout: Layout,
-    sources: Sequence[tuple[IndexedFile, list[str]]],
-    positions: np.ndarray,
-    frame: np.ndarray,
-    draws: np.ndarray,
-    wanted: int,
-) -> Markers | None:
-    """None if too few variants are independent. `draws` has a random number for each sample."""
-    if sum(file.chromosomes[chrom] for file, names in sources for chrom in names) < FEWEST:
-        return None
-    for min_maf in MIN_MAFS:
-        encode = partial(_centred, min_maf=min_maf)
-        codes, places = thinned(layout, sources, positions, wanted, encode)
-        if len(places) >= FEWEST:
-            break
-    kept = _unlinked(codes[np.argsort(draws)[:LD_SAMPLES]])
-    if len(kept) < FEWEST:
-        return None
-    first, second = _halves(kept, places)
-    markers = Markers.of(keep_columns(codes, np.hstack([first, second])), len(first), frame)
-    joining = [position for chrom, position in places if chrom == places[first[-1]][0]]
-    is_region = places[first[-1]][0] == places[second[0]][0] and np.ptp(joining) < REGION_BP
-    return None if is_region and markers.is_linked_throughout(draws) else markers
+@dataclass(frozen=True)
+class Thinned:
+    """Evenly spread variants, as they were read."""
+
+    codes: np.ndarray  # as those of `Markers`
+    places: list[Place]
+    unlinked: np.ndarray  # the numbers of those that are nearly free of LD
+
+    @staticmethod
+    def read(
+        layout: Layout,
+        sources: Sequence[tuple[IndexedFile, list[str]]],
+        places_in_files: np.ndarray,
+        draws: np.ndarray,
+        wanted: int,
+        min_mafs: Sequence[float] = MIN_MAFS,
+    ) -> "Thinned":
+        """By sample: its place in the files, or -1, and a random number."""
+        positions, rows = np.unique(places_in_files.clip(0), return_inverse=True)
+        for min_maf in min_mafs:
+            encode = partial(_centred, min_maf=min_maf)
+            codes, places = thinned(layout, sources, positions, wanted, encode)
+            if len(places) >= FEWEST:
+                break
+        if not np.array_equal(positions, places_in_files):
+            codes = codes[rows] * (places_in_files >= 0)[:, None]
+        return Thinned(codes, places, _unlinked(codes[np.argsort(draws)[:LD_SAMPLES]]))
+
+    @property
+    def is_scant(self) -> bool:
+        """Whether they are few, or of one region."""
+        if len(self.unlinked) < FEWEST:
+            return True
+        (first, start), (last, end) = self.places[0], self.places[-1]
+        return first == last and end - start < REGION_BP
+
+    def in_halves(self, frame: np.ndarray, draws: np.ndarray) -> Markers | None:
+        """None if too few variants are independent. This uses the codes up."""
+        if len(self.unlinked) < FEWEST_APART:
+            return None
+        first, second = _halves(self.unlinked, self.places)
+        chrom = self.places[first[-1]][0]
+        is_joined = chrom == self.places[second[0]][0]
+        if is_joined and len(self.unlinked) < min(FEWEST, NO_LD * len(self.places)):
+            return None
+        codes = keep_columns(self.codes, np.hstack([first, second]))
+        markers = Markers.of(codes, len(first), frame)
+        joining = [position for name, position in self.places if name == chrom]
+        is_region = is_joined and np.ptp(joining) < REGION_BP
+        return None if is_region and markers.is_linked_throughout(draws) else markers
 
 
 def _halves(variants: np.ndarray, places: list[Place]) -> list[np.ndarray]:
@@ -177,6 +204,6 @@ def _unlinked(codes: np.ndarray) -> np.ndarray:
 
 
 def _tiles(codes: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-    height = TILE_VALUES // codes.shape[1]
+    height = TILE_VALUES // max(1, codes.shape[1])
     for top in range(0, len(codes), height):
         yield slice(top, top + height), codes[top : top + height].astype(np.float32)

@@ -22,7 +22,9 @@ def estimates(
     converged = np.all([fit["converged"] for fit in fits.values()], axis=0)
     state = np.full(len(converged), "converged", object)
     columns: dict[str, np.ndarray] = {}
-    constants = {number: {"total": fit.get("total")} for number, fit in fits.items()}
+    constants = {
+        number: {key: fit.get(key) for key in ("total", "errors")} for number, fit in fits.items()
+    }
     if whole:
         genetic = np.array(whole["genetic"])
         noise = np.full(len(genetic), math.pi**2 / 3) if is_binary else 1 - genetic

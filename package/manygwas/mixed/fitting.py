@@ -43,6 +43,8 @@ def linear_fits(
         distinct, place = (group * count + first).unique(return_inverse=True)
         most = shares.new_full(distinct.shape, 0.1).scatter_reduce_(0, place, shares, "amax")
         shared = reml.linear_systems(space, traits[distinct], most, chromosomes[distinct])[0]
+        # tr(P) / df, since the fitted variances make y'P P y what the model expects.
+        values["errors"] = duals.square().sum(1) / values["total"]
         values |= _marker_variances(shared, markers, group[distinct], place, systems, axes)
     scores = duals.masked_fill_(traits.isnan(), torch.nan)
     return _apart(left_out, scores, None, values)

@@ -70,7 +70,8 @@ def _load(
     with backend.stream():
         frame, count = backend.tensor(loaded.recomputer.covariates.frame), len(reported.traits)
         ratios = backend.column(np.array(constants.get("ratio", np.ones((2, count)))))
-        variance: Quadratic | Ratio = Ratio(ratios[0], ratios[1])
+        errors = backend.column(np.array(constants["errors"])) if constants["errors"] else None
+        variance: Quadratic | Ratio = Ratio(ratios[0], ratios[1], errors)
         axes = np.load(matrices.axes) if "ratio" in constants else np.empty(0)
 
         def apart(weights: Tensor, pattern: np.ndarray, noise: list[float]) -> Ratio:
@@ -78,7 +79,7 @@ def _load(
             systems = Space(frame, None, 1).systems(weights, ones, ones)
             variances = list(zip(noise, genetic, constants["ratio"][0], strict=True))
             along = _along_axes(backend, backend.tensor(axes), systems, pattern, variances)
-            return Ratio(ratios[0], ratios[1], along)
+            return Ratio(ratios[0], ratios[1], errors, along)
 
         if block.kind == "linear":
             if len(axes):

@@ -26,7 +26,7 @@ from manygwas.kernels.relationship import WHOLE, Dense, Streamed, Workers
 from manygwas.layout import Layout
 from manygwas.mixed.axes import MOST, SPARE, leading_axes
 from manygwas.mixed.markers import MARKERS, ratio_markers
-from manygwas.mixed.sources import Sources
+from manygwas.mixed.sources import MAX_MISSING, MIN_MAF, Sources
 from manygwas.mixed.stored import StoredRelationship
 from manygwas.pipeline import in_order, prefetched
 from manygwas.progress import Progress, size_text
@@ -36,8 +36,7 @@ from manygwas.scan.prepared import PreparedCohort
 
 logger = logging.getLogger(__name__)
 
-MIN_MAF, MAX_MISSING = 0.01, 0.15
-FEW_VARIANTS, MAX_BYTES = 1000, 256e9
+MAX_BYTES = 256e9
 # A chromosome is left out only if the others hold this share of the variants.
 MIN_REST = 0.05
 
@@ -105,7 +104,7 @@ def streamed(
 
 
 def _warnings(about: dict[str, Any], cohort: Cohort, loco: bool) -> Iterator[str]:
-    total, counts = about["variants"], about["chromosomes"]
+    counts = about["chromosomes"]
     advice = "Name genome-wide genotypes in mixed.genotypes."
     whole = [chrom for chrom, number in about["fits"].items() if loco and number == WHOLE]
     for chrom in (chrom for chrom in whole if chrom in counts):
@@ -120,8 +119,6 @@ def _warnings(about: dict[str, Any], cohort: Cohort, loco: bool) -> Iterator[str
             "tests therefore leave nothing out. If it holds them under another chromosome's "
             "name, that costs power."
         )
-    if total < FEW_VARIANTS:
-        yield f"The relationship matrix has only {total:,} variants, which is few. {advice}"
     if lacking := cohort.report["dropped"]["not_in_relationship_matrix"]:
         yield (
             f"{lacking:,} samples of {cohort.samples.source} were dropped, since the genotypes of "

@@ -12,6 +12,8 @@ from manygwas.genotypes.index import IndexedFile, read_index
 from manygwas.genotypes.source import open_source
 from manygwas.layout import Layout
 
+MIN_MAF, MAX_MISSING = 0.01, 0.15
+
 
 @dataclass(frozen=True)
 class Sources:

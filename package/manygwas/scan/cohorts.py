@@ -81,8 +81,9 @@ def require_sex(
     index = read_index(layout)
     for cohort in cohorts if config.scans else ():
         if cohort.sex == SexOnX.UNKNOWN:
-            files = [index[file] for file, chrom in cohort.chromosomes if chrom == "X"]
-            if any("X" in dict(selection.by_chromosome(file)) for file in files):
+            files = {file for file, chrom in cohort.chromosomes if chrom in SEX_LINKED}
+            scanned = (chrom for file in files for chrom, _ in selection.by_chromosome(index[file]))
+            if any(chrom in SEX_LINKED for chrom in scanned):
                 raise without_sex(config, cohort.samples.source)
 
 
@@ -90,10 +91,10 @@ def without_sex(config: Config, source: str) -> InputError:
     tables = config_line("covariates.path", [*(config.covariates.path or []), "sex.tsv"])
     return InputError(
         f"Chromosome X needs each sample's sex, or a trait that differs between the sexes gives "
-        f"false hits there. {source} records it for too few, no covariate is named sex, and the "
-        f"calls on X do not settle it. Record it in that file; or write a table with the columns "
-        f"IID and sex, and set {tables}; or list the IDs of the variants on X, and set "
-        "variants.exclude: x.txt"
+        f"false hits there, as on Z and in the pseudoautosomal regions. {source} records it for "
+        "too few, no covariate is named sex, and calls on X do not settle it. "
+        f"Record it in that file; or write a table with the columns IID and sex, and set {tables}; "
+        "or list the IDs of those variants, and set variants.exclude: x.txt"
     )
 
 
@@ -131,7 +132,7 @@ def _settle_sex(
     if has_both and known.mean() > 0.5:
         return samples, SexOnX.RECORDED
     has_one_sex = inferred is not None and not has_both
-    return samples, SexOnX.NOTHING if has_one_sex or not on_x else SexOnX.UNKNOWN
+    return samples, SexOnX.NOTHING if has_one_sex else SexOnX.UNKNOWN
 
 
 def _members(

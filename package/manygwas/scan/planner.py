@@ -27,7 +27,7 @@ from manygwas.receipts import read_record, write_record
 from manygwas.resources import expects_gpu
 from manygwas.results.genes import check_genes
 from manygwas.scan.checkpoints import retire_manifests
-from manygwas.scan.cohorts import without_sex
+from manygwas.scan.cohorts import SEX_LINKED, without_sex
 from manygwas.scan.filters import Filters, Keep
 from manygwas.scan.gpu_needs import GpuNeeds
 from manygwas.scan.plan import NullBlock, Plan, Shard
@@ -167,7 +167,7 @@ def _shards(
         for chrom, rows in selection.by_chromosome(entry):
             if (cohort := cohort_of.get((entry.number, chrom))) is None:
                 prepared = [pair for one in prep["cohorts"] for pair in one["chromosomes"]]
-                if chrom == "X" and [entry.number, chrom] not in prepared:
+                if chrom in SEX_LINKED and [entry.number, chrom] not in prepared:
                     raise without_sex(config, entry.file.samples or entry.file.path)
                 selection.dropped["no_testable_trait"] += len(rows)
                 continue

@@ -27,7 +27,7 @@ from manygwas.layout import Layout
 from manygwas.pipeline import prefetched
 from manygwas.progress import Progress
 from manygwas.results.tsv import write_tsv
-from manygwas.scan.cohorts import Cohort, Kind, SexOnX, find_cohorts, require_sex
+from manygwas.scan.cohorts import SEX_LINKED, Cohort, Kind, SexOnX, find_cohorts, require_sex
 from manygwas.scan.components import add_components
 from manygwas.scan.findings import Findings
 from manygwas.scan.panel import Dither, panel_traits
@@ -155,7 +155,7 @@ def _prepare(
         "chromosomes": [
             (file, chrom)
             for file, chrom in cohort.chromosomes
-            if chrom != "X" or cohort.sex != SexOnX.UNKNOWN
+            if chrom not in SEX_LINKED or cohort.sex != SexOnX.UNKNOWN
         ],
         "tables": [
             table | ({"one_sex": own} if (own := one_sex[table["path"]]) else {})
