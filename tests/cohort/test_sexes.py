@@ -113,3 +113,10 @@ def test_a_disease_of_one_sex_counts_that_sex_alone(study, source):
     export_results(study.output, "gwas-ssf", study.folder / "ssf", ["ill"], "GRCh38")
     [sample] = yaml.safe_load((study.folder / "ssf/ill.tsv.gz-meta.yaml").read_text())["samples"]
     assert (sample["sample_size"], sample["control_count"]) == (80, 50)
+
+
+def test_the_pseudoautosomal_regions_need_sex_without_x_too(tmp_path):
+    study = with_x(tmp_path, 0)
+    assert "pseudoautosomal" in study.refusal()
+    study.sexes = 2 - study.male
+    check(study, study.run())

@@ -2,10 +2,19 @@ import numpy as np
 import pytest
 
 from architecture import linked_genotypes
+from families import projected_inverse, reml_share, standardised
 from manygwas import InputError
 from manygwas.inflation import estimate
-from structured import components, mean_chi_square, polygenic, populations, sibships, study_of
-from studies import prepare_cohort, run_stages, tile_ids
+from structured import (
+    components,
+    drawn,
+    mean_chi_square,
+    polygenic,
+    populations,
+    sibships,
+    study_of,
+)
+from studies import prepare_cohort, run_stages, tile_ids, write_plink
 
 
 @pytest.fixture
@@ -140,3 +149,72 @@ def test_uncertain_dosages_show_ancestry_too(tmp_path, random):
     table, message = checked(study, genotypes={"path": path, "sample": tmp_path / "ids.txt"})
     assert "mostly from ancestry" in message
     assert_true_to(table, study, dosages[:, 1000:])
+
+
+@pytest.mark.parametrize(("variants", "chromosomes"), [(110, 1), (40, 4)])
+def test_plain_ancestry_shows_in_few_variants(tmp_path, random, variants, chromosomes):
+    groups = np.arange(500) % 2
+    calls, traits = populations(random, groups, 1000, 0.1), random.normal(size=(500, 3))
+    traits[:, 0] += groups
+    traits[:, 1] += 3 * (calls[:, 5] - np.array([calls[n::2, 5].mean() for n in (0, 1)])[groups])
+    study = study_of(tmp_path, calls[:, :variants], traits, chromosomes=chromosomes)
+    table, message = checked(study)
+    assert "1 of 3 trait(s)" in message
+    truth = mean_chi_square(calls[:, variants:], traits[:, 0], study.covariates)
+    assert table["inflation"]["y0"] == pytest.approx(truth, rel=0.35)
+    study.covariates["group"] = groups
+    prepare_cohort(study.config())
+
+
+def test_siblings_show_in_few_variants_and_true_effects_do_not(tmp_path, random):
+    shared = random.normal(size=(240, 2)) + random.normal(size=(60, 2)).repeat(4, axis=0)
+    study = study_of(tmp_path, sibships(random, 240, 4, 0, 100), shared, chromosomes=1)
+    assert "close relatives" in checked(study)[1]
+    calls = sibships(random, 0, 4, 240, 100)
+    traits = np.hstack([polygenic(random, calls, 0.9, 8), 3 * calls[:, :2] + shared])
+    assert not checked(study_of(tmp_path, calls, traits))[1]
+
+
+@pytest.mark.parametrize("apart", [False, True])
+def test_a_mixed_model_stops_where_few_variants_leave_inflation(tmp_path, random, apart):
+    calls = sibships(random, 240, 4, 0, 4400)
+    traits = random.normal(size=(240, 3)) + random.normal(size=(60, 3)).repeat(4, axis=0)
+    traits[:, 2] = polygenic(random, calls[:, :400], 0.7, 1)[:, 0]
+    traits[::4, 1] = np.nan
+    study, sections = study_of(tmp_path, calls[:, :400], traits), {"scan": {"model": "mixed"}}
+    if apart:
+        order = random.permutation(240)
+        array = write_plink(tmp_path / "array", calls[order, :400], np.take(study.ids, order))
+        study = study_of(tmp_path, calls[:, 400:430], traits)
+        sections["mixed"] = {"genotypes": array}
+    table, message = checked(study, **sections)
+    assert "2 of 3 trait(s)" in message and "mixed.genotypes: FILE" in message
+    z, design = standardised(calls[:, :400]), np.column_stack([np.ones(240), study.covariates])
+    for name, y in study.traits.items():
+        rows = y.notna().to_numpy()
+        y, matrix, g = y.to_numpy()[rows], z[rows] @ z[rows].T / 400, calls[rows, 400:]
+        share = reml_share(matrix, design[rows], y)
+        p = projected_inverse(share * matrix + (1 - share) * np.eye(len(y)), design[rows])
+        truth = np.mean((y @ p @ g) ** 2 / (g * (p @ g)).sum(axis=0)) * (len(y) - 3) / (y @ p @ y)
+        assert table["inflation"][name] == pytest.approx(truth, abs=0.1)
+
+
+@pytest.mark.parametrize(("one_copy", "male_sd"), [(2, 1.6), (1, 0.6)])
+def test_x_stops_a_trait_that_varies_most_where_its_genotypes_do(
+    tmp_path, random, one_copy, male_sd
+):
+    male, frequency = np.arange(1000) % 2 == 0, random.uniform(0.1, 0.9, 4000)
+    calls = drawn(random, frequency, 1000)
+    calls[male] = one_copy * (random.random((500, 4000)) < frequency)
+    traits = random.normal(size=(1000, 3)) * np.where(male[:, None], [male_sd, 1, 1], 1)
+    traits[:, 2] = random.random(1000) < np.where(male == (one_copy == 2), 0.4, 0.05)
+    study = study_of(tmp_path, calls[:, :50], traits)
+    study.variants = [("X" if n else "1", *row[1:]) for n, row in enumerate(study.variants)]
+    study.sexes, binary = 2 - male, {"binary": "y2"}
+    assert "between the sexes would inflate the tests of 1 of 2" in study.refusal(phenotypes=binary)
+    truth = mean_chi_square(calls, traits[:, 0], np.column_stack([study.covariates, male]))
+    assert study.read("inflation/x.tsv")["inflation"][0] == pytest.approx(truth, abs=0.07)
+    (on_x := tmp_path / "x.txt").write_text(" ".join(f"v{n}" for n in range(1, 50)))
+    prepare_cohort(study.config(phenotypes=binary, variants={"exclude": on_x}))
+    study.traits.loc[male, "y0"] /= male_sd
+    prepare_cohort(study.config(phenotypes=binary))

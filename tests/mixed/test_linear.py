@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from families import Families, assert_close, assert_near, standardised
+from families import Families, assert_close, assert_near, family_genotypes, standardised
 from outside import peer
 from studies import write_plink
 
@@ -198,3 +198,20 @@ def test_variants_within_and_outside_the_matrix_each_get_their_own_ratio(tmp_pat
     found = study.mixed(mixed={"exact_samples": 0}).trait("y")
     errors = found["se"] / study.expected("y", loco=False)[0]["se"][found["id"]].to_numpy()
     assert errors.groupby(found["eaf"] < 0.01).mean().tolist() == pytest.approx([1, 1], abs=0.02)
+
+
+def test_the_ratio_allows_for_errors_beside_a_conditioning_variant(tmp_path):
+    study = Families(tmp_path, samples=400, variants=2000, chromosomes=1)
+    array = write_plink(tmp_path / "array", study.genotypes, study.ids)
+    calls = family_genotypes(study.random, 400, np.full(1000, 0.3))
+    wrong = study.random.random((400, 20)) < 0.01
+    calls[:, 1:21] = np.where(wrong, np.abs(calls[:, :1] - 1), calls[:, :1])
+    study.genotypes, study.variants = calls, None
+    by_ratio, exact = (
+        study.mixed(
+            scan={"condition": "v0"}, mixed={"genotypes": array, "exact_samples": limit}
+        ).trait("y")["se"]
+        for limit in (0, 400)
+    )
+    assert (by_ratio / exact)[:18].median() == pytest.approx(1, abs=0.03)
+    assert (by_ratio / exact)[20:].median() == pytest.approx(1, abs=0.02)

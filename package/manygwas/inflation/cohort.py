@@ -17,7 +17,7 @@ from manygwas.genotypes.index import IndexedFile
 from manygwas.inflation import ploidy
 from manygwas.inflation.estimate import Estimates, Structure, Traits, estimate
 from manygwas.inflation.leftover import can_fit, leftover
-from manygwas.inflation.markers import Markers, Thinned
+from manygwas.inflation.markers import FEWEST, Markers, Thinned
 from manygwas.inflation.plain import plain_ancestry
 from manygwas.layout import Layout
 from manygwas.mixed.sources import MIN_MAF
@@ -72,7 +72,13 @@ class CohortCheck:
             plain_ancestry(found, self.frame, self.traits, self.limit) if found.is_scant else None
         ]
         if markers := found.in_halves(self.frame, self.draws):
-            estimates.append(self._estimate(markers)[0])
+            whole = self._estimate(markers)[0]
+            if len(found.unlinked) < FEWEST:  # among so few, weak LD could pass for ancestry
+                whole = replace(
+                    whole,
+                    is_past=whole.is_past & (whole.from_relatives > whole.inflation / 2 - 0.5),
+                )
+            estimates.append(whole)
             self.is_estimated = True
         return [Checked(self.traits.numbers, one) for one in estimates if one]
 
@@ -103,7 +109,7 @@ class CohortCheck:
         fixed, structure = self._estimate(markers)
         if not fixed.is_past.any():
             return []
-        chosen, left = leftover(matrix.codes, structure, self.traits, fixed, self.limit)
+        chosen, left = leftover(matrix, structure, self.traits, fixed, self.limit)
         return [Checked(self.traits.numbers[chosen], left)]
 
     def _matrix(self, sources: Sources) -> Thinned | None:

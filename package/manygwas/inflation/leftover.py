@@ -11,8 +11,10 @@ import numpy as np
 
 from manygwas.cohort.traits import patterns
 from manygwas.inflation.estimate import FALSE_STOP, MARGIN, Estimates, Structure, Traits
+from manygwas.inflation.markers import Thinned
 
 SHARES = np.linspace(0, 0.99, 100)
+INSIDE, MAX_GAIN = 90, 6.6  # as in mixed/reml.py, which needs torch; the first is a place in SHARES
 # Each set of samples costs the cube of its size, which decides how many traits are fitted.
 WORK, MOST_TRAITS = 2**35, 128
 MAX_VALUES, MAX_SIDE = 2**28, 8192
@@ -23,44 +25,49 @@ def can_fit(samples: int, variants: int) -> bool:
 
 
 def leftover(
-    codes: np.ndarray, structure: Structure, traits: Traits, fixed: Estimates, limit: float
+    matrix: Thinned, structure: Structure, traits: Traits, fixed: Estimates, limit: float
 ) -> tuple[np.ndarray, Estimates]:
     """Of the traits that are most inflated under the fixed model, and of some from all over.
 
-    `codes` are the matrix's centred variants. Also gives the places of those traits.
+    `matrix` has the relationship matrix's variants. Also gives the places of those traits.
     """
+    codes = matrix.codes
     count = int(np.clip(WORK // (codes.size * min(codes.shape)), 1, MOST_TRAITS))
     spread = np.unique(np.linspace(0, len(traits.numbers) - 1, count).astype(int))
     chosen = np.union1d(spread, np.lexsort((-fixed.inflation, ~fixed.is_past))[:count])
     blocks = traits.some(chosen).blocks(len(codes))
     values, present = map(np.vstack, zip(*blocks, strict=True))
-    columns = np.empty((4, len(chosen)))
+    columns = np.empty((5, len(chosen)))
     for rows in patterns(present):
-        columns[:, rows] = _fitted(codes, structure, values[rows], present[rows[0]])
-    inflation, related, noise, by_chance = columns
+        columns[:, rows] = _fitted(matrix, structure, values[rows], present[rows[0]])
+    inflation, related, noise, by_chance, fails = columns
 
     margin = -NormalDist().inv_cdf(FALSE_STOP / len(traits.numbers))
     is_past = (inflation - MARGIN * noise**0.5 > limit) & (inflation - 1 > margin * by_chance**0.5)
     # What no one trait shows, their mean may.
-    mean, _, mean_noise, mean_by_chance = columns[:, np.isin(chosen, spread)].mean(axis=1)
+    mean, _, mean_noise, mean_by_chance, _ = columns[:, np.isin(chosen, spread)].mean(axis=1)
     error = np.sqrt((mean_noise + mean_by_chance) / len(spread))
     if mean - MARGIN * error > limit and mean - 1 > 3 * error:
         is_past |= inflation > limit
-    return chosen, Estimates(inflation, noise**0.5, related, is_past & fixed.is_past[chosen])
+    is_past &= fixed.is_past[chosen] & (fails == 0)
+    return chosen, Estimates(inflation, noise**0.5, related, is_past)
 
 
 def _fitted(
-    codes: np.ndarray, structure: Structure, traits: np.ndarray, present: np.ndarray
+    matrix: Thinned, structure: Structure, traits: np.ndarray, present: np.ndarray
 ) -> np.ndarray:
-    """By trait: the inflation, the relatives' part, and its variances from noise and by chance."""
-    values, vectors, df = _eigenpairs(codes, structure.markers.frame, present)
+    """By trait: the inflation, the relatives' part, its variances from noise and by chance, and
+    whether the fit fails, which leaves the trait a status and no tests."""
+    values, vectors, df = _eigenpairs(matrix.codes, structure.markers.frame, present)
     along = traits @ vectors.T
     squares = np.square(along).astype(float)
     rest = (1 - squares.sum(axis=1, keepdims=True)).clip(0) * (len(values) < df)
     variances = SHARES[:, None] * (values - 1) + 1
     totals = squares @ (1 / variances).T + rest / (1 - SHARES)
     logs = np.log(variances).sum(axis=1) + (df - len(values)) * np.log(1 - SHARES)
-    best = (df * np.log(totals) + logs).argmin(axis=1)
+    losses = df * np.log(totals) + logs
+    best = losses.argmin(axis=1)
+    fails = (best == len(SHARES) - 1) & (losses[:, INSIDE] - losses[:, -1] > MAX_GAIN)
 
     # P is `outside` times the identity, plus `inside` along the eigenvectors.
     outside = 1 / (1 - SHARES[best])
@@ -72,11 +79,16 @@ def _fitted(
     divisor = trace * totals[np.arange(len(best)), best] / df
     of_axes, axes_noise, of_pairs, noise, by_chance = structure.shares(scores)
     inflation = (usual * np.square(scores).sum(axis=1) + of_axes + of_pairs) / divisor
+    # Were each of the matrix's variants left out in turn, this would be their mean chi-square.
+    # True signal only adds to that.
+    fitted = SHARES[best] * (values / variances[best]).sum(axis=1)
+    inflation = np.minimum(inflation, 1 / (1 - fitted / len(matrix.unlinked)).clip(0.01))
     related = of_pairs / divisor - inside @ pairs / trace
     # The fit follows chance too, as far as the matrix is K and not noise.
-    sampling = df**2 / codes.shape[1]
+    sampling = df**2 / len(matrix.unlinked)
     by_chance *= min(1, sampling / (np.square(values - 1).sum() + df - len(values)))
-    return np.stack([inflation, related, (axes_noise + noise) / divisor**2, by_chance / divisor**2])
+    noise, by_chance = (axes_noise + noise) / divisor**2, by_chance / divisor**2
+    return np.stack([inflation, related, noise, by_chance, fails])
 
 
 def _eigenpairs(
