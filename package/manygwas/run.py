@@ -184,7 +184,9 @@ class Run:
         if not self.layout.aligned.exists():
             return 3000
         lists = read_json(self.layout.aligned)["lists"]
-        return self.table_mem_mb() + int(max(entry["genotyped"] for entry in lists)) // 100
+        samples = int(max(entry["genotyped"] for entry in lists))
+        fitting = min(4000, samples // 2) * self.config.is_mixed  # inflation/leftover.py
+        return self.table_mem_mb() + samples // 100 + fitting
 
     def relationship_mem_mb(self, wildcards: object) -> int:
         """Each of four threads decomposes a matrix, which takes about five copies of it."""

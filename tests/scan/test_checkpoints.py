@@ -171,8 +171,8 @@ def test_each_setting_reaches_just_the_stages_after_it(study):
     usual, last = stamps(), ["merge", "loci", "report"]
     assert changed(loci={"r2": 0.5}) == last
     assert changed(scan={"device": "cpu"}) == []
-    assert changed(variants={"min_maf": 0.1}) == ["plan", *last]
     checked = ["plan", "merge", "loci", "inflation", "report"]
+    assert changed(variants={"min_maf": 0.1}) == checked
     assert changed(scan={"max_inflation": 2}) == checked
     assert changed(seed=5) == ["prepare", *checked]
     assert changed(covariates=None) == ["align", "kinship", "prepare", *checked]

@@ -14,7 +14,8 @@ from manygwas.inflation.estimate import FALSE_STOP, MARGIN, Estimates, Structure
 from manygwas.inflation.markers import Thinned
 
 SHARES = np.linspace(0, 0.99, 100)
-INSIDE, MAX_GAIN = 90, 6.6  # as in mixed/reml.py, which needs torch; the first is a place in SHARES
+# As in mixed/reml.py, which needs torch. The first is a place in SHARES.
+INSIDE, MAX_GAIN = 90, 6.6
 # Each set of samples costs the cube of its size, which decides how many traits are fitted.
 WORK, MOST_TRAITS = 2**35, 128
 MAX_VALUES, MAX_SIDE = 2**28, 8192
@@ -40,7 +41,7 @@ def leftover(
     columns = np.empty((5, len(chosen)))
     for rows in patterns(present):
         columns[:, rows] = _fitted(matrix, structure, values[rows], present[rows[0]])
-    inflation, related, noise, by_chance, fails = columns
+    inflation, related, noise, by_chance, ceiling = columns
 
     margin = -NormalDist().inv_cdf(FALSE_STOP / len(traits.numbers))
     is_past = (inflation - MARGIN * noise**0.5 > limit) & (inflation - 1 > margin * by_chance**0.5)
@@ -49,7 +50,7 @@ def leftover(
     error = np.sqrt((mean_noise + mean_by_chance) / len(spread))
     if mean - MARGIN * error > limit and mean - 1 > 3 * error:
         is_past |= inflation > limit
-    is_past &= fixed.is_past[chosen] & (fails == 0)
+    is_past &= fixed.is_past[chosen] & (ceiling > limit)
     return chosen, Estimates(inflation, noise**0.5, related, is_past)
 
 
@@ -57,7 +58,7 @@ def _fitted(
     matrix: Thinned, structure: Structure, traits: np.ndarray, present: np.ndarray
 ) -> np.ndarray:
     """By trait: the inflation, the relatives' part, its variances from noise and by chance, and
-    whether the fit fails, which leaves the trait a status and no tests."""
+    the mean chi-square of the matrix's own variants, were each left out in turn."""
     values, vectors, df = _eigenpairs(matrix.codes, structure.markers.frame, present)
     along = traits @ vectors.T
     squares = np.square(along).astype(float)
@@ -67,7 +68,10 @@ def _fitted(
     logs = np.log(variances).sum(axis=1) + (df - len(values)) * np.log(1 - SHARES)
     losses = df * np.log(totals) + logs
     best = losses.argmin(axis=1)
-    fails = (best == len(SHARES) - 1) & (losses[:, INSIDE] - losses[:, -1] > MAX_GAIN)
+    fitted = SHARES[best] * (values / variances[best]).sum(axis=1)
+    ceiling = 1 / (1 - fitted / len(matrix.unlinked)).clip(0.01)
+    # A fit that demands the bound leaves its trait a status, and no tests to inflate.
+    ceiling[(best == len(SHARES) - 1) & (losses[:, INSIDE] - losses[:, -1] > MAX_GAIN)] = 1
 
     # P is `outside` times the identity, plus `inside` along the eigenvectors.
     outside = 1 / (1 - SHARES[best])
@@ -79,16 +83,12 @@ def _fitted(
     divisor = trace * totals[np.arange(len(best)), best] / df
     of_axes, axes_noise, of_pairs, noise, by_chance = structure.shares(scores)
     inflation = (usual * np.square(scores).sum(axis=1) + of_axes + of_pairs) / divisor
-    # Were each of the matrix's variants left out in turn, this would be their mean chi-square.
-    # True signal only adds to that.
-    fitted = SHARES[best] * (values / variances[best]).sum(axis=1)
-    inflation = np.minimum(inflation, 1 / (1 - fitted / len(matrix.unlinked)).clip(0.01))
     related = of_pairs / divisor - inside @ pairs / trace
     # The fit follows chance too, as far as the matrix is K and not noise.
     sampling = df**2 / len(matrix.unlinked)
     by_chance *= min(1, sampling / (np.square(values - 1).sum() + df - len(values)))
     noise, by_chance = (axes_noise + noise) / divisor**2, by_chance / divisor**2
-    return np.stack([inflation, related, noise, by_chance, fails])
+    return np.stack([inflation, related, noise, by_chance, ceiling])
 
 
 def _eigenpairs(

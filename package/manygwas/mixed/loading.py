@@ -92,6 +92,10 @@ def _load(
             return loaded.under(Wald(backend.column(np.array(constants["total"])), variance))
         risks = backend.tensor(np.load(stored.risks(left_out)).T)
         weighted = Weighted.of(risks, frame)
+        if "ratio" in constants:  # from tr(P Σ) = df
+            typical = weighted.weights.square().sum(1, True) / weighted.weights.sum(1, True)
+            errors = 1 - backend.column(np.array(genetic)) * ratios[0] * typical
+            variance = Ratio(ratios[0], ratios[1], errors)
         if len(axes):
             variance = apart(weighted.weights, np.arange(count), [1.0] * count)
         if is_exact:
