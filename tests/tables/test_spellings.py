@@ -199,7 +199,10 @@ def test_names_as_row_names(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("IID\ta\tb\n1\t3\t0.5\t\n2\t1\t0.7\t\n3\t2\t0.1\t\n", "R's row names or"),
+        (
+            "IID\ta\tb\n" + "".join(f"{n + 1}\t{20 - n}\t0.5\t\n" for n in range(20)),
+            "R's row names or",
+        ),
         ("IID,a,\n1,3,0.5\n2,1,0.7\n3,2,0.1\n", "column 3 holds values but has no name"),
     ],
 )

@@ -67,7 +67,8 @@ def find_header(records: Records, headings: Collection[str]) -> Header | None:
         row, following = records[number], records[number + 1 : number + 2]
         if used[number] == 1 and (len(row) > 1 or any(not r[0].strip() for r in following)):
             return True
-        return used[number] < width - 1 or len(row) < cells - 1 or row[0].startswith("##")
+        is_comment = row[0].startswith("##") or (row[0] == "#" and not found[number])
+        return used[number] < width - 1 or len(row) < cells - 1 or is_comment
 
     def rank(number: int) -> tuple[int, int]:
         """Lowest for the surest heading. Titles and values may read "ID" too, but hardly "IID"."""
@@ -122,7 +123,7 @@ def has_row_names(header: Sequence[str], rows: Records, id_names: Collection[str
     second = {row[1] for row in rows if not re.fullmatch(r"\s*[+-]?\d*[.,]\d+\S*", row[1])}
     counted = all(row[0].isdecimal() and int(row[0]) <= 10 * len(rows) for row in rows)
     repeated = all(row[0] == row[1] for row in rows)
-    may_be_ids = len(second) == len(rows) > 2 and not set(plain[1:2]) & set(id_names)
+    may_be_ids = len(second) == len(rows) >= 10 and not set(plain[1:2]) & set(id_names)
     return None if may_be_ids and plain[0] in id_names and (counted or repeated) else False
 
 

@@ -84,7 +84,7 @@ def _reads(path: Path, name: str | Path) -> Iterator[bytes]:
 def _encoding(data: bytes, name: str | Path) -> str:
     from charset_normalizer import from_bytes
 
-    is_wide = b"\0" in data
+    is_wide = b"\0" in data[:200] or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     matches = from_bytes(
         data[: max(2, min(len(data), 2**12) // 4 * 4)] if is_wide else data,
         cp_isolation=WIDE_ENCODINGS if is_wide else NARROW_ENCODINGS,
@@ -92,9 +92,9 @@ def _encoding(data: bytes, name: str | Path) -> str:
         preemptive_behaviour=False,
     )
     found = [match.encoding for match in matches]
-    if not found or (is_wide and b"\0" not in data[:200]):
+    if not found or (b"\0" in data and not is_wide):
         raise _not_text(name)
-    if not is_wide and "utf_8" not in found and re.search(rb"\xc3[\x80-\xbf]", data):
+    if not is_wide and "utf_8" not in found and re.search(rb"\xc3[\x80-\xbf]|\xef\xbb\xbf", data):
         raise InputError(f"{name} mixes UTF-8 with another encoding. Save all of it as UTF-8.")
     return found[0] if is_wide else min(found, key=NARROW_ENCODINGS.index)
 
