@@ -173,7 +173,9 @@ def test_every_kind_of_table_in_every_spelling(tmp_path, kind, spelling):
 
 
 @pytest.mark.parametrize("title", ["", "Withdrawn by the end of March\n", "Withdrawn people\n\n"])
-@pytest.mark.parametrize("rows", ["a\nb\nc\n", "f\ta\nf\tb\ng\tc\n", "f,a\nf,b\ng,c", "a,\nb,\nc,"])
+@pytest.mark.parametrize(
+    "rows", ["a\nb\nc\n", "f\ta\nf\tb\ng\tc\n", "f,a\nf,b\ng,c", "a,\nb,\nc,", "a\nb\t\nc\t"]
+)
 def test_a_list_needs_no_header(tmp_path, title, rows):
     assert read_id_list(saved(tmp_path, title + rows)).ids == ["a", "b", "c"]
 

@@ -51,6 +51,7 @@ def match_table(
 
 def in_list(genotyped: SampleIds, listed: SampleIds, lookalikes: str, causes: Causes) -> np.ndarray:
     """Which genotyped samples a list names. It may name a sample twice, and need not name any."""
+    require_titles(genotyped, listed)
     repeated = _needing_family(genotyped, listed, _repeated(genotyped))
     ours = _keys(genotyped, repeated)
     return _rows(ours, _respelt(listed, ours, _keys(listed, repeated), lookalikes, causes)) >= 0
@@ -72,6 +73,17 @@ def require_no_lookalikes(genotyped: SampleIds, other: SampleIds, lookalikes: st
             f"{other.path}: {_described(alike)} If they are the same people, correct the file. "
             + IF_DISTINCT
         )
+
+
+def require_titles(genotyped: SampleIds, listed: SampleIds) -> None:
+    """A line that was taken for a title must not be someone's entry."""
+    known = set(genotyped.ids) if listed.titles else set()
+    for title in listed.titles:
+        if not title.startswith("#") and known.intersection(re.findall(r'[^\s,;"]+', title)[:2]):
+            raise InputError(
+                f"{listed.path}: the line '{title[:60]}' names a sample, but does not have the "
+                "columns of the lines below it. Make all lines alike, with any header first."
+            )
 
 
 def nothing_in_common(genotyped: SampleIds, other: SampleIds) -> InputError:

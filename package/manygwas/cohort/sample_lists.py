@@ -1,12 +1,16 @@
 """The lists under `samples`, applied to each list of genotyped samples."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from manygwas.cohort.matching import in_list, nothing_in_common, require_no_lookalikes
+from manygwas.cohort.matching import (
+    in_list,
+    nothing_in_common,
+    require_no_lookalikes,
+    require_titles,
+)
 from manygwas.cohort.unrelated import read_pairs
 from manygwas.config import Samples
 from manygwas.errors import Causes, InputError
@@ -36,7 +40,7 @@ def check_pairs(lists: Sequence[SampleIds], settings: Samples) -> None:
         first, second = read_pairs(Path(settings.unrelated))
         everyone = SampleIds(first.path, ids=first.ids + second.ids)
         for genotyped in lists:
-            _require_titles(genotyped, first)
+            require_titles(genotyped, first)
             require_no_lookalikes(genotyped, everyone, settings.lookalike_ids)
 
 
@@ -44,25 +48,12 @@ def _named_by(
     key: str, listed: SampleIds, lists: Sequence[SampleIds], settings: Samples, causes: Causes
 ) -> list[np.ndarray]:
     found = [in_list(one, listed, settings.lookalike_ids, causes) for one in lists]
-    for genotyped in lists:
-        _require_titles(genotyped, listed)
     if lists and _is_one_line_of_ids(lists[0], listed):
         raise InputError(f"samples.{key}: {listed.path} has its IDs on one line. Give each a line.")
     is_foreign = lists and not any(mask.any() for mask in found)
     if is_foreign and (choices := _choices(key, lists[0], listed, settings)):
         raise InputError(f"samples.{key}: {nothing_in_common(lists[0], listed)} {choices}")
     return found
-
-
-def _require_titles(genotyped: SampleIds, listed: SampleIds) -> None:
-    """A line that was taken for a title must not be someone's entry."""
-    known = set(genotyped.ids) if listed.titles else set()
-    for title in listed.titles:
-        if not title.startswith("#") and known.intersection(re.findall(r'[^\s,;"]+', title)[:2]):
-            raise InputError(
-                f"{listed.path}: the line '{title[:60]}' names a sample, but does not have the "
-                "columns of the lines below it. Make all lines alike, with any header first."
-            )
 
 
 def _is_one_line_of_ids(genotyped: SampleIds, listed: SampleIds) -> bool:

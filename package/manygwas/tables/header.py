@@ -102,7 +102,8 @@ def count_titles(records: Records) -> int:
     widths, cells = set(map(used_cells, body)), min(map(len, body), default=0)
     for number, row in enumerate(records):
         used = used_cells(row)
-        is_odd = used > max(widths) or used == 1 < min(widths) or len(row) == 1 < cells
+        is_phrase = len(row) == 1 < cells and " " in row[0].strip()
+        is_odd = used > max(widths) or used == 1 < min(widths) or is_phrase
         if not is_odd or _numbers_in(row) == used:
             return number
     return 0
