@@ -8,9 +8,9 @@ from architecture import linked_genotypes
 from manygwas.cis.association import Association
 from manygwas.cis.features import Kinship
 from manygwas.cis.heritability import haseman_elston
+from manygwas.cis.skewed import t_of_r
 from manygwas.cis.windows import Windows
-from manygwas.kernels import tails
-from manygwas.results.statistics import NORMAL, neg_log10_p
+from manygwas.results.statistics import neg_log10_p
 from molecular import Siblings
 from nulls import FULL_SIZE, assert_calibrated, null_calls, size
 
@@ -38,11 +38,12 @@ def every_test(association, residual):
     """-log10 p of each variant, as it would be reported if it were the best."""
     r = np.abs(association.directions @ residual) / np.linalg.norm(residual)
     found = np.where(association.testable, 0.0, np.nan)
-    z, df, skewed = r * (association.df + 1) ** 0.5, association.df, association.skewed(residual)
-    far = z > 2.3
-    found[far] = neg_log10_p(tails.t_of_score(z[far], df), df)
-    if skewed and len(some := np.flatnonzero(far & skewed.needed)):
-        found[some] = np.minimum(found[some], neg_log10_p(skewed.deviates(some, r[some]), NORMAL))
+    df, skewed = association.df, association.skewed(residual)
+    far = r * (df + 1) ** 0.5 > 2.3
+    if skewed:
+        some = np.flatnonzero(far & skewed.needed)
+        r[some] = skewed.calibrated(some, r[some])
+    found[far] = neg_log10_p(t_of_r(r[far], df), df)
     return found
 
 

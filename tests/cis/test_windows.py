@@ -7,7 +7,7 @@ from pytest import approx
 from scipy import stats
 
 from architecture import linked_genotypes
-from manygwas import InputError, open_results
+from manygwas import InputError, open_results, scan_arrays
 from manygwas.cis.association import Association, window_p
 from manygwas.cis.features import Kinship
 from manygwas.config import parse_config
@@ -180,8 +180,8 @@ def test_the_beta_tail_agrees_with_many_permutations():
     random = np.random.default_rng(0)
     x, y = linked_genotypes(random, 80, 200).T, random.normal(size=80)
     test = Association(x - x.mean(axis=1, keepdims=True), np.zeros((0, 80)), 78)
-    null = np.hstack([0.47, *(one.max(axis=1) for one in test.permuted(y - y.mean(), 100_000, 1))])
-    few, many = (window_p(some, 0.47, 78) for some in (null[:1001], null))
+    null = np.hstack([one.max(axis=1) for one in test.permuted(y - y.mean(), 100_000, 1)])
+    few, many = (window_p(some, 0.47, 78) for some in (null[:1000], null))
     assert many < 0.003 and 0.5 < few / many < 2
 
 
@@ -236,6 +236,32 @@ def test_a_rare_variant_in_a_two_valued_trait_has_about_fishers_p(tmp_path, carr
     assert unit["best_beta"] == approx(np.linalg.lstsq(design, study.traits["y0"])[0][0])
     p = 2 * stats.t.sf(unit["best_beta"] / unit["best_se"], 197)
     assert -np.log10(p) == approx(unit["best_neg_log10_p"], rel=1e-5)
+
+
+@pytest.mark.parametrize(("carriers", "effect"), [(3, 5), (12, 2), (12, 5), (60, 1), (60, 2)])
+def test_a_saddlepoint_row_is_the_scans(tmp_path, carriers, effect):
+    """From the table, and from beyond it."""
+    study = Molecular(tmp_path, samples=300, traits=1)
+    study.covariates = study.covariates[["age"]]
+    study.genotypes[:, 12] = np.arange(300) < carriers
+    study.traits["y0"] = study.random.lognormal(size=300) + effect * study.genotypes[:, 12]
+    study.positions[["start", "end"]] = 12_000
+    unit = study.cis(min_maf=0, window_bp=1000, min_variants=2).iloc[0]
+    scan = scan_arrays(study.genotypes[:, 12], study.traits, study.covariates)
+    assert unit["best_id"] == "v12" and unit["best_method"] == scan.method.item() == "saddlepoint"
+    for name in ("beta", "se", "neg_log10_p"):
+        assert unit[f"best_{name}"] == approx(getattr(scan, name).item(), rel=1e-4)
+
+
+def test_the_far_tail_of_a_two_valued_trait_is_not_too_small():
+    """Ten variants with no carrier in common, so that the truth follows from counting."""
+    x, y = np.repeat(np.eye(10), 9, axis=1) @ np.eye(90, 400), np.arange(400) % 90 < 8
+    y |= np.arange(400) >= 360
+    test = Association(x - x.mean(axis=1, keepdims=True), np.zeros((0, 400)), 398)
+    found = [
+        test.test((y - y.mean())[None], 1, 1000, seed)[1]["permutation_p"] for seed in range(9)
+    ]
+    assert 1 <= np.median(found) / (10 * stats.hypergeom.sf(7, 400, y.sum(), 9)) < 4
 
 
 def test_the_best_variant_is_the_one_with_the_least_calibrated_p():

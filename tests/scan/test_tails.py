@@ -77,6 +77,13 @@ def test_a_variant_that_alone_skews_its_trait_stays_least_squares(frequency):
     assert "saddlepoint" in found.method
 
 
+@pytest.mark.parametrize("carriers", [1, 2, 3, 4, 5])
+def test_a_few_carriers_who_are_all_high_have_about_the_chance_of_that(carriers):
+    """The saddlepoint passes through the middle of that lump, and so gives about half of it."""
+    found = scan_arrays(np.arange(200) < carriers, np.arange(200) < 20).neg_log10_p.item()
+    assert 1 / 3 < 10**-found / stats.hypergeom.pmf(carriers, 200, 20, carriers) < 3
+
+
 def test_a_proxy_of_a_covariate_is_judged_by_the_few_samples_that_differ():
     random = np.random.default_rng(0)
     lead, trait = random.binomial(2, 0.3, 4000), random.lognormal(size=4000)

@@ -5,14 +5,14 @@ the r whose Student's p is the calibrated one, so that all of a window's tests c
 """
 
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import chain
 
 import numpy as np
 from scipy.special import betainc, digamma, polygamma
 
 from manygwas.cis.features import MIN_VARIANCE, Columns
-from manygwas.cis.skewed import Classes, Skewed
+from manygwas.cis.skewed import Skewed, t_of_r
 from manygwas.kernels import tails
 from manygwas.results.statistics import effects, neg_log10_p
 
@@ -20,13 +20,16 @@ from manygwas.results.statistics import effects, neg_log10_p
 FEW_PERMUTATIONS = 10
 # Beyond the permutation of this rank, a skewed trait's p falls no faster than its best variant's.
 ANCHOR = 29
+# A trait of few values has scores in lumps. The saddlepoint's p passes through the middle of one,
+# and the chance of reaching that lump is up to this many times as large.
+MAX_LUMP = 2.5
 
 
 class Association:
     """Least squares of a window's variants, with the covariates projected out of them too."""
 
     def __init__(self, centred: np.ndarray, basis: np.ndarray, df: int) -> None:
-        self.basis, self.df = basis, df
+        self.centred, self.basis, self.df = centred, basis, df
         rest = centred - centred @ basis.T @ basis if len(basis) else centred
         self.squares = np.einsum("ij,ij->i", rest, rest)
         floor = 1e-10 * np.einsum("ij,ij->i", centred, centred) + MIN_VARIANCE
@@ -34,18 +37,18 @@ class Association:
         self.directions = rest * (self.testable / np.sqrt(np.maximum(self.squares, floor)))[:, None]
 
     @cached_property
-    def classes(self) -> Classes:
-        return Classes(self.directions)
+    def classes(self) -> np.ndarray:
+        """As in the scan: the fourth root of one over the carriers, after the covariates."""
+        squares = np.square(self.centred)
+        typical = np.einsum("ij,ij->i", squares, squares) / squares.sum(1).clip(MIN_VARIANCE)
+        return (typical * self.testable / self.squares.clip(MIN_VARIANCE)).clip(max=1) ** 0.25
 
     def skewed(self, residual: np.ndarray) -> Skewed | None:
         """None if Student's p is right for the trait with all of the window's variants."""
         if not tails.departs_from_normal(residual[None], len(residual))[0]:
             return None
-        cumulants = tails.Cumulants.of(residual[None])
-        least = tails.quantiles(cumulants, len(residual))[1][0]
-        if least > self.classes.concentration.max():
-            return None
-        return Skewed(cumulants, self.classes, least, self.df)
+        skewed = Skewed(residual, self.directions, self.classes, self.df)
+        return skewed if skewed.needed.any() else None
 
     def test(
         self, residuals: np.ndarray, scale: np.ndarray, permutations: int = 0, seed: int = 0
@@ -53,34 +56,37 @@ class Association:
         """Each trait's best variant, which is the first of several in perfect LD, and its test."""
         lengths = np.linalg.norm(residuals, axis=1)
         correlations = residuals / lengths[:, None] @ self.directions.T
-        best, (deviates, p) = _first(np.abs(correlations)), np.full((2, len(residuals)), np.nan)
-        for row, (residual, r) in enumerate(zip(residuals, np.abs(correlations), strict=True)):
-            strengths, skewed = r, self.skewed(residual)
-            if skewed:
-                strengths, found = skewed.leading(r, best[row])
+        sizes, sure = np.abs(correlations), tails.t_of_deviate(np.array(tails.REFERENCE), self.df)
+        best, (strength, p) = _first(sizes), np.full((2, len(residuals)), np.nan)
+        for row, (residual, r) in enumerate(zip(residuals, sizes, strict=True)):
+            if skewed := self.skewed(residual):
+                strengths = skewed.strengths(r[None])[0]
                 # A large effect skews its own trait. Its p is then bounded by how few carry it,
                 # and must not lose to that of a commoner variant that only tags it.
-                if not found[best[row]] >= tails.REFERENCE:
+                if t_of_r(strengths[best[row]], self.df) < sure:
                     best[row] = _first(strengths)
-                deviates[row] = found[best[row]]
+                if strengths[best[row]] < r[best[row]]:
+                    strength[row] = strengths[best[row]]
             if permutations:
-                batches = chain([r[None]], self.permuted(residual, permutations, seed))
+                batches: Iterator[np.ndarray] = chain(
+                    [r[None]], self.permuted(residual, permutations, seed)
+                )
                 if skewed:
-                    largest = skewed.largest(batches)
-                else:
-                    largest = np.hstack([batch.max(axis=1) for batch in batches])
-                p[row] = window_p(largest, strengths.max(), self.df, skewed is not None)
-        r = correlations[np.arange(len(best)), best]
-        t = r * np.sqrt(self.df / (1 - r * r).clip(1e-15))
+                    batches = map(partial(skewed.strengths, for_ranking=True), batches)
+                largest = np.hstack([batch.max(axis=1) for batch in batches])
+                lump = _lump(residual) if skewed else None
+                p[row] = window_p(largest[1:], largest[0], self.df, lump)
+        t, own = (
+            t_of_r(correlations[np.arange(len(best)), best], self.df),
+            t_of_r(strength, self.df),
+        )
         test = effects(t, self.squares[best], scale * lengths / self.df**0.5, self.df)
-        large = tails.is_large_effect(deviates, tails.score_of(t, self.df), self.df)
-        for row in np.flatnonzero(large).tolist():
+        for row in np.flatnonzero(tails.is_large_effect(own, t, self.df)).tolist():
             if tails.made_the_tails(residuals[row], self.directions[best[row]]):
-                deviates[row] = np.nan
-        if (corrected := deviates > 0).any():
-            t = tails.t_of_deviate(deviates[corrected], np.array(self.df))
-            test["neg_log10_p"][corrected] = neg_log10_p(t, self.df)
-            test["se"][corrected] = np.abs(test["beta"][corrected]) / t
+                own[row] = np.nan
+        if (corrected := own > 0).any():
+            test["neg_log10_p"][corrected] = neg_log10_p(own[corrected], self.df)
+            test["se"][corrected] = np.abs(test["beta"][corrected]) / own[corrected]
         return best, test | {"corrected": corrected, "permutation_p": p}
 
     def permuted(self, residual: np.ndarray, permutations: int, seed: int) -> Iterator[np.ndarray]:
@@ -96,21 +102,27 @@ class Association:
             yield np.abs(products, out=products).T
 
 
-def window_p(largest: np.ndarray, strength: float, df: int, is_skewed: bool = False) -> float:
-    """`largest` has the trait's greatest strength, reckoned as its permutations' that follow."""
-    null = largest[1:]
-    reached = int(np.count_nonzero(null >= largest[0] * (1 - 1e-5)))
+def window_p(null: np.ndarray, strength: float, df: int, lump: float | None = None) -> float:
+    """From each permutation's greatest strength, and the trait's. A skewed trait has a `lump`."""
+    reached = int(np.count_nonzero(null >= strength * (1 - 1e-5)))
     counted = (reached + 1) / (len(null) + 1)
     if reached >= FEW_PERMUTATIONS or len(null) < 100:
         return counted
     # The smallest p of a window follows a beta distribution (Ongen et al. 2016).
     nominal = betainc(df / 2, 0.5, (1 - np.append(null, strength) ** 2).clip(0, 1))
     tail = betainc(*_beta_shapes(nominal[:-1].clip(1e-300, 1 - 1e-9)), nominal[-1])
-    if is_skewed:  # few values can make the distribution lumpy, and the fitted tail too thin
+    if lump:  # the fitted tail can then be far too thin, or far too thick
         anchor = max(np.sort(nominal[:-1])[ANCHOR], 1e-300)
-        tail = max(tail, np.mean(nominal[:-1] <= anchor * 1.001) * nominal[-1] / anchor)
+        scaled = np.mean(nominal[:-1] <= anchor * 1.001) * nominal[-1] / anchor
+        tail = np.clip(np.nan_to_num(tail), lump * scaled, MAX_LUMP * scaled)
     least = max(nominal[-1], 1e-300, counted / 2 if reached else 0)
     return float(np.clip(np.nan_to_num(tail, nan=counted), min(least, counted), counted))
+
+
+def _lump(residual: np.ndarray) -> float:
+    """From the widest gap between values, outliers aside. Two values are at least 2 SD apart."""
+    gap = np.diff(np.sort(residual))[2:-2].max() / residual.std()
+    return float(min(1 + gap * gap / 2, MAX_LUMP))
 
 
 def _first(sizes: np.ndarray) -> np.ndarray:

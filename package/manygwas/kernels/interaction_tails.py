@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from manygwas.kernels.interaction import COLLINEAR_SHARE
-from manygwas.kernels.saddlepoint import normal_deviate
+from manygwas.kernels.saddlepoint import log_tail, normal_deviate, saddle
 from manygwas.kernels.spread import Design, Shape
 
 CLASSES = 3  # of dosage
@@ -22,8 +22,6 @@ STEP = 2.0**-25
 SMOOTHING = 0.005
 # What an outlier adds is blurred by this share of its square, since its weight is only a cell's.
 BLUR = 0.005
-# Newton's steps can go round in circles, so the later ones halve the bracket.
-NEWTON_STEPS, MAX_STEPS = 10, 80
 
 
 def cells(centred: Tensor, weights: Tensor, design: Design) -> Tensor:
@@ -50,9 +48,7 @@ def term_chi_square(deviate: Tensor, outlying: Tensor, sums: Tensor, shape: Shap
     across = torch.stack([across, -across], 1)
     terms = Sum.of(torch.zeros_like(across), across, sums, shape)
     t, deviance, curvature = terms.saddle(terms.cut(deviate.abs(), outlying))
-    w = deviance.sqrt()
-    tails = torch.special.log_ndtr(-w - (t * curvature.sqrt() / w).log() / w)
-    log_p = torch.minimum(tails, -deviance / 2).view(-1, 2).logsumexp(1)  # Chernoff's bound
+    log_p = log_tail(deviance, t, curvature).view(-1, 2).logsumexp(1)
     return normal_deviate(log_p.clamp(max=-0.5)).square()
 
 
@@ -138,7 +134,7 @@ class Sum:
         return (deviate - beyond).clamp_(min=1).repeat_interleave(directions)
 
     def at(self, t: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The cumulant generating function, and its first two derivatives."""
+        """The first two derivatives of the cumulant generating function, and its value."""
         shift = self.values * t[:, None, None]
         slopes = (shift * BLUR).add_(1).mul_(self.values)
         logs = shift.addcmul_(shift, shift, value=BLUR / 2)
@@ -158,36 +154,16 @@ class Sum:
         curvature = (square - mean * mean).sum(1).clamp_(min=0) + self.normal
         curvature += self.jump**2 * (up + down + self.up + self.down)
         return (
-            value + self.tosses * log_cosh,
             slope + self.tosses * self.toss * lean,
             curvature + self.tosses * self.toss**2 * (1 - lean * lean),
+            value + self.tosses * log_cosh,
         )
 
-    def saddle(self, cut: Tensor) -> Tensor:
-        """(3, rows): the t where the slope is `cut`, and the deviance and the curvature there.
+    def only(self, rows: Tensor) -> "Sum":
+        return Sum(*(part.index_select(0, rows) for part in vars(self).values()))
 
-        By Newton's steps within a bracket. Each row stops by itself, whatever its neighbours.
-        """
+    def saddle(self, cut: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The t where the slope is `cut`, and the deviance and the curvature there."""
         reach = torch.maximum(self.values.amax((1, 2)), self.jump)
-        t = (cut * reach).log1p() / reach
-        low, high = torch.zeros_like(t), torch.full_like(t, torch.inf)
-        found = cut.new_full((3, len(cut)), torch.nan)
-        rows, some = torch.arange(len(cut), device=cut.device), self
-        for number in range(MAX_STEPS):
-            value, slope, curvature = some.at(t)
-            step = (cut - slope) / curvature
-            deviance = 2 * (t * cut - value) + step * step * curvature
-            going = step.abs() > 1e-3 * t
-            found[:, rows] = torch.stack([t, deviance, curvature]).masked_fill_(going, torch.nan)
-            low, high = torch.where(step > 0, t, low), torch.where(step > 0, high, t)
-            # In the logarithm of the slope, which jumps make nearly straight.
-            newton = t + (cut / slope).log() * slope / curvature
-            inside = (newton > low) & (newton < high.minimum(4 * t)) & (number < NEWTON_STEPS)
-            t = torch.where(inside, newton, torch.minimum((low + high) / 2, 4 * t))
-            kept = going.nonzero()[:, 0]
-            if not len(kept):
-                break
-            if len(kept) < len(rows):
-                some = Sum(*(part.index_select(0, kept) for part in vars(some).values()))
-                rows, t, cut, low, high = (x[kept] for x in (rows, t, cut, low, high))
-        return found
+        t, (slope, curvature, value) = saddle(self, cut, (cut * reach).log1p() / reach, 1e-3)
+        return t, 2 * (t * cut - value) + (cut - slope).square() / curvature, curvature

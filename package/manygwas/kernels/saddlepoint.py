@@ -1,4 +1,4 @@
-"""Two-sided saddlepoint tails of many score statistics at once. docs/mixed.md gives the method.
+"""Saddlepoints of many sums at once, and binary traits' scores as such sums (docs/mixed.md).
 
 A test's sums depend on its own terms alone, and so not on the batch that it is in.
 """
@@ -6,6 +6,7 @@ A test's sums depend on its own terms alone, and so not on the batch that it is 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -15,9 +16,54 @@ CHUNK = 32  # terms, a multiple of every vector width
 # The series serves while no sample's log odds move further than this. It is then within 1e-4.
 SERIES_REACH = 0.5
 ORDERS = range(2, 7)
-MAX_STEPS = 100
+# Newton's steps can go round in circles, so every other of the later ones halves the bracket.
+NEWTON_STEPS, MAX_STEPS = 10, 100
 # Of a score. As a normal term, it keeps a rounded score within what its samples can give.
 ROUNDING = 2e-4
+
+
+class Sums(Protocol):
+    """Of independent terms, with a mean of 0; a row each."""
+
+    def at(self, t: Tensor) -> tuple[Tensor, ...]:
+        """The slope and curvature of their cumulant generating functions, then anything else."""
+
+    def only(self, rows: Tensor) -> "Sums": ...
+
+
+def saddle(sums: Sums, cut: Tensor, t: Tensor, tolerance: float) -> tuple[Tensor, Tensor]:
+    """From a first guess, the t where each slope is `cut`; and `at` there, or NaN if none is found.
+
+    By Newton's steps within a bracket. Each row stops by itself, whatever its neighbours.
+    """
+    low, high = torch.zeros_like(t), torch.full_like(t, torch.inf)
+    rows, roots = torch.arange(len(t), device=t.device), torch.empty_like(t)
+    for number in range(MAX_STEPS):
+        values = torch.stack(sums.at(t))
+        slope, curvature = values[:2]
+        going = (cut - slope).abs() > tolerance * t * curvature
+        if not number:
+            found = torch.empty_like(values)
+        roots[rows], found[:, rows] = t, values.masked_fill(going, torch.nan)
+        if not len(kept := going.nonzero()[:, 0]):
+            break
+        low, high = torch.where(slope < cut, t, low), torch.where(slope < cut, high, t)
+        # In the logarithm of the slope, which rare terms make nearly straight.
+        newton, most = t + (cut / slope).log() * slope / curvature, 8 * t
+        inside = (newton > low) & (newton < high.minimum(most))
+        inside &= number < NEWTON_STEPS or number % 2 == 1
+        t = torch.where(inside, newton, torch.minimum((low + high) / 2, most))
+        if len(kept) < len(rows):
+            sums = sums.only(kept)
+            rows, t, cut, low, high = (x[kept] for x in (rows, t, cut, low, high))
+    return roots, found
+
+
+def log_tail(deviance: Tensor, t: Tensor, curvature: Tensor) -> Tensor:
+    """By Barndorff-Nielsen's r*, within Chernoff's bound. That holds at any tilt, and is exact at
+    the most that the terms can give, where the approximation fails."""
+    w = deviance.sqrt()
+    return torch.special.log_ndtr(-w - (t * curvature.sqrt() / w).log() / w).fmin(-deviance / 2)
 
 
 @dataclass(frozen=True)
@@ -61,72 +107,53 @@ class Scores:
     def tails(self, cut: Tensor) -> tuple[Tensor, Tensor]:
         """The log p of a score this far from 0 on either side, and the likelier side's tilt."""
         risks, genotypes = self.risks, self.genotypes
-        logits, mean = (risks / (1 - risks)).log(), self._sums(risks * genotypes)
         variance = self.cumulants[:, 0] + self._sums(risks * (1 - risks) * genotypes * genotypes)
         odd = cut.new_tensor([(-1.0) ** order for order in ORDERS])
         mirrored = Scores(self.cumulants * odd, self.chunks, -genotypes, risks)
-        upper, up = self._log_tail(cut, logits, mean, variance)
-        lower, down = mirrored._log_tail(cut, logits, -mean, variance)
+        both = Scores.joined([self, mirrored], cut.device)._upper(cut.repeat(2), variance.repeat(2))
+        (upper, lower), (up, down) = (x.view(2, -1) for x in both)
         high, low = upper.maximum(lower), upper.minimum(lower)
         log_p = high + (low - high).nan_to_num_(-torch.inf).exp().log1p()
         # Chebyshev's bound holds whatever the terms, so no p is ever left to the normal tail.
         return log_p.fmin((variance / cut.square()).log()), up.where(upper >= lower, down)
 
-    def _log_tail(
-        self, cut: Tensor, logits: Tensor, mean: Tensor, variance: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def at(self, t: Tensor) -> tuple[Tensor, Tensor]:
         genotypes, risks = self.genotypes, self.risks
-        t, curvature = self._root(cut, logits, mean, variance)
+        moved = (self._spread(t) * genotypes).clamp_(max=600).exp_().mul_(risks)
+        tilted = moved.div_(moved + (1 - risks))
+        slope = self._sums((tilted - risks).mul_(genotypes))
+        curvature = self._sums((1 - tilted).mul_(tilted).mul_(genotypes).mul_(genotypes))
+        return slope + self._series(t, 1), curvature + self._series(t, 2)
+
+    def only(self, rows: Tensor) -> "Scores":
+        chunks = self.chunks[rows]
+        shifts = (self.chunks.cumsum(0)[rows] - chunks.cumsum(0)).repeat_interleave(chunks)
+        own = shifts + torch.arange(len(shifts), device=rows.device)
+        terms = (x.index_select(0, own) for x in (self.genotypes, self.risks))
+        return Scores(self.cumulants[rows], chunks, *terms)
+
+    def _upper(self, cut: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        """The logarithm of the upper tail, and its tilt."""
+        genotypes, risks = self.genotypes, self.risks
+        # A Poisson score's root, which starts a rare variant much nearer than a normal one's.
+        largest = _segments(genotypes.amax(1), self.chunks, "max").clamp(min=1e-6)
+        t, total = (cut * largest / variance).log1p() / largest, cut + self._sums(risks * genotypes)
+        # Past all that the exact terms can give, the normal one must make up the difference.
+        beyond = total - self._sums(genotypes.clamp(min=0))
+        t = t.where(self.chunks == 0, t.maximum(beyond / self.cumulants[:, 0]))
+        t, (_, curvature) = saddle(self, cut, t, 1e-7)
         moved = self._spread(t) * genotypes
         # log(1 - risk + risk x exp(moved)), which neither overflows nor loses a small risk.
         high = moved.clamp(min=0)
         terms = high + ((1 - risks) * (-high).exp() + risks * (moved - high).exp()).log()
-        bound = self._sums(terms) - t * (mean + cut) + self._series(t, 0)
-        w, v = (-2 * bound).sqrt(), t * curvature.sqrt()
-        # Chernoff's bound holds at any tilt. It is exact at the most that the terms can give,
-        # where the approximation fails.
-        return torch.special.log_ndtr(-w - (v / w).log() / w).fmin(bound), t
-
-    def _root(
-        self, cut: Tensor, logits: Tensor, mean: Tensor, variance: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Where the slope equals the cut, by Newton's steps within a bracket; and the curvature."""
-        genotypes, going = self.genotypes, cut > 0
-        # A Poisson score's root, which starts a rare variant much nearer than a normal one's.
-        largest = _segments(genotypes.amax(1), self.chunks, "max").clamp(min=1e-6)
-        t = (cut * largest / variance).log1p() / largest
-        # Past all that the exact terms can give, the normal one must make up the difference.
-        beyond = cut + mean - self._sums(genotypes.clamp(min=0))
-        t = t.where(self.chunks == 0, t.maximum(beyond / self.cumulants[:, 0]))
-        low, high = torch.zeros_like(t), torch.full_like(t, torch.inf)
-        curvature, scores = torch.full_like(t, torch.nan), self
-        for _ in range(MAX_STEPS):
-            if 2 * (scores.chunks * going).sum() < len(logits):  # drop the finished tests' terms
-                rows = going.repeat_interleave(scores.chunks)
-                logits, kept = logits[rows], (scores.genotypes[rows], scores.risks[rows])
-                scores = Scores(self.cumulants, scores.chunks * going, *kept)
-            tilted = (scores._spread(t) * scores.genotypes).add_(logits).sigmoid_()
-            first = tilted * scores.genotypes
-            excess = scores._sums(first) - mean + self._series(t, 1) - cut
-            second = scores._sums((scores.genotypes - first).mul_(first)) + self._series(t, 2)
-            found = going & ((excess / second).abs() <= 1e-7 * t)
-            curvature, going = torch.where(found, second, curvature), going & ~found
-            if not going.any():
-                break
-            low, high = torch.where(excess < 0, t, low), torch.where(excess < 0, high, t)
-            newton = t - excess / second
-            middle = torch.minimum((low + high) / 2, 8 * t)
-            inside = (newton > low) & (newton < high.minimum(8 * t))
-            t = torch.where(going, torch.where(inside, newton, middle), t)
-        return t, curvature
+        return log_tail(2 * (t * total - self._sums(terms) - self._series(t, 0)), t, curvature), t
 
     def _series(self, t: Tensor, derivative: int) -> Tensor:
-        total = torch.zeros_like(t)
-        for order in reversed(ORDERS):
-            total = total * t + self.cumulants[:, order - 2] / math.factorial(order - derivative)
-        for _ in range(2 - derivative):
-            total = total * t
-        return total
+        divisors = t.new_tensor([math.factorial(order - derivative) for order in ORDERS])
+        *lower, total = (self.cumulants / divisors).unbind(1)
+        for coefficient in reversed(lower):
+            total = total * t + coefficient
+        return total * t ** (2 - derivative)
 
     def _sums(self, terms: Tensor) -> Tensor:
         return _segments(terms.sum(1), self.chunks, "sum")
@@ -156,8 +183,8 @@ def _higher_cumulants(g: Tensor, risks: Tensor) -> Tensor:
 
 def normal_deviate(log_p: Tensor) -> Tensor:
     """The z > 0 with this two-sided p, by Newton's method on the logarithm."""
-    z, log_tail = (-2 * log_p).sqrt(), log_p - math.log(2)
+    z, wanted = (-2 * log_p).sqrt(), log_p - math.log(2)
     for _ in range(8):
         found = torch.special.log_ndtr(-z)
-        z = z + (found - log_tail) * (found + z * z / 2).exp() * math.sqrt(2 * math.pi)
+        z = z + (found - wanted) * (found + z * z / 2).exp() * math.sqrt(2 * math.pi)
     return z

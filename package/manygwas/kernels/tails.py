@@ -6,6 +6,7 @@ generating function is a sum of theirs. In NumPy, since preparation does without
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,7 @@ CLASSES = 32
 # trait, it may be what made the trait's tails.
 SURE, LARGE_SHARE = 7.13, 0.02
 OWN_STEPS = 64
+SADDLEPOINT_T = 2  # as for a binary trait: below it, no p is worth the work
 DEVIATES = np.arange(2.0, 4.6, 0.5)
 
 
@@ -83,11 +85,16 @@ class Cumulants:
         high, low = (np.where(impossible, x, x + past) for x, past in tails)
         return _two_sided(np.logaddexp(_log_tail(high), _log_tail(low)))
 
-    def of_variant(self, genotypes: np.ndarray, z: np.ndarray) -> np.ndarray:
-        """The deviates of one variant, freed of the covariates, with a score for each trait."""
-        weights, counts = histogram(genotypes)
-        weights, counts = (np.tile(x[counts > 0], (len(z), 1)) for x in (weights, counts))
-        return self.deviates(np.arange(len(z)), weights, counts, z[:, None], OWN_STEPS)[:, 0]
+    def of_tests(self, genotypes: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """The deviate of each score, from variants that are freed of the covariates.
+
+        Either one variant or one trait serves all the tests.
+        """
+        weights, counts = np.stack([histogram(one) for one in genotypes], 1)
+        used = np.argsort(counts == 0, axis=1, kind="stable")[:, : (counts > 0).sum(1).max()]
+        weights, counts = (np.take_along_axis(x, used, 1) for x in (weights, counts))
+        traits = np.broadcast_to(np.arange(len(self.largest)), len(z))
+        return self.deviates(traits, weights, counts, z[:, None], OWN_STEPS)[:, 0]
 
     def _along(
         self, traits: np.ndarray, scaled: np.ndarray, counts: np.ndarray, tilts: np.ndarray
@@ -98,10 +105,8 @@ class Cumulants:
         below = place.astype(int).clip(0, 2 * KNOTS - 2)
         upper, at = place - below, below + traits[:, None, None] * (2 * KNOTS)
         squares = (counts * scaled * scaled)[:, None, :]
-        value, slope, curvature = (
-            (((flat[at + 1] - flat[at]) * upper + flat[at]) * squares).sum(2)
-            for flat in self.table.reshape(3, -1)
-        )
+        low, high = (self.table.reshape(3, -1).take(knot, 1) for knot in (at, at + 1))
+        value, slope, curvature = (((high - low) * upper + low) * squares).sum(3)
         w = tilts * np.sqrt(2 * (slope - value).clip(1e-12))
         # Near the largest possible score v falls to 0, and the tail is at most exp(-w**2 / 2).
         deviate = w + np.log((tilts * np.sqrt(curvature) / w).clip(0.4 / w, None)) / w
@@ -159,8 +164,16 @@ def quantiles(cumulants: Cumulants, samples: int) -> tuple[np.ndarray, np.ndarra
     return scores.reshape(count, len(classes), -1), np.where(short[:, -1] > 0, least, np.inf)
 
 
-def is_large_effect(deviates: np.ndarray, z: np.ndarray, df: int) -> np.ndarray:
-    return (deviates > SURE) & (z * z > LARGE_SHARE * df)
+def table_end(before: Any, last: Any) -> Any:
+    """The t beyond which a test needs its own saddlepoint, from its last two cuts, as arrays or
+    tensors. Where those are closer than a normal score's, they near the most that a few carriers
+    can give. There p falls off a cliff, which the table's steps would smooth over."""
+    return last - (before - last * 0.89).clip(min=0) * 2.5
+
+
+def is_large_effect(own: np.ndarray, t: np.ndarray, df: int) -> np.ndarray:
+    """From the t that has a test's calibrated p, and Student's."""
+    return (own > t_of_deviate(np.array(SURE), df)) & (score_of(t, df) ** 2 > LARGE_SHARE * df)
 
 
 def made_the_tails(trait: np.ndarray, genotypes: np.ndarray) -> bool:
@@ -168,7 +181,7 @@ def made_the_tails(trait: np.ndarray, genotypes: np.ndarray) -> bool:
     left = (trait - genotypes * ((genotypes * trait).sum() / np.square(genotypes).sum()))[None]
     if np.abs(left).max() < 1e-9 or not departs_from_normal(left, len(trait))[0]:
         return True
-    return bool(Cumulants.of(left).of_variant(genotypes, np.array([REFERENCE]))[0] >= DOUBLED)
+    return bool(Cumulants.of(left).of_tests(genotypes[None], np.array([REFERENCE]))[0] >= DOUBLED)
 
 
 def histogram(genotypes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

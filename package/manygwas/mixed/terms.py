@@ -1,5 +1,6 @@
 """The samples' own terms in some score tests, for the corrections that sums cannot give."""
 
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
@@ -21,8 +22,10 @@ CARRIER = 0.049
 DEVICE_VALUES = 2**16
 HOST_BATCH, DEVICE_BATCH = 2**16, 2**24
 HOST = torch.device("cpu")
-# Variants with up to this many carriers share a batch.
-FEW_CARRIERS = 1024
+# Variants share a batch of the least of these widths that their carriers fit. Firth's fits add a
+# group, and have few widths since a small batch costs as much as a large one.
+WIDTHS = (*range(CHUNK, 256, CHUNK), *range(256, 512, 64), *range(512, 1025, 128))
+FIRTH_WIDTHS = (63, 255, 1023, 4095)
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,7 @@ class Terms:
         order = np.argsort(keys, kind="stable")
         ends = np.flatnonzero(np.diff(keys[order], append=-1)) + 1
         waiting: dict[int, list[tuple[int, np.ndarray, np.ndarray]]] = defaultdict(list)
+        widths = WIDTHS if only_few else FIRTH_WIDTHS
         for start, end in pairwise([0, *ends.tolist()]):
             own = order[start:end]
             column, is_flipped = divmod(int(keys[own[0]]), 2)
@@ -126,13 +130,12 @@ class Terms:
                 if not len(own := own[few]):
                     continue
             values = dosages(samples := is_carrier.nonzero()[0])
-            if len(samples) > FEW_CARRIERS:
+            if len(samples) >= widths[-1]:
                 for run in self._runs(own, len(samples)):
                     yield Batch(run, values[None], samples[None])
                 continue
             # A test's width, and so the order of its sums, follows from its variant alone.
-            step = max(CHUNK, 1 << len(samples).bit_length() >> (3 if only_few else 1))
-            width = (len(samples) // step + 1) * step
+            width = widths[bisect(widths, len(samples))]
             waiting[width] += [(row, values, samples) for row in own.tolist()]
             if len(waiting[width]) * width >= self.batch:
                 yield _stacked(waiting.pop(width), width)
@@ -187,7 +190,7 @@ def _variant(
     block: Block | PackedBlock, column: int, is_flipped: bool
 ) -> tuple[np.ndarray, Callable[[np.ndarray | slice], np.ndarray]]:
     """Who is a carrier, and what gives some samples' dosages. Most never need to be floats."""
-    if isinstance(block, PackedBlock) or block.unrounded is not None:
+    if isinstance(block, PackedBlock):
         [dosages] = block.dosages(np.array([column]))
         return ~(dosages > 2 - CARRIER if is_flipped else dosages < CARRIER), dosages.__getitem__
     # Without its sign, a missing call is larger than any dosage.
@@ -195,6 +198,8 @@ def _variant(
     unit, near = block.unit, int(CARRIER * block.unit)
 
     def some(samples: np.ndarray | slice) -> np.ndarray:
+        if block.unrounded is not None:
+            return block.unrounded[column, samples].astype(np.float64)
         values = codes[samples] / unit
         values[values > 2] = np.nan
         return values

@@ -20,8 +20,6 @@ from manygwas.scan.operands import PanelOperands
 from manygwas.scan.recompute import Recomputer
 from manygwas.scan.sums import BlockSums, Variants
 
-SADDLEPOINT_T = 2  # as for a binary trait: below it, no p is worth the work
-
 
 class Tails:
     """Of a panel with at least one such trait."""
@@ -29,7 +27,9 @@ class Tails:
     def __init__(self, operands: PanelOperands, recomputer: Recomputer, backend: Backend) -> None:
         self.operands, self.recomputer, self.backend = operands, recomputer, backend
         panel, tensor = operands.panel, backend.tensor
-        self._least_t = tensor(np.where(panel.skewed, SADDLEPOINT_T, np.inf).astype("f4")[:, None])
+        self._least_t = tensor(
+            np.where(panel.skewed, tails.SADDLEPOINT_T, np.inf).astype("f4")[:, None]
+        )
         self._least_class, self._cuts = tensor(panel.least_class), tensor(panel.cuts).flatten(0, 1)
         self._first_row = tensor((np.cumsum(panel.skewed) - 1) * (tails.CLASSES + 1))
         self._targets = tensor(panel.targets)
@@ -90,7 +90,8 @@ class Tails:
         (x0, x1), (y0, y1) = (
             x.gather(1, ends).double().T for x in (cuts, self._targets.index_select(0, rows))
         )
-        return y0 + (y1 - y0) * (size - x0) / (x1 - x0).clamp_(min=1e-9), passed[:, 0] > step[:, 0]
+        beyond = size > tails.table_end(cuts[:, -2], cuts[:, -1])
+        return y0 + (y1 - y0) * (size - x0) / (x1 - x0).clamp_(min=1e-9), beyond
 
     def _one_by_one(
         self, block: Block | PackedBlock, rows: np.ndarray, columns: np.ndarray, size: np.ndarray
@@ -107,10 +108,9 @@ class Tails:
             [adjusted], _ = float64.variant_residuals(block.dosages(column[None]), projection)
             df, members = panel.df[pattern], rows[tests]
             cumulants = tails.Cumulants.joined([self._cumulants(row) for row in members])
-            z = tails.score_of(size[tests], df)
-            deviates = cumulants.of_variant(genotypes := adjusted[present], z)
-            own = tails.t_of_deviate(deviates, df)
-            for test in np.flatnonzero(tails.is_large_effect(deviates, z, df)):
+            z, genotypes = tails.score_of(size[tests], df), adjusted[present]
+            own = tails.t_of_deviate(cumulants.of_tests(genotypes[None], z), df)
+            for test in np.flatnonzero(tails.is_large_effect(own, size[tests], df)):
                 trait = self.recomputer.read_residuals(panel.traits[members[[test]]])[0, present]
                 own[test] = np.inf if tails.made_the_tails(trait, genotypes) else own[test]
             found[tests] = own

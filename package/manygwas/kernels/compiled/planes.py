@@ -15,6 +15,7 @@ from manygwas.kernels.planes import Genotypes
 from manygwas.kernels.product import Weights, signed_digits, split
 
 ALIGNMENT = 64
+SPARSE = 32  # weights for each outlier, from which it pays to visit the outliers alone
 WORD_BITS = 9  # of a dosage, which leaves an int32 room for 128 products with a 16-bit weight
 
 
@@ -43,6 +44,8 @@ def _strips(rows: np.ndarray, groups: int, strip: int) -> np.ndarray:
 @dataclass(frozen=True)
 class Strips(Weights):
     """Its digits are in strips."""
+
+    outliers: "Sets | None" = None  # in place of an overflow that is nearly all zeros
 
     @cached_property
     def words(self) -> np.ndarray:
@@ -89,16 +92,18 @@ class Planes:
         if (side := weights.overflow) is not None:
             chosen = self if side.samples is None else self._at(side.samples.numpy())
             product.index_add_(0, side.rows, chosen.times(side.weights) * side.place_value)
+        if weights.outliers:
+            self.add_sets(weights.outliers, product[:, None], 256.0**weights.levels)
         return product
 
-    def add_sets(self, sets: Sets, total: Tensor) -> None:
+    def add_sets(self, sets: Sets, total: Tensor, place_value: float = 1) -> None:
         _, variants, stride = self.digits.shape
         if total.shape != (len(sets.starts) - 1, sets.rows, variants):
             raise ValueError("the sums do not fit the sets")
         sums = _aligned(sets.levels * sets.rows, self.library.strip, dtype=np.int32)
         weights = sets.limbs, sets.rows, sets.levels, sets.samples, sets.starts, len(total)
-        for plane, scale in zip(self._by_sample, self._scales, strict=True):
-            sizes = variants, stride, *scale
+        for plane, (largest, place) in zip(self._by_sample, self._scales, strict=True):
+            sizes = variants, stride, largest, place * place_value
             self.library.call("multiply_sets", *weights, plane, *sizes, sums, total.numpy())
 
     def squared(self) -> "Planes":
@@ -230,7 +235,14 @@ class CompiledProduct:
     def _in_strips(self, weights: Weights) -> Strips:
         rows = weights.digits[: weights.levels * weights.rows].numpy()
         strips = torch.from_numpy(_strips(rows, _stride(rows.shape[1]) // 4, self.library.strip))
-        side = weights.overflow and replace(
-            weights.overflow, weights=self._in_strips(weights.overflow.weights)
-        )
+        side = weights.overflow
+        if side and side.samples is None and not side.weights.overflow:
+            rest = side.weights.digits
+            if SPARSE * rest.count_nonzero() < len(side.rows) * rest.shape[1]:
+                sets = [(side.rows[:0], rest[:1, :0].int())] * weights.rows
+                for row, values in zip(side.rows.tolist(), rest, strict=False):
+                    sets[row] = (samples := values.nonzero()[:, 0], values[None, samples].int())
+                outliers = self.sets(sets, 1, rest.device)
+                return Strips(strips, weights.rows, weights.levels, None, None, outliers)
+        side = side and replace(side, weights=self._in_strips(side.weights))
         return Strips(strips, weights.rows, weights.levels, None, side)
