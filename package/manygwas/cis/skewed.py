@@ -17,9 +17,10 @@ class Skewed:
         self.cumulants = tails.Cumulants.of(residual[None])
         [scores], [least] = tails.quantiles(self.cumulants, len(residual))
         self.needed = (classes >= least) & (classes > 0)
-        table, known = tails.t_of_score(scores, df), np.linspace(0, 1, len(scores))
-        cuts = [np.interp(classes, known, column) for column in table.T]
-        self.cuts = np.column_stack([np.zeros(len(classes)), *cuts])
+        table = tails.with_ends(tails.t_of_score(np.pad(scores, ((0, 0), (1, 0))), df))
+        known = np.linspace(0, 1, len(table))
+        *cuts, self.ends = (np.interp(classes, known, column) for column in table.T)
+        self.cuts = np.column_stack(cuts)
         self.targets = tails.t_of_deviate(np.r_[0, tails.DEVIATES], df)
 
     def strengths(self, sizes: np.ndarray, for_ranking: bool = False) -> np.ndarray:
@@ -35,7 +36,7 @@ class Skewed:
     ) -> np.ndarray:
         """Permutations often reach a rare variant's cliff, so in ranking p is held at its edge."""
         t, cuts = t_of_r(r, self.df), self.cuts[variants]
-        end, targets = tails.table_end(*cuts.T[-2:]), np.broadcast_to(self.targets, cuts.shape)
+        end, targets = self.ends[variants], np.broadcast_to(self.targets, cuts.shape)
         found = tails.interpolate(np.minimum(t, end)[:, None], cuts, targets)[:, 0]
         far = np.flatnonzero(t > (cuts[:, -1] if for_ranking else end))
         for some in (far[top : top + BATCH] for top in range(0, len(far), BATCH)):

@@ -6,7 +6,6 @@ generating function is a sum of theirs. In NumPy, since preparation does without
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -29,6 +28,8 @@ SURE, LARGE_SHARE = 7.13, 0.02
 OWN_STEPS = 64
 SADDLEPOINT_T = 2  # as for a binary trait: below it, no p is worth the work
 DEVIATES = np.arange(2.0, 4.6, 0.5)
+# The ratio of the last two deviates; and how far the table ends before cuts that are closer.
+CLOSEST_CUTS, CLIFF_MARGIN = 0.89, 2.5
 
 
 @dataclass(frozen=True)
@@ -164,11 +165,16 @@ def quantiles(cumulants: Cumulants, samples: int) -> tuple[np.ndarray, np.ndarra
     return scores.reshape(count, len(classes), -1), np.where(short[:, -1] > 0, least, np.inf)
 
 
-def table_end(before: Any, last: Any) -> Any:
-    """The t beyond which a test needs its own saddlepoint, from its last two cuts, as arrays or
-    tensors. Where those are closer than a normal score's, they near the most that a few carriers
-    can give. There p falls off a cliff, which the table's steps would smooth over."""
-    return last - (before - last * 0.89).clip(min=0) * 2.5
+def with_ends(cuts: np.ndarray) -> np.ndarray:
+    """Adds to each row of cuts the t beyond which a test needs a saddlepoint of its own.
+
+    That is the last cut, unless two are closer than a normal score's. They then near the most that
+    a few carriers can give, where p falls off a cliff that the table's steps would smooth over.
+    """
+    before, after = cuts[..., :-1], cuts[..., 1:]
+    squeeze = before - after * CLOSEST_CUTS
+    ends = np.where(squeeze > 0, after - squeeze * CLIFF_MARGIN, cuts[..., -1:])
+    return np.concatenate([cuts, ends.min(-1, keepdims=True)], -1)
 
 
 def is_large_effect(own: np.ndarray, t: np.ndarray, df: int) -> np.ndarray:

@@ -30,7 +30,8 @@ class Tails:
         self._least_t = tensor(
             np.where(panel.skewed, tails.SADDLEPOINT_T, np.inf).astype("f4")[:, None]
         )
-        self._least_class, self._cuts = tensor(panel.least_class), tensor(panel.cuts).flatten(0, 1)
+        self._least_class = tensor(panel.least_class)
+        self._cuts = tensor(tails.with_ends(panel.cuts)).flatten(0, 1)
         self._first_row = tensor((np.cumsum(panel.skewed) - 1) * (tails.CLASSES + 1))
         self._targets = tensor(panel.targets)
         self._cumulants = lru_cache(maxsize=None)(
@@ -84,13 +85,13 @@ class Tails:
         first = self._first_row[rows] + below
         low, high = self._cuts.index_select(0, first), self._cuts.index_select(0, first + 1)
         cuts = high.sub_(low).mul_((place - below).float()[:, None]).add_(low)
+        cuts, beyond = cuts[:, :-1], size > cuts[:, -1]
         passed = (cuts < size.float()[:, None]).sum(1, keepdim=True)
         step = passed.clamp(1, cuts.shape[1] - 1)
         ends = torch.cat([step - 1, step], 1)
         (x0, x1), (y0, y1) = (
             x.gather(1, ends).double().T for x in (cuts, self._targets.index_select(0, rows))
         )
-        beyond = size > tails.table_end(cuts[:, -2], cuts[:, -1])
         return y0 + (y1 - y0) * (size - x0) / (x1 - x0).clamp_(min=1e-9), beyond
 
     def _one_by_one(
