@@ -65,6 +65,18 @@ def test_product_is_exact(seed, shape, limbs, outliers, unit):
             assert np.array_equal(found, weights @ (codes[incomplete] < 0).T)
 
 
+@given(SEEDS, UNITS, ANY_PRODUCT)
+def test_scattered_outliers_are_exact(seed, unit, product):
+    """As in skewed traits: few in each row, and none in the first, but many samples have one."""
+    random = np.random.default_rng(seed)
+    weights = random.integers(-(2**14), 2**14, (40, 900))
+    weights[1:] *= np.where(random.random((39, 900)) < 0.02, 300, 1)
+    codes = random_codes(random, 70, 900, unit)
+    prepared = product.weights(torch.from_numpy(weights).int(), 2)
+    found = product.genotypes(as_sent(codes, unit), unit).called.times(prepared).numpy()
+    assert np.array_equal(found[:, :70], weights @ called(codes).T)
+
+
 @given(SEEDS, st.integers(1, 1500), st.integers(1, 150), st.integers(1, 14), UNITS)
 def test_sums_over_sets_and_of_squares_are_exact(seed, samples, variants, rows, unit):
     random = np.random.default_rng(seed)

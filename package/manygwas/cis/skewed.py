@@ -25,7 +25,7 @@ class Skewed:
 
     def strengths(self, sizes: np.ndarray, for_ranking: bool = False) -> np.ndarray:
         """Of |r| as (rows, variants). One that cannot be its row's best stays as it is."""
-        least = sizes.max(1, where=~self.needed, initial=self._r(tails.SADDLEPOINT_T))
+        least = sizes.max(1, where=~self.needed, initial=float(self._r(tails.SADDLEPOINT_T)))
         at = np.divmod(np.flatnonzero(self.needed & (sizes > least[:, None])), sizes.shape[1])
         found = sizes.copy("K")
         found[at] = self.calibrated(at[1], sizes[at].astype(np.float64), for_ranking)
