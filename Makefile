@@ -25,7 +25,7 @@ lint: .venv/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/mypy --disable-error-code name-defined workflow/scripts  # for `snakemake`
+	$(BIN)/mypy --disable-error-code name-defined workflow/job  # for `snakemake`
 	$(BIN)/snakefmt --check Snakefile workflow
 	$(BIN)/snakemake --lint
 
@@ -33,7 +33,7 @@ benchmark: .venv/installed
 	$(BIN)/python benchmarks/run.py $(CASES)
 
 schema: .venv/installed
-	$(BIN)/python -c "import json; from manygwas.config import Config; \
+	$(BIN)/python -c "import json; from manygwas.pipeline.config import WholeConfig as Config; \
 		print(json.dumps(Config.model_json_schema(), indent=1))" > workflow/schemas/config.schema.json
 
 .venv/installed: pyproject.toml envs/requirements.lock $(wildcard package/manygwas/kernels/compiled/*.[ch])

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from manygwas.allocator import reuse_freed_memory
+from manygwas.system.memory import reuse_freed_memory
 
 VARIANTS = 1024
 
@@ -29,7 +29,7 @@ def product(kind: str, samples: int, traits: int) -> float:
     values = torch.randint(-128, 128, (2 * traits, calls.shape[1]), dtype=torch.int8)
     if kind == "int8" and not has_vnni():
         # torch's is then a naive loop, against which anything would look fast.
-        from manygwas.scan.backend import choose_backend
+        from manygwas.compute.backend import choose_backend
 
         compiled = choose_backend("cpu").product
         planes = compiled.genotypes(calls, 1).called

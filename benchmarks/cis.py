@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from manygwas.cis.elastic_net import draw_folds
-from manygwas.results.tsv import write_tsv
+from manygwas.analyses.cis.elastic_net import draw_folds
+from manygwas.tables.tsv import write_tsv
 from measure import Row, config, save_config, timed
 from synthetic import Inputs
 

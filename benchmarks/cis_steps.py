@@ -6,14 +6,14 @@ import time
 from pathlib import Path
 
 import numpy as np
+from manygwas.layout import Layout
 
-from manygwas.allocator import reuse_freed_memory
-from manygwas.cis.elastic_net import Unit, cross_fit
-from manygwas.cis.shard import window_features
+from manygwas.analyses.cis.elastic_net import Unit, cross_fit
+from manygwas.analyses.cis.shard import window_features
 from manygwas.config import parse_config, read_config_file
 from manygwas.kernels.compiled.library import for_net
 from manygwas.kernels.net import compiled_solver
-from manygwas.layout import Layout
+from manygwas.system.memory import reuse_freed_memory
 
 
 def fit() -> list[float]:

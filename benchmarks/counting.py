@@ -17,9 +17,9 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves
 from triton.runtime.interpreter import InterpretedFunction
 
+from manygwas.compute.backend import Backend
 from manygwas.kernels.fused import launch
 from manygwas.kernels.fused.planes import FusedProduct
-from manygwas.scan.backend import Backend
 
 H100_BYTES = 80 * 2**30
 

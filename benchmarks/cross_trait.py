@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-
-from manygwas.config import parse_config
-from manygwas.cross_trait import catalogue
-from manygwas.cross_trait.harmonise import REASONS
-from manygwas.cross_trait.reference import Reference, gather_scores
 from manygwas.layout import Layout
+
+from manygwas.analyses.cross_trait.reference import Reference, gather_scores
+from manygwas.config import parse_config
 from manygwas.project import bundled
-from manygwas.results.tsv import write_tsv
+from manygwas.sumstats import catalogue
+from manygwas.sumstats.harmonise import REASONS
+from manygwas.tables.tsv import write_tsv
 from measure import Cost, Row, baseline, save_config, timed
 from synthetic import Inputs
 

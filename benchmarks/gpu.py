@@ -12,13 +12,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import torch
-
-from manygwas.allocator import reuse_freed_memory
-from manygwas.kernels.compiled import library
 from manygwas.layout import Layout
-from manygwas.results.store import PART_VARIANTS
-from manygwas.scan.backend import Backend, choose_backend
-from manygwas.scan.shard import ShardJob
+
+from manygwas.analyses.scan.shard import ShardJob
+from manygwas.compute.backend import Backend, choose_backend
+from manygwas.kernels.compiled import library
+from manygwas.store.tiles import PART_VARIANTS
+from manygwas.system.memory import reuse_freed_memory
 from shards import FORMATS, GENOME, RAGGED, TRAITS, prepare, shard_of
 from synthetic import Inputs
 

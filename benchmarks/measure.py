@@ -15,10 +15,10 @@ from typing import Any
 
 import psutil
 import yaml
-
-from manygwas.files import read_json
 from manygwas.layout import Layout
-from manygwas.scan.plan import Plan
+
+from manygwas.analyses.scan.plan import Plan
+from manygwas.system.files import read_json
 from synthetic import Inputs
 
 Row = tuple[str, ...]  # what, the figure, and perhaps its target

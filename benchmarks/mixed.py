@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from manygwas.example import write_bed
 from manygwas.genotypes.packed import PackedBlock
 from manygwas.project import bundled
-from manygwas.results.tsv import write_tsv
+from manygwas.project.example import write_bed
+from manygwas.tables.tsv import write_tsv
 from measure import Row, config, save_config, timed, workflow
 from synthetic import Inputs
 

@@ -9,12 +9,12 @@ from unittest import mock
 
 import numpy as np
 import torch
-
-from manygwas.allocator import reuse_freed_memory
-from manygwas.kernels.relationship import WHOLE, Streamed
 from manygwas.layout import Layout
-from manygwas.mixed import nulls
-from manygwas.scan.plan import Plan
+
+from manygwas.analyses.scan.mixed import nulls
+from manygwas.analyses.scan.plan import Plan
+from manygwas.kernels.relationship import WHOLE, Streamed
+from manygwas.system.memory import reuse_freed_memory
 
 
 def streamed_fit(results: str) -> Callable[[], object]:

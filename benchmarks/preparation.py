@@ -9,12 +9,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.csv
 
-from manygwas.allocator import reuse_freed_memory
-from manygwas.cohort.align import align_samples
+from manygwas.analyses.prepare.align import align_samples
+from manygwas.analyses.prepare.residualize import prepare_traits
 from manygwas.config import parse_config
 from manygwas.genotypes.index import index_variants
-from manygwas.run import Run
-from manygwas.scan.prepare import prepare_traits
+from manygwas.pipeline.run import Run
+from manygwas.system.memory import reuse_freed_memory
 
 
 def main(what: str, settings: str) -> None:

@@ -24,18 +24,18 @@ from typing import Any
 from unittest import mock
 
 import torch
+from manygwas.layout import Layout
 
 from counting import StandIn, counted
-from manygwas.allocator import reuse_freed_memory
+from manygwas.analyses.scan import part, shard
+from manygwas.analyses.scan.shard import ShardJob
+from manygwas.compute.backend import Backend, choose_backend
+from manygwas.compute.engine import LoadedPanel, Scanner, Tests
+from manygwas.compute.panel import Dither, Panel
+from manygwas.compute.stream import read_block
 from manygwas.genotypes.source import new_bytes
-from manygwas.layout import Layout
-from manygwas.results.store import PART_VARIANTS
-from manygwas.scan import part, shard
-from manygwas.scan.backend import Backend, choose_backend
-from manygwas.scan.engine import LoadedPanel, Scanner, Tests
-from manygwas.scan.panel import Dither, Panel
-from manygwas.scan.shard import ShardJob
-from manygwas.scan.stream import read_block
+from manygwas.store.tiles import PART_VARIANTS
+from manygwas.system.memory import reuse_freed_memory
 from shards import FORMATS, GENOME, RAGGED, TRAITS, prepare, shard_of
 from synthetic import Inputs
 

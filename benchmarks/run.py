@@ -22,9 +22,9 @@ import mixed
 import targets
 from baselines import has_vnni
 from manygwas import open_results
-from manygwas.files import read_json
+from manygwas.compute.statistics import neg_log10_p
 from manygwas.project import bundled
-from manygwas.results.statistics import neg_log10_p
+from manygwas.system.files import read_json
 from measure import Row, config, timed, workflow
 from shards import TRAITS
 from synthetic import Inputs

@@ -4,17 +4,17 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from manygwas.layout import Layout
 
-from manygwas.cohort.projection import Covariates
-from manygwas.files import write_json
+from manygwas.analyses.prepare.prepared import PreparedCohort
+from manygwas.analyses.scan.plan import Plan, Shard
+from manygwas.analyses.scan.shard import ShardJob
+from manygwas.compute.filters import Filters, Keep
+from manygwas.compute.panel import Dither, build_panel
+from manygwas.compute.projection import Covariates
 from manygwas.genotypes.files import find_genotypes
 from manygwas.genotypes.index import index_variants, read_index
-from manygwas.layout import Layout
-from manygwas.scan.filters import Filters, Keep
-from manygwas.scan.panel import Dither, build_panel
-from manygwas.scan.plan import Plan, Shard
-from manygwas.scan.prepared import PreparedCohort
-from manygwas.scan.shard import ShardJob
+from manygwas.system.files import write_json
 from synthetic import Inputs
 
 TRAITS, GENOME = 512, 8_931_083

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from manygwas.example import write_bed
-from manygwas.files import atomic
+from manygwas.project.example import write_bed
+from manygwas.system.files import atomic
 
 POOL_VARIANTS, IMPUTED_POOL_VARIANTS = 1024, 256
 

@@ -89,12 +89,12 @@ class World:
 
 def analyse(given, threads=1):
     """What the workflow's rules do. The catalogue stays, if it is outside the results."""
-    from manygwas.cross_trait import estimates
-    from manygwas.cross_trait.local import local_estimates
-    from manygwas.cross_trait.merge import merge_estimates
-    from manygwas.cross_trait.outside import harmonise_batch
-    from manygwas.cross_trait.own import collect_own
-    from manygwas.cross_trait.plan import plan_estimates
+    from manygwas.analyses.cross_trait import estimates
+    from manygwas.analyses.cross_trait.local import local_estimates
+    from manygwas.analyses.cross_trait.merge import merge_estimates
+    from manygwas.analyses.cross_trait.outside import harmonise_batch
+    from manygwas.analyses.cross_trait.own import collect_own
+    from manygwas.analyses.cross_trait.plan import plan_estimates
 
     shutil.rmtree(given["output"], ignore_errors=True)
     run = run_stages(json.loads(json.dumps(given, default=str)), threads)
@@ -138,6 +138,6 @@ def tables(output, **more):
 
 def harmonised(found):
     """Each trait's z and n, by regression variant."""
-    from manygwas.cross_trait.plan import Plan
+    from manygwas.analyses.cross_trait.plan import Plan
 
     return {trait.name: trait.whole() for trait in Plan.load(found.run.layout).traits}

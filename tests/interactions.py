@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from manygwas.cohort.projection import Covariates
+from manygwas.compute.backend import choose_backend
+from manygwas.compute.interaction import Interaction
+from manygwas.compute.projection import Covariates
+from manygwas.compute.statistics import neg_log10_p, neg_log10_p_of_f
 from manygwas.genotypes.source import Block
-from manygwas.results.statistics import neg_log10_p, neg_log10_p_of_f
-from manygwas.scan.backend import choose_backend
-from manygwas.scan.interaction import Interaction
 
 
 class Cohort:

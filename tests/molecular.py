@@ -34,8 +34,8 @@ class Molecular(Study):
         return self.config(cis=usual | cis, **sections or {})
 
     def plan(self, sections=None, threads=1, **cis):
-        from manygwas.cis.plan import plan_windows
-        from manygwas.mixed.relationship import build_relationship
+        from manygwas.analyses.cis.plan import plan_windows
+        from manygwas.analyses.prepare.relationship import build_relationship
 
         self.last = run = run_stages(self.settings(sections, **cis))
         plan_windows(run.layout, run.config)
@@ -44,9 +44,9 @@ class Molecular(Study):
         return run
 
     def cis(self, sections=None, threads=1, **cis):
-        from manygwas.cis.bslmm import run_chains
-        from manygwas.cis.merge import merge_units
-        from manygwas.cis.shard import window_features
+        from manygwas.analyses.cis.bslmm import run_chains
+        from manygwas.analyses.cis.merge import merge_units
+        from manygwas.analyses.cis.shard import window_features
 
         run = self.plan(sections, threads, **cis)
         for step, work in (("windows", window_features), ("bslmm", run_chains)):

@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from manygwas.cross_trait.windows import Stretch, Windows
+from manygwas.analyses.cross_trait.windows import Stretch, Windows
+from manygwas.compute.backend import Backend
 from manygwas.genotypes.source import Block
-from manygwas.scan.backend import Backend
 
 
 def plain_scores(dosages, positions, width, values):

@@ -5,11 +5,11 @@ from unittest.mock import patch
 
 import numpy as np
 import pyarrow.parquet as pq
+from manygwas.layout import Layout
 
 from manygwas.genotypes.files import find_genotypes
 from manygwas.genotypes.index import index_variants, read_index
 from manygwas.kernels.compiled import library
-from manygwas.layout import Layout
 
 BUILT = (library.FOLDER / library.file_name(library.PORTABLE)).exists()
 DECODERS = [

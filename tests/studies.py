@@ -11,8 +11,13 @@ import pytest
 import yaml
 
 import manygwas
-from manygwas.config import parse_config
-from manygwas.run import Run
+from manygwas.analyses.loci.layout import LociLayout
+from manygwas.pipeline.config import parse_config
+from manygwas.pipeline.registry import STEPS
+from manygwas.pipeline.run import Run
+from manygwas.steps.job import Worker
+from manygwas.steps.layout import Layout
+from manygwas.steps.tasks import Schedule
 from oracle import assert_accurate, least_squares
 
 
@@ -38,6 +43,7 @@ class Study:
 
     def __init__(self, folder, samples=240, variants=60, traits=4, seed=0):
         self.folder, self.output = folder, folder / "results"
+        self.private = folder / "results-private"
         self.random = random = np.random.default_rng(seed)
         self.ids = [f"s{n}" for n in range(samples)]
         frequency = random.uniform(0.1, 0.9, variants)
@@ -116,68 +122,54 @@ class Study:
             assert (found["n"] == analysed.sum()).all()
 
 
-def prepare_cohort(given, threads=1, fresh=True):
-    """What the workflow's rules do before the scan's own."""
-    from manygwas.cohort.align import align_samples
-    from manygwas.cohort.relatives import find_relatives
-    from manygwas.genotypes.index import index_variants
-    from manygwas.inflation.check import check_inflation
-    from manygwas.scan.prepare import prepare_traits
+# An order that the rules allow. Each step is taken to come after all those before it.
+ORDER = (
+    "index_reference ld_scores gather_scores index_variants align_samples find_relatives "
+    "residualize check_inflation build_relationship plan_windows match_scan plan_shards fit_null "
+    "scan_shard merge_shards find_loci window_features bslmm merge_units harmonise_outside "
+    "harmonise_own plan_estimates heritabilities correlate_pairs correlate_tile local_estimates "
+    "merge_estimates write_report"
+).split()
 
+
+def begin(given, fresh=True):
+    """A run as its jobs find it. `run.layout` has every path up to the loci."""
     run = Run(parse_config(given, "config"))
-    config, layout = run.config, run.layout
-    if fresh:
-        shutil.rmtree(layout.root, ignore_errors=True)
-    layout.root.mkdir(exist_ok=True)
-    layout.marker.touch()
-    if run.cross_trait:
-        prepare_reference(run, threads)
-    if not (config.scans or config.cis):
-        return run
-    index_variants(layout, run.files, config.genotypes.autosomes)
-    if run.mixed_files:
-        index_variants(layout.mixed_genotypes, run.mixed_files, config.genotypes.autosomes)
-    align_samples(layout, config, run.files)
-    find_relatives(layout, config)
-    prepare_traits(layout, config)
-    check_inflation(layout, config)
+    for folder in (run.layout.root, run.layout.private) if fresh else ():
+        shutil.rmtree(folder, ignore_errors=True)
+    run.check()
+    run.begin()
+    run.layout = LociLayout.of(run.layout)
     return run
 
 
-def run_stages(given, threads=1, fresh=True):
-    """What the workflow's rules do, in this process, which saves seconds of start-up."""
-    from manygwas.mixed.nulls import fit_null
-    from manygwas.mixed.relationship import build_relationship
-    from manygwas.scan.merge import merge_shards
-    from manygwas.scan.planner import plan_shards
-    from manygwas.scan.shard import scan_shard
+def worker(run, name, threads=1):
+    return Worker(STEPS, STEPS[name], run.config, Layout.of(run.layout), threads)
 
-    run = prepare_cohort(given, threads, fresh)
-    config, layout = run.config, run.layout
-    if not config.scans:
-        return run
-    if config.is_mixed:
-        build_relationship(layout, config, threads)
-    plan_shards(layout, config)
-    for name in run.nulls():
-        if not layout.null_manifest(name).exists():
-            fit_null(layout, name, config.scan.device, threads)
-    for name in run.shards():
-        if not layout.manifest(name).exists():
-            scan_shard(layout, name, config.scan.device, threads)
-    merge_shards(layout, config, run.warnings)
+
+def run_step(run, name, threads=1):
+    """What the rule's jobs do, due or not, in this process, which saves seconds of start-up."""
+    step, numbers = STEPS[name], run.review.numbers
+    if not step.planner:
+        before = [STEPS[one] for one in ORDER[: ORDER.index(name)] if one in run.steps]
+        done = [one.done(run.layout, numbers[one.name]) for one in before if not one.planner]
+        return worker(run, name, threads).run_step([path for path in done if path.exists()])
+    for job in Schedule.load(run.layout, step).jobs:
+        if not step.done(run.layout, job).exists():
+            worker(run, name, threads).run_tasks(job)
+
+
+def run_stages(given, threads=1, fresh=True, until="merge_shards"):
+    """Every step that is due, as far as `until`."""
+    run = begin(given, fresh)
+    for name in ORDER[: ORDER.index(until) + 1]:
+        if name in run.steps and run.review.is_due(run.steps[name]):
+            run_step(run, name, threads)
     return run
 
 
-def prepare_reference(run, threads):
-    from manygwas.cross_trait.ld_scores import ld_scores
-    from manygwas.cross_trait.panel import index_reference
-    from manygwas.cross_trait.reference import gather_scores
-
-    index_reference(run.layout, run.config, run.cross_trait.panels)
-    for shard in run.cross_trait.jobs("index"):
-        ld_scores(run.layout, run.config, shard, threads)
-    gather_scores(run.layout, run.config)
+def prepare_cohort(given, threads=1, fresh=True):
+    return run_stages(given, threads, fresh, until="check_inflation")
 
 
 def snapshot(output):

@@ -5,12 +5,12 @@ import pytest
 from scipy import stats
 
 from architecture import linked_genotypes
-from manygwas.cis.association import Association
-from manygwas.cis.features import Kinship
-from manygwas.cis.heritability import haseman_elston
-from manygwas.cis.skewed import t_of_r
-from manygwas.cis.windows import Windows
-from manygwas.results.statistics import neg_log10_p
+from manygwas.analyses.cis.association import Association
+from manygwas.analyses.cis.features import Kinship
+from manygwas.analyses.cis.heritability import haseman_elston
+from manygwas.analyses.cis.skewed import t_of_r
+from manygwas.analyses.cis.windows import Windows
+from manygwas.compute.statistics import neg_log10_p
 from molecular import Siblings
 from nulls import FULL_SIZE, assert_calibrated, null_calls, size
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from manygwas import InputError
-from manygwas.scan.tiers import tiers
+from manygwas.analyses.prepare.tiers import tiers
 from nulls import FULL_SIZE, assert_calibrated, null_calls, size
 from studies import Study
 
@@ -62,7 +62,7 @@ def test_many_blocks_of_traits_on_their_own_samples_are_kept_apart_or_refused(mo
     assert (
         sorted(one.tolist() for one in tiers(bits, 1500)) == np.arange(400).reshape(50, 8).tolist()
     )
-    monkeypatch.setattr("manygwas.scan.tiers.MAX_TIERS", 32)
+    monkeypatch.setattr("manygwas.analyses.prepare.tiers.MAX_TIERS", 32)
     with pytest.raises(InputError, match="multivariate: false"):
         tiers(bits, 1500)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from manygwas.cohort import align
+from manygwas.analyses.prepare import align
 
 
 def write(study, frame, name="given.tsv"):

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from manygwas.layout import Layout
 
 from manygwas import InputError
+from manygwas.analyses.scan.planner import plan_shards
 from manygwas.config import parse_config
-from manygwas.layout import Layout
-from manygwas.results.export import export_results
-from manygwas.scan.planner import plan_shards
+from manygwas.store.export import export_results
 from oracle import assert_accurate, least_squares
 from studies import Study
 

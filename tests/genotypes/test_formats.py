@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from formats import imputed, write_bgen, write_pgen
 from manygwas import InputError
+from manygwas.analyses.scan import planner
 from manygwas.genotypes.chromosomes import chromosome_name
 from manygwas.genotypes.isolated import IsolatedReader
-from manygwas.scan import planner
 from oracle import assert_accurate
 from outside import peer
 from studies import Study, write_plink

@@ -14,8 +14,20 @@ import pyarrow as pa
 import torch
 
 from manygwas import scan_arrays
-from manygwas.cohort.projection import Covariates
-from manygwas.example import write_bed
+from manygwas.analyses.scan.mixed.corrections import Corrections
+from manygwas.analyses.scan.mixed.fitting import logistic_fits
+from manygwas.analyses.scan.mixed.quadratic import Quadratic, own_factor
+from manygwas.analyses.scan.mixed.ratio import Ratio
+from manygwas.analyses.scan.mixed.score import Score, Weighted
+from manygwas.cohort.pql import Logistic, Search
+from manygwas.compute.backend import Backend, choose_backend
+from manygwas.compute.choice import check_bits, for_scan
+from manygwas.compute.engine import Scanner
+from manygwas.compute.engine import Tests as Found
+from manygwas.compute.filters import Filters
+from manygwas.compute.panel import Dither, build_panel
+from manygwas.compute.projection import Covariates
+from manygwas.compute.stream import Pass, scan_passes
 from manygwas.genotypes.packed import PackedBlock, PackedReader, pack
 from manygwas.genotypes.source import Block
 from manygwas.kernels import all_pairs
@@ -25,20 +37,8 @@ from manygwas.kernels.planes import TorchProduct
 from manygwas.kernels.relationship import WHOLE, Dense, Streamed
 from manygwas.kernels.solver import Space
 from manygwas.kernels.summaries import histogram, kth_largest
-from manygwas.mixed.corrections import Corrections
-from manygwas.mixed.fitting import logistic_fits
-from manygwas.mixed.pql import Logistic, Search
-from manygwas.mixed.quadratic import Quadratic, own_factor
-from manygwas.mixed.ratio import Ratio
-from manygwas.mixed.score import Score, Weighted
-from manygwas.results.store import METHODS
-from manygwas.scan.backend import Backend, choose_backend
-from manygwas.scan.choice import check_bits, for_scan
-from manygwas.scan.engine import Scanner
-from manygwas.scan.engine import Tests as Found
-from manygwas.scan.filters import Filters
-from manygwas.scan.panel import Dither, build_panel
-from manygwas.scan.stream import Pass, scan_passes
+from manygwas.project.example import write_bed
+from manygwas.store.tiles import METHODS
 from oracle import assert_accurate, least_squares
 from plain_ld import ArrayPanel, plain_scores, windows_of
 
@@ -108,7 +108,7 @@ def binary_tests(device, exact):
     corrections = Corrections(fit.risks, cases == 1, frame, weighted.whitening)
     model = Score(weighted, variance, corrections, dither, backend)
     loaded = scanner.load_scores(panel, scores.__getitem__, panel).under(model)
-    with mock.patch("manygwas.mixed.terms.DEVICE_VALUES", 500):
+    with mock.patch("manygwas.analyses.scan.mixed.terms.DEVICE_VALUES", 500):
         [tests] = scanner.test(Block(calls[:500], 600, 1), [loaded], check=True)
     frequencies = calls.mean(1, keepdims=True) / 2
     standard = (calls - 2 * frequencies) / np.sqrt(2 * frequencies * (1 - frequencies))

@@ -8,15 +8,15 @@ import torch
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
-from manygwas.cohort.projection import Covariates
+from manygwas.compute import choice
+from manygwas.compute.backend import Backend, choose_backend
+from manygwas.compute.engine import Scanner
+from manygwas.compute.filters import Filters, Outcome
+from manygwas.compute.panel import Dither, build_panel
+from manygwas.compute.projection import Covariates
 from manygwas.genotypes.packed import PackedBlock, pack
 from manygwas.genotypes.source import Block, fixed_point
 from manygwas.kernels import linear
-from manygwas.scan import choice
-from manygwas.scan.backend import Backend, choose_backend
-from manygwas.scan.engine import Scanner
-from manygwas.scan.filters import Filters, Outcome
-from manygwas.scan.panel import Dither, build_panel
 from outside import need_triton
 from products import PRODUCTS
 

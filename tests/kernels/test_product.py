@@ -8,14 +8,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from manygwas.compute.backend import choose_backend
 from manygwas.errors import AccuracyError, InputError
-from manygwas.example import write_bed
 from manygwas.genotypes.source import Block
 from manygwas.kernels import linear, probe
 from manygwas.kernels.compiled import library
 from manygwas.kernels.planes import TorchProduct
 from manygwas.kernels.product import multiply, split
-from manygwas.scan.backend import choose_backend
+from manygwas.project.example import write_bed
 from outside import absent
 from products import INT8_IS_EXACT, PRODUCTS
 

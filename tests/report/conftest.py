@@ -8,11 +8,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from manygwas.layout import Layout
 
 from manygwas.config import parse_config
-from manygwas.files import read_json, write_json
-from manygwas.layout import Layout
-from manygwas.results.tsv import write_tsv
+from manygwas.system.files import read_json, write_json
+from manygwas.tables.tsv import write_tsv
 from outside import absent
 from studies import Study
 
@@ -101,7 +101,9 @@ def simulate(tmp_path, monkeypatch):
             return pd.DataFrame(lead.to_dict() | columns | {"neg_log10_p": strength})
 
         results = SimpleNamespace(region=region)
-        monkeypatch.setattr("manygwas.scan.chapter.loci.open_results", lambda folder: results)
+        monkeypatch.setattr(
+            "manygwas.analyses.loci.chapter.loci.open_results", lambda folder: results
+        )
         config = parse_config(study.config(), "config")
         return SimpleNamespace(layout=layout, config=config, heights=heights, tests=tests)
 

@@ -1,10 +1,10 @@
 import pytest
+from manygwas.report.write import write_report
 
 from architecture import World
 from manygwas.figures.chapter import Chapter, render
 from manygwas.report.page import page_html
 from manygwas.report.paths import without_folders
-from manygwas.report.write import write_report
 from molecular import Molecular
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pyarrow as pa
-
-from manygwas.figures.axes import Genome
 from manygwas.report.write import write_report
-from manygwas.scan.chapter.peaks import MAX_POINTS, read_peaks
+
+from manygwas.analyses.loci.chapter.peaks import MAX_POINTS, read_peaks
+from manygwas.figures.axes import Genome
 
 
 def drawn(page, plot):
@@ -49,7 +49,7 @@ def test_p_values_far_below_the_smallest_double_are_in_every_plot(simulate, visi
 
 
 def test_beyond_the_budget_the_strongest_traits_keep_their_plots(simulate, visit, monkeypatch):
-    monkeypatch.setattr("manygwas.scan.chapter.traits.MAX_BYTES", 350_000)
+    monkeypatch.setattr("manygwas.analyses.loci.chapter.traits.MAX_BYTES", 350_000)
     run = simulate(700)
     write_report(run.layout, run.config)
     page = visit(run.layout.report)

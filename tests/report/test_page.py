@@ -6,12 +6,12 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-
-from manygwas.config import parse_config
-from manygwas.files import read_json, write_json
 from manygwas.layout import Layout
 from manygwas.report.write import write_report
-from manygwas.results.loci import find_loci
+
+from manygwas.analyses.loci.loci import find_loci
+from manygwas.config import parse_config
+from manygwas.system.files import read_json, write_json
 
 HOSTILE = [
     "<script>alert(1)</script>",

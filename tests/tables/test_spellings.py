@@ -7,17 +7,17 @@ import pyarrow as pa
 import pytest
 
 from manygwas import InputError
-from manygwas.cis.folds import read_folds
-from manygwas.cis.positions import read_positions
+from manygwas.analyses.cis.folds import read_folds
+from manygwas.analyses.cis.positions import read_positions
+from manygwas.analyses.cross_trait.config import CrossTrait, Sumstats
+from manygwas.analyses.cross_trait.lava_files import read_loci, read_overlap
+from manygwas.analyses.cross_trait.ld_files import read_annotations, read_scores, read_variant_list
+from manygwas.analyses.loci.genes import Genes
 from manygwas.cohort.unrelated import read_pairs
-from manygwas.cross_trait.config import CrossTrait, Sumstats
-from manygwas.cross_trait.lava_files import read_loci, read_overlap
-from manygwas.cross_trait.ld_files import read_annotations, read_scores, read_variant_list
-from manygwas.cross_trait.matching import Matcher
-from manygwas.cross_trait.sources import _manifest
-from manygwas.cross_trait.sumstats import Rows, read_sumstats
 from manygwas.genotypes.npy import _read_labels
-from manygwas.results.genes import Genes
+from manygwas.sumstats.matching import Matcher
+from manygwas.sumstats.reading import Rows, read_sumstats
+from manygwas.sumstats.sources import _manifest
 from manygwas.tables import sniff, text
 from manygwas.tables.ids import read_id_list, read_words
 from manygwas.tables.reader import Reader

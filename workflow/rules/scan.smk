@@ -1,95 +1,99 @@
-SCAN_RULE = device_rule("scan_shard", RUN.config.scan.device)
+from manygwas.analyses.scan.layout import ScanLayout
 
-
-rule index_variants:
-    """List every variant, and refuse a genotype file that is damaged."""
-    input:
-        genotypes=RUN.genotype_paths,
-    output:
-        variants=LAYOUT.index,
-        stamp=RUN.stamp("index"),
-    log:
-        LAYOUT.logs / "index_variants.log",
-    benchmark:
-        BENCHMARKS / "index_variants.tsv"
-    conda:
-        "../../envs/cpu.yaml"
-    resources:
-        mem_mb=growing(2000),
-        runtime=growing(240),
-    params:
-        files=RUN.files,
-        mixed_files=RUN.mixed_files,
-    script:
-        "../scripts/index_variants.py"
+SCAN = ScanLayout.of(FLOW.layout)
 
 
 checkpoint plan_shards:
-    """Select the variants and cut each chromosome into shards."""
+    """Select the variants, and cut each chromosome into shards."""
     input:
-        variants=rules.index_variants.output.variants,
-        prep=rules.residualize.output.prep,
-        checked=RUN.stamp("inflation"),
-        lists=RUN.tables("variants"),
-        kept=CROSS.stamp("scores") if RUN.config.keeps_regression_tests else [],
-        current=RUN.stamp("relationship" if RUN.config.is_mixed else "prepare"),
+        prep=rules.residualize.output,
+        checked=rules.check_inflation.output,
+        relationship=output_of("build_relationship"),
+        kept=output_of("match_scan"),
+        lists=steps.plan_shards.files,
     output:
-        plan=LAYOUT.plan,
-        stamp=RUN.stamp("plan"),
+        done=steps.plan_shards.done,
+        plan=SCAN.plan,
     log:
-        LAYOUT.logs / "plan_shards.log",
+        steps.plan_shards.log,
     benchmark:
-        BENCHMARKS / "plan_shards.tsv"
+        steps.plan_shards.benchmark
     localrule: True
     conda:
-        "../../envs/cpu.yaml"
+        steps.plan_shards.environment
+    threads: steps.plan_shards.threads
     resources:
-        mem_mb=growing(4000),
-        runtime=growing(30),
-    script:
-        "../scripts/plan_shards.py"
+        **steps.plan_shards.resources,
+    wrapper:
+        JOB
+
+
+rule fit_null:
+    """Fit the null models of a block of traits."""
+    input:
+        plan=ancient(SCAN.plan),
+        task=steps.fit_null.task,
+    output:
+        done=steps.fit_null.done,
+    log:
+        steps.fit_null.log,
+    benchmark:
+        steps.fit_null.benchmark
+    conda:
+        steps.fit_null.environment
+    threads: steps.fit_null.threads
+    resources:
+        **steps.fit_null.resources,
+    wrapper:
+        JOB
 
 
 rule scan_shard:
-    """Test one shard's variants against every trait, and any small shards that share its job."""
+    """Test a shard's variants against every trait that it has no tile of."""
     input:
-        plan=ancient(LAYOUT.plan),  # a new plan retires just the shards that it changes
-        nulls=shard_nulls,
+        plan=ancient(SCAN.plan),
+        task=steps.scan_shard.task,
+        nulls=ancient(output_of("fit_null")),
     output:
-        manifest=LAYOUT.manifest("{shard}"),
+        done=steps.scan_shard.done,
     log:
-        LAYOUT.shard_log("{shard}"),
+        steps.scan_shard.log,
     benchmark:
-        BENCHMARKS / "scan" / "{shard}.tsv"
+        steps.scan_shard.benchmark
     conda:
-        GPU_ENV
-    threads: shard_threads
+        steps.scan_shard.environment
+    threads: steps.scan_shard.threads
     resources:
-        **SCAN_RULE.resources(shard_needs),
-    script:
-        "../scripts/scan_shard.py"
+        **steps.scan_shard.resources,
+    wrapper:
+        JOB
 
 
 rule merge_shards:
     """Check the shards, then write the hits, the trait table and the QC."""
     input:
-        manifests=planned_manifests,
-        plan=LAYOUT.plan,
-        relatives=LAYOUT.relatives,
-        current=[RUN.stamp("plan"), RUN.stamp("kinship")],
+        plan=rules.plan_shards.output,
+        shards=output_of("fit_null", "scan_shard"),
+        windows=output_of("plan_windows"),
     output:
-        results=LAYOUT.results,
-        stamp=RUN.stamp("merge"),
+        done=steps.merge_shards.done,
     log:
-        LAYOUT.logs / "merge_shards.log",
+        steps.merge_shards.log,
     benchmark:
-        BENCHMARKS / "merge_shards.tsv"
+        steps.merge_shards.benchmark
     conda:
-        "../../envs/cpu.yaml"
+        steps.merge_shards.environment
+    threads: steps.merge_shards.threads
     resources:
-        mem_mb=growing(4000),
-        runtime=growing(120),
-    params:
-        warnings=RUN.warnings,
-    script:
-        "../scripts/merge_shards.py"
+        **steps.merge_shards.resources,
+    wrapper:
+        JOB
+
+
+rule scan_tables:
+    """As outputs of the merge, Snakemake would delete these before their replacement was whole."""
+    input:
+        rules.merge_shards.output,
+    output:
+        steps.merge_shards.published,
+        touch(steps.merge_shards.listed),

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from manygwas.files import read_json
-from manygwas.layout import Layout
 from manygwas.tables.ids import SampleIds
 
 
@@ -29,6 +27,12 @@ class AlignedSamples:
     def save(self, path: Path) -> None:
         np.savez(path, **{field.name: getattr(self, field.name) for field in fields(self)})
 
+    @staticmethod
+    def load(path: Path) -> "AlignedSamples":
+        with np.load(path) as saved:
+            arrays = dict(saved)
+        return AlignedSamples(str(arrays.pop("source")), **arrays)
+
     def where(self, kept: np.ndarray) -> "AlignedSamples":
         arrays = [field.name for field in fields(self) if field.name != "source"]
         return replace(self, **{name: getattr(self, name)[..., kept] for name in arrays})
@@ -46,15 +50,3 @@ class AlignedSamples:
         keys = {key if key[1] in repeated else key[1]: key for one in lists for key in one.keys}
         families, ids = (list(column) for column in zip(*keys.values(), strict=True))
         return SampleIds(Path(lists[0].source), "sample", ids, list(range(len(ids))), families)
-
-
-def list_path(layout: Layout, number: int) -> Path:
-    return layout.aligned.with_name(f"list{number}.npz")
-
-
-def read_lists(layout: Layout) -> list[AlignedSamples]:
-    lists = []
-    for number, entry in enumerate(read_json(layout.aligned)["lists"]):
-        with np.load(list_path(layout, number)) as saved:
-            lists.append(AlignedSamples(**dict(saved) | {"source": entry["source"]}))
-    return lists

@@ -11,21 +11,20 @@ from manygwas.cohort.covariates import Covariate
 from manygwas.cohort.places import places_in
 from manygwas.errors import InputError, a_few
 from manygwas.genotypes.index import IndexedFile
-from manygwas.layout import Layout
 
 
 def conditioning_variants(
-    layout: Layout, index: Sequence[IndexedFile], names: Sequence[str], samples: AlignedSamples
+    index: Sequence[IndexedFile], names: Sequence[str], samples: AlignedSamples
 ) -> list[Covariate]:
     """Their dosages, with NaN for a missing call or a sample that their file lacks."""
     found: dict[str, Covariate] = {}
     for file in index if names else ():
-        variants = pq.read_table(layout.variants(file.number), filters=[("id", "in", names)])
+        variants = pq.read_table(file.table, filters=[("id", "in", names)])
         if not len(variants):
             continue
         places = places_in(file, samples)
         positions = np.unique(places.clip(0))
-        with closing(file.reader(layout, positions)) as reader:
+        with closing(file.reader(positions)) as reader:
             block = reader.read(variants["record"].to_numpy(), variants["allele"].to_numpy())
         dosages = block.dosages(np.arange(len(variants)))[:, np.searchsorted(positions, places)]
         for name, values in zip(variants["id"].to_pylist(), dosages, strict=True):

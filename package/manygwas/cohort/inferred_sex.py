@@ -10,7 +10,6 @@ import pyarrow.parquet as pq
 
 from manygwas.genotypes.index import IndexedFile
 from manygwas.genotypes.source import Block
-from manygwas.layout import Layout
 
 VARIANTS, BLOCK_CALLS = 3000, 2**22
 # Two copies should give so many heterozygous calls, and calls of 2, for their lack to mean one.
@@ -35,11 +34,9 @@ class Calls:
     variance: np.ndarray  # by variant: 2 p (1 - p)
 
 
-def infer_sexes(
-    layout: Layout, files: Sequence[IndexedFile], positions: np.ndarray
-) -> np.ndarray | None:
+def infer_sexes(files: Sequence[IndexedFile], positions: np.ndarray) -> np.ndarray | None:
     """By sample, "male", "female" or "". All "" if X shows one sex only; None if it cannot tell."""
-    calls = _count(layout, files, positions)
+    calls = _count(files, positions)
     if calls.haploid.any():
         male = calls.haploid > 0.5 * calls.haploid.max()
         female = ~male
@@ -74,9 +71,9 @@ def _is_plainly_diploid(calls: Calls) -> bool:
     return bool(lacking < 3 / np.sqrt(samples * variants) and spread < 1 + 3 * np.sqrt(2 / samples))
 
 
-def _count(layout: Layout, files: Sequence[IndexedFile], positions: np.ndarray) -> Calls:
+def _count(files: Sequence[IndexedFile], positions: np.ndarray) -> Calls:
     sums, variances = np.zeros((6, len(positions))), []
-    for block in _blocks(layout, files, positions):
+    for block in _blocks(files, positions):
         called = block.codes >= 0
         dosages = np.where(called, block.codes, 0).astype(np.float32) / block.unit
         frequency = dosages.sum(axis=1, dtype=float) / (2 * called.sum(axis=1)).clip(1)
@@ -95,14 +92,14 @@ def _count(layout: Layout, files: Sequence[IndexedFile], positions: np.ndarray) 
     )
 
 
-def _blocks(layout: Layout, files: Sequence[IndexedFile], positions: np.ndarray) -> Iterator[Block]:
+def _blocks(files: Sequence[IndexedFile], positions: np.ndarray) -> Iterator[Block]:
     """Variants spread evenly over X."""
     stride = -(-sum(file.chromosomes["X"] for file in files) // VARIANTS)
     height = max(1, BLOCK_CALLS // len(positions))
     for file in files:
-        table = pq.read_table(layout.variants(file.number), columns=["chrom", "record", "allele"])
+        table = pq.read_table(file.table, columns=["chrom", "record", "allele"])
         table = table.take(np.flatnonzero(pc.equal(table["chrom"], "X"))[::stride])
-        with closing(file.reader(layout, positions)) as reader:
+        with closing(file.reader(positions)) as reader:
             for start in range(0, len(table), height):
                 rows = table[start : start + height]
                 yield reader.read(rows["record"].to_numpy(), rows["allele"].to_numpy())

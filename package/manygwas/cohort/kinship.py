@@ -10,8 +10,7 @@ from manygwas.genotypes.index import IndexedFile
 from manygwas.genotypes.source import Block
 from manygwas.kernels.kinship import Counts, kinship, kinship_bound
 from manygwas.kernels.probe import int8_is_best
-from manygwas.layout import Layout
-from manygwas.progress import Progress
+from manygwas.system.progress import Progress
 
 MIN_MAF, MAX_MISSING = 0.05, 0.05
 # A dosage further than this from a whole number is no call, as in plink2.
@@ -19,9 +18,7 @@ CALL_MARGIN = 0.1
 TILE_SAMPLES = 2048
 
 
-def thinned_calls(
-    layout: Layout, files: Sequence[IndexedFile], positions: np.ndarray, wanted: int
-) -> np.ndarray:
+def thinned_calls(files: Sequence[IndexedFile], positions: np.ndarray, wanted: int) -> np.ndarray:
     """Calls (samples, variants) at up to `wanted` variants, spread over the genome, in order."""
 
     def encode(block: Block) -> tuple[np.ndarray, np.ndarray]:
@@ -29,7 +26,7 @@ def thinned_calls(
         return calls, _is_usable(calls)
 
     sources = [(file, list(file.autosomes)) for file in files]
-    return thinned(layout, sources, positions, wanted, encode)[0]
+    return thinned(sources, positions, wanted, encode)[0]
 
 
 def _calls(block: Block) -> np.ndarray:

@@ -10,7 +10,6 @@ import pyarrow.parquet as pq
 
 from manygwas.genotypes.index import IndexedFile
 from manygwas.genotypes.source import Block
-from manygwas.layout import Layout
 
 MAX_ROUNDS = 16
 TILE_SAMPLES = 2048
@@ -21,7 +20,6 @@ Encoder = Callable[[Block], tuple[np.ndarray, np.ndarray]]
 
 
 def thinned(
-    layout: Layout,
     sources: Sequence[tuple[IndexedFile, list[str]]],
     positions: np.ndarray,
     wanted: int,
@@ -37,9 +35,7 @@ def thinned(
     places: list[Place] = []
     height, seen = max(1, 2**23 // len(positions)), 0
     for file, chromosomes in sources:
-        table = pq.read_table(
-            layout.variants(file.number), columns=["chrom", "pos", "record", "allele"]
-        )
+        table = pq.read_table(file.table, columns=["chrom", "pos", "record", "allele"])
         rows = np.flatnonzero(pc.is_in(table["chrom"], pc.cast(chromosomes, "string")))
         # Each file gives its share, from as many evenly spaced rounds as it takes.
         before, seen = seen, seen + len(rows)
@@ -54,7 +50,7 @@ def thinned(
                 for batch in (chosen[start::batches] for start in range(batches)):
                     if len(places) == quota or not len(batch):
                         break
-                    reader = reader or stack.enter_context(closing(file.reader(layout, positions)))
+                    reader = reader or stack.enter_context(closing(file.reader(positions)))
                     picked = table.take(batch)
                     block = reader.read(*(picked[c].to_numpy() for c in ("record", "allele")))
                     found, is_usable = encode(block)

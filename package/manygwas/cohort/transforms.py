@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from manygwas.cohort.projection import ROUNDING
+from manygwas.compute.projection import ROUNDING
 
 
 def remove_outliers(values: np.ndarray, limit: float) -> np.ndarray:

@@ -12,10 +12,10 @@ from manygwas.cohort.binary import as_cases
 from manygwas.cohort.coded import holds_codes, refuse_codes
 from manygwas.cohort.covariates import Covariate, design_matrix, exposure
 from manygwas.cohort.sentinels import Sentinels, may_hold_codes
-from manygwas.cohort.traits import CACHE_VALUES
+from manygwas.compute.residuals import CACHE_VALUES
 from manygwas.config import Config, Phenotypes
 from manygwas.errors import Causes
-from manygwas.pipeline import prefetched
+from manygwas.system.threads import prefetched
 from manygwas.tables.ids import SampleIds
 from manygwas.tables.spool import Spool
 from manygwas.tables.table import Rectangle, Selection, Table

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import csv
 
-from manygwas.results.tsv import FORMULA
+from manygwas.tables.tsv import FORMULA
 
 TEXT, INTEGER, REAL = pa.string(), pa.int64(), pa.float64()
 

@@ -15,7 +15,7 @@ from manygwas.genotypes.bgen_reader import BgenReader, Wanted
 from manygwas.genotypes.chromosomes import chromosome_name
 from manygwas.genotypes.files import GenotypeFile
 from manygwas.genotypes.source import VARIANT_SCHEMA, Reading
-from manygwas.progress import Progress
+from manygwas.system.progress import Progress
 from manygwas.tables.ids import SEXES, SampleIds
 from manygwas.tables.reader import Reader
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from manygwas.errors import Causes, InputError, a_few, config_line
+from manygwas.system.files import require_file
 
 # For each format, the endings that its sample table and its variant table may have.
 COMPANIONS = {
@@ -127,8 +128,7 @@ def _not_taken(pattern: str, found: dict[str, str]) -> list[str]:
         f"{pattern.replace('{chrom}', '*')} also fits {a_few(others)}, which names no chromosome "
         "and was not used. To use such a file, add it to genotypes.path as a list item."
     )
-    # It reaches a rule as a parameter, where Snakemake takes braces for a wildcard.
-    return [re.sub("[{}]", "?", warning)] if others else []
+    return [warning] if others else []
 
 
 def _require_no_gap(expanded: dict[str, dict[str, str]]) -> None:
@@ -162,10 +162,3 @@ def _companions(path: str, given: list[str | None]) -> tuple[str | None, str | N
             beside = table
         tables.append(beside)
     return tables[0], tables[1]
-
-
-def require_file(path: str, key: str) -> None:
-    if not Path(path).is_file():
-        problem = "is a folder" if Path(path).is_dir() else "does not exist"
-        start = "" if Path(path).is_absolute() else f" Relative paths start at {Path.cwd()}."
-        raise InputError(f"{key}: {path} {problem}. Give the path of a file.{start}")

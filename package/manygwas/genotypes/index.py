@@ -2,8 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from manygwas.errors import InputError
-from manygwas.files import file_digest, fingerprint, read_json, sampled_digest, write_json
 from manygwas.genotypes.chromosomes import chromosome_name, is_autosome
 from manygwas.genotypes.files import GenotypeFile
 from manygwas.genotypes.source import (
@@ -24,7 +23,7 @@ from manygwas.genotypes.source import (
     new_bytes,
     open_source,
 )
-from manygwas.layout import Layout
+from manygwas.system.files import file_digest, fingerprint, read_json, sampled_digest, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +38,12 @@ class IndexedFile:
     extents: dict[str, list[int]]  # the first and last position on each
     digests: dict[str, str]  # by path
     fingerprint: list[int]  # size and time, if the file's digest is of a sample only
+    folder: str = ""  # of the index
+
+    @property
+    def table(self) -> Path:
+        """Its variants."""
+        return _table(Path(self.folder), self.number)
 
     @property
     def variants(self) -> int:
@@ -52,59 +57,55 @@ class IndexedFile:
     def can_pack(self) -> bool:
         return self.file.path.endswith((".bed", ".pgen")) and not self.has_dosages
 
-    def reader(self, layout: Layout, positions: np.ndarray) -> Reader:
-        return self.scan_reader(layout, positions, new_bytes, packed=False)
+    def reader(self, positions: np.ndarray) -> Reader:
+        return self.scan_reader(positions, new_bytes, packed=False)
 
-    def scan_reader(
-        self, layout: Layout, positions: np.ndarray, allocate: Allocator, packed: bool
-    ) -> Any:
+    def scan_reader(self, positions: np.ndarray, allocate: Allocator, packed: bool) -> Any:
         """Its blocks lie in memory from `allocate`. They are packed if asked, and `can_pack`."""
-        notes, packed = _notes(layout, self.number), packed and self.can_pack
+        notes, packed = self.table.with_suffix(""), packed and self.can_pack
         reading = Reading(positions, notes, self.has_dosages, allocate, packed)
         return open_source(self.file).reader(reading)
 
 
-def index_variants(layout: Layout, files: Sequence[GenotypeFile], autosomes: int) -> None:
+def index_variants(folder: Path, files: Sequence[GenotypeFile], autosomes: int) -> None:
+    write_index(folder, (index_file(folder, *numbered, autosomes) for numbered in enumerate(files)))
+
+
+def index_file(folder: Path, number: int, file: GenotypeFile, autosomes: int) -> IndexedFile:
+    source, chromosomes, path = open_source(file), Counter[str](), _table(folder, number)
+    extents: dict[str, list[int]] = {}
+    (notes := path.with_suffix("")).mkdir(parents=True, exist_ok=True)
+    with pq.ParquetWriter(path, VARIANT_SCHEMA) as writer:
+        for table in source.variants(notes):
+            raw = table["chrom"].combine_chunks().dictionary_encode()
+            names = [chromosome_name(name, autosomes) for name in raw.dictionary.to_pylist()]
+            table = table.set_column(0, "chrom", pa.array(names, pa.string()).take(raw.indices))
+            spans = table.select(["chrom", "pos"]).group_by("chrom", use_threads=False)
+            for row in spans.aggregate([("pos", n) for n in ("count", "min", "max")]).to_pylist():
+                chromosomes[row["chrom"]] += row["pos_count"]
+                ends = [row["pos_min"], row["pos_max"], *extents.get(row["chrom"], [])]
+                extents[row["chrom"]] = [min(ends), max(ends)]
+            writer.write_table(table, row_group_size=2**16)
+    if not chromosomes:
+        raise InputError(f"{file.path} holds no variant. Remove it from genotypes.path.")
+    digests = {file.path: sampled_digest(file.parts[0])}
+    digests |= {str(path): file_digest(path) for path in file.parts[1:]}
+    seen = fingerprint(file.parts[0]) if digests[file.path].startswith("sampled") else []
+    logger.info(f"{file.path}: {chromosomes.total():,} variants")
+    has_dosages = source.has_dosages()
+    return IndexedFile(number, file, has_dosages, 0, dict(chromosomes), extents, digests, seen)
+
+
+def write_index(folder: Path, files: Iterable[IndexedFile]) -> None:
     indexed: list[IndexedFile] = []
-    for number, file in enumerate(files):
-        source, chromosomes = open_source(file), Counter[str]()
-        extents: dict[str, list[int]] = {}
-        _notes(layout, number).mkdir(parents=True, exist_ok=True)
-        with pq.ParquetWriter(layout.variants(number), VARIANT_SCHEMA) as writer:
-            for table in source.variants(_notes(layout, number)):
-                raw = table["chrom"].combine_chunks().dictionary_encode()
-                names = [chromosome_name(name, autosomes) for name in raw.dictionary.to_pylist()]
-                chrom = pa.array(names, pa.string()).take(raw.indices)
-                spans = pa.table({"chrom": chrom, "pos": table["pos"]}).group_by(
-                    "chrom", use_threads=False
-                )
-                for row in spans.aggregate(
-                    [("pos", n) for n in ("count", "min", "max")]
-                ).to_pylist():
-                    chromosomes[row["chrom"]] += row["pos_count"]
-                    ends = [row["pos_min"], row["pos_max"], *extents.get(row["chrom"], [])]
-                    extents[row["chrom"]] = [min(ends), max(ends)]
-                writer.write_table(table.set_column(0, "chrom", chrom), row_group_size=2**16)
-        if not chromosomes:
-            raise InputError(f"{file.path} holds no variant. Remove it from genotypes.path.")
-        digests = {file.path: sampled_digest(file.parts[0])}
-        digests |= {str(path): file_digest(path) for path in file.parts[1:]}
-        first = sum(entry.variants for entry in indexed)
-        seen = fingerprint(file.parts[0]) if digests[file.path].startswith("sampled") else []
-        indexed.append(
-            IndexedFile(
-                number, file, source.has_dosages(), first, dict(chromosomes), extents, digests, seen
-            )
-        )
-        logger.info(f"{file.path}: {indexed[-1].variants:,} variants")
-    write_json(layout.index, [asdict(entry) for entry in indexed])
+    for file in files:
+        indexed.append(replace(file, first_variant=sum(one.variants for one in indexed)))
+    write_json(folder / "index.json", indexed)
 
 
-def read_index(layout: Layout) -> list[IndexedFile]:
-    return [
-        IndexedFile(**entry | {"file": GenotypeFile(**entry["file"])})
-        for entry in read_json(layout.index)
-    ]
+def read_index(folder: Path) -> list[IndexedFile]:
+    files = read_json(folder / "index.json", list[IndexedFile])
+    return [replace(file, folder=str(folder)) for file in files]
 
 
 def read_rows(path: Path, rows: np.ndarray) -> pa.Table:
@@ -126,5 +127,5 @@ def read_in_any_order(reader: Reader, variants: pa.Table) -> Block:
     return block if (np.diff(order) > 0).all() else block[np.argsort(order)]
 
 
-def _notes(layout: Layout, number: int) -> Path:
-    return layout.variants(number).with_suffix("")
+def _table(folder: Path, number: int) -> Path:
+    return folder / f"variants{number}.parquet"

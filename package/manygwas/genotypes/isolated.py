@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from manygwas.allocator import reuse_freed_memory
 from manygwas.errors import InputError
 from manygwas.genotypes.source import Allocator, Block, new_bytes
+from manygwas.system.memory import reuse_freed_memory
 
 
 class IsolatedReader:

@@ -44,3 +44,11 @@ class Spool:
                         whole[low - top : high - top, columns] = piece.reshape(-1, samples)
                 whole[: end - top].take(rows, 1, values[top - start : end - start], mode="wrap")
         return values
+
+    def keep_only(self, rows: np.ndarray) -> None:
+        """Erase the values of every other sample."""
+        for _, traits, first, samples, offset in self.pieces:
+            if traits and len(others := np.setdiff1d(np.arange(samples), rows - first)):
+                np.memmap(self.path, np.float64, "r+", offset, (traits, samples))[:, others] = (
+                    np.nan
+                )

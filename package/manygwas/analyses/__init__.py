@@ -1,0 +1,1 @@
+"""A folder for each analysis. Its steps.py is all that the pipeline knows of it."""

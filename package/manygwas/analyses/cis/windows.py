@@ -1,0 +1,190 @@
+"""Reading a shard's windows in order: their variants after QC, and their traits by donors."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, lru_cache
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from manygwas.analyses.cis.features import MIN_VARIANCE
+from manygwas.analyses.cis.plan import OK, units_path, variants_path
+from manygwas.analyses.cis.tasks import NAME, settings_of
+from manygwas.analyses.prepare.prepared import PreparedCohort
+from manygwas.analyses.prepare.stored_matrix import StoredRelationship
+from manygwas.cohort.fit_failures import AT_BOUND
+from manygwas.compute.projection import Covariates, Projection
+from manygwas.compute.residuals import patterns
+from manygwas.config import Config
+from manygwas.genotypes.index import read_in_any_order, read_rows
+from manygwas.layout import Layout
+from manygwas.system.files import read_json
+
+if TYPE_CHECKING:
+    from manygwas.analyses.cis.relatedness import Relatedness
+
+RUN_VARIANTS = 512  # read and checked together, and kept for the windows that overlap
+
+
+@dataclass(frozen=True)
+class Group:
+    """The traits of a window that have the same donors."""
+
+    rows: np.ndarray  # their places in the piece
+    projection: Projection
+    dosages: np.ndarray  # (variants, those donors), with NaN for a missing call
+    residuals: np.ndarray  # (traits, those donors), in units of their `scale`
+    # Under the mixed model, a group is one trait whose relatedness is taken out of both of those.
+    before: "Group | None" = None
+    share: float = np.nan
+
+    @cached_property
+    def filled(self) -> np.ndarray:
+        if not (gaps := np.isnan(self.dosages)).any():
+            return self.dosages
+        means = np.where(gaps, 0, self.dosages).sum(axis=1) / (~gaps).sum(axis=1).clip(1)
+        return np.where(gaps, means[:, None], self.dosages)
+
+    @cached_property
+    def centred(self) -> np.ndarray:
+        return self.filled - self.filled.mean(axis=1, keepdims=True)
+
+    @cached_property
+    def basis(self) -> np.ndarray:
+        """Of the covariates on these donors: centred and orthonormal."""
+        own = self.projection.whitening @ self.projection.basis[:, self.projection.present]
+        return own - own.mean(axis=1, keepdims=True)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Traits that share a window. A trait in no group has a `status` that says why."""
+
+    units: dict[str, np.ndarray]  # columns of the plan, with `n_variants`
+    variants: pa.Table = field(default_factory=lambda: pa.table({}))
+    dosages: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # of the whole cohort
+    residuals: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # NaN where missing
+    covariates: Covariates | None = None
+    relatedness: "Relatedness | None" = None
+
+    def groups(self) -> Iterator[Group]:
+        """One at a time, since each has its own copy of the window."""
+        usable = np.flatnonzero(self.units["status"] == OK)
+        for same in patterns(~np.isnan(self.residuals[usable])):
+            yield self.group(usable[same])
+
+    def group(self, rows: np.ndarray) -> Group:
+        assert self.covariates is not None
+        donors = ~np.isnan(self.residuals[rows[0]])
+        own = self.dosages if donors.all() else self.dosages.compress(donors, axis=1)
+        return Group(
+            rows, self.covariates.on(donors), own, self.residuals[rows].compress(donors, 1)
+        )
+
+    def independent(self, group: Group) -> Iterator[Group]:
+        """The group's traits in a form whose donors are independent, but for any that has none."""
+        if not self.relatedness:
+            yield group
+            return
+        donors, centred, basis = group.projection.present, group.centred, group.basis
+        pairs = self.relatedness.eigenpairs(donors)
+        variants = pairs.rotate(centred - centred @ basis.T @ basis)
+        for row, residual in zip(group.rows, group.residuals, strict=True):
+            if (share := self.relatedness.share(donors, residual)) is None:
+                self.units["status"][row] = AT_BOUND
+                continue
+            alone = replace(group, rows=np.array([row]), residuals=residual[None])
+            dosages = group.filled + pairs.decorrelating(variants, share)
+            residuals = residual + pairs.decorrelating(pairs.rotate(residual[None]), share)
+            yield Group(alone.rows, group.projection, dosages, residuals, alone, share)
+
+
+class Windows:
+    def __init__(self, layout: Layout, config: Config) -> None:
+        self.layout, self.settings, self.min_info = (
+            layout,
+            settings_of(config),
+            config.variants.min_info,
+        )
+        self.files, self.stack = layout.files(), ExitStack()
+        self.covariates = cache(lambda cohort: self.cohort(cohort).covariates().filled)
+        self.is_mixed, self._relatedness = config.is_mixed, lru_cache(1)(self._related)
+        self._reader = lru_cache(None)(self._open)
+        self._variants = lru_cache(1)(lambda number: pq.read_table(variants_path(layout, number)))
+        self._runs: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}
+
+    def cohort(self, number: int) -> PreparedCohort:
+        return self.layout.cohort(number)
+
+    def units(self, step: str, shard: str) -> pa.Table:
+        rows = read_json(self.layout.task(NAME, "plan") / "jobs.json")[step][shard]["rows"]
+        return read_rows(units_path(self.layout), np.arange(*rows))
+
+    def pieces(self, units: pa.Table) -> Iterator[Piece]:
+        columns = {name: np.array(units[name]) for name in units.column_names}
+        edges = [*np.flatnonzero(np.diff(columns["piece"], prepend=0)), len(units)]
+        with self.stack:
+            for start, stop in pairwise(edges):
+                yield self._piece({name: values[start:stop] for name, values in columns.items()})
+        self._reader.cache_clear()
+
+    def _piece(self, units: dict[str, np.ndarray]) -> Piece:
+        if not len(rows := np.flatnonzero(units["status"] == OK)):
+            return Piece(units)
+        cohort, chromosome, first, last = (
+            int(units[key][0]) for key in ("cohort", "chromosome", "first", "last")
+        )
+        wanted = range(first // RUN_VARIANTS, -(-last // RUN_VARIANTS)) if last > first else ()
+        self._runs = {
+            key: self._runs.get(key) or self._checked(cohort, *key)
+            for key in ((chromosome, run) for run in wanted)
+        }
+        inside = [
+            (numbers, some, *np.searchsorted(numbers, [first, last]))
+            for numbers, some in self._runs.values()
+        ]
+        numbers = np.concatenate([np.zeros(0, int), *(one[a:b] for one, _, a, b in inside)])
+        units["n_variants"] = np.full(len(units["status"]), len(numbers))
+        if len(numbers) < self.settings.min_variants:
+            units["status"][rows] = "too few variants"
+            return Piece(units)
+        dosages = np.concatenate([some[a:b] for _, some, a, b in inside])
+        residuals = self.cohort(cohort).read_residuals(units["number"])
+        variants = self._variants(chromosome).take(numbers)
+        related = self._relatedness(cohort, units["chrom"][0]) if self.is_mixed else None
+        return Piece(units, variants, dosages, residuals, self.covariates(cohort), related)
+
+    def _related(self, cohort: int, chrom: str) -> "Relatedness":
+        from manygwas.analyses.cis.relatedness import Relatedness  # which imports torch
+
+        return Relatedness(StoredRelationship(self.layout, cohort), self.covariates(cohort), chrom)
+
+    def _checked(self, cohort: int, chromosome: int, run: int) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers and dosages of the run's variants that pass QC on the whole cohort."""
+        variants = self._variants(chromosome)[run * RUN_VARIANTS :][:RUN_VARIANTS]
+        files, parts = variants["file"].to_numpy(), []
+        imputed = np.array([file.has_dosages for file in self.files])[files]
+        for file in np.unique(files).tolist():
+            block = read_in_any_order(self._reader(file, cohort), variants.filter(files == file))
+            parts.append(block.dosages(np.arange(len(block))))
+        dosages = np.concatenate(parts)[np.argsort(np.argsort(files, kind="stable"))]
+        gaps = np.isnan(dosages)
+        called, values = dosages.shape[1] - gaps.sum(axis=1), np.where(gaps, 0, dosages)
+        copies = values.sum(axis=1)
+        mean = copies / called.clip(1)
+        variance = np.einsum("ij,ij->i", values, values) / called.clip(1) - mean * mean
+        kept = (
+            np.minimum(copies, 2 * called - copies) / (2 * called.clip(1)) >= self.settings.min_maf
+        )
+        kept &= (gaps.mean(axis=1) <= self.settings.max_missing) & (variance > MIN_VARIANCE)
+        if self.min_info is not None:
+            kept &= ~imputed | (variance >= self.min_info * mean * (1 - mean / 2))
+        return run * RUN_VARIANTS + np.flatnonzero(kept), dosages[kept]
+
+    def _open(self, file: int, cohort: int) -> Any:
+        reader = self.files[file].reader(self.cohort(cohort).positions())
+        return self.stack.enter_context(closing(reader))

@@ -1,0 +1,132 @@
+"""The report's chapter on heritabilities and genetic correlations, of a bounded size."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from manygwas.analyses.cross_trait.config import CrossTrait
+from manygwas.analyses.cross_trait.tasks import settings_of
+from manygwas.config import Config
+from manygwas.figures.chapter import Chapter, render
+from manygwas.figures.tables import INTEGER, REAL, TEXT, blocks, plain
+from manygwas.layout import Layout
+from manygwas.system.files import read_json
+
+MAP_TRAITS, PARTNERS, MAX_PARTNERS, LOCAL_POINTS = 100, 40, 100_000, 5000
+PAIR = {"trait1": TEXT, "trait2": TEXT, "rg": REAL, "q": REAL, "neg_log10_p": REAL}
+SOURCES = {
+    "ldsc": "LD score regression (Bulik-Sullivan et al. 2015)",
+    "sumher": "SumHer (Speed and Balding 2019)",
+    "lava": "LAVA (Werme et al. 2022)",
+    "popcorn": "Popcorn (Brown et al. 2016)",
+}
+
+
+def cross_trait_chapter(layout: Layout, config: Config) -> Chapter:
+    folder, settings = layout.cross_trait, settings_of(config)
+    run, columns = (
+        read_json(folder / "run.json"),
+        dict.fromkeys(("trait", "method", "status"), TEXT),
+    )
+    columns |= dict.fromkeys(("h2", "se", "intercept", "h2_liability", "n_snps"), REAL)
+    own = pa.concat_tables(blocks(folder / "heritability.tsv", columns)).to_pandas()
+    listed = pa.concat_tables(blocks(folder / "harmonisation.tsv", {"trait": TEXT}))
+    names = pd.Index(listed["trait"].to_pylist())
+    own["trait"] = names.get_indexer(own["trait"])
+    # The most heritable traits, whose correlations are the most precise.
+    strength = (own["h2"] / own["se"]).groupby(own["trait"]).max().reindex(range(len(names)))
+    mapped = np.sort(np.argsort(-strength.fillna(-np.inf).to_numpy(), kind="stable")[:MAP_TRAITS])
+    first = next((method for method in ("ldsc", "sumher") if settings.uses(method)), "popcorn")
+    partners = max(1, min(PARTNERS, MAX_PARTNERS // len(names)))
+
+    def strongest(pairs: pd.DataFrame) -> pd.DataFrame:
+        ranked = pairs.sort_values("neg_log10_p", ascending=False, kind="stable")
+        return ranked.groupby("trait1").head(partners)
+
+    def both_ways(pairs: pd.DataFrame) -> pd.DataFrame:
+        pairs = pairs[pairs["method"].isin([first, "popcorn"])]
+        return pd.concat([pairs, pairs.rename(columns={"trait1": "trait2", "trait2": "trait1"})])
+
+    def on_map(pairs: pd.DataFrame) -> pd.DataFrame:
+        return pairs[pairs["trait1"].isin(mapped) & pairs["trait2"].isin(mapped)]
+
+    path, columns = folder / "correlation.tsv", PAIR | {"se": REAL, "method": TEXT}
+    data = {
+        "names": [plain(name) for name in names],
+        "h2": own.to_dict("series"),
+        "partners": _reduced(path, columns, names, strongest, both_ways).to_dict("series"),
+        "mostPartners": partners,
+        "map": _clustered(_reduced(path, columns, names, on_map, both_ways)),
+        "local": _local(folder, names) if settings.uses("lava") else None,
+    }
+    return Chapter(
+        {"heritability": "Heritability", "correlation": "Correlations"},
+        render(Path(__file__).with_suffix(".html")),
+        _methods(settings, run),
+        run["warnings"],
+        run,
+        script=Path(__file__).with_suffix(".js"),
+        data=data,
+    )
+
+
+def _reduced(
+    path: Path,
+    columns: Mapping[str, pa.DataType],
+    names: pd.Index,
+    keep: Callable[[pd.DataFrame], pd.DataFrame],
+    prepare: Callable[[pd.DataFrame], pd.DataFrame] = lambda pairs: pairs,
+) -> pd.DataFrame:
+    """What `keep` leaves of the pairs with an estimate, without ever holding them all."""
+    kept: list[pd.DataFrame] = []
+    for block in blocks(path, columns, block_mb=16):
+        pairs = block.to_pandas().dropna(subset="rg")
+        pairs = pairs.assign(**{key: names.get_indexer(pairs[key]) for key in ("trait1", "trait2")})
+        kept = [keep(pd.concat([*filter(len, kept), prepare(pairs)], ignore_index=True))]
+    return kept[0]
+
+
+def _clustered(pairs: pd.DataFrame) -> dict[str, Any] | None:
+    from scipy.cluster.hierarchy import leaves_list, linkage
+
+    if not len(pairs):
+        return None
+    rg, q = (pairs.pivot(index="trait1", columns="trait2", values=key) for key in ("rg", "q"))
+    matrix = np.where(np.eye(len(rg), dtype=bool), 1, rg.to_numpy())
+    distances = 1 - np.nan_to_num(matrix).clip(-1, 1)[np.triu_indices(len(rg), 1)]
+    order = leaves_list(linkage(distances, "average", optimal_ordering=True))
+    cells = np.ix_(order, order)
+    return {"traits": rg.index.to_numpy()[order], "rg": matrix[cells], "q": q.to_numpy()[cells]}
+
+
+def _local(folder: Path, names: pd.Index) -> dict[str, Any]:
+    places = {"chrom": TEXT, "start": INTEGER, "end": INTEGER}
+    ends: dict[str, int] = {}
+    for block in blocks(folder / "local_heritability.tsv.gz", places):
+        for row in block.group_by("chrom").aggregate([("end", "max")]).to_pylist():
+            ends[row["chrom"]] = max(ends.get(row["chrom"], 0), row["end_max"])
+    path = folder / "local_correlation.tsv.gz"
+    pairs = _reduced(path, PAIR | places, names, lambda d: d.nlargest(LOCAL_POINTS, "neg_log10_p"))
+    order = sorted(filter(str.isdecimal, ends), key=int)
+    about = {"ends": [[name, ends[name]] for name in order], "most": LOCAL_POINTS}
+    return pairs.to_dict("series") | about
+
+
+def _methods(settings: CrossTrait, run: Mapping[str, Any]) -> str:
+    variants = " and ".join(f"{one['variants']:,}" for one in run["references"].values())
+    window = f"{settings.window_bp or 1_000_000:,} bp"
+    window = f"{settings.window_cm:g} cM" if settings.window_cm else window
+    window = f"{settings.window_snps:,} variants" if settings.window_snps else window
+    scores = "were given" if settings.ld_scores else f"were computed within {window} on each side"
+    used = [text for method, text in SOURCES.items() if settings.uses(method)]
+    return (
+        f"Summary statistics of {run['traits']:,} traits were aligned to {variants} regression "
+        f"variants, keeping SNPs that are not palindromic, with MAF above {settings.min_maf:g} and "
+        f"INFO of at least {settings.min_info:g} where those were given. LD scores {scores}. "
+        f"Heritabilities and genetic correlations come from manygwas's implementation of "
+        f"{'; '.join(used)}. False discovery rates are Benjamini and Hochberg's, by method."
+    )

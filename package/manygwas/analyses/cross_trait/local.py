@@ -1,0 +1,143 @@
+"""The job that runs LAVA on some loci."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from manygwas.analyses.cross_trait import tables
+from manygwas.analyses.cross_trait.lava import LARGEST_RHO, Draws, Locus, marginal_correlations
+from manygwas.analyses.cross_trait.lava_files import read_overlap
+from manygwas.analyses.cross_trait.ldsc import liability_factor
+from manygwas.analyses.cross_trait.panel import Panel
+from manygwas.analyses.cross_trait.plan import Plan
+from manygwas.analyses.cross_trait.reference import Reference
+from manygwas.analyses.cross_trait.regression import NOT_HERITABLE, OK, TOO_FEW
+from manygwas.analyses.cross_trait.tasks import NAME, settings_of
+from manygwas.config import Config
+from manygwas.layout import Layout
+from manygwas.sumstats.matching import orientations
+from manygwas.system.progress import Progress
+
+MAX_MISSING = 0.05
+MAX_COMPONENTS_A_SAMPLE = 0.1
+# A locus uses the SNPs that all its traits have, so a trait with few must not take part.
+MIN_COVERAGE = 0.5
+Row = dict[str, Any]
+
+
+def local_estimates(layout: Layout, config: Config, shard: str) -> None:
+    plan = Plan.load(layout)
+    job, own, pairs = plan.jobs["lava"][shard], list[pa.Table](), list[pa.Table]()
+    panel, overlap = Panel(layout, job["population"]), _overlap(layout, config, plan)
+    chromosome = lru_cache(1)(Reference(layout, job["population"]).table)
+    progress = Progress("loci", len(job["loci"]))
+    for place in job["loci"]:
+        variants = chromosome(place["chrom"])
+        start, stop = np.searchsorted(variants["pos"], [place["start"], place["end"] + 1])
+        rows = {number: place | {"trait": number, "status": TOO_FEW} for number in job["traits"]}
+        if fitted := _fit(panel, variants[start:stop], plan, rows):
+            locus, numbers = fitted
+            seed = config.seed, int(place["chrom"]), abs(place["start"])
+            least = -np.log10(job["p"])
+            passed = [
+                (row, number)
+                for row, number in enumerate(numbers)
+                if rows[number]["status"] == OK and rows[number]["neg_log10_p"] >= least
+            ]
+            found = _pairs(
+                locus, Draws(locus.components, *seed), passed, set(plan.against), overlap
+            )
+            pairs.append(tables.from_rows("local_correlation", (place | row for row in found)))
+        own.append(tables.from_rows("local_heritability", rows.values()))
+        progress.advance(1)
+    for name, parts in (("local_heritability", own), ("local_correlation", pairs)):
+        table = pa.concat_tables([tables.from_rows(name, []), *parts])
+        tables.write_piece(layout.task(NAME, "lava", shard), name, table)
+
+
+def _fit(
+    panel: Panel, variants: pa.Table, plan: Plan, rows: dict[int, Row]
+) -> tuple[Locus, list[int]] | None:
+    """Fills in the traits' rows, and gives the locus with the numbers of its traits."""
+    if len(variants) < 2:
+        return None
+    z, n = np.empty((2, len(rows), len(variants)), np.float32)
+    for row, number in enumerate(rows):
+        plan.traits[number].read(variants["slot"][0].as_py(), z[row], n[row])
+    z, n = z.astype(np.float64), n.astype(np.float64)
+    present = ~np.isnan(z) & (variants["missing"].to_numpy() <= MAX_MISSING)
+    covered = present.sum(axis=1) >= max(2, MIN_COVERAGE * np.median(present.sum(axis=1)))
+    used = np.flatnonzero(present[covered].all(axis=0))
+    if not covered.any() or len(used) < 2:
+        return None
+    numbers, variants = np.array(list(rows))[covered].tolist(), variants.take(used)
+    z, n = z[covered][:, used] * np.sign(orientations(variants)), n[covered][:, used]
+    traits, eaf = [plan.traits[number] for number in numbers], variants["eaf"].to_numpy()
+    shares = [trait.record["case_share"] for trait in traits]
+    marginal = [marginal_correlations(z[row], n[row], eaf, one) for row, one in enumerate(shares)]
+    dosages = np.vstack([one.dosages(np.arange(len(one))) for one in panel.blocks(variants, 1024)])
+    locus = Locus.of(dosages, np.array(marginal), n.mean(axis=1))
+    if locus.components < 2:
+        return None
+    log_p = locus.neg_log10_p(np.array([share is not None for share in shares]))
+    for row, (number, trait, share) in enumerate(zip(numbers, traits, shares, strict=True)):
+        found = {"n_snps": len(used), "components": locus.components, "n": locus.n[row]}
+        if not locus.noise[row] > 0:
+            found["status"] = "its statistics do not fit the reference's LD"
+        else:
+            h2 = locus.components * locus.variances[row]
+            found |= {"neg_log10_p": log_p[row], "status": OK if h2 > 0 else NOT_HERITABLE}
+            if locus.components <= MAX_COMPONENTS_A_SAMPLE * locus.n[row]:
+                factor = liability_factor(trait.prevalence, share) if trait.prevalence else np.nan
+                found |= {"h2": h2, "h2_liability": h2 * factor}
+        rows[number] |= found
+    return locus, numbers
+
+
+def _pairs(
+    locus: Locus,
+    draws: Draws,
+    passed: list[tuple[int, int]],
+    against: set[int],
+    overlap: np.ndarray | None,
+) -> Iterator[Row]:
+    for (x, first), (y, second) in combinations(passed, 2):
+        if not against & {first, second}:
+            continue
+        row: Row = {"trait1": first, "trait2": second}
+        if np.isnan(shared := 0 if overlap is None else overlap[first, second]):
+            yield row | {"status": "LDSC gave no overlap of samples"}
+            continue
+        omega, sigma = locus.pair(x, y, shared)
+        rho, p = omega[0, 1] / np.sqrt(omega[0, 0] * omega[1, 1]), draws.p_value(omega, sigma)
+        row["gcov"] = omega[0, 1] * locus.components
+        if abs(rho) > LARGEST_RHO:
+            yield row | {"status": "rg is far out of bounds"}
+            continue
+        row |= dict(zip(("rg_lower", "rg_upper"), draws.interval(omega, sigma), strict=True))
+        yield row | {
+            "rg": np.clip(rho, -1, 1),
+            "neg_log10_p": -np.log10(max(p, 1e-300)),
+            "status": OK,
+        }
+
+
+def _overlap(layout: Layout, config: Config, plan: Plan) -> np.ndarray | None:
+    """The correlation of each two traits' errors."""
+    if isinstance(given := settings_of(config).lava.overlap, str):
+        return read_overlap(given, [trait.name for trait in plan.traits])
+    if not given:
+        return None
+    matrix = np.full((len(plan.traits),) * 2, np.nan, np.float32)
+    for piece in tables.pieces(layout, plan.jobs, "correlation"):
+        table = piece.filter(pc.field("method") == "ldsc")
+        keys = ("trait1", "trait2", "gcov_intercept", "intercept_1", "intercept_2")
+        first, second, shared, *own = (table[key].to_numpy() for key in keys)
+        scale = np.sqrt(np.where(np.minimum(*own) > 0, own[0] * own[1], np.nan))
+        matrix[first, second] = matrix[second, first] = shared / scale
+    return matrix

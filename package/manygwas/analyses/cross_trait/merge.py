@@ -1,0 +1,161 @@
+"""Joining the jobs' pieces into the tables users read, with false discovery rates."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from manygwas.analyses.cross_trait import tables
+from manygwas.analyses.cross_trait.plan import Plan
+from manygwas.analyses.cross_trait.reference import Reference
+from manygwas.analyses.cross_trait.regression import OK, two_sided
+from manygwas.analyses.cross_trait.tasks import NAME, settings_of
+from manygwas.analysis import write_analysis_record
+from manygwas.compute.statistics import false_discovery_rates
+from manygwas.config import Config
+from manygwas.errors import a_few
+from manygwas.layout import Layout
+from manygwas.sumstats.harmonise import REASONS
+from manygwas.tables.tsv import write_tsv
+
+ENOUGH_SNPS = 200_000  # ldsc's own advice
+
+
+def merge_estimates(layout: Layout, config: Config, warnings: Sequence[str]) -> None:
+    settings, plan, folder = settings_of(config), Plan.load(layout), layout.cross_trait
+
+    def read(name: str) -> Iterator[pa.Table]:
+        return map(_with_p, tables.pieces(layout, plan.jobs, name))
+
+    own = pa.concat_tables(read("heritability")).sort_by("trait")
+    write_tsv(folder / "heritability.tsv", [_named(own, plan)])
+    counts = {"pairs": 0, "pairs_at_5%_fdr": 0}
+    write_tsv(folder / "correlation.tsv", _pairs(read, "correlation", plan, counts))
+    write_tsv(folder / "harmonisation.tsv", [_harmonisation(plan, settings.populations)])
+    if settings.uses("lava"):
+        local = (_named(table, plan) for table in read("local_heritability"))
+        write_tsv(folder / "local_heritability.tsv.gz", local)
+        pairs = _pairs(read, "local_correlation", plan, defaultdict(int))
+        write_tsv(folder / "local_correlation.tsv.gz", pairs)
+
+    references = [Reference(layout, n).about for n in range(len(settings.populations))]
+    inputs = [about["inputs"] for about in [*references, *(one.record for one in plan.traits)]]
+    notes = [*warnings, *plan.warnings, *_warnings(plan, own)]
+    for about in references:
+        if about["chromosomes"] < config.genotypes.autosomes:
+            notes.append(f"h2 is that of chromosome {', '.join(about['sizes'])} alone.")
+    details = {
+        "summary": f"{len(plan.traits):,} traits and {counts['pairs']:,} correlations, "
+        f"{counts['pairs_at_5%_fdr']:,} of them at q <= 0.05, in {folder}",
+        "warnings": notes,
+        "traits": len(plan.traits),
+        **counts,
+        "references": {
+            name: {key: value for key, value in about.items() if key != "inputs"}
+            for name, about in zip(settings.populations, references, strict=True)
+        },
+        "inputs": {path: digest for some in inputs for path, digest in some.items()},
+    }
+    write_analysis_record(layout, config, NAME, details)
+
+
+def _with_p(table: pa.Table) -> pa.Table:
+    log_p = table["neg_log10_p"].to_numpy()
+    if "se" in table.column_names:
+        estimate = table["rg" if "rg" in table.column_names else "h2"].to_numpy()
+        log_p = two_sided(estimate, table["se"].to_numpy())
+    return _set(_set(table, "neg_log10_p", log_p), "p", 10**-log_p)
+
+
+def _pairs(
+    read: Callable[[str], Iterator[pa.Table]], name: str, plan: Plan, counts: dict[str, int]
+) -> Iterator[pa.Table]:
+    """Read twice, so that only the p values are held. A method's tests share one FDR."""
+
+    def method(table: pa.Table) -> str:
+        return table["method"][0].as_py() if "method" in table.column_names else "lava"
+
+    p = defaultdict(list)
+    for table in filter(len, read(name)):
+        p[method(table)].append(table["p"].to_numpy())
+    q = {
+        key: iter(np.split(false_discovery_rates(np.hstack(some)), np.cumsum([*map(len, some)])))
+        for key, some in p.items()
+    }
+    yield _named(tables.from_rows(name, []), plan)
+    for table in filter(len, read(name)):
+        rates = next(q[method(table)])
+        counts["pairs"] += len(table)
+        counts["pairs_at_5%_fdr"] += int(np.count_nonzero(rates <= 0.05))
+        table = _in_config_order(_set(table, "q", rates), plan)
+        if name == "correlation":
+            table = table.sort_by([("trait1", "ascending"), ("trait2", "ascending")])
+        yield _named(table, plan)
+
+
+def _in_config_order(table: pa.Table, plan: Plan) -> pa.Table:
+    """The first trait is one of `against`, or else the earlier one."""
+    ranks = np.arange(len(plan.traits))
+    ranks[plan.against] -= len(ranks)
+    swapped = ranks[table["trait1"].to_numpy()] > ranks[table["trait2"].to_numpy()]
+    for stem in ("trait", "h2_", "intercept_"):
+        if f"{stem}1" in table.column_names:
+            first, second = table[f"{stem}1"], table[f"{stem}2"]
+            table = _set(table, f"{stem}1", pc.if_else(swapped, second, first))
+            table = _set(table, f"{stem}2", pc.if_else(swapped, first, second))
+    return table
+
+
+def _named(table: pa.Table, plan: Plan) -> pa.Table:
+    names = pa.array([trait.name for trait in plan.traits], pa.string())
+    for key in {"trait", "trait1", "trait2"}.intersection(table.column_names):
+        table = _set(table, key, names.take(table[key]))
+    return table
+
+
+def _set(table: pa.Table, name: str, values: object) -> pa.Table:
+    column = pa.array(values) if isinstance(values, np.ndarray) else values
+    return table.set_column(table.schema.get_field_index(name), name, column)
+
+
+def _harmonisation(plan: Plan, populations: list[str]) -> pa.Table:
+    rows = []
+    for trait in plan.traits:
+        record, outvoted = trait.record, len(trait.disputed)
+        row: dict = {"trait": trait.name, "status": OK, "population": populations[trait.population]}
+        row |= {key: record[key] for key in ("format", "matched_by")}
+        row |= {key: record.get(key) or None for key in ("columns", "not_found")}
+        row |= {key: record[key] for key in ("n", "case_share", "rows")}
+        row |= {"kept": record["kept"] - outvoted} | {
+            key: record["dropped"][key] for key in REASONS
+        }
+        row["allele_mismatch"] += outvoted
+        rows.append(row)
+    table = pa.Table.from_pylist(
+        rows + [{"trait": k, "status": v} for k, v in plan.skipped.items()]
+    )
+    for key in ("columns", "not_found"):
+        table = _set(table, key, table[key].cast(pa.string()))
+    return table
+
+
+def _warnings(plan: Plan, heritabilities: pa.Table) -> list[str]:
+    found = [text for trait in plan.traits for text in trait.record["warnings"]]
+    again = "To try it again unchanged, add --forcerun harmonise_outside."
+    found += [f"'{name}' was left out. {why} {again}" for name, why in plan.skipped.items()]
+    weak = heritabilities.filter(pc.invert(pc.greater(pc.field("h2"), pc.field("se") * 4)))
+    groups = {
+        f"have fewer than {ENOUGH_SNPS:,} regression variants, so their estimates are rough": [
+            trait.name for trait in plan.traits if trait.record["kept"] < ENOUGH_SNPS
+        ],
+        "have an h2 below 4 standard errors, so their correlations are unreliable": [
+            plan.traits[number].name for number in pc.unique(weak["trait"]).to_pylist()
+        ],
+    }
+    return found + [
+        f"{len(names):,} trait(s) ({a_few(names)}) {text}."
+        for text, names in groups.items()
+        if names
+    ]

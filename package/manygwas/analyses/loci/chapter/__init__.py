@@ -1,0 +1,104 @@
+"""The report's chapter on the scan and its loci, and the main figures as PNG and SVG."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from manygwas.analyses.loci.chapter import traits
+from manygwas.analyses.loci.chapter.findings import Findings, read_findings
+from manygwas.analyses.loci.chapter.loci import read_leads
+from manygwas.analyses.loci.chapter.methods import methods_paragraph
+from manygwas.analyses.loci.layout import LociLayout
+from manygwas.figures import axes
+from manygwas.figures.chapter import Chapter, render
+from manygwas.steps.job import Job
+from manygwas.steps.layout import Layout
+
+HERE = Path(__file__).parent
+REASONS = {
+    "not_in_keep": "not in samples.keep",
+    "in_remove": "in samples.remove",
+    "not_in_phenotypes": "not in the trait table",
+    "not_in_covariates": "not in the covariate table",
+    "missing_covariate": "a covariate is missing",
+    "not_in_relationship_matrix": "not in the relationship matrix's genotypes",
+    "unknown_sex_on_x": "sex unknown, on X",
+    "not_in_extract": "not in variants.extract",
+    "in_exclude": "in variants.exclude",
+    "in_condition": "in scan.condition",
+    "max_missing": "too many missing calls",
+    "min_mac": "minor allele count too low",
+    "min_maf": "minor allele frequency too low",
+    "min_info": "INFO too low",
+}
+STAGES = {
+    "index_variants": "Index variants",
+    "align_samples": "Align samples",
+    "find_relatives": "Find relatives",
+    "residualize": "Prepare traits",
+    "check_inflation": "Check inflation",
+    "build_relationship": "Relationship matrix",
+    "plan_shards": "Plan shards",
+    "fit_null": "Null models, all added up",
+    "scan_shard": "Scan, all shards added up",
+}
+
+
+def scan_chapter(job: Job[Layout]) -> Chapter:
+    from manygwas.analyses.loci.chapter.figures import write_figures  # matplotlib takes a second
+
+    found = read_findings(layout := LociLayout.of(job.layout), job.config)
+    write_figures(layout, found, LociLayout.of(job.out).figures)
+    plots = traits.pack_plots(layout, found.genome, found.traits)
+    inflation = found.traits.table["lambda_gc"].to_numpy()
+    html = render(
+        HERE / "chapter.html",
+        found=found,
+        inflation=np.nanmedian(inflation) if np.isfinite(inflation).any() else None,
+        reasons=REASONS,
+        packs=plots.packs,
+    )
+    return Chapter(
+        {name: name.title() for name in ("filters", "genome", "traits", "loci")},
+        html,
+        methods_paragraph(found),
+        found.qc["warnings"],
+        found.run,
+        run_cards=render(HERE / "timings.html", run=found.run, stages=STAGES),
+        script=HERE / "chapter.js",
+        data=_data(layout, found, plots),
+    )
+
+
+def _data(layout: LociLayout, found: Findings, plots: traits.TraitPlots) -> dict[str, Any]:
+    genome, table = found.genome, found.traits.table
+    return {
+        "threshold": found.threshold,
+        "studyWide": found.study_wide,
+        "leastHit": -np.log10(found.config.scan.hit_p),
+        "hitsOnly": found.config.scan.store == "hits",
+        "knee": axes.KNEE,
+        "linearUpTo": axes.LINEAR_UP_TO,
+        "genome": vars(genome) | {"bins": vars(genome.bins)},
+        "skyline": {"neg_log10_p": found.traits.skyline, "trait": found.traits.skyline_trait},
+        "peaks": vars(found.peaks),
+        "joint": vars(found.joint) if found.joint else None,
+        "traits": {name: table[name].to_numpy() for name in list(traits.COLUMNS)[1:]}
+        | {"name": found.traits.names, "best": found.traits.best, "bin": found.traits.best_bin},
+        "plots": {
+            "traits": plots.traits,
+            "bins": vars(plots.bins),
+            "qqPoints": found.traits.qq_points,
+            "packTraits": traits.PACK_TRAITS,
+            "manhattanSteps": traits.MANHATTAN_STEPS,
+            "qqSteps": traits.QQ_STEPS,
+            "logSteps": traits.LOG_STEPS,
+        },
+        "loci": found.loci.table.to_dict("series") | {"total": found.loci.total},
+        "heatMap": vars(found.heat_map),
+        "leads": [
+            tests.to_dict("series") | {"total": total}
+            for total, tests in read_leads(layout, found.loci, found.traits)
+        ],
+    }

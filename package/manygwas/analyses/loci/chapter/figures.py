@@ -1,0 +1,183 @@
+"""The main figures as PNG and SVG, at the width of a journal's page."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, LogNorm
+from matplotlib.figure import Figure
+
+from manygwas.analyses.loci.chapter.findings import Findings
+from manygwas.analyses.loci.chapter.peaks import Peaks
+from manygwas.analyses.loci.chapter.traits import read_qq
+from manygwas.analyses.loci.layout import LociLayout
+from manygwas.figures.axes import KNEE, LINEAR_UP_TO, folded
+from manygwas.system.files import atomic
+
+WIDTH, DPI = 7.2, 300
+MAX_LABEL, MAX_NAMED_LOCI, MAX_QQ_TRAITS = 32, 12, 100
+DARK, PALE = np.array(["#1f4e79", "#5b9bc8"]), np.array(["#9db4cb", "#c3daea"])
+ACCENT, GREY = "#c2452d", "#66707a"
+HEAT = LinearSegmentedColormap.from_list("heat", ["#a9cfe5", "#3f82b8", "#0d2747"])
+P_LABEL = "\N{MINUS SIGN}log₁₀ p"
+STYLE: Any = {
+    "font.size": 7.5,
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "xtick.major.width": 0.6,
+    "ytick.major.width": 0.6,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "manygwas",
+    "text.parse_math": False,  # a trait may be named $x$
+    "text.usetex": False,
+}
+
+
+def write_figures(layout: LociLayout, found: Findings, folder: Path) -> None:
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        # The PNG shows a box for such a letter, and the SVG keeps it.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figures = {
+            "manhattan": _manhattan(found),
+            "calibration": _calibration(layout, found),
+            "loci": _heat_map(found) if len(found.heat_map.traits) else None,
+            "multivariate": _joint(found, found.joint) if found.joint else None,
+        }
+        for name, figure in figures.items():
+            if figure:
+                _save(figure, folder / name)
+
+
+def _save(figure: Figure, stem: Path) -> None:
+    for kind, metadata in (("png", None), ("svg", {"Date": None})):
+        with atomic(stem.with_suffix(f".{kind}")) as private:
+            figure.savefig(private, format=kind, dpi=DPI, metadata=metadata)
+        figure.set_layout_engine(None)  # laying out is slow, and once is enough
+
+
+def _manhattan(found: Findings) -> Figure:
+    figure = Figure((WIDTH, 2.7), layout="constrained")
+    axes, genome, bins = figure.subplots(), found.genome, found.genome.bins
+    skyline = np.nan_to_num(found.traits.skyline)
+    top = max(skyline.max(), found.threshold, found.study_wide or 0)
+    edges = genome.place(bins.chrom[:, None], np.stack([bins.start, bins.end + 1], axis=1))
+    height = _heights(skyline, top)
+    for parity in (0, 1):
+        own = bins.chrom % 2 == parity
+        outline = (height[own, None] * [0, 1, 1, 0]).ravel()
+        axes.fill_between(edges[own].repeat(2), outline, color=PALE[parity], linewidth=0)
+    # A bin that holds a hit is topped by the hit itself, at its own position.
+    low = (skyline > 0) & (skyline < -np.log10(found.config.scan.hit_p))
+    axes.scatter(edges[low].mean(axis=1), height[low], 3, DARK[bins.chrom[low] % 2], linewidths=0)
+    _draw_peaks(axes, found, found.peaks, top)
+    if found.study_wide:
+        axes.axhline(float(_heights(found.study_wide, top)), color=GREY, linewidth=0.6, ls=":")
+    named: list[tuple[float, float]] = []
+    for locus in found.loci.table.head(MAX_NAMED_LOCI).itertuples():
+        x = float(genome.place(np.array(genome.names.index(locus.chrom)), locus.pos))
+        name = _short(locus.nearest_gene or locus.label, 16)
+        half = 0.0045 * len(name)
+        centre = min(max(x, half), 1 - half)
+        if all(abs(centre - other) > half + reach for other, reach in named):
+            named.append((centre, half))
+            y = float(_heights(locus.neg_log10_p, top)) + 0.02 * axes.get_ylim()[1]
+            axes.text(centre, y, name, ha="center", va="bottom", fontsize=6)
+    return figure
+
+
+def _joint(found: Findings, peaks: Peaks) -> Figure:
+    figure = Figure((WIDTH, 2.4), layout="constrained")
+    _draw_peaks(figure.subplots(), found, peaks, peaks.neg_log10_p.max(initial=found.threshold))
+    return figure
+
+
+def _draw_peaks(axes: Axes, found: Findings, peaks: Peaks, top: float) -> None:
+    genome, height = found.genome, _heights(peaks.neg_log10_p, top)
+    for parity in (0, 1):
+        own = peaks.chrom % 2 == parity
+        x = genome.place(peaks.chrom[own], peaks.pos[own])
+        axes.plot(x, height[own], "o", color=DARK[parity], markersize=2.8, markeredgewidth=0)
+    axes.axhline(float(_heights(found.threshold, top)), color=ACCENT, linewidth=0.6, ls="--")
+    ticks: list[int] = []
+    for chrom, centre in enumerate(genome.centre):
+        letters = len(genome.names[chrom][:12]) + len(genome.names[ticks[-1]][:12]) if ticks else 0
+        if not ticks or centre - genome.centre[ticks[-1]] > 0.0062 * letters:
+            ticks.append(chrom)
+    axes.set_xticks(genome.centre[ticks], [_short(genome.names[chrom], 12) for chrom in ticks])
+    axes.tick_params("x", length=0)
+    axes.set(xlim=(-0.005, 1.005), xlabel="Chromosome")
+    _height_axis(axes, top, P_LABEL)
+
+
+def _calibration(layout: LociLayout, found: Findings) -> Figure:
+    figure = Figure((WIDTH, 2.8), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    order = found.traits.strongest
+    spread = np.linspace(0, len(order) - 1, min(len(order), MAX_QQ_TRAITS)).round().astype(int)
+    curves = read_qq(layout, found.traits, order[spread])
+    reach, top = np.nan_to_num(curves).max(axis=(0, 2), initial=1)
+    top = max(top, reach)
+    left.plot(curves[:, 0].T, _heights(curves[:, 1].T, top), color=DARK[0], lw=0.6, alpha=0.4)
+    diagonal = np.linspace(0, reach)
+    left.plot(diagonal, _heights(diagonal, top), color=ACCENT, linewidth=0.8, ls="--")
+    shown = "each trait" if len(spread) == len(order) else f"{len(spread)} of {len(order):,} traits"
+    left.set(xlabel=f"Expected {P_LABEL}", xlim=(0, None))
+    left.set_title(f"QQ plot of {shown}", loc="left", fontsize=8)
+    _height_axis(left, top, f"Observed {P_LABEL}")
+    inflation = found.traits.table["lambda_gc"].to_numpy()
+    inflation = inflation[np.isfinite(inflation)]
+    span = (inflation.min(initial=0.95), inflation.max(initial=1.05))
+    counts, edges = np.histogram(inflation, int(np.clip(2 * len(order) ** 0.5, 10, 60)), span)
+    right.stairs(counts, edges, fill=True, color=DARK[1])
+    right.axvline(1, color=ACCENT, linewidth=0.8, ls="--")
+    right.set(xlabel="Genomic inflation λ", ylabel="Traits")
+    right.locator_params("y", integer=True)
+    right.set_title("Inflation of each trait", loc="left", fontsize=8)
+    return figure
+
+
+def _heat_map(found: Findings) -> Figure:
+    heat = found.heat_map
+    rows = [_short(found.traits.names[trait]) for trait in heat.traits]
+    columns = [_short(label) for label in found.loci.table["label"][heat.loci]]
+    margins = [0.08 * max(map(len, labels)) for labels in (rows, columns)]
+    size = (1.3 + margins[0] + 0.15 * len(columns), 0.5 + margins[1] + 0.15 * max(len(rows), 6))
+    figure = Figure(size, layout="constrained")
+    axes = figure.subplots()
+    low = max(min(found.threshold, np.nanmin(heat.neg_log10_p)), 0.1)
+    high = max(np.nanmax(heat.neg_log10_p), 2 * low)
+    colors = HEAT.with_extremes(bad="#f1f3f5")
+    mesh = axes.pcolormesh(heat.neg_log10_p, cmap=colors, norm=LogNorm(low, high), ec="w", lw=0.5)
+    axes.set_xticks(np.arange(len(columns)) + 0.5, columns, rotation=90)
+    axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
+    axes.tick_params(length=0)
+    axes.invert_yaxis()
+    axes.spines[:].set_visible(False)
+    bar = figure.colorbar(mesh, label=P_LABEL, shrink=min(1, 10 / len(rows)), aspect=14)
+    ticks = np.geomspace(low, high, 4)
+    bar.set_ticks(list(ticks), labels=[f"{tick:,.{int(tick < 100)}f}" for tick in ticks])
+    bar.minorticks_off()
+    return figure
+
+
+def _heights(neg_log10_p: np.ndarray | float, top: float) -> np.ndarray:
+    return folded(np.asarray(neg_log10_p)) if top > LINEAR_UP_TO else np.asarray(neg_log10_p)
+
+
+def _height_axis(axes: Axes, top: float, label: str) -> None:
+    if top > LINEAR_UP_TO:
+        steps = (1, 2, 5) if top < 2000 else (1,)
+        ticks = [0, 5, *(step * 10**power for power in range(1, 10) for step in steps)]
+        axes.set_yticks(folded(np.array(ticks)), [f"{tick:,}" for tick in ticks])
+        label += f" (log scale above {KNEE})"
+    axes.set(ylim=(0, 1.1 * _heights(top, top)), ylabel=label)
+
+
+def _short(name: str, length: int = MAX_LABEL) -> str:
+    """XML cannot hold control characters, and a long name would leave no room for the plot."""
+    name = "".join(letter if letter.isprintable() else " " for letter in name)
+    return name if len(name) <= length else f"{name[: length // 2]}…{name[1 - length // 2 :]}"

@@ -1,0 +1,68 @@
+"""One chromosome's hits, read from the parts' hit files into a few bytes each."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from manygwas.analyses.loci.clumping import Hits
+from manygwas.analyses.loci.layout import LociLayout
+from manygwas.analyses.scan.plan import Shard
+from manygwas.genotypes.index import IndexedFile, read_rows
+from manygwas.store.tiles import Store
+
+EFFECTS = ("beta", "se", "t")
+
+
+class HitFiles:
+    def __init__(self, layout: LociLayout, shards: Sequence[Shard], p: float) -> None:
+        self.layout, self.shards, self.least = layout, shards, -np.log10(p)
+
+    def variants(self, index: Sequence[IndexedFile]) -> pa.Table | None:
+        """Index rows of the variants with a hit, by position, with `variant`, `file`, `cohort`."""
+        found: dict[tuple[int, int], list[np.ndarray]] = {}
+        for shard, table in self._parts("variant"):
+            numbers = np.unique(table["variant"].to_numpy())
+            found.setdefault((shard.file, shard.cohort), []).append(numbers)
+        tables = []
+        for (file, cohort), pieces in found.items():
+            numbers = np.sort(np.concatenate(pieces))
+            table = read_rows(index[file].table, numbers - index[file].first_variant)
+            for name, values in {"variant": numbers, "file": file, "cohort": cohort}.items():
+                table = table.append_column(name, pa.array(np.full(len(numbers), values)))
+            tables.append(table)
+        order = [("pos", "ascending"), ("variant", "ascending")]
+        return pa.concat_tables(tables).sort_by(order).combine_chunks() if tables else None
+
+    def hits(self, variants: pa.Table) -> tuple[Hits, np.ndarray]:
+        """The hits, and the place of each among those read, by which `effects` finds it."""
+        numbers = variants["variant"].to_numpy()
+        by_number = np.argsort(numbers).astype(np.int32)
+        numbers = numbers[by_number]
+        pieces: list[list[np.ndarray]] = [[], [], []]
+        for _, table in self._parts("variant", "trait"):
+            pieces[0].append(by_number[np.searchsorted(numbers, table["variant"].to_numpy())])
+            pieces[1].append(table["trait"].to_numpy().astype(np.int32))
+            pieces[2].append(table["neg_log10_p"].to_numpy())
+        columns = [np.concatenate(pieces.pop(0)) for _ in range(3)]
+        order = np.lexsort(columns[:2])
+        order = order.astype(np.min_scalar_type(-len(order)))
+        return Hits(*(columns.pop(0)[order] for _ in range(3))), order
+
+    def effects(self, places: np.ndarray) -> pa.Table:
+        order = np.argsort(places)
+        wanted, start, tables = places[order].astype(np.int64), 0, []
+        for _, table in self._parts(*EFFECTS):
+            first, stop = np.searchsorted(wanted, [start, start + len(table)])
+            tables.append(table.take(wanted[first:stop] - start))
+            start += len(table)
+        return pa.concat_tables(tables).take(np.argsort(order))
+
+    def _parts(self, *columns: str) -> Iterator[tuple[Shard, pa.Table]]:
+        for shard in self.shards:
+            store = Store(self.layout.store, shard.hits_key)
+            for part in range(shard.parts):
+                path = self.layout.part_hits(shard.name, part)
+                table = store.read(path, [*columns, "neg_log10_p"])
+                if (passes := table["neg_log10_p"].to_numpy() >= self.least).any():
+                    yield shard, table.filter(passes)

@@ -1,0 +1,1 @@
+"""From the user's files to traits that are ready to be tested."""

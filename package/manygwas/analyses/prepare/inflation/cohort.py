@@ -1,0 +1,162 @@
+"""The checks of one cohort, each on the variants that it needs."""
+
+import hashlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from manygwas.analyses.prepare.cohorts import find_cohorts
+from manygwas.analyses.prepare.inflation import ploidy
+from manygwas.analyses.prepare.inflation.estimate import Estimates, Structure, Traits, estimate
+from manygwas.analyses.prepare.inflation.leftover import can_fit, leftover
+from manygwas.analyses.prepare.inflation.markers import FEWEST, Markers, Thinned
+from manygwas.analyses.prepare.inflation.plain import plain_ancestry
+from manygwas.analyses.prepare.layout import PrepareLayout
+from manygwas.analyses.prepare.matrix_files import MIN_MAF, MatrixFiles
+from manygwas.analyses.prepare.records import Prepared
+from manygwas.analyses.prepare.selection import VariantSelection
+from manygwas.cohort.places import places_in
+from manygwas.compute.residuals import TESTED
+from manygwas.config import Config
+from manygwas.genotypes.chromosomes import is_autosome
+from manygwas.genotypes.index import IndexedFile
+
+MIN_DF = 20
+# A long scan affords more markers, which show fainter structure, for about 1% of its time.
+USUAL_MARKERS, MOST_MARKERS, TESTS_A_MARKER, MOST_CALLS = 4096, 16_384, 2**17, 2**30
+
+Chromosomes = list[tuple[IndexedFile, list[str]]]  # files, each with some of its chromosomes
+
+
+@dataclass(frozen=True)
+class Checked:
+    numbers: np.ndarray  # of some traits
+    estimates: Estimates
+
+
+class CohortCheck:
+    def __init__(
+        self,
+        layout: PrepareLayout,
+        config: Config,
+        prep: Prepared,
+        index: list[IndexedFile],
+        number: int,
+    ) -> None:
+        self.layout, self.config, self.index, self.number = layout, config, index, number
+        self.about, prepared = prep.cohorts[number], layout.cohort(number)
+        numbers = np.flatnonzero(np.array(self.about.status) == TESTED)
+        self.traits = Traits(prepared.read_residuals, numbers)
+        self.frame, self.positions = prepared.covariates().frame.T, prepared.positions()
+        self.draws = _draws(prepared.samples, config.seed)
+        self.scanned = sum(file.variants for file in index) // len(prep.cohorts) * config.scans
+        self.limit = config.scan.max_inflation or math.inf
+        self.is_testable = len(numbers) > 0 and len(self.frame) - self.frame.shape[1] >= MIN_DF
+        self.is_estimated = False
+
+    def structure(self) -> list[Checked]:
+        """From ancestry and relatives."""
+        has_autosomes = any(file.autosomes for file in self.index)
+        sources = self._sources(is_autosome if has_autosomes else "X".__eq__)
+        if not sources:
+            return []
+        if self.config.is_mixed:
+            return self._after_the_mixed_model(sources)
+        found = self._read(sources)
+        estimates = [
+            plain_ancestry(found, self.frame, self.traits, self.limit) if found.is_scant else None
+        ]
+        if markers := found.in_halves(self.frame, self.draws):
+            whole = self._estimate(markers)[0]
+            if len(found.unlinked) < FEWEST:  # among so few, weak LD could pass for ancestry
+                whole = replace(
+                    whole,
+                    is_past=whole.is_past & (whole.from_relatives > whole.inflation / 2 - 0.5),
+                )
+            estimates.append(whole)
+            self.is_estimated = True
+        return [Checked(self.traits.numbers, one) for one in estimates if one]
+
+    def on_x(self) -> Checked | None:
+        """From a variance that differs by sex, which a binary trait's own model allows for."""
+        sources = self._sources("X".__eq__) if self.config.scans else []
+        numbers = [n for n in self.traits.numbers if self.about.cases[n] is None]
+        if not sources or not numbers:
+            return None
+        selection = VariantSelection(self.layout, self.config.variants, [])
+        if not any("X" in dict(selection.by_chromosome(file)) for file, _ in sources):
+            return None
+        found = Thinned.read(sources, self.positions, self.draws, ploidy.VARIANTS)
+        if not found.places:
+            return None
+        markers = Markers.of(found.codes, 0, self.frame)
+        traits = Traits(self.traits.read, np.array(numbers))
+        return Checked(traits.numbers, ploidy.unequal_variances(markers, traits, self.limit))
+
+    def _after_the_mixed_model(self, scanned: Chromosomes) -> list[Checked]:
+        if self.limit == math.inf or not (matrix := self._matrix(scanned)):
+            return []
+        markers = self._read(scanned).in_halves(self.frame, self.draws)
+        if not markers or len(markers.scale) < len(matrix.unlinked) / 2:
+            markers = replace(matrix, codes=matrix.codes.copy()).in_halves(self.frame, self.draws)
+        if not markers:
+            return []
+        fixed, structure = self._estimate(markers)
+        if not fixed.is_past.any():
+            return []
+        chosen, left = leftover(matrix, structure, self.traits, fixed, self.limit)
+        return [Checked(self.traits.numbers[chosen], left)]
+
+    def _matrix(self, sources: Chromosomes) -> Thinned | None:
+        """The relationship matrix's variants, if they are few enough to leave any inflation."""
+        own, places, settings = (
+            MatrixFiles.of(self.layout, self.config),
+            self.positions,
+            self.config.mixed,
+        )
+        is_scanned = {f.file.path for f, _ in sources} <= {f.file.path for f in own.files}
+        chromosomes = {chrom for file in own.files for chrom in file.autosomes}
+        if is_scanned and (not settings.loco or len(chromosomes) == 1):
+            return None  # the fit itself brings the mean chi-square of its own variants to 1
+        total = sum(sum(file.autosomes.values()) for file in own.files)
+        if not can_fit(len(places), wanted := min(total, MOST_MARKERS)):
+            return None
+        if settings.genotypes:
+            samples = find_cohorts(self.layout, self.config)[self.number].samples
+            places = places_in(own.files[0], samples)
+            sources = [
+                (file, list(file.autosomes))
+                for file in own.files
+                if np.array_equal(places_in(file, samples), places)
+            ]
+        matrix = Thinned.read(sources, places, self.draws, wanted, [MIN_MAF])
+        # These stand for the whole matrix if the rest are too rare, or would only repeat them.
+        is_whole = total == wanted or 2 * len(matrix.unlinked) < wanted
+        is_few = (self.limit - 1) * len(matrix.unlinked) <= len(places)
+        return matrix if is_whole and is_few and matrix.places else None
+
+    def _sources(self, wanted: Callable[[str], bool]) -> Chromosomes:
+        chromosomes: dict[int, list[str]] = {}
+        for file, chrom in self.about.chromosomes:
+            if wanted(chrom):
+                chromosomes.setdefault(file, []).append(chrom)
+        return [(self.index[file], names) for file, names in chromosomes.items()]
+
+    def _read(self, sources: Chromosomes) -> Thinned:
+        afforded = self.scanned * len(self.traits.numbers) // TESTS_A_MARKER
+        wanted = max(USUAL_MARKERS, min(afforded, MOST_MARKERS, MOST_CALLS // len(self.draws)))
+        return Thinned.read(sources, self.positions, self.draws, wanted)
+
+    def _estimate(self, markers: Markers) -> tuple[Estimates, Structure]:
+        seed = self.config.seed
+        return estimate(markers, self.traits, self.draws, self.limit, seed, self.scanned)
+
+
+def _draws(samples: Path, seed: int) -> np.ndarray:
+    """A uniform number for each sample that follows from its ID, so that order does not matter."""
+    rows = samples.read_bytes().splitlines()[1:]
+    words = (hashlib.blake2b(b"%d %s" % (seed, row), digest_size=8).digest() for row in rows)
+    return np.frombuffer(b"".join(words), "<u8") / 2.0**64

@@ -1,0 +1,28 @@
+"""Inflation on X, where genotypes vary more in one sex, for a trait that does too."""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from manygwas.analyses.prepare.inflation.estimate import FALSE_STOP, MARGIN, Estimates, Traits
+from manygwas.analyses.prepare.inflation.markers import Markers
+
+VARIANTS = 256
+
+
+def unequal_variances(markers: Markers, traits: Traits, limit: float) -> Estimates:
+    """The markers are on X. Sex is among the covariates there, under whatever name."""
+    frame, squares = markers.frame, np.empty(markers.samples, np.float32)
+    for rows, tile in markers.tiles(slice(None)):
+        residuals = tile * markers.scale - frame[rows] @ markers.frame_loadings.T
+        squares[rows] = np.square(residuals).mean(axis=1)
+    variances, blocks = squares - markers.residuals(squares), []
+    for values, present in traits.blocks(markers.samples):
+        counts = present.sum(axis=1, keepdims=True)
+        excess = (variances / (present @ variances[:, None] / counts) - 1) * present
+        shares = np.square(values) - present / counts
+        blocks.append([1 + (excess * shares).sum(axis=1), np.linalg.norm(excess * shares, axis=1)])
+    inflation, by_chance = np.hstack(blocks)
+    margin = -NormalDist().inv_cdf(FALSE_STOP / len(inflation))
+    is_past = (inflation - MARGIN * by_chance > limit) & (inflation - 1 > margin * by_chance)
+    return Estimates(inflation, by_chance, 0 * inflation, is_past)

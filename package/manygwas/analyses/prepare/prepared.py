@@ -1,0 +1,94 @@
+"""The prepared arrays of one sample list, as the shards read them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from manygwas.analyses.prepare.records import PanelRecord
+from manygwas.compute.panel import Panel
+from manygwas.compute.projection import Covariates
+
+
+@dataclass(frozen=True)
+class PreparedCohort:
+    """On disk the matrices have samples in rows, in Fortran order: each column is contiguous."""
+
+    folder: Path
+
+    @property
+    def samples(self) -> Path:
+        return self.folder / "samples.tsv"
+
+    @property
+    def residuals(self) -> Path:
+        return self.folder / "residuals.npy"
+
+    @property
+    def components(self) -> Path:
+        """Laid out like the residuals, and numbered on from them."""
+        return self.folder / "components.npy"
+
+    @property
+    def exposure(self) -> Path:
+        return self.folder / "exposure.npy"
+
+    def panel(self, number: int) -> Path:
+        return self.folder / "panels" / f"{number}.npz"
+
+    def binary(self, panel: int) -> Path:
+        """(2, traits, samples): 1 for a case, and the log odds that the covariates give."""
+        return self.folder / "panels" / f"{panel}.binary.npy"
+
+    def save(self, positions: np.ndarray, males: np.ndarray, covariates: Covariates) -> None:
+        self.panel(0).parent.mkdir(parents=True, exist_ok=True)
+        np.save(self.folder / "positions.npy", positions)
+        np.save(self.folder / "males.npy", males)
+        np.save(self.folder / "covariates.npy", covariates.design.T)
+        np.save(self.folder / "basis.npy", covariates.basis.T)
+
+    def save_panel(self, number: int, panel: Panel, key: str, kind: str) -> PanelRecord:
+        panel.save(self.panel(number))
+        samples = len(self.positions())
+        gathered = np.where(panel.shared, samples - panel.samples, panel.samples)
+        own = panel.samples if kind == "binary" else gathered
+        exact_rows = int(own[panel.pattern].sum()) + samples * (kind == "linear")
+        counts = len(panel.traits), len(panel.df), int(panel.joint), int(panel.skewed.sum())
+        return PanelRecord(key, kind, *counts, int(gathered.sum()), exact_rows)
+
+    def positions(self) -> np.ndarray:
+        return np.load(self.folder / "positions.npy")
+
+    def haploid(self, chrom: str) -> np.ndarray:
+        """Which samples have one copy of a chromosome, for a file that does not say."""
+        males = np.load(self.folder / "males.npy")
+        return males if chrom == "X" else np.full(len(males), chrom in ("Y", "MT"))
+
+    def covariates(self) -> Covariates:
+        design, basis = (np.load(self.folder / name) for name in ("covariates.npy", "basis.npy"))
+        return Covariates(np.ascontiguousarray(design.T), np.ascontiguousarray(basis.T))
+
+    def read_residuals(self, traits: np.ndarray) -> np.ndarray:
+        """(traits, samples). Read rather than mapped, so that the pages do not stay resident."""
+        return read_columns([self.residuals, self.components], traits)
+
+
+def start_matrix(stream: BinaryIO, samples: int, columns: int) -> None:
+    """Write the header of a .npy whose columns will follow one by one."""
+    header = {"descr": "<f8", "fortran_order": True, "shape": (samples, columns)}
+    np.lib.format.write_array_header_1_0(stream, header)
+
+
+def read_columns(paths: list[Path], columns: np.ndarray) -> np.ndarray:
+    with paths[0].open("rb", buffering=0) as stream:
+        np.lib.format.read_magic(stream)
+        (samples, count), _, _ = np.lib.format.read_array_header_1_0(stream)
+        if columns[0] >= count:
+            return read_columns(paths[1:], columns - count)
+        start, rows = stream.tell(), np.empty((len(columns), samples))
+        for row, column in zip(rows, columns.tolist(), strict=True):
+            stream.seek(start + column * row.nbytes)
+            if stream.readinto(row.data) != row.nbytes:
+                raise OSError(f"{paths[0]} is cut short")
+    return rows

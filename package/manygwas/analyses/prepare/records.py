@@ -1,0 +1,119 @@
+"""What each step of the preparation tells the later ones."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class SpooledTable:
+    path: str
+    names: list[str]
+    binary: list[bool]
+    spool: str
+    pieces: list[list[int]]
+
+
+@dataclass(frozen=True)
+class SampleAccount:
+    """For every sample of a list in the genotype files."""
+
+    source: str
+    genotyped: int
+    dropped: dict[str, int]
+    tables: list[dict[str, Any]]  # as qc.json has them
+
+
+@dataclass(frozen=True)
+class Aligned:
+    trait_tables: list[SpooledTable]
+    covariates: list[dict[str, Any]]  # each as a `Covariate`, but for its values
+    lists: list[SampleAccount]
+    list_of_file: list[int]
+    traits_not_selected: int
+    covariates_not_selected: int
+    digests: dict[str, str]
+
+    @property
+    def names(self) -> list[str]:
+        return [name for table in self.trait_tables for name in table.names]
+
+    @property
+    def most_samples(self) -> int:
+        return max(account.genotyped for account in self.lists)
+
+
+@dataclass(frozen=True)
+class Relatives:
+    summary: dict[str, Any]  # for qc.json
+    drop: list[tuple[str, str]] = field(default_factory=list)  # FID and IID
+    digests: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class PanelRecord:
+    """What a plan needs to know of a panel."""
+
+    key: str  # of its traits' values and numbers, and all that they were prepared with
+    kind: str  # "least-squares", "linear" or "binary"
+    traits: int
+    patterns: int
+    joint: int
+    skewed: int
+    gathered: int
+    exact_rows: int
+
+
+@dataclass(frozen=True)
+class CohortRecord:
+    key: str  # of its samples and covariates
+    account: SampleAccount
+    samples: int
+    exact: bool  # whether its mixed model is
+    chromosomes: list[tuple[int, str]]  # with the number of the file that holds each
+    covariates: list[dict[str, str]]  # as qc.json has them
+    panels: dict[int, PanelRecord]
+    multivariate: dict[str, Any]
+    # By trait:
+    status: list[str]
+    n: list[int]
+    outliers: list[int]
+    coding: list[str | None]
+    cases: list[int | None]
+
+    @property
+    def trait_panels(self) -> list[int]:
+        """The others hold the joint test's components."""
+        return [number for number, panel in self.panels.items() if not panel.joint]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    traits: list[str]
+    traits_not_selected: int
+    covariates_not_selected: int
+    cohorts: list[CohortRecord]
+    warnings: list[str]
+    digests: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A cohort's relationship matrix."""
+
+    variants: int
+    chromosomes: dict[str, int]  # its variants on each
+    digest: str
+    exact: bool = False
+    # For each tested chromosome, the number of the one left out of the matrix, or -1.
+    fits: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def left_out(self) -> list[str]:
+        return [chrom for chrom, number in self.fits.items() if number >= 0]
+
+
+@dataclass(frozen=True)
+class Matrices:
+    cohorts: dict[int, Matrix]  # of those with a trait to test
+    warnings: list[str]
+    digests: dict[str, str]

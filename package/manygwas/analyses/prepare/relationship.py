@@ -1,0 +1,251 @@
+"""The rule that packs the relationship matrix's variants, and decomposes it for a small cohort."""
+
+import hashlib
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import torch
+
+from manygwas.analyses.prepare.cohorts import Cohort, find_cohorts
+from manygwas.analyses.prepare.layout import PrepareLayout
+from manygwas.analyses.prepare.matrix_files import MAX_MISSING, MIN_MAF, MatrixFiles
+from manygwas.analyses.prepare.ratio_markers import MARKERS, ratio_markers
+from manygwas.analyses.prepare.records import CohortRecord, Matrices, Matrix
+from manygwas.analyses.prepare.stored_matrix import StoredRelationship
+from manygwas.cohort.aligned import AlignedSamples
+from manygwas.cohort.axes import MOST, SPARE, leading_axes
+from manygwas.cohort.places import places_in
+from manygwas.compute.panel import uniform
+from manygwas.errors import InputError, a_few
+from manygwas.genotypes.chromosomes import is_autosome
+from manygwas.genotypes.index import IndexedFile
+from manygwas.genotypes.packed import pack
+from manygwas.kernels.relationship import WHOLE, Dense, Streamed, Workers
+from manygwas.steps.job import Job
+from manygwas.system.files import write_json
+from manygwas.system.progress import Progress, size_text
+from manygwas.system.threads import in_order, prefetched
+
+logger = logging.getLogger(__name__)
+
+MAX_BYTES = 256e9
+# A chromosome is left out only if the others hold this share of the variants.
+MIN_REST = 0.05
+
+
+@dataclass(frozen=True)
+class Packed:
+    calls: np.ndarray
+    frequency: np.ndarray
+    chromosomes: list[str]
+
+
+@contextmanager
+def workers(threads: int) -> Iterator[Workers]:
+    """Threads that each work alone. Within one operation, their number could change its bits."""
+    torch.set_num_threads(1)
+    with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+        yield (lambda work, items: in_order(pool, work, items, threads)) if threads > 1 else map
+
+
+def build_relationship(job: Job[PrepareLayout]) -> None:
+    files, prep = MatrixFiles.of(job.layout, job.config), job.layout.prepared()
+    matrices, warnings = {}, list[str]()
+    for number, cohort in enumerate(find_cohorts(job.layout, job.config)):
+        if prep.cohorts[number].panels:
+            matrices[number] = about = _build(job, files, cohort, number, prep.cohorts[number])
+            warnings += _warnings(about, cohort, job.config.mixed.loco)
+            logger.info(
+                f"{about.variants:,} variants on {len(about.chromosomes):,} chromosomes give the "
+                "relationships"
+            )
+    digests = {path: digest for file in files.files for path, digest in file.digests.items()}
+    write_json(job.out.relationship, Matrices(matrices, list(dict.fromkeys(warnings)), digests))
+
+
+def _build(
+    job: Job[PrepareLayout], files: MatrixFiles, cohort: Cohort, number: int, record: CohortRecord
+) -> Matrix:
+    """In parts whose keys hold no trait, so that more traits repeat none of them."""
+    stored, index = StoredRelationship(job.layout, number), job.layout.files()
+
+    def part(inputs: object, work: Callable[[StoredRelationship], Any], kind: Any = Any) -> Any:
+        def write(out: PrepareLayout) -> Any:
+            (own := StoredRelationship(out, number)).folder.mkdir(parents=True)
+            return work(own)
+
+        return job.part(job.step.key(job.config, number, inputs), write, kind)
+
+    def seen(files: list[IndexedFile]) -> list[Any]:
+        return [[[*file.digests.values()], file.fingerprint] for file in files]
+
+    inputs = [seen(files.files), cohort.samples.keys]
+    about: Matrix = part(inputs, partial(_pack, files, cohort.samples), Matrix)
+    numbers = {
+        name: place
+        for place, (name, count) in enumerate(about.chromosomes.items())
+        if job.config.mixed.loco and about.variants - count >= MIN_REST * about.variants
+    }
+    fits = {chrom: numbers.get(chrom, WHOLE) for _, chrom in cohort.chromosomes}
+    about = replace(about, fits=fits, exact=record.exact)
+    with workers(job.threads) as pool:
+        if about.exact:
+            linear = any(panel.kind == "linear" for panel in record.panels.values())
+            part([about, record.key, linear], partial(_decompose, stored, about, linear, pool))
+            return about
+        part([about, record.key], partial(_save_axes, stored, cohort, about.variants, pool))
+    markers = partial(_save_markers, index, cohort, about)
+    return replace(about, digest=part([about, record.key, seen(index)], markers))
+
+
+def streamed(
+    stored: StoredRelationship, samples: int, device: torch.device, pool: Workers
+) -> Streamed:
+    """The calls go to a GPU if they leave it room, and otherwise a tile at a time."""
+    with np.load(stored.variants) as saved:
+        frequency, chromosome = (torch.from_numpy(saved[n]).to(device) for n in saved.files)
+    calls = torch.from_numpy(np.memmap(stored.calls, np.uint8, "c").reshape(len(frequency), -1))
+    if device.type == "cuda" and calls.nbytes + 2**33 < torch.cuda.mem_get_info(device)[0]:
+        calls = calls.to(device)
+    return Streamed(calls, samples, frequency, chromosome, pool)
+
+
+def _warnings(about: Matrix, cohort: Cohort, loco: bool) -> Iterator[str]:
+    counts = about.chromosomes
+    advice = "Name genome-wide genotypes in mixed.genotypes."
+    whole = [chrom for chrom, number in about.fits.items() if loco and number == WHOLE]
+    for chrom in (chrom for chrom in whole if chrom in counts):
+        yield (
+            f"Chromosome {chrom} holds {'all' if len(counts) == 1 else 'nearly all'} the variants "
+            "of the relationship matrix, so it was not left out for its own tests, which costs "
+            f"power. {advice}"
+        )
+    if others := [chrom for chrom in whole if chrom not in counts and is_autosome(chrom)]:
+        yield (
+            f"The relationship matrix has no usable variant on chromosome {a_few(others)}, whose "
+            "tests therefore leave nothing out. If it holds them under another chromosome's "
+            "name, that costs power."
+        )
+    if lacking := cohort.account.dropped["not_in_relationship_matrix"]:
+        yield (
+            f"{lacking:,} samples of {cohort.samples.source} were dropped, since the genotypes of "
+            "the relationship matrix lack them."
+        )
+
+
+def _save_markers(
+    index: list[IndexedFile], cohort: Cohort, about: Matrix, out: StoredRelationship
+) -> str:
+    """Gives the digest of K and of them. The chromosomes that are left out share one quota."""
+    digest = hashlib.sha256(about.digest.encode())
+    for number in sorted(set(about.fits.values())):
+        own = [(index[file], c) for file, c in cohort.chromosomes if about.fits[c] == number]
+        count = MARKERS if number == WHOLE else -(-MARKERS // len(about.left_out))
+        markers = ratio_markers(own, cohort.samples.positions, count)
+        np.save(out.markers(number), markers)
+        digest.update(markers.data)
+    return digest.hexdigest()[:16]
+
+
+def _save_axes(
+    stored: StoredRelationship,
+    cohort: Cohort,
+    variants: int,
+    pool: Workers,
+    out: StoredRelationship,
+) -> None:
+    prepared, positions = (
+        stored.layout.cohort(stored.cohort),
+        cohort.samples.positions,
+    )
+    frame, size = torch.from_numpy(prepared.covariates().frame), int(positions.max()) + 1
+    start = np.array([uniform(0, row, size)[positions] - 0.5 for row in range(MOST + SPARE)])
+    matrix = streamed(stored, len(positions), frame.device, pool)
+    np.save(out.axes, leading_axes(matrix, frame, variants, torch.from_numpy(start)).numpy())
+
+
+def _pack(matrix: MatrixFiles, samples: AlignedSamples, stored: StoredRelationship) -> Matrix:
+    total = sum(sum(file.autosomes.values()) for file in matrix.files)
+    paths = a_few([entry.file.path for entry in matrix.files])
+    if (size := total * len(samples.ids) / 4) > MAX_BYTES:
+        raise InputError(
+            f"A relationship matrix from the {total:,} variants of {paths} would take up to "
+            f"{size_text(size)}. Name a smaller set, such as an array's, in mixed.genotypes."
+        )
+    digest, frequencies, names = hashlib.sha256(), [], []
+    with stored.calls.open("wb") as stream:
+        for block in prefetched(_common_variants(matrix, samples, total)):
+            stream.write(block.calls.data)
+            digest.update(block.calls.data)
+            frequencies.append(block.frequency)
+            names += block.chromosomes
+    if not (counts := Counter(names)):
+        raise InputError(
+            f"{paths} has no autosomal variant with a minor allele frequency of {MIN_MAF:.0%} and "
+            f"at most {MAX_MISSING:.0%} of calls missing, which the relationship matrix needs. "
+            "Name other genotypes in mixed.genotypes."
+        )
+    number = {name: place for place, name in enumerate(counts)}
+    chromosome = np.array([number[name] for name in names])
+    digest.update(chromosome.data)
+    np.savez(stored.variants, frequency=np.hstack(frequencies), chromosome=chromosome)
+    return Matrix(len(names), dict(counts), digest.hexdigest()[:16])
+
+
+def _common_variants(matrix: MatrixFiles, samples: AlignedSamples, total: int) -> Iterator[Packed]:
+    progress, height = Progress("variants packed", total), max(1, 2**22 // len(samples.ids))
+    for file in matrix.files:
+        places = places_in(file, samples)
+        positions = np.unique(places.clip(0))
+        table = pq.read_table(file.table, columns=["chrom", "record", "allele"])
+        table = table.filter(pc.is_in(table["chrom"], pc.cast(list(file.autosomes), "string")))
+        with closing(file.reader(positions)) as reader:
+            for start in range(0, len(table), height):
+                rows = table[start : start + height]
+                block = reader.read(rows["record"].to_numpy(), rows["allele"].to_numpy())
+                calls = block.codes
+                if block.unit > 1:
+                    calls = np.where(calls < 0, -1, np.rint(calls / np.float32(block.unit)))
+                if not np.array_equal(places, positions):
+                    calls = np.where(places < 0, -1, calls[:, np.searchsorted(positions, places)])
+                calls = calls.astype(np.int8, copy=False).clip(-1)
+                missing = np.count_nonzero(calls < 0, axis=1)
+                copies, alleles = calls.sum(axis=1) + missing, 2 * (len(places) - missing)
+                common = np.minimum(copies, alleles - copies) / alleles.clip(1) >= MIN_MAF
+                kept = common & (missing <= MAX_MISSING * len(places))
+                frequency = (copies[kept] / alleles[kept]).astype(np.float32)
+                yield Packed(pack(calls[kept]), frequency, rows["chrom"].filter(kept).to_pylist())
+                progress.advance(len(rows))
+
+
+def _decompose(
+    stored: StoredRelationship, about: Matrix, linear: bool, pool: Workers, out: StoredRelationship
+) -> None:
+    frame = torch.from_numpy(stored.layout.cohort(stored.cohort).covariates().frame).float()
+    dense = Dense.of(streamed(stored, frame.shape[1], frame.device, pool))
+    numbers = sorted({WHOLE, *about.fits.values()})
+    for number in numbers:
+        np.save(out.matrix(number), dense.matrix(number).numpy())
+    del dense
+
+    def decompose(number: int) -> None:
+        matrix = torch.from_numpy(np.load(out.matrix(number)))
+        matrix -= frame.T @ (frame @ matrix)
+        # The covariates get an eigenvalue of -1, which sets them apart from any of 0.
+        matrix -= (matrix @ frame.T + frame.T) @ frame
+        values, vectors = torch.linalg.eigh(matrix)
+        np.save(out.eigenvalues(number), values[len(frame) :].clamp(min=0).numpy())
+        np.save(out.eigenvectors(number), vectors.T[len(frame) :].contiguous().numpy())
+
+    progress = Progress("matrices decomposed", len(numbers))
+    for _ in pool(decompose, numbers if linear else []):
+        progress.advance(1)

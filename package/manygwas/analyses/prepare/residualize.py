@@ -1,0 +1,96 @@
+"""The step that settles each cohort and its covariates, and prepares its traits."""
+
+import hashlib
+from collections import Counter
+
+import numpy as np
+
+from manygwas.analyses.prepare.cohorts import (
+    Cohort,
+    Kind,
+    find_cohorts,
+    require_sex,
+)
+from manygwas.analyses.prepare.findings import Findings
+from manygwas.analyses.prepare.groups import Grouping
+from manygwas.analyses.prepare.layout import PrepareLayout
+from manygwas.analyses.prepare.people import compare_with_finished
+from manygwas.analyses.prepare.prepared import PreparedCohort
+from manygwas.analyses.prepare.records import Aligned, Prepared
+from manygwas.analyses.prepare.selection import VariantSelection
+from manygwas.analyses.prepare.steps import genotype_files
+from manygwas.analyses.prepare.traits import TOO_FEW, Design, Preparation
+from manygwas.cohort.condition import conditioning_variants
+from manygwas.cohort.covariates import Covariate, design_matrix, exposure
+from manygwas.compute.projection import Covariates
+from manygwas.config import Config
+from manygwas.errors import Causes, InputError
+from manygwas.steps.job import Job
+from manygwas.system.files import write_json
+
+
+def residualize(job: Job[PrepareLayout]) -> None:
+    layout, config, aligned = job.layout, job.config, job.layout.alignment()
+    digests = aligned.digests | layout.related().digests
+    with Causes() as causes:  # all that can stop the run, before any trait is worked on
+        found = find_cohorts(layout, config)
+        with causes.gather():
+            require_sex(layout, config, found, VariantSelection(layout, config.variants, []))
+        designs = []
+        for number, cohort in enumerate(found):
+            with causes.gather():
+                designs.append(_design(layout, config, aligned, cohort, job.out.cohort(number)))
+        indexed = {path: one for file in layout.files() for path, one in file.digests.items()}
+        for cohort in found[:1]:
+            compare_with_finished(layout, cohort.samples.ids.tolist(), digests | indexed)
+    memory = layout.memory(f"panels-{designs[0].key if designs else ''}")
+    grouping, findings = Grouping.load(memory), Findings()
+    cohorts = [
+        Preparation(job, aligned, cohort, design, findings).run(job.out.cohort(number), grouping)
+        for number, (cohort, design) in enumerate(zip(found, designs, strict=True))
+    ]
+    if not any(cohort.panels for cohort in cohorts):
+        statuses = Counter(cohorts[0].status if cohorts else ["without samples"])
+        reasons = ", ".join(f"{count:,} {why}" for why, count in statuses.items())
+        raise InputError(
+            f"{', '.join(config.phenotypes.path)}: no trait can be tested ({reasons}). A trait "
+            "must vary, have more samples than there are covariates, and not be a covariate "
+            "itself: check phenotypes.traits and covariates.columns."
+            + " To test a trait with fewer cases, lower phenotypes.min_cases."
+            * (TOO_FEW in statuses)
+        )
+    write_json(memory, grouping)
+    np.save(job.out.trait_numbers, grouping.numbered(aligned.names))
+    unselected = aligned.traits_not_selected, aligned.covariates_not_selected
+    warnings = genotype_files(config)[2] + findings.messages()
+    write_json(job.out.prep, Prepared(aligned.names, *unselected, cohorts, warnings, digests))
+
+
+def _design(
+    layout: PrepareLayout,
+    config: Config,
+    aligned: Aligned,
+    cohort: Cohort,
+    prepared: PreparedCohort,
+) -> Design:
+    given = [
+        Covariate(values=values, **about)
+        for about, values in zip(aligned.covariates, cohort.samples.covariates, strict=True)
+    ]
+    if config.scan.interaction is not None:
+        prepared.folder.mkdir(parents=True, exist_ok=True)
+        np.save(prepared.exposure, exposure(given, config.scan.interaction))
+    if cohort.kind == Kind.WITH_SEX:
+        name = f"{cohort.sex.name.lower()} sex (on X)"
+        male = (cohort.samples.sexes == "male").astype(float)
+        given.append(Covariate(name, cohort.samples.source, male, None))
+    given += conditioning_variants(layout.files(), config.scan.condition, cohort.samples)
+    design, names = design_matrix(given, len(cohort.samples.ids))
+    covariates, verdicts = Covariates.of(design, [column for _, column in names])
+    columns = [
+        {"covariate": name, "column": column, "status": verdict}
+        for (name, column), verdict in zip(names, verdicts, strict=True)
+    ]
+    arrays = cohort.samples.positions, covariates.design, cohort.samples.sexes == "male"
+    key = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
+    return Design(covariates, columns, key)

@@ -1,0 +1,132 @@
+"""The steps that the scan and the cis windows share."""
+
+from pathlib import Path
+
+from manygwas.analyses.prepare.layout import PrepareLayout
+from manygwas.config import Config
+from manygwas.genotypes.files import GenotypeFile, find_genotypes, find_other_genotypes
+from manygwas.steps.step import Analysis, Step
+
+HERE = "manygwas.analyses.prepare"
+VARIANT_LISTS = ("variants.extract", "variants.exclude")
+
+
+def genotype_files(config: Config) -> tuple[list[GenotypeFile], list[GenotypeFile], list[str]]:
+    """Those to test, any others for the relationship matrix, and warnings."""
+    given, others = config.genotypes, list[GenotypeFile]()
+    files, warnings = find_genotypes(given.path, given.sample, given.variants, given.reader)
+    if config.mixed.genotypes and config.is_mixed:
+        others, more = find_other_genotypes(config.mixed.genotypes, given.reader, "mixed.genotypes")
+        warnings += more
+    elif config.mixed.genotypes:
+        warnings.append("mixed.genotypes was not used, since scan.model is not mixed.")
+    return files, others, warnings
+
+
+def _genotypes(config: Config) -> list[Path]:
+    return [path for files in genotype_files(config)[:2] for file in files for path in file.parts]
+
+
+def _tables(config: Config) -> list[str]:
+    lists = ("samples.keep", "samples.remove", "samples.unrelated")
+    return config.paths("phenotypes.path", "covariates.path", *lists)
+
+
+def _table_mb(layout: PrepareLayout, config: Config) -> int:
+    """Traits are streamed, so only the covariates' cells grow with the input."""
+    paths = filter(Path.exists, map(Path, config.covariates.path or []))
+    return 3000 + 40 * sum(path.stat().st_size for path in paths) // 2**20
+
+
+def _samples(layout: PrepareLayout) -> int:
+    return layout.alignment().most_samples if layout.aligned.exists() else 0
+
+
+def _kinship_mb(layout: PrepareLayout, config: Config) -> int:
+    """Estimating kinship holds 20,000 calls for each sample."""
+    return 3000 + (_samples(layout) // 50 if config.samples.unrelated is True else 0)
+
+
+def _prepare_mb(layout: PrepareLayout, config: Config) -> int:
+    """The joint test decomposes a square matrix, which takes about five copies of it."""
+    size = min(_samples(layout), 20_000) if config.scan.multivariate else 0
+    size = size and min(size, len(layout.alignment().names))
+    return _table_mb(layout, config) + 40 * size**2 // 2**20
+
+
+def _inflation_mb(layout: PrepareLayout, config: Config) -> int:
+    """It holds 1 GB of calls or 4,096 a sample, and up to 1,000 numbers a sample."""
+    samples = _samples(layout)
+    fitting = min(4000, samples // 2) * config.is_mixed  # inflation/leftover.py
+    return _table_mb(layout, config) + samples // 100 + fitting
+
+
+INDEX = Step(
+    "index_variants",
+    f"{HERE}.index:index_variants",
+    PrepareLayout,
+    settings=("genotypes",),
+    bulk=_genotypes,
+    private=True,
+    mem_mb=2000,
+    minutes=240,
+)
+ALIGN = Step(
+    "align_samples",
+    f"{HERE}.align:align_samples",
+    PrepareLayout,
+    settings=("genotypes", "phenotypes", "covariates", "samples"),
+    tables=_tables,
+    bulk=_genotypes,
+    private=True,
+    mem_mb=_table_mb,
+    minutes=120,
+    threads=4,
+)
+RELATIVES = Step(
+    "find_relatives",
+    f"{HERE}.relatives:find_relatives",
+    PrepareLayout,
+    settings=("samples.unrelated", "is_mixed"),
+    private=True,
+    mem_mb=_kinship_mb,
+    minutes=lambda config: 480 if config.samples.unrelated is True else 30,
+    threads=lambda config: 4 if config.samples.unrelated is True else 1,
+)
+RESIDUALIZE = Step(
+    "residualize",
+    f"{HERE}.residualize:residualize",
+    PrepareLayout,
+    settings=(
+        *("seed", "scans", "is_mixed", "mixed"),
+        *("scan.condition", "scan.interaction", "scan.multivariate"),
+    ),
+    private=True,
+    mem_mb=_prepare_mb,
+    minutes=120,
+)
+INFLATION = Step(
+    "check_inflation",
+    f"{HERE}.inflation.check:check_inflation",
+    PrepareLayout,
+    settings=("scan.max_inflation", *VARIANT_LISTS),
+    tables=lambda config: config.paths(*VARIANT_LISTS),  # which may leave X out
+    mem_mb=_inflation_mb,
+    threads=4,
+)
+RELATIONSHIP = Step(
+    "build_relationship",
+    f"{HERE}.relationship:build_relationship",
+    PrepareLayout,
+    when=lambda config: config.is_mixed,
+    private=True,
+    # Each of four threads decomposes a matrix, which takes about five copies of it.
+    mem_mb=lambda layout, config: 4000 + 80 * config.mixed.exact_samples**2 // 2**20,
+    minutes=240,
+    threads=4,
+)
+ANALYSIS = Analysis(
+    "prepare",
+    (INDEX, ALIGN, RELATIVES, RESIDUALIZE, INFLATION, RELATIONSHIP),
+    when=lambda config: config.uses_cohort,
+)

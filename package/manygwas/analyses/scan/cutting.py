@@ -1,0 +1,133 @@
+"""Cutting the variants into shards, in the same places for as long as there is work to keep."""
+
+import hashlib
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from manygwas.analyses.prepare.cohorts import SEX_LINKED, without_sex
+from manygwas.analyses.prepare.records import Matrices, Prepared
+from manygwas.analyses.prepare.selection import VariantSelection
+from manygwas.analyses.scan.layout import ScanLayout
+from manygwas.analyses.scan.plan import Shard
+from manygwas.analyses.scan.workload import Workload
+from manygwas.compute.gpu_needs import expects_gpu
+from manygwas.config import Config
+from manygwas.errors import InputError
+from manygwas.genotypes.chromosomes import chromosome_order
+from manygwas.genotypes.index import IndexedFile
+from manygwas.steps.job import Job
+from manygwas.steps.journal import RECORD_FORMAT
+from manygwas.system.files import digest_of, read_json, write_json
+
+# A shard takes about this long on one core: start-up is then a small part, and a retry is cheap.
+SHARD_SECONDS = 300
+# For a GPU it is about half a minute of work, and still little enough for a CPU to take over.
+GPU_SHARD_SECONDS = 3600
+# Shards are cut anew if further traits have made them take this many times their due, and hours.
+OVERGROWN, HOURS = 20, 4
+USUAL_SHARDS, SHARD_LIMIT = 2000, 50_000
+
+
+class Cuts:
+    """The most variants in a shard, and the bins of the Manhattan plot. Once a scan has begun,
+    neither another device nor further traits change them, or finished work would be lost."""
+
+    def __init__(
+        self,
+        layout: ScanLayout,
+        config: Config,
+        index: list[IndexedFile],
+        prep: Prepared,
+        workload: Callable[[int], Workload],
+    ) -> None:
+        self._path, self._workload = layout.memory(f"cuts-{prep.cohorts[0].key}"), workload
+        has_begun = self._path.exists() and any(layout.root.glob("shards/*/journal"))
+        self._chosen = read_json(self._path) if has_begun else {"format_version": RECORD_FORMAT}
+        total = sum(
+            workload(number).seconds(index[file].chromosomes[chrom], index[file].has_dosages)
+            for number, cohort in enumerate(prep.cohorts)
+            for file, chrom in cohort.chromosomes
+        )
+        usual = GPU_SHARD_SECONDS if expects_gpu(config.scan.device) else SHARD_SECONDS
+        self._seconds = max(usual, total / USUAL_SHARDS)
+        bins = self._chosen.setdefault("bins", 1400 if len(prep.traits) <= 5000 else 350)
+        length = sum(last - first + 1 for first, last in extents(index).values())
+        # A power of two, so that a change to one file seldom changes it for the rest.
+        self.bin_width = 1 << (length // bins).bit_length()
+
+    def size(self, cohort: int, has_dosages: bool, variants: int) -> int:
+        """Equal shards, so that none is a sliver."""
+        workload, name = self._workload(cohort), f"{cohort}-{has_dosages}"
+        fitting = self._seconds / (workload.seconds(1, has_dosages) - workload.factor_seconds)
+        if self._chosen.get(name, math.inf) > fitting * max(
+            OVERGROWN, 3600 * HOURS / self._seconds
+        ):
+            self._chosen[name] = max(workload.least, int(fitting))
+        return max(workload.least, math.ceil(variants / math.ceil(variants / self._chosen[name])))
+
+    def save(self) -> None:
+        write_json(self._path, self._chosen)
+
+
+def extents(index: list[IndexedFile]) -> dict[str, tuple[int, int]]:
+    """The first and last position on each chromosome, in their order."""
+    ends: dict[str, list[int]] = {}
+    for file in index:
+        for chrom, extent in file.extents.items():
+            ends.setdefault(chrom, []).extend(extent)
+    return {name: (min(ends[name]), max(ends[name])) for name in sorted(ends, key=chromosome_order)}
+
+
+def cut_shards(
+    job: Job[ScanLayout],
+    prep: Prepared,
+    matrices: Matrices,
+    selection: VariantSelection,
+    cuts: Cuts,
+) -> Iterator[Shard]:
+    """A key holds only a shard's own file and variants, so that others can change."""
+    cohort_of = {pair: n for n, cohort in enumerate(prep.cohorts) for pair in cohort.chromosomes}
+    counts, number = Counter[str](), 0
+    job.out.plan.parent.mkdir(parents=True, exist_ok=True)
+    for file in job.layout.files():
+        numbers = np.full(file.variants, -1, np.int32)
+        for chrom, rows in selection.by_chromosome(file):
+            cohort = cohort_of.get((file.number, chrom))
+            if cohort is None and chrom in SEX_LINKED:
+                raise without_sex(job.config, file.file.samples or file.file.path)
+            if cohort is None or not prep.cohorts[cohort].panels:
+                selection.dropped["no_testable_trait"] += len(rows)
+                continue
+            label, matrix = re.sub(r"[^A-Za-z0-9_]", "_", chrom)[:40], matrices.cohorts.get(cohort)
+            size = job.config.scan.shard_variants or cuts.size(cohort, file.has_dosages, len(rows))
+            left_out = matrix.fits[chrom] if matrix else -1
+            for part in np.split(rows, range(size, len(rows), size)):
+                if number == SHARD_LIMIT:
+                    raise InputError(
+                        f"{file.file.path} would take the run past the limit of {SHARD_LIMIT:,} "
+                        "shards. Raise scan.shard_variants, or leave small scaffolds out with "
+                        "variants.exclude."
+                    )
+                counts[label.lower()] += 1  # some file systems ignore case
+                numbers[part] = number
+                variants = hashlib.sha256((file.first_variant + part).data).hexdigest()
+                key = [[*file.digests.values()], cohort, left_out, variants, cuts.bin_width]
+                yield Shard(
+                    name=f"chr{label}-{counts[label.lower()]:04d}",
+                    key=digest_of(key),
+                    hits_key="",
+                    chrom=chrom,
+                    file=file.number,
+                    cohort=cohort,
+                    left_out=left_out,
+                    variants=len(part),
+                    number=number,
+                    first_row=int(part[0]),
+                    last_row=int(part[-1]),
+                )
+                number += 1
+        np.save(job.out.shard_numbers(file.number), numbers)

@@ -1,0 +1,162 @@
+"""Merging the shards into the tables users read. No dense data moves."""
+
+import csv
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from manygwas.analyses.prepare.records import CohortRecord, Prepared
+from manygwas.analyses.prepare.steps import ANALYSIS as PREPARE
+from manygwas.analyses.scan.cutting import extents
+from manygwas.analyses.scan.distributions import distributions, genome_bins
+from manygwas.analyses.scan.hits import MergedHits
+from manygwas.analyses.scan.layout import ScanLayout
+from manygwas.analyses.scan.mixed.summary import (
+    fitted_blocks,
+    model_columns,
+    model_report,
+    model_warnings,
+)
+from manygwas.analyses.scan.plan import Plan, Planned, Scanned, Shard, planned_shards
+from manygwas.analyses.scan.steps import FIT_NULL, PLAN, SCAN
+from manygwas.analyses.scan.trait_tables import fitted_only, trait_constants, trait_table
+from manygwas.compute.residuals import TESTED
+from manygwas.errors import InputError
+from manygwas.steps.job import Job
+from manygwas.steps.provenance import run_record
+from manygwas.steps.tasks import Schedule
+from manygwas.store.tiles import PLOT_SCHEMA, STORE_FORMAT, Store
+from manygwas.system.files import from_json, read_json, write_json
+from manygwas.tables.tsv import write_tsv
+
+
+def merge_shards(job: Job[ScanLayout]) -> None:
+    layout, out, config = job.layout, job.out, job.config
+    plan, prep, index = Plan.load(layout), layout.prepared(), layout.files()
+    planned, shards = read_json(layout.planned, Planned), planned_shards(layout)
+    scanned = {name: from_json(Scanned, one.result) for name, one in job.gather(SCAN).items()}
+    fitted, outcomes = fitted_blocks(layout, plan, job.gather(FIT_NULL)), Counter[str]()
+    for shard in scanned.values():
+        outcomes.update(shard.outcomes)
+    tested = outcomes.pop("tested")
+    if not tested:
+        causes = ", ".join(f"{count:,} {reason}" for reason, count in outcomes.items() if count)
+        raise InputError(
+            f"No variant passed the filters ({causes}). Relax the settings under `variants`."
+        )
+
+    store, names = Store(out.store, plan.key), prep.traits
+    in_use, cohorts = sorted({shard.cohort for shard in shards}), prep.cohorts
+    merged = MergedHits(job, plan, shards, names)
+    constants = trait_constants(layout, plan, prep, in_use, fitted)
+    for name, values in zip(("last_p", "last_variant"), merged.last_kept, strict=True):
+        constants = constants.append_column(name, [values[constants["place"].to_numpy()]])
+    store.write(store.traits, fitted_only(constants))
+    has_info = any(index[shard.file].has_dosages for shard in shards)
+    windows = pq.read_table(layout.windows) if "plan_windows" in job.after else None
+    write_tsv(out.hits, merged.tables(has_info, windows))
+    joint = {}
+    if config.scan.multivariate:
+        write_tsv(out.multivariate, merged.joint_tables(cohorts))
+        largest = max((cohorts[number] for number in in_use), key=lambda cohort: cohort.samples)
+        joint["multivariate"] = largest.multivariate | {"hits": merged.joint_count}
+    hits = merged.counts
+    tests, inflation = _write_plots(job, plan, shards, constants, names)
+    traits = trait_table(prep, config.phenotypes, constants, hits, tests, inflation)
+    for name, column in model_columns(plan, prep, fitted).items():
+        traits = traits.append_column(name, column)
+    write_tsv(out.traits, [traits])
+
+    statuses = Counter(traits["status"].to_pylist())
+    qc = {
+        "warnings": [*prep.warnings, *planned.warnings, *model_warnings(traits)],
+        "relatives": layout.related().summary,
+        "inflation": read_json(layout.inflation),
+        "samples": [
+            {"source": one.account.source, "total": one.account.genotyped, "kept": one.samples}
+            | {"dropped": one.account.dropped, "tables": one.account.tables}
+            for one in cohorts
+        ],
+        "traits": {
+            "total": len(names) + prep.traits_not_selected,
+            "kept": statuses.pop(TESTED, 0),
+            "dropped": {"not selected": prep.traits_not_selected, **statuses},
+        },
+        "covariates": [_covariate_report(cohort, prep) for cohort in cohorts],
+        "variants": {
+            "total": sum(entry.variants for entry in index),
+            "kept": tested,
+            "dropped": planned.dropped | dict(outcomes),
+        },
+        "tests": int(traits["variants"].to_numpy().sum()),
+        "hits": int(hits.sum()),
+        "traits_with_hits": int(np.count_nonzero(hits)),
+        **joint,
+        **model_report(layout, plan, traits),
+    }
+    write_json(out.qc, qc)
+
+    digests = {path: digest for entry in index for path, digest in entry.digests.items()}
+    about_shards = ("name", "chrom", "cohort", "left_out", "variants", "key", "hits_key", "parts")
+    run = {
+        "format_version": STORE_FORMAT,
+        "run_key": plan.key,
+        "config": config.study(),
+        "inputs": digests | prep.digests | planned.digests,
+        "methods": plan.keep.methods,
+        "devices": sorted({one.machine["device"] for one in scanned.values()}),
+        "timings": _timings(job) | {SCAN.name: round(sum(s.seconds for s in scanned.values()), 3)},
+        "shards": [
+            {key: getattr(shard, key) for key in about_shards}
+            | {"peak_mb": own.peak_mb, "seconds": own.seconds, **own.machine}
+            for shard, own in zip(shards, scanned.values(), strict=True)
+        ],
+    }
+    write_json(out.run, run_record(config) | run)
+
+
+def _write_plots(
+    job: Job[ScanLayout], plan: Plan, shards: list[Shard], constants: pa.Table, names: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Gives each trait's number of tests, and its lambda."""
+    store, width = Store(job.out.store, plan.key), plan.bin_width
+    tests, inflation = np.zeros(len(names), int), np.full(len(names), np.nan)
+    ends = extents(job.layout.files()).items()
+    bins = {chrom: range(first // width, last // width + 1) for chrom, (first, last) in ends}
+    store.write(job.out.genome_bins, genome_bins(bins, width))
+    with store.writer(job.out.trait_plots, PLOT_SCHEMA) as write:
+        for found in distributions(job, shards, bins, constants):
+            tests[found.places], inflation[found.places] = found.tests, found.inflation
+            plots = [
+                pa.FixedSizeListArray.from_arrays(rows.astype(np.float32).ravel(), rows.shape[1])
+                for rows in found.plots.values()
+            ]
+            labels = [[names[number] for number in found.places], found.places]
+            write(pa.table([*labels, *plots], names=PLOT_SCHEMA.names))
+    return tests, inflation
+
+
+def _covariate_report(cohort: CohortRecord, prep: Prepared) -> dict[str, Any]:
+    statuses = Counter(column["status"] for column in cohort.covariates)
+    return {
+        "source": cohort.account.source,
+        "total": len(cohort.covariates) + prep.covariates_not_selected,
+        "kept": statuses.pop("kept", 0),
+        "dropped": {"not selected": prep.covariates_not_selected, **statuses},
+        "columns": cohort.covariates,
+    }
+
+
+def _timings(job: Job[ScanLayout]) -> dict[str, float]:
+    """Wall seconds of each earlier step, from its jobs' benchmark files."""
+    timings, layout = defaultdict[str, float](float), job.layout
+    for step in (step for step in (*PREPARE.steps, PLAN, FIT_NULL) if step.when(job.config)):
+        jobs = Schedule.load(layout, step).jobs if step.planner else [""]
+        for path in filter(Path.exists, (step.benchmark(layout, name) for name in jobs)):
+            for row in csv.DictReader(path.read_text().splitlines(), delimiter="\t"):
+                timings[step.name] += float(row["s"])
+    return timings

@@ -1,0 +1,209 @@
+"""A part: up to 16,384 variants of a shard, which are written and checkpointed together."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from manygwas.analyses.scan.layout import ScanLayout
+from manygwas.analyses.scan.plan import Plan, Shard
+from manygwas.analyses.scan.summaries import Summary
+from manygwas.compute.backend import Backend
+from manygwas.compute.engine import Tests
+from manygwas.compute.filters import Outcome
+from manygwas.compute.panel import Panel
+from manygwas.compute.statistics import HISTOGRAM_BINS, f2_cut, t_cut
+from manygwas.genotypes.source import LABELS
+from manygwas.kernels.planes import TorchProduct
+from manygwas.kernels.summaries import explained_share, histogram, peaks, reaching
+from manygwas.store.tiles import Store, joint_column, result_table
+from manygwas.system.files import digest_of
+
+STATUSES = [outcome.name.lower() for outcome in Outcome]
+JOINT, PACKED = "joint", pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+
+
+@dataclass(frozen=True)
+class Part:
+    """What it writes of one panel needs no other, so that further panels leave it standing."""
+
+    shard: Shard
+    number: int
+    variants: pa.Table  # rows of the index, with their numbers in a column `variant`
+    plan: Plan
+    numbers: np.ndarray  # by a trait's place: its number in the store
+
+    def write_tile(
+        self, number: int, panel: Panel, blocks: list[Tests], backend: Backend, out: ScanLayout
+    ) -> None:
+        host, place = backend.host, (self.shard.name, self.number, number)
+        with backend.stream():
+            tests = Tests.joined(blocks)
+        blocks.clear()  # only now, or their own streams could reuse them before they were copied
+        with backend.stream():
+            if panel.joint:
+                share = host(explained_share(tests.t, float(panel.df[0])))
+                both = np.stack([share, host(tests.by_pattern["eaf"][0])])
+                nothing = np.zeros(0)
+                return Summary(nothing, nothing, nothing, both).save(out.beside_tile(*place, JOINT))
+            summary = self._summarise(tests, backend)
+            hits = self._hits(panel, tests.by_test, tests.by_pattern, backend)
+            tile = self._tile(number, tests, backend, out)
+        summary.save(out.beside_tile(*place, "histogram"))
+        self._save_hits(number, hits, out)
+        if tile:
+            path, variants, arrays = tile
+            traits, compact = self.numbers[panel.traits], self.plan.keep.store == "compact"
+            self._store(number, out).write_tile(
+                path, variants, self.shard.cohort, traits, arrays[0], arrays[1], compact
+            )
+
+    def _store(self, number: int, layout: ScanLayout) -> Store:
+        key = self.plan.cohorts[self.shard.cohort].keys[number]
+        return Store(layout.store, self.shard.key).of_panel(key)
+
+    def _tile(
+        self, number: int, tests: Tests, backend: Backend, out: ScanLayout
+    ) -> tuple[Path, pa.ChunkedArray, list[dict[str, np.ndarray]]] | None:
+        """The dense tests to write, if any: where, of which variants, and their arrays."""
+        place, numbers = (self.shard.name, self.number, number), self.variants["variant"]
+        if self.plan.keep.store != "hits":
+            path, groups = self._store(number, out).tile(*place), [tests.by_test, tests.by_pattern]
+        elif "kept" in self.variants.column_names:
+            kept = np.flatnonzero(self.variants["kept"].to_numpy())
+            path, numbers = out.beside_tile(*place, "kept.parquet"), numbers.take(kept)
+            columns = backend.tensor(kept)
+            by_test = {name: rows for name, rows in tests.by_test.items() if name in ("t", "se")}
+            groups = [
+                {name: rows[:, columns] for name, rows in group.items()}
+                for group in (by_test, tests.by_pattern)
+            ]
+        else:
+            return None
+        return path, numbers, [{k: backend.host(v) for k, v in group.items()} for group in groups]
+
+    def select_again(self, number: int, panel: Panel, tile: Path, out: ScanLayout) -> None:
+        """From a tile of the full store, which is all that a new threshold takes."""
+        stored = self._store(number, out).read_tile(tile, self.numbers[panel.traits], len(panel.df))
+        by_test, by_pattern = (
+            {name: torch.from_numpy(rows) for name, rows in group.items()} for group in stored
+        )
+        host = Backend(torch.device("cpu"), TorchProduct(False))
+        self._save_hits(number, self._hits(panel, by_test, by_pattern, host), out)
+
+    def _hits_path(self, number: int, layout: ScanLayout) -> Path:
+        ending = f"{digest_of(self.plan.keep.selection)}.hits"
+        return layout.beside_tile(self.shard.name, self.number, number, ending)
+
+    def _save_hits(self, number: int, hits: pa.Table, out: ScanLayout) -> None:
+        (path := self._hits_path(number, out)).parent.mkdir(parents=True, exist_ok=True)
+        with pa.ipc.new_stream(str(path), hits.schema, options=PACKED) as writer:
+            writer.write_table(hits)
+
+    def _hits(
+        self,
+        panel: Panel,
+        by_test: Mapping[str, Tensor],
+        by_pattern: Mapping[str, Tensor],
+        backend: Backend,
+    ) -> pa.Table:
+        """Chosen on the device by a cut on each statistic, so that p is computed only for them."""
+        df, samples, host = panel.df[panel.pattern], panel.samples[panel.pattern], backend.host
+        hit_p, places = self.plan.keep.hit_p, []
+        for name in (name for name in ("t", "t_int", "f_joint") if name in by_test):
+            cut = backend.tensor(_cut(name, hit_p, tuple(df.tolist())))
+            places.append(reaching(by_test[name], cut, self.plan.keep.top_k * (name == "t")))
+        chosen = places[0] if len(places) == 1 else torch.cat(places).unique(dim=0)
+        rows, columns = chosen.unbind(1)
+        patterns, traits = backend.tensor(panel.pattern)[rows], host(rows)
+        values = {name: host(array[rows, columns]) for name, array in by_test.items()}
+        values |= {name: host(array[patterns, columns]) for name, array in by_pattern.items()}
+        values |= {"n": samples[traits], "df": df[traits], "scale": panel.scale[traits]}
+        labels = self.variants.take(host(columns))
+        table = result_table(labels, values, methods=True)
+        p = [
+            table[name].to_numpy() for name in table.column_names if name.startswith("neg_log10_p")
+        ]
+        hit = np.fmax.reduce(p) >= -np.log10(hit_p)
+        table = table.add_column(0, "trait", pa.array(self.numbers[panel.traits[traits]]))
+        table = table.add_column(0, "variant", labels["variant"]).append_column(
+            "hit", pa.array(hit)
+        )
+        return table if self.plan.keep.top_k else table.filter(hit)
+
+    def join(
+        self,
+        panels: Mapping[int, int],
+        locate: Callable[[Path], Path],
+        layout: ScanLayout,
+        out: ScanLayout,
+    ) -> dict[str, int]:
+        """Write what spans the panels, which come with their tiers of the joint test, or 0.
+
+        Gives how many variants had each outcome.
+        """
+
+        def summaries(tier: int) -> list[np.ndarray]:
+            place, ending = (self.shard.name, self.number), JOINT if tier else "histogram"
+            paths = (layout.beside_tile(*place, n, ending) for n in panels if panels[n] == tier)
+            return [Summary.load(locate(path)).variants for path in paths]
+
+        paths = (locate(self._hits_path(n, layout)) for n, tier in panels.items() if not tier)
+        self._write_hits(
+            pa.concat_tables(pa.ipc.open_stream(p.read_bytes()).read_all() for p in paths), out
+        )
+        outcome = np.max(summaries(0), axis=0)
+        table = self.variants.select(["variant", *LABELS])
+        table = table.append_column("status", pa.array(STATUSES).take(outcome))
+        eaf = np.full(len(table), np.nan, np.float32)  # in the first tier that tested the variant
+        for tier in (tiers := sorted(set(panels.values()) - {0})):
+            shares, frequencies = np.swapaxes(summaries(tier), 0, 1)
+            table = table.append_column(joint_column(tier), [share := shares.sum(axis=0)])
+            eaf = np.where(np.isnan(eaf) & ~np.isnan(share), frequencies[0].astype(np.float32), eaf)
+        if tiers:
+            table = table.append_column("joint_eaf", [eaf])
+        store = Store(out.store, self.shard.key)
+        store.write(store.variants(self.shard.name, self.number), table)
+        counts = np.bincount(outcome, minlength=len(STATUSES))
+        return dict(zip(STATUSES, counts.tolist(), strict=True))
+
+    def _write_hits(self, hits: pa.Table, out: ScanLayout) -> None:
+        """The merge knows a trait by its place, and the store by its number."""
+        places = np.zeros(self.numbers.max() + 1, np.int64)
+        places[self.numbers] = np.arange(len(self.numbers))
+        numbers, store = hits["trait"].to_numpy(), Store(out.store, self.shard.hits_key)
+        order = np.lexsort((places[numbers], hits["variant"].to_numpy()))
+        hits = hits.take(order).drop_columns([] if self.plan.keep.methods else ["method"])
+        if self.plan.keep.store == "hits":
+            store.write(store.hits(self.shard.name, self.number), hits)
+        hits = hits.set_column(1, "trait", [places[numbers[order]]])
+        store.write(out.part_hits(self.shard.name, self.number), hits)
+
+    def _summarise(self, tests: Tests, backend: Backend) -> Summary:
+        t = tests.t
+        bins, place = np.unique(
+            self.variants["pos"].to_numpy() // self.plan.bin_width, return_inverse=True
+        )
+        # On a CPU, a few traits at a time stay in the cache.
+        runs, columns = (
+            t.split(len(t) if backend.is_gpu else 2**17 // t.shape[1]),
+            backend.tensor(place),
+        )
+        counts = torch.cat([histogram(run, HISTOGRAM_BINS) for run in runs])
+        largest = torch.cat([peaks(run, columns, len(bins)) for run in runs])
+        return Summary(
+            backend.host(counts), bins, backend.host(largest), backend.host(tests.outcome)
+        )
+
+
+@lru_cache(maxsize=1024)
+def _cut(statistic: str, hit_p: float, df: tuple[int, ...]) -> np.ndarray:
+    """As (traits, 1). Finding it takes longer than a GPU takes for a part."""
+    left = np.array(df) if statistic == "t" else (np.array(df) - 1).clip(1)
+    cut = f2_cut(hit_p, left) if statistic == "f_joint" else t_cut(hit_p, left)
+    return cut.astype(np.float32)[:, None]

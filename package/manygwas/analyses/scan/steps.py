@@ -1,0 +1,69 @@
+"""The scan's steps."""
+
+from manygwas.analyses.prepare.steps import VARIANT_LISTS
+from manygwas.analyses.scan.layout import ScanLayout
+from manygwas.steps.step import Analysis, Step
+
+HERE = "manygwas.analyses.scan"
+FILTERS = ("variants.min_mac", "variants.min_maf", "variants.max_missing", "variants.min_info")
+
+PLAN = Step(
+    "plan_shards",
+    f"{HERE}.planner:plan_shards",
+    ScanLayout,
+    settings=(*VARIANT_LISTS, "scan.hit_p", "scan.top_k", "scan.shard_variants"),
+    tables=lambda config: config.paths(*VARIANT_LISTS),
+    minutes=30,
+)
+FIT_NULL = Step(
+    "fit_null",
+    f"{HERE}.mixed.nulls:fit_null",
+    ScanLayout,
+    when=lambda config: config.is_mixed or config.phenotypes.binary,
+    private=True,
+    mem_mb=3000,
+    minutes=20,
+    threads=lambda config: 4 if config.is_mixed else 1,
+    device=lambda config: config.scan.device if config.is_mixed else None,
+    planner=PLAN.name,
+    title="Null models",
+    folder="nulls",
+    logs="nulls",
+)
+SCAN = Step(
+    "scan_shard",
+    f"{HERE}.shard:scan_shard",
+    ScanLayout,
+    # Its traits and covariates come in through their own keys. No path may: see docs/cluster.md.
+    settings=(
+        *FILTERS,
+        "scan.store",
+        "scan.interaction",
+        "genotypes.autosomes",
+        "genotypes.reader",
+    ),
+    mem_mb=0,
+    minutes=10,
+    threads=4,
+    device=lambda config: config.scan.device,
+    planner=PLAN.name,
+    title="Shards",
+    folder="shards",
+    logs="scan",
+    waits=True,
+)
+MERGE = Step(
+    "merge_shards",
+    f"{HERE}.merge:merge_shards",
+    ScanLayout,
+    settings=("loci", "genome_build"),  # for run.json
+    publishes=("run.json", "qc.json", "results.tsv.gz", "traits.tsv"),
+    withdraws=("find_loci", "write_report"),
+    minutes=120,
+)
+ANALYSIS = Analysis(
+    "scan",
+    (PLAN, FIT_NULL, SCAN, MERGE),
+    when=lambda config: config.scans,
+    summary=f"{HERE}.summary:summary",
+)

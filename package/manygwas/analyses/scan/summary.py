@@ -1,0 +1,47 @@
+"""The scan's share of the lines that end a run."""
+
+from collections.abc import Mapping
+
+from manygwas.analyses.scan.layout import ScanLayout
+from manygwas.config import Config
+from manygwas.steps.layout import Layout
+from manygwas.system.files import read_json
+
+
+def summary(folders: Layout, config: Config) -> tuple[list[str], list[str]]:
+    layout = ScanLayout.of(folders)
+    qc, hit_p = read_json(layout.qc), config.scan.hit_p
+    lines = [f"manygwas finished {qc['tests']:,} tests."]
+    for cohort in qc["samples"]:
+        source = f" in {cohort['source']}" if len(qc["samples"]) > 1 else ""
+        lines.append(_line("samples", cohort, "analysed" + source))
+    lines.append(_line("traits", qc["traits"], "tested"))
+    if binary := qc.get("binary_traits"):
+        codings = (f"{count:,} read as {coding}" for coding, count in binary.items())
+        lines.append(f"  {'binary':<11}{', '.join(codings)} for control/case")
+    if mixed := qc.get("mixed"):
+        how = "exact tests" if mixed["exact"] else "tests by a variance ratio"
+        lines.append(f"  {'mixed':<11}relationships from {mixed['variants']:,} variants; {how}")
+    if (inflation := qc["inflation"])["method"] != "modelled":
+        largest = inflation.get("largest")
+        found = f"at most {largest['inflation']:.2f}" if largest else inflation["method"]
+        lines.append(f"  {'inflation':<11}from ancestry and relatives: {found}")
+    lines.append(_line("covariates", qc["covariates"][0], "used"))
+    lines.append(_line("variants", qc["variants"], "tested"))
+    lines.append(
+        f"  {'hits':<11}{qc['hits']:,} at p <= {hit_p:g}, in {qc['traits_with_hits']:,} traits"
+    )
+    if joint := qc.get("multivariate"):
+        lines.append(
+            f"  {'joint':<11}{joint['hits']:,} variants; {joint['effective_traits']:,g} effective "
+            f"traits give a study-wide p of {joint['study_wide_p']:.2g}"
+        )
+    shards = read_json(layout.run)["shards"]
+    machines = sorted({f"{shard['hardware']} ({shard['product']})" for shard in shards})
+    lines.append(f"  {'scanned on':<11}{', '.join(machines)}")
+    return lines, qc["warnings"]
+
+
+def _line(what: str, counts: Mapping, verb: str) -> str:
+    dropped = ", ".join(f"{count:,} {why}" for why, count in counts["dropped"].items() if count)
+    return f"  {what:<11}{counts['kept']:,} {verb}" + (f"; dropped: {dropped}" if dropped else "")

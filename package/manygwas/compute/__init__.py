@@ -1,0 +1,1 @@
+"""Devices, the choice of kernel, panels in fixed point, and the engine that tests them."""

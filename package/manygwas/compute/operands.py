@@ -1,0 +1,95 @@
+"""A cohort's covariates and panels as integer operands on a device."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from manygwas.compute.backend import Backend, below_ones
+from manygwas.compute.panel import BASIS_LIMBS, Dither, Panel
+
+
+class PanelOperands:
+    """One panel, ready to be multiplied with any number of genotype blocks."""
+
+    def __init__(
+        self,
+        panel: Panel,
+        read_residuals: Callable[[np.ndarray], np.ndarray],
+        basis: np.ndarray,
+        dither: Dither,
+        backend: Backend,
+    ) -> None:
+        """`read_residuals` gives rows of the cohort's residuals; `basis` is its rounded basis."""
+        self.panel, self._read_residuals, self._backend = panel, read_residuals, backend
+        self._float_traits: dict[int, Tensor] = {}
+        integers = np.empty((len(panel.traits), basis.shape[1]), np.int32)
+        self.present = np.empty((len(panel.df), basis.shape[1]), bool)
+        for rows, residuals in self.residuals():
+            rounded = dither.round_traits(residuals, panel.steps[rows])
+            absent = np.isnan(rounded)
+            rounded[absent] = 0
+            integers[rows], self.present[panel.pattern[rows]] = rounded, ~absent
+        self.traits = backend.weights(integers, 2)
+        self.masks = backend.weights(self.present.view(np.int8), 1)
+
+        # A pattern's basis sums come from few samples: the cohort's less its absent ones, or, if
+        # it has a basis of its own, from those present.
+        sets, basis_sums, cohort_sum, own_start = [], [], basis.sum(axis=1), 0
+        for present, shared in zip(self.present, panel.shared, strict=True):
+            samples = np.flatnonzero(~present if shared else present)
+            if shared:
+                chosen = basis[:, samples]
+            else:
+                chosen = panel.own_bases[:, own_start : own_start + len(samples)]
+                own_start += len(samples)
+            basis_sums.append(cohort_sum - chosen.sum(axis=1) if shared else chosen.sum(axis=1))
+            signed = below_ones(chosen) * np.int32(-1 if shared else 1)
+            sets.append((torch.from_numpy(samples), torch.from_numpy(signed)))
+        self.is_complete = bool(self.present.all())
+        self.sets = backend.product.sets(sets, BASIS_LIMBS, backend.device)
+        self.shares_basis = backend.column(panel.shared)[..., None]
+
+        self.pattern = backend.tensor(panel.pattern)
+        order = np.argsort(panel.pattern, kind="stable")
+        starts = np.searchsorted(panel.pattern[order], np.arange(len(panel.df) + 1))
+        self.members, self.member_starts = backend.tensor(order), backend.tensor(starts)
+        self.whitening = backend.tensor(panel.whitening)
+        self.leak = backend.tensor(panel.leak)
+        self.basis_sums = backend.column(np.stack(basis_sums))
+        self.basis_step = backend.column(panel.basis_step)
+        self.samples = backend.column(panel.samples)
+        self.min_unexplained = backend.column(panel.min_unexplained)
+        self.scale = backend.column(panel.scale)
+        self.total = backend.column(panel.total)
+        self.trait_ss = backend.column(panel.trait_ss)
+        self.df = backend.column(panel.df[panel.pattern])
+        self.min_residual_ss = backend.column(panel.min_residual_ss)
+
+    def residuals(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Of a few traits at a time, with their rows in the panel."""
+        traits, height = self.panel.traits, max(1, 2**18 // self.present.shape[1])
+        for start in range(0, len(traits), height):
+            rows = slice(start, min(len(traits), start + height))
+            yield rows, self._read_residuals(traits[rows])
+
+    def pattern_sums(self, planes: Any, cohort_sums: Tensor) -> Tensor:
+        """(patterns, 1 + covariates, variants): the sum of the planes, then of their basis."""
+        sums = self.shares_basis * cohort_sums
+        if not self.is_complete:
+            planes.add_sets(self.sets, sums)
+        return sums
+
+    def float_traits(self, pattern: int) -> Tensor:
+        """A pattern's traits on its own samples, in float64, for the tests that need them so."""
+        if pattern not in self._float_traits:
+            rows = self._read_residuals(self.panel.traits[self.panel.pattern == pattern])
+            present = torch.from_numpy(rows.compress(self.present[pattern], axis=1))
+            self._float_traits[pattern] = present.to(self._backend.device)  # waits for the copy
+        return self._float_traits[pattern]
+
+    def by_trait(self, by_pattern: Tensor) -> Tensor:
+        """A pattern's row for each of its traits; a single pattern is left to broadcast."""
+        return by_pattern if len(by_pattern) == 1 else by_pattern.index_select(0, self.pattern)

@@ -1,0 +1,63 @@
+"""What ends a run: the report, a note of earlier results, and the last few lines."""
+
+from pkgutil import resolve_name
+
+from manygwas.config import Config
+from manygwas.pipeline.registry import ANALYSES, STEPS
+from manygwas.steps.job import Job, discard
+from manygwas.steps.layout import Layout
+from manygwas.steps.provenance import run_record
+from manygwas.system.files import read_json, write_json
+
+SHOWN_WARNINGS = 8
+
+
+def write_report(job: Job[Layout]) -> None:
+    from manygwas.report.page import page_html
+
+    wanted = [one for one in ANALYSES if one.chapter and one.is_in(job.config)]
+    chapters = [resolve_name(one.chapter)(job) for one in wanted]
+    job.out.root.mkdir(parents=True, exist_ok=True)
+    (job.out.root / "report.html").write_text(page_html(chapters), encoding="utf-8")
+    _note_earlier_results(job)
+    for step in STEPS.values():  # they may hold someone who has since been removed
+        if step.private and step.name not in job.worker.attempt:
+            discard(job.layout, step)
+
+
+def _note_earlier_results(job: Job[Layout]) -> None:
+    layout, config = job.layout, job.config
+    unwanted = (one.name for one in ANALYSES if one.section and not one.is_in(config))
+    earlier = [f"{name}/" for name in unwanted if (layout.root / name / "run.json").exists()]
+    if not config.scans:
+        if layout.run.exists() and "run_key" in read_json(layout.run):
+            earlier.append("the scan's tables, store/ and run.json")
+        else:
+            write_json(job.out.run, run_record(config))
+    if earlier:
+        job.out.outdated.write_text(
+            f"This folder also holds results of an earlier config, which the present one does "
+            f"not update: {'; '.join(earlier)}. Each run.json has the config behind its results.\n",
+            encoding="utf-8",
+        )
+
+
+def summary(layout: Layout, config: Config) -> str:
+    lines, warnings = [] if config.scans else ["manygwas finished."], list[str]()
+    for analysis in (one for one in ANALYSES if one.is_in(config)):
+        if analysis.summary:
+            own, warned = resolve_name(analysis.summary)(layout, config)
+            lines, warnings = lines + own, warnings + warned
+        elif (path := layout.root / analysis.name / "run.json").exists():
+            run = read_json(path)
+            lines.append(f"  {analysis.name.replace('_', '-') + ' ':<11}{run['summary']}")
+            warnings += run["warnings"]
+    if layout.outdated.exists():
+        warnings.insert(0, layout.outdated.read_text("utf-8").strip())
+    if layout.unused_gpu.exists():
+        warnings.insert(0, f"A GPU went unused. {layout.unused_gpu} says why, and what to do.")
+    lines.append(f"  {'report':<11}{layout.root / 'report.html'}")
+    lines += [f"Warning: {warning}" for warning in warnings[:SHOWN_WARNINGS]]
+    if (more := len(warnings) - SHOWN_WARNINGS) > 0:
+        lines.append(f"{more:,} more warnings are in qc.json and run.json.")
+    return "\n".join(lines)

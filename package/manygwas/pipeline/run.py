@@ -1,0 +1,128 @@
+"""A run: a checked config, its steps, and its two folders.
+
+Snakemake loads this for every job and dry run, so it imports nothing heavy, and only `begin` and
+`end` write anything.
+"""
+
+import atexit
+import os
+import time
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from manygwas.config import Config
+from manygwas.errors import InputError
+from manygwas.pipeline.registry import ANALYSES
+from manygwas.steps.attempt import Attempt
+from manygwas.steps.due import Review
+from manygwas.steps.layout import Layout
+from manygwas.system.files import write_json
+from manygwas.system.locks import is_alive, keep_fresh, this_process, try_lock
+
+
+class Run:
+    def __init__(self, config: Config) -> None:
+        self.config, self.layout = config, layout_of(config)
+        self.analyses = [analysis for analysis in ANALYSES if analysis.is_in(config)]
+        steps = (step for analysis in self.analyses for step in analysis.steps)
+        self.steps = {step.name: step for step in steps if step.when(config)}
+        self.started = time.time()
+
+    @cached_property
+    def review(self) -> Review:
+        return Review(self.layout, self.config, self.steps)
+
+    def check(self) -> None:
+        """That every input is there, and that nothing of the user's is in the way."""
+        layout, inputs = self.layout, dict[str, None]()
+        for step in self.steps.values():
+            inputs |= dict.fromkeys(map(str, [*step.bulk(self.config), *step.tables(self.config)]))
+        for key, folder in (("output", layout.root), ("private", layout.private)):
+            existing = next(path for path in (folder, *folder.parents) if path.exists())
+            if not existing.is_dir() or not os.access(existing, os.W_OK):
+                raise InputError(
+                    f"{key}: {existing} is not a folder you can write in. Choose another."
+                )
+        for name in (str(layout.root), str(layout.private), *inputs):
+            if "{" in name or "}" in name:
+                raise InputError(f"{name}: Snakemake cannot take braces in a path. Rename it.")
+        real, private = {Path(path).resolve() for path in inputs}, layout.private.resolve()
+        for path in (layout.root.resolve(), *real):
+            if path.is_relative_to(private):
+                raise InputError(
+                    f"private: {layout.private} is for the run's own files, but holds {path}. "
+                    "Move that away, or set `private` to another folder."
+                )
+        for name in (name for step in self.steps.values() for name in step.publishes):
+            path = layout.root / name
+            if path.resolve() in real or (path.exists() and not layout.driver.exists()):
+                raise InputError(
+                    f"output: a run would overwrite {path}, which manygwas did not write. "
+                    "Choose another output folder, or move that away."
+                )
+
+    def check_requirements(self) -> None:
+        require_no_driver(self.layout)
+        for step in filter(self.review.is_due, self.steps.values()):
+            step.requires(self.config)
+
+    def begin(self) -> None:
+        """Take the folders, and tell the jobs what this run is."""
+        self.check_requirements()
+        layout = self.layout
+        layout.root.mkdir(parents=True, exist_ok=True)
+        layout.private.mkdir(0o700, parents=True, exist_ok=True)
+        for folder in (layout.root, layout.private):
+            _become_driver(Layout(folder, folder))
+        self.review.save_times()
+        private = os.path.relpath(layout.private.resolve(), layout.root.resolve())
+        write_json(layout.attempt, Attempt(self.config.model_dump(), private, self.review.numbers))
+        for note in (layout.slurm_log, layout.unused_gpu):  # of an earlier run
+            note.unlink(missing_ok=True)
+
+    def end(self) -> bool:
+        """Whether every result is whole and current."""
+        review = Review(self.layout, self.config, self.steps)
+        if not live_driver(self.layout):
+            review.save_times()
+        return not any(map(review.is_due, self.steps.values()))
+
+
+def layout_of(config: Config) -> Layout:
+    root = Path(config.output)
+    named = root.resolve() if root.name in ("", "..") else root
+    return Layout(root, Path(config.private or f"{named}-private"))
+
+
+def live_driver(layout: Layout) -> str | None:
+    """Which other process is running the workflow on this folder."""
+    with suppress(OSError):
+        process = layout.driver.read_text()
+        if process != this_process() and is_alive(process, layout.driver):
+            return "process {1} on {0}".format(*process.split())
+    return None
+
+
+def require_no_driver(layout: Layout) -> None:
+    if driver := live_driver(layout):
+        raise InputError(
+            f"Another run is working on {layout.root} ({driver}). Wait for it, or end it. A run "
+            "that died on another machine is known to be dead after two minutes."
+        )
+
+
+def _become_driver(layout: Layout) -> None:
+    """Snakemake's own lock would cover one working directory, and outlast a killed run."""
+    with layout.driver.open("a+") as marker:
+        try_lock(marker, wait=True)
+        require_no_driver(layout)
+        marker.truncate(0)
+        marker.write(this_process())
+    keep_fresh(layout.driver)
+    atexit.register(_step_down, layout.driver.absolute())
+
+
+def _step_down(marker: Path) -> None:
+    with suppress(OSError):
+        os.truncate(marker, 0)

@@ -1,0 +1,188 @@
+"""A run as the rule files see it, and the job that each rule starts."""
+
+import gc
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from manygwas.config.loading import read_config_file
+from manygwas.errors import InputError
+from manygwas.pipeline.config import parse_config
+from manygwas.pipeline.registry import STEPS
+from manygwas.pipeline.report_step import WRITE
+from manygwas.pipeline.reporting import summary
+from manygwas.pipeline.resources import Request, asked_for_gpu, gpu_request
+from manygwas.pipeline.run import Run, layout_of
+from manygwas.project import bundled, example_files
+from manygwas.steps.attempt import Attempt
+from manygwas.steps.job import Worker
+from manygwas.steps.logs import failures, logged
+from manygwas.steps.step import Step
+from manygwas.steps.tasks import Cost, Schedule, Task
+from manygwas.system.files import read_json
+from manygwas.system.memory import reuse_freed_memory
+
+# Set by `manygwas run`, which prints the summary or the failure itself, after Snakemake's output.
+QUIET_VARIABLE = "MANYGWAS_QUIET"
+SHOWN_NOTES = 10
+
+
+class Workflow:
+    def __init__(self, workflow: Any, checkpoints: Any) -> None:
+        from manygwas.pipeline.slurm.executor import adopt_slurm  # which no job needs
+
+        self.workflow, self.checkpoints = workflow, checkpoints
+        origins = [str(path) for path in workflow.configfiles]
+        with _stopping():
+            for origin in origins or ([] if workflow.config else ["config/config.yaml"]):
+                read_config_file(Path(origin))  # for the faults that Snakemake lets through
+            self.run = Run(parse_config(workflow.config, ", ".join(origins) or "The config"))
+            self.config, self.layout = self.run.config, self.run.layout
+            self.example = example_files(self.config.genotypes.path)  # that are still to be made
+            gpu_request()  # for the faults in its variables
+            if workflow.is_main_process and not self.example:
+                self.run.check()
+            self.numbers = self._review() if workflow.is_main_process else self._numbers()
+        adopt_slurm(self.layout.slurm_log)
+        self.steps = SimpleNamespace(**{name: Rule(self, step) for name, step in STEPS.items()})
+
+    def output_of(self, *names: str) -> Any:
+        """As a rule's input: what says that these steps are done, if this run has them."""
+        rules = [getattr(self.steps, name) for name in names if name in self.run.steps]
+        if not any(rule.step.planner for rule in rules):
+            return [rule.done for rule in rules]
+        return lambda wildcards: [path for rule in rules for path in rule.outputs()]
+
+    @property
+    def results(self) -> list[Path]:
+        rules = (getattr(self.steps, name) for name in self.run.steps)
+        return [rule.listed for rule in rules if rule.published]
+
+    @property
+    def before_report(self) -> list[str]:
+        steps = self.run.steps.values()
+        return self.output_of(*(step.name for step in steps if not step.planner and step != WRITE))
+
+    def write_example(self) -> None:
+        from manygwas.project.example import write_example
+
+        write_example(self.example[0].parent)
+
+    def start(self) -> None:
+        with _stopping():
+            self.run.begin()
+
+    def succeed(self) -> None:
+        if not os.environ.get(QUIET_VARIABLE) and self.run.end():
+            print(summary(self.layout, self.config), file=sys.stderr)
+
+    def fail(self) -> None:
+        if not os.environ.get(QUIET_VARIABLE):
+            for message in failures(self.layout, self.run.started):
+                print(f"Error: {message}", file=sys.stderr)
+
+    def _review(self) -> dict[str, int]:
+        notes = self.run.review.notes
+        more = [f"So will {len(notes) - SHOWN_NOTES:,} more."] * (len(notes) > SHOWN_NOTES)
+        for note in notes[:SHOWN_NOTES] + more:
+            print(note, file=sys.stderr)
+        return self.run.review.numbers
+
+    def _numbers(self) -> dict[str, int]:
+        """A job on a cluster reads the rules again, and must name its output as the driver did."""
+        return Attempt.load(self.layout).numbers
+
+
+class Rule:
+    """What a step's rule declares."""
+
+    def __init__(self, flow: Workflow, step: Step) -> None:
+        self.flow, self.step, task = flow, step, "{task}" if step.planner else ""
+        layout, workflow = flow.layout, flow.workflow
+        self.done = str(step.done(layout, task or flow.numbers.get(step.name, 0)))
+        self.log, self.benchmark = step.log(layout, task), step.benchmark(layout, task)
+        self.published = [layout.root / name for name in step.publishes]
+        self.listed = step.home(layout) / "listed"  # by the rule that offers those as targets
+        given = workflow.resource_settings.overwrite_resources.get(step.name, {})
+        overrides = {key: str(value.raw).strip("'\"") for key, value in given.items()}
+        self._request = Request(step, layout, flow.config, overrides, workflow.is_main_process)
+        may_use_gpu = step.device(flow.config) not in (None, "cpu")
+        self.environment = str(bundled(f"envs/{'gpu' if may_use_gpu else 'cpu'}.yaml"))
+
+    def files(self, wildcards: Any) -> list[str]:
+        """The user's. Their content says when the step is due, and their times do not."""
+        from snakemake.io import ancient
+
+        if self.flow.example:
+            self.flow.checkpoints.example_data.get()
+        paths = [*self.step.bulk(self.flow.config), *self.step.tables(self.flow.config)]
+        return [ancient(str(path)) for path in dict.fromkeys(paths)]
+
+    def task(self, wildcards: Any) -> str:
+        """A job's part of the plan. A new plan calls back just the tasks that it changes."""
+        from snakemake.io import ancient
+
+        getattr(self.flow.checkpoints, self.step.planner).get()
+        return ancient(str(Task.path(self.flow.layout, self.step, wildcards.task)))
+
+    def outputs(self) -> list[str]:
+        if not self.step.planner:
+            return [self.done]
+        getattr(self.flow.checkpoints, self.step.planner).get()
+        jobs = _loaded(Schedule.path(self.flow.layout, self.step), Schedule).jobs
+        return [self.done.format(task=name) for name in jobs]
+
+    def threads(self, wildcards: Any) -> int:
+        return self._request.threads(self._cost(wildcards))
+
+    @property
+    def resources(self) -> dict[str, Any]:
+        def asking(ask: Callable[[Cost, int, int], int]) -> Callable[..., int]:
+            return lambda wildcards, threads, attempt: ask(self._cost(wildcards), threads, attempt)
+
+        request = self._request
+        return request.gpu | {"mem_mb": asking(request.mem_mb), "runtime": asking(request.minutes)}
+
+    def _cost(self, wildcards: Any) -> Cost:
+        path = Task.path(self.flow.layout, self.step, wildcards.get("task", ""))
+        return _loaded(path, Task).cost if path.exists() else Cost()
+
+
+def run_job(snakemake: Any) -> None:
+    """The body of every rule."""
+    step, layout = STEPS[snakemake.rule], layout_of(parse_config(snakemake.config, "The config"))
+    reuse_freed_memory()
+    gc.set_threshold(100_000)  # with `freeze` below, a fifth off importing torch and exiting
+    with logged(layout, Path(snakemake.log[0]), step.private):
+        config = parse_config(Attempt.load(layout).config, str(layout.attempt))
+        gpu = asked_for_gpu(snakemake.resources)
+        worker = Worker(STEPS, step, config, layout, snakemake.threads, gpu)
+        if step.planner:
+            worker.run_tasks(snakemake.wildcards.task)
+        else:
+            worker.run_step([Path(path) for path in snakemake.input])
+    gc.freeze()
+
+
+def _loaded(path: Path, kind: type) -> Any:
+    return _read(path, path.stat().st_mtime_ns, kind)
+
+
+@lru_cache(64)
+def _read(path: Path, written: int, kind: type) -> Any:
+    return read_json(path, kind)
+
+
+@contextmanager
+def _stopping() -> Iterator[None]:
+    """Snakemake would add a traceback to anything but SystemExit."""
+    try:
+        yield
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise SystemExit(1) from None

@@ -1,1 +1,0 @@
-"""The results folder: writing it, and reading it back without torch."""

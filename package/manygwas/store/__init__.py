@@ -1,0 +1,1 @@
+"""The store of every test, and its readers and exports."""

@@ -1,0 +1,69 @@
+"""The effective N of a mixed model's tests: that at which a plain regression has their power.
+
+The other chromosomes' effects are no longer noise, which raises it, and relatives lower it. With
+v = g'P g, it is n v / g'g for a quantitative trait of variance 1. A binary trait's score moves by
+v / w for a change in risk, where w is the mean of the null model's weights, so its effective N is
+n (v / g'g) w0 / w^2, where w0 is that mean without the random effect.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from manygwas.compute.statistics import NORMAL
+from manygwas.errors import InputError
+from manygwas.store.tiles import Store
+
+COMMON = 0.01  # rarer variants have a variance ratio of their own
+BY_TEST, BY_PATTERN = ("t", "se"), ("eaf", "genotype_ss")
+
+
+def gains_by_test(
+    entry: Mapping[str, Any], shard: Mapping[str, Any], stored: Mapping[str, np.ndarray]
+) -> np.ndarray:
+    """Effective N over n. `entry` is the trait's row of the store's table."""
+    t, se, squares = (stored[key].astype(float) for key in ("t", "se", "genotype_ss"))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratio = 1 / (se * se * squares)
+    ratio[~(np.abs(stored["eaf"] - 0.5) <= 0.5 - COMMON)] = np.nan
+    if entry["df"] != NORMAL:  # se is of what the variant leaves, and v is the null model's
+        return ratio * entry["df"] / (entry["df"] + t * t)
+    if "gains" not in entry:
+        raise InputError(
+            f"The effective N of '{entry['trait']}' needs figures of its null model that stores "
+            "before format 3 lack. Run the workflow again, or choose another format."
+        )
+    return ratio * dict(entry["gains"])[shard["left_out"]]
+
+
+class ExportGains:
+    """A trait's effective N over its n, by chromosome."""
+
+    def __init__(self, folder: Path, run: Mapping[str, Any]) -> None:
+        if not run["config"]["mixed"]["loco"]:
+            raise InputError(
+                f"{folder} was run with mixed.loco: false, and from such tests ldsc finds an h2 "
+                "near 0. Run it again with mixed.loco: true, or choose another format."
+            )
+        self.store, self.shards = Store(folder / "store", run["run_key"]), run["shards"]
+        rows = self.store.read(self.store.traits).to_pylist()
+        self.entries = {(entry["trait"], entry["cohort"]): entry for entry in rows}
+
+    def __call__(self, trait: str) -> dict[str, float]:
+        found: dict[str, list[np.ndarray]] = defaultdict(list)
+        for shard in self.shards:
+            if entry := self.entries.get((trait, shard["cohort"])):
+                found[shard["chrom"]] += [self._of(entry, shard, n) for n in range(shard["parts"])]
+        joined = {chrom: np.hstack(parts) for chrom, parts in found.items()}
+        known = {chrom: gains[np.isfinite(gains)] for chrom, gains in joined.items()}
+        return {chrom: float(np.median(gains)) for chrom, gains in known.items() if len(gains)}
+
+    def _of(self, entry: dict[str, Any], shard: dict[str, Any], part: int) -> np.ndarray:
+        store = Store(self.store.folder, shard["key"]).of_panel(entry.get("key"))
+        names = {key: f"{key}_{entry['number']}" for key in BY_TEST}
+        names |= {key: f"{key}_{entry['pattern']}" for key in BY_PATTERN}
+        tile = store.read(store.tile(shard["name"], part, entry["panel"]), list(names.values()))
+        return gains_by_test(entry, shard, {key: np.asarray(tile[n]) for key, n in names.items()})

@@ -1,0 +1,1 @@
+"""Outside summary statistics: formats, harmonising, downloads and the catalogue."""

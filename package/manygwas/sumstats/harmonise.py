@@ -1,0 +1,211 @@
+"""From a study's rows to z and N on the regression variants, by the filters of ldsc's munging."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from manygwas.analyses.cross_trait.config import CrossTrait, Sumstats
+from manygwas.analyses.cross_trait.coverage import longest_absence
+from manygwas.errors import Causes, InputError
+from manygwas.sumstats import frequencies
+from manygwas.sumstats.effects import check_signs, z_scores
+from manygwas.sumstats.matching import Matcher
+from manygwas.sumstats.reading import Rows
+from manygwas.sumstats.sizes import mixed_model_gain, sample_sizes
+
+REASONS = (
+    "flagged",
+    "missing_value",
+    "not_in_reference",
+    "info",
+    "frequency",
+    "p_value",
+    "not_snp_or_palindromic",
+    "duplicate",
+    "low_n",
+    "allele_mismatch",
+)
+# What harmonisation.tsv says that a file lacks, where it has none of a group.
+WANTED = {"p": ("p", "neg_log10_p", "z"), "eaf": ("eaf", "maf"), "info": ("info",)}
+WANTED["n"] = ("n", "n_effective", "half_n_effective", "n_cases")
+MOST_RETESTED = 0.05  # of the variants; two probes for one are rarer than that
+Values = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Harmonised:
+    # By regression variant: `z` for its A or T allele, NaN where absent; `n`, unless it is one
+    # number; and `kind`, where the reference has no alleles to check it by.
+    arrays: dict[str, np.ndarray]
+    about: dict[str, Any]
+
+
+class Sieve:
+    """Counts each dropped row under the first reason that applies to it."""
+
+    def __init__(self, rows: int) -> None:
+        self.kept, self.dropped = np.ones(rows, bool), dict.fromkeys(REASONS, 0)
+
+    def drop(self, reason: str, failing: np.ndarray) -> None:
+        self.dropped[reason] += int(np.count_nonzero(self.kept & failing))
+        self.kept &= ~failing
+
+    def drop_poor(self, values: Values, settings: CrossTrait) -> None:
+        if "info" in values:
+            self.drop("info", ~(values["info"] >= settings.min_info))
+        if (frequency := values.get("eaf", values.get("maf"))) is not None:
+            # Rounded, so that 0.99 fares as 0.01 does.
+            minor = np.minimum(frequency, 1 - frequency).round(7)
+            self.drop("frequency", ~(minor > settings.min_maf))
+
+    def drop_repeats(self, slots: np.ndarray, agrees: np.ndarray) -> None:
+        """The first row whose alleles agree with the reference stands, or else the first."""
+        rows = np.concatenate([np.flatnonzero(self.kept & one) for one in (agrees, ~agrees)])
+        repeated = self.kept.copy()
+        repeated[rows[np.unique(slots[rows], return_index=True)[1]]] = False
+        self.drop("duplicate", repeated)
+
+
+def harmonise(rows: Rows, source: Sumstats, matcher: Matcher, settings: CrossTrait) -> Harmonised:
+    with Causes() as causes:
+        return _harmonise(rows, source, matcher, settings, causes)
+
+
+def _harmonise(
+    rows: Rows, source: Sumstats, matcher: Matcher, settings: CrossTrait, causes: Causes
+) -> Harmonised:
+    name = rows.name
+    if rows.read == rows.flagged:
+        raise InputError(f"{name} has {rows.read:,} rows, and no usable test. Give another file.")
+    values, usable = rows.columns(), rows.read - rows.flagged
+    found = {key[3:]: values.pop(key) for key in list(values) if key.startswith("by ")}
+    way = matcher.choose(found, values["orientation"], usable, name, rows.examples)
+    matched = found[way] >= 0
+    slots, values = found[way][matched], {key: column[matched] for key, column in values.items()}
+    orientation, warnings = values["orientation"], _other_build(found, way, name)
+    if "base" in values:
+        orientation = _from_one_allele(values.pop("base"), slots, matcher, name)
+    agrees, sieve = matcher.agrees(slots, orientation), Sieve(len(slots))
+    sieve.dropped |= {"flagged": rows.flagged, "missing_value": rows.unlabelled[way]}
+    sieve.dropped["not_in_reference"] = usable - rows.unlabelled[way] - len(slots)
+
+    z, needed = z_scores(values, rows, causes)
+    counts, share = sample_sizes(values, rows, source, causes)
+    needed += [*counts, *(values[key] for key in ("eaf", "maf") if key in values)]
+    sieve.drop("missing_value", np.isnan(needed).any(axis=0) | ~values["has_alleles"])
+    sieve.drop_poor(values, settings)
+    sieve.drop("p_value", ~np.isfinite(z))
+    sieve.drop("not_snp_or_palindromic", orientation == 0)
+    _require_one_test(4 * slots[sieve.kept] + np.abs(orientation[sieve.kept]), z[sieve.kept], rows)
+    sieve.drop_repeats(slots, agrees)
+    n = counts[0]
+    if sieve.kept.any():
+        if len(counts) == 2:  # as ldsc has it: cases, over their share where the study is largest
+            total = np.where(sieve.kept, counts[0] + counts[1], 0)
+            largest = total == total.max()
+            n = n / (share := float(np.mean(n[largest] / total[largest])))
+        least = max(3, np.percentile(n[sieve.kept], 90) / 1.5)
+        sieve.drop("low_n", ~(np.isfinite(n) & (n >= least)))
+    sieve.drop("allele_mismatch", ~agrees)
+    if not (kept := sieve.kept).any():
+        counted = ", ".join(f"{count:,} {why}" for why, count in sieve.dropped.items() if count)
+        raise InputError(f"{name}: no row passed the filters ({counted}). Check its columns.")
+    size, weak = len(matcher.reference), None
+    theirs = frequencies.in_reference(matcher.reference)
+    tests = ({} if theirs is None else {"maf": theirs[slots]}) | values | {"z": z, "n": n}
+    n = n * mixed_model_gain({k: v[kept] for k, v in tests.items()}, share, rows, source)
+    if "eaf" in values:
+        weak = frequencies.of_weak_allele(values["eaf"], orientation)
+        weak = spread(weak[kept], slots[kept], size)
+    if weak is not None and theirs is not None:
+        where = frequencies.mirrored_where(weak, theirs, matcher.chromosomes)
+        if where:
+            causes.add(_mirrored(rows, where))
+    if not source.oriented:
+        order = np.flatnonzero(kept)[np.argsort(slots[kept])]
+        known, places = weak if theirs is None else theirs, slots[order]
+        eaf = (
+            None if known is None else frequencies.of_weak_allele(known[places], orientation[order])
+        )
+        check_signs(z[order], eaf, matcher.chromosomes[places], rows, causes)
+
+    arrays = {"z": np.where(orientation < 0, -z, z)} | ({"n": n} if np.ptp(n[kept]) else {})
+    arrays |= {"kind": np.abs(orientation)} if matcher.orientation is None else {}
+    about = {
+        "format": rows.format.name,
+        "matched_by": way,
+        "rows": rows.read,
+        "dropped": sieve.dropped,
+    }
+    about |= {"n": float(n[kept].mean()), "case_share": share, "warnings": warnings}
+    about |= _columns(rows, values)
+    about |= {} if weak is None else {"frequencies": frequencies.sketch(weak)}
+    if 2 * rows.chromosomes.total() > usable:
+        about["chromosomes"] = dict(rows.chromosomes)
+    else:
+        numbers = matcher.chromosomes[slots]
+        about["longest_absence"] = longest_absence(values["number"], slots, numbers, usable)
+    return Harmonised({k: spread(v[kept], slots[kept], size) for k, v in arrays.items()}, about)
+
+
+def spread(values: np.ndarray, slots: np.ndarray, size: int) -> np.ndarray:
+    whole = np.full(size, np.nan, np.float32)
+    whole[slots] = values + 0.0  # no negative zero, whose bits would depend on the allele order
+    return whole
+
+
+def _from_one_allele(
+    base: np.ndarray, slots: np.ndarray, matcher: Matcher, name: str
+) -> np.ndarray:
+    """Unless a SNP is palindromic, one allele gives its orientation on either strand."""
+    if matcher.orientation is None:
+        raise InputError(
+            f"{name} names only the effect allele, and LD scores name none, so A/T and C/G SNPs "
+            "cannot be told. Name its other allele in `columns.other_allele`, or give a list with "
+            "the columns SNP, A1 and A2 in `cross_trait.regression_variants`."
+        )
+    return base * np.abs(matcher.orientation[slots])
+
+
+def _require_one_test(variants: np.ndarray, z: np.ndarray, rows: Rows) -> None:
+    """Of several tests of a variant, the first need not be the additive one, or the right trait."""
+    _, first, inverse = np.unique(variants, return_index=True, return_inverse=True)
+    differing = len(np.unique(inverse[np.abs(np.abs(z) - np.abs(z[first][inverse])) > 0.01]))
+    if differing > max(20, MOST_RETESTED * len(first)):
+        raise InputError(
+            f"{rows.name} has several tests of {differing:,} variants, as of several traits, terms "
+            f"or models. Name the column that marks the ADD rows in `{rows.entry}.columns.test`, "
+            "or give a file with the wanted rows alone."
+        )
+
+
+def _columns(rows: Rows, values: Values) -> dict[str, str]:
+    used = [f"{role}={heading}" for role, heading in rows.headings.items() if role in values]
+    lacking = [role for role, group in WANTED.items() if values.keys().isdisjoint(group)]
+    return {"columns": " ".join(sorted(used)), "not_found": " ".join(lacking)}
+
+
+def _other_build(found: Values, way: str, name: str) -> list[str]:
+    if way != "ID" or "position" not in found:
+        return []
+    matched = found["ID"] >= 0
+    if np.mean(found["position"][matched] == found["ID"][matched]) > 0.5:
+        return []
+    return [f"{name} is on another genome build than the reference, and was matched by ID."]
+
+
+def _mirrored(rows: Rows, where: str) -> str:
+    key, headings = f"{rows.entry}.columns", rows.headings
+    exchange = f"correct `{key}.effect_allele` and `{key}.other_allele`"
+    if {"effect_allele", "other_allele"} <= headings.keys():
+        exchange = (
+            f"set `{key}.effect_allele: {headings['other_allele']}` and "
+            f"`{key}.other_allele: {headings['effect_allele']}`"
+        )
+    return (
+        f"{rows.name}: its frequencies in {headings['eaf']} mirror the reference's {where}, so its "
+        f"signs may be reversed. If its effects are the other allele's, {exchange}. If they are "
+        f"right, and only the frequencies are another allele's, set `{key}.eaf: null`."
+    )

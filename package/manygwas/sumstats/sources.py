@@ -1,0 +1,173 @@
+"""The outside traits that a config names, one by one or in manifests."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
+from math import isnan
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from manygwas.analyses.cross_trait.config import CrossTrait, Sumstats, is_remote
+from manygwas.errors import Causes, InputError, a_few
+from manygwas.genotypes.files import by_chromosome, require_file
+from manygwas.system.files import digest_of, fingerprint
+
+# Raise it with any change to what harmonising gives: catalogues then harmonise their files again.
+HARMONISING = 3
+HEADINGS = (("trait", "path"), ("phenotype code", "file"), ("id", "nsnp"), ("id", "sample_size"))
+STATED = (
+    "n",
+    "n_cases",
+    "n_controls",
+    "n_is",
+    "variance",
+    "oriented",
+)  # as columns of any manifest
+NUMBERS = ("n", "n_cases", "n_controls", "variance", "prevalence", "ncase", "ncontrol")
+
+
+def named_sources(settings: CrossTrait, wanted: Collection[int]) -> dict[str, Sumstats]:
+    """With every population named, and every {chrom} pattern turned into its files. `wanted` has
+    the chromosomes that no pattern may skip."""
+    given = [(f"cross_trait.sumstats.{name}", name, one) for name, one in settings.sumstats.items()]
+    for path in settings.manifest or ():
+        require_file(path, "cross_trait.manifest")
+        given += _manifest(Path(path), settings)
+    sources: dict[str, Sumstats] = {}
+    with Causes() as causes:
+        for place, name, source in given:
+            if name in sources:
+                causes.add(f"{place}: there is another trait named '{name}'. Rename one.")
+            population = source.population or settings.populations[0]
+            if population not in settings.populations:
+                causes.add(
+                    f"{place}: the population '{population}' has no reference. Name one under "
+                    f"cross_trait.reference, as in `reference: {{{population}: panel.bed}}`."
+                )
+            paths, alone = [], ""
+            for pattern in source.path:
+                with causes.gather():
+                    paths += [pattern] if is_remote(pattern) else files_of(pattern, place)
+                    is_alone = source.path == [pattern] and not is_remote(pattern)
+                    gaps = gaps_of(pattern, wanted) if is_alone else []
+                    alone = pattern if is_alone and numbered(pattern) else ""
+                    if gaps and not settings.skip_faulty:
+                        raise gap_error(place, pattern, gaps)
+            sources[name] = source.model_copy(update={"path": paths, "population": population})
+            sources[name]._pattern = alone
+    return sources
+
+
+def numbered(pattern: str) -> list[int]:
+    """The chromosomes that a {chrom} pattern has files for."""
+    names = by_chromosome(pattern) if "{chrom}" in pattern else ()
+    return sorted(
+        {
+            int(found[0])
+            for name in names
+            if (found := re.search(r"\d+", name)) and "PAR" not in name.upper()
+        }
+    )
+
+
+def gaps_of(pattern: str, wanted: Collection[int]) -> list[int]:
+    """Those that it skips, or the first or last where it has all the others."""
+    found = [number for number in numbered(pattern) if number in wanted]
+    if len(found) > 2 and (ends := set(wanted) - set(found)) <= {min(wanted), max(wanted)}:
+        return sorted(ends)
+    return sorted({n for n in wanted if found and found[0] < n < found[-1]} - set(found))
+
+
+def gap_error(place: str, pattern: str, gaps: Iterable[int]) -> InputError:
+    return InputError(
+        f"{place}: {pattern} has no file for chromosome {', '.join(map(str, gaps))}. Restore it. "
+        f"For the h2 of the others alone, set `cross_trait.chromosomes: {numbered(pattern)}`."
+    )
+
+
+def require_parts(source: Sumstats, place: str, chromosomes: Iterable[int]) -> None:
+    """A {chrom} pattern needs a file for each of the reference's `chromosomes`."""
+    if source._pattern and (gaps := sorted(set(chromosomes) - {0, *numbered(source._pattern)})):
+        raise gap_error(place, source._pattern, gaps)
+
+
+def source_key(source: Sumstats, settings: CrossTrait, build: str | None) -> str:
+    """Changes with whatever decides the harmonised trait, except for the reference."""
+    files = [path if is_remote(path) else fingerprint(Path(path)) for path in source.path]
+    beside = [Path(f"{path}-meta.yaml") for path in source.path if not is_remote(path)]
+    files += [fingerprint(path) for path in beside if path.exists()]
+    given = source.model_dump(exclude={"path", "prevalence", "population"})
+    names = [Path(path).name for path in source.path]
+    return digest_of([HARMONISING, files, names, given, settings.min_info, settings.min_maf, build])
+
+
+def files_of(pattern: str, place: str) -> list[str]:
+    if "{chrom}" in pattern and (found := by_chromosome(pattern)):
+        return list(found.values())
+    require_file(pattern, place)
+    return [pattern]
+
+
+def _manifest(path: Path, settings: CrossTrait) -> Iterator[tuple[str, str, Sumstats]]:
+    from manygwas.tables.reader import Reader  # a dry run without a manifest is spared its imports
+
+    reader = Reader(path, [*chain(*HEADINGS), *Sumstats.model_fields], ragged=True)
+    header = reader.names
+    if not any(set(needed) <= set(header) for needed in HEADINGS):
+        raise InputError(
+            f"{path} starts with {a_few(header)}. A manifest needs the columns trait and path, "
+            "unless it is the Neale lab's or OpenGWAS's."
+        )
+    cells = reader.read(list(range(len(header))))
+    columns = {key: cells.labels(n).to_pylist() for n, key in enumerate(header)}
+    for n, key in enumerate(header):
+        if key in NUMBERS:
+            columns[key] = [None if isnan(one) else one for one in cells.numbers(n).tolist()]
+        elif key.startswith("columns."):  # here `null` is a setting, and no missing value
+            texts = zip(cells.text[n].to_pylist(), columns[key], strict=True)
+            columns[key] = [text if text == "null" else label for text, label in texts]
+    for number, line in enumerate(cells.lines):
+        place = f"{path}, line {line}"
+        row = {key: one[number] for key, one in columns.items() if one[number] is not None}
+        if not row or (entry := _entry(header, row, settings)) is None:
+            continue
+        entry |= {key: row[key] for key in STATED if key in row}
+        entry["columns"] = _columns(row, place)
+        if not (name := entry.pop("trait", None)):
+            raise InputError(f"{place} names no trait. Fill that in.")
+        try:
+            yield place, name, Sumstats.model_validate(entry)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            key = ".".join(map(str, problem["loc"][:1]))
+            raise InputError(f"{place}: {key}: {problem['msg']}. Correct it.") from None
+
+
+def _columns(row: dict[str, Any], place: str) -> dict[str, str | None]:
+    """From a cell `columns`, as in a config, and from a column `columns.ROLE` for each role."""
+    cell = row.get("columns", "").strip("{} ")
+    pairs = [re.split("[:=]", one, maxsplit=1) for one in re.split("[,;]", cell) if one.strip()]
+    pairs += [[key[len("columns.") :], row[key]] for key in row if key.startswith("columns.")]
+    if any(len(pair) < 2 for pair in pairs):
+        raise InputError(f"{place}: write `columns` as in {{beta: EFFECT, p: PVAL}}.")
+    given = {role.strip(" '\""): heading.strip(" '\"") for role, heading in pairs}
+    return {role: None if cell == "null" else cell for role, cell in given.items()}
+
+
+def _entry(header: list[str], row: dict[str, Any], settings: CrossTrait) -> dict[str, Any] | None:
+    if "path" in header:
+        known = {"trait", *Sumstats.model_fields} - {"columns"}
+        return {key: cell for key, cell in row.items() if key in known}
+    if "phenotype code" in header:  # the Neale lab's, which also lists files of no trait
+        links = re.findall(r"https?://\S+", f"{row.get('aws file')} {row.get('wget command')}")
+        if "phenotype code" not in row:
+            return None
+        name = re.sub(r"\.gwas\.imputed_v3|\.tsv(\.b?gz)?$", "", row.get("file", ""))
+        return {"trait": name, "path": links[:1], "format": "neale"}
+    name = row.get("id", "")  # OpenGWAS's
+    entry = {"trait": name, "path": f"{settings.mirrors.opengwas}/{name}/{name}.vcf.gz"}
+    if row.get("ncase") and row.get("ncontrol"):
+        entry |= {"n_cases": row["ncase"], "n_controls": row["ncontrol"]}
+    return entry

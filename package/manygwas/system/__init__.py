@@ -1,0 +1,1 @@
+"""What any program needs of files, threads and locks."""

@@ -1,0 +1,191 @@
+"""The lasting catalogue, manifests, and downloads from a server on this machine."""
+
+import hashlib
+import json
+import threading
+from collections import Counter
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from architecture import World, analyse
+from manygwas import InputError
+from manygwas.config import parse_config
+from manygwas.pipeline.run import Run
+from manygwas.sumstats import downloads
+
+VCF = "#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\tFORMAT\tx\n"
+
+
+@pytest.fixture
+def world(tmp_path):
+    return World(tmp_path, samples=60, variants=1000)
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """`faults` holds, by path, what the next requests meet: a status, or "cut"."""
+    monkeypatch.setattr(downloads, "PAUSES", (0, 0))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    state = SimpleNamespace(root=tmp_path / "site", faults={}, requests=Counter())
+    state.root.mkdir()
+
+    class Handler(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            state.requests[self.path] += 1
+            fault = (state.faults.get(self.path) or [None]).pop(0)
+            if fault == "cut":
+                with self.send_head() as stream:
+                    self.wfile.write(stream.read(1000))
+            elif fault:
+                self.send_error(fault)
+            else:
+                super().do_GET()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=state.root)) as running:
+        threading.Thread(target=running.serve_forever, args=(0.02,)).start()
+        state.address = f"http://127.0.0.1:{running.server_port}"
+        yield state
+        running.shutdown()
+
+
+def publish(server, name, text):
+    (server.root / name).parent.mkdir(parents=True, exist_ok=True)
+    (server.root / name).write_text(text)
+
+
+def test_a_catalogue_is_reused_extended_and_repaired(world):
+    files = {name: world.write(name, world.study(rg=0.7)) for name in "ac"}
+    files["b/é <1>"] = world.write("b", world.study(rg=-0.7))
+    folder = world.folder / "catalogue"
+    first = world.run(sumstats=files, catalogue=folder)
+    written = {path: path.stat().st_mtime_ns for path in folder.glob("*/*")}
+    Path(files.pop("c")).unlink()
+    files["new"] = world.write("new", world.study())
+    found = world.run(sumstats=files, catalogue=folder, against="new", window_bp=39_000)
+    assert {path: path.stat().st_mtime_ns for path in written} == written
+    assert found.rg.index.tolist() == [("ldsc", "new", name) for name in ("a", "b/é <1>", "c")]
+
+    for path in folder.glob("*/*.npy"):
+        if path in written:
+            path.write_bytes(path.read_bytes()[:-4] + b"1234")
+    with pytest.raises(InputError, match="which holds 'c', is missing or damaged"):
+        world.run(sumstats=files, catalogue=folder)
+    mended = world.run(sumstats=files | {"c": files["new"]}, catalogue=folder)
+    assert mended.h2.loc[("ldsc", "a"), "h2"] == first.h2.loc[("ldsc", "a"), "h2"]
+    assert len(list(folder.glob("*/*"))) == 8
+
+
+def test_downloads_are_retried_and_failures_lose_nothing(world, server):
+    for name in "abc":
+        publish(server, name, Path(world.write(name, world.study())).read_text())
+    server.faults = {"/a": [503, "cut"], "/b": [500] * 3}
+    sumstats = {name: f"{server.address}/{name}" for name in ("a", "b", "c", "gone")}
+    settings = {"sumstats": sumstats, "catalogue": world.folder / "catalogue"}
+    with pytest.raises(InputError, match=r"b: .* in 3 attempts.* gone: .* refused .*404"):
+        world.run(**settings, skip_faulty=True)
+    with pytest.raises(InputError, match=r"^gone: "):
+        world.run(**settings)
+    found = world.run(**settings, skip_faulty=True)
+    assert server.requests == {"/a": 3, "/b": 4, "/c": 1, "/gone": 3}
+    assert len(found.rg) == 3 and "404" in found.counts.loc["gone", "status"]
+    assert "'gone' was left out" in found.warnings
+    assert not list(world.folder.glob("catalogue/downloads/*"))
+
+    publish(server, "d", (server.root / "a").read_text().replace("A1", "X1"))
+    source = {"path": f"{server.address}/d"}
+    with pytest.raises(InputError, match=r"no known format.*The download is kept"):
+        world.run(**settings | {"sumstats": {"d": source}})
+    source |= {"format": "ldsc", "columns": {"effect_allele": "X1"}}
+    assert len(world.run(**settings | {"sumstats": {"d": source}}).h2) == 4
+    assert server.requests["/d"] == 1
+
+
+def test_accessions_and_published_manifests_resolve(world, server):
+    study = world.study().query("0.05 < eaf < 0.95")
+    rows = list(study.itertuples())
+    folder = "GCST90002001-GCST90003000/GCST90003000/"
+    text = "rsid\teffect_allele\tother_allele\tbeta\tp_value\n" + "".join(
+        f"{r.id}\t{r.effect}\t{r.other}\t{r.beta}\t{r.p}\n" for r in rows
+    )
+    publish(server, folder + "raw.tsv", "")
+    publish(server, name := folder + "harmonised/GCST90003000.h.tsv.gz", text)
+    md5 = hashlib.md5(text.encode()).hexdigest()
+    metadata = "samples: [{sample_size: 3000}, {sample_size: 2000}]\ndata_file_md5sum: "
+    publish(server, name + "-meta.yaml", metadata + md5)
+    text = "".join(
+        f"{r.chrom}\t{r.pos}\t{r.id}\t{r.other}\t{r.effect}\t.\t.\t.\tES:SE\t{r.beta}:0.01\n"
+        for r in rows
+    )
+    publish(server, "ieu-a-7/ieu-a-7.vcf.gz", VCF + text)
+    text = "variant\tminor_AF\tn_complete_samples\tbeta\tse\n" + "".join(
+        f"{r.chrom}:{r.pos}:{r.other}:{r.effect}\t0.3\t5000\t{r.beta}\t0.01\n" for r in rows
+    )
+    publish(server, file := "50_irnt.gwas.imputed_v3.both_sexes.tsv.bgz", text)
+    manifests = {
+        "ours.csv": "trait,path,note\nheight,GCST90003000,from the catalog\n",
+        "open.tsv": "id\ttrait\tncase\tncontrol\tnsnp\nieu-a-7\tDisease\t1000\t4000\t9\n",
+        "neale.tsv": "Phenotype Code\tSex\tFile\twget command\nN/A\tN/A\tvariants.tsv.bgz\twget x\n"
+        f"50_irnt\tboth_sexes\t{file}\twget {server.address}/{file} -O {file}\n",
+    }
+    for key, content in manifests.items():
+        (world.folder / key).write_text(content)
+    settings = {"manifest": [world.folder / key for key in manifests]}
+    settings["ldsc"] = {"estimator": "batched"}
+    settings["mirrors"] = dict.fromkeys(("gwas_catalog", "opengwas"), server.address)
+    found = world.run(**settings)
+    assert found.counts["n"].to_dict() == {
+        "50_irnt.both_sexes": 5000,
+        "height": 5000,
+        "ieu-a-7": 5000,
+    }
+    assert found.rg["rg"].tolist() == pytest.approx([1, 1, 1], abs=1e-4)
+
+    publish(server, name + "-meta.yaml", metadata + "a" * 32)
+    with pytest.raises(InputError, match="published checksum"):
+        world.run(**settings)
+    for content, message in (
+        ("trait,path,n\na,GCST1,many\n", "ours.csv, line 2, column 'n': 'many'"),
+        ("trait,path\na,GCST1\n\na,GCST2\n", "line 4: there is another trait named 'a'"),
+        ("trait,file\n", "needs the columns trait and path"),
+    ):
+        (world.folder / "ours.csv").write_text(content)
+        with pytest.raises(InputError, match=message):
+            world.run(**settings)
+
+
+def test_a_catalogue_keeps_what_was_last_said_of_a_trait(world):
+    folder, path = world.folder / "catalogue", world.write("a", world.study())
+    Path(path).write_text(Path(path).read_text().replace("\t5000\n", "\tNA\n"))
+    settings = {"reference": {"EUR": world.path, "EAS": world.path}, "catalogue": folder}
+    for cases, prevalence in ((500, 0.3), (1500, 0.3), (1500, 0.01)):
+        metadata = f"samples: [{{case_count: {cases}, control_count: 3500}}]"
+        Path(f"{path}-meta.yaml").write_text(metadata)
+        source = {"path": path, "population": "EAS", "prevalence": prevalence}
+        named = world.run(sumstats={"a": source}, **settings)
+    other_prevalence = world.config(sumstats={"a": source | {"prevalence": 0.3}}, **settings)
+    changed = Run(parse_config(json.loads(json.dumps(other_prevalence, default=str)), ""))
+    assert changed.cross_trait.keys["outside"] != named.run.cross_trait.keys["outside"]
+    unnamed = world.run(**settings)
+    assert unnamed.counts.loc["a", ["population", "n"]].tolist() == ["EAS", 5000]
+    assert unnamed.h2["h2_liability"].item() == named.h2["h2_liability"].item()
+    other = world.run(
+        sumstats={"b": world.write("b", world.study())}, catalogue=folder, against="b"
+    )
+    assert "('a') took no part" in other.warnings and "leaves no pair" in other.warnings
+
+
+def test_a_catalogue_of_format_1_keeps_working(tmp_path):
+    """It has one trait whose z squared is exactly 1 + N h2 l / M, with an h2 of 0.25."""
+    saved = Path(__file__).with_name("formats") / "1"
+    settings = {"ld_scores": saved / "ld", "catalogue": saved / "catalogue"}
+    found = analyse({"output": tmp_path / "results", "cross_trait": settings})
+    assert found.h2.loc["ldsc", "height"][["h2", "intercept"]].tolist() == pytest.approx(
+        [0.25, 1], abs=1e-4
+    )

@@ -1,0 +1,259 @@
+"""Panels of both types through whole runs: formats, sample lists, stores, reruns and exports."""
+
+import os
+import re
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import yaml
+
+import formats
+from families import Families, assert_close, assert_near, family_genotypes, imputed
+from manygwas import open_results
+from manygwas.analyses.scan import shard
+from manygwas.analyses.scan.mixed import nulls
+from manygwas.cohort import pql
+from manygwas.compute.backend import Backend
+from manygwas.compute.engine import Scanner
+from manygwas.kernels.planes import TorchProduct
+from manygwas.pipeline.status import status_report
+from manygwas.store.export import export_results
+from studies import command, run_stages, snapshot, tile_ids, write_plink
+
+BINARY = {"binary": "ill"}
+PATHS = [("fixed", 0), ("mixed", 0), ("mixed", 4000)]
+
+
+@pytest.fixture
+def panel(tmp_path):
+    study = Families(tmp_path, samples=201, variants=300)
+    study.traits["ill"] = study.disease(0.9, 0.3).mask(study.random.random(201) < 0.1)
+    study.traits["gaps"] = (study.polygenic(0.5) + 2 * study.genotypes[:, 9]).mask(
+        study.traits["y"] > 1
+    )
+    study.genotypes[::23, ::2] = np.nan
+    return study
+
+
+def settings(model="mixed", exact_samples=4000, **scan):
+    scan = {"model": model, "hit_p": 0.01, **scan}
+    return {"phenotypes": BINARY, "scan": scan, "mixed": {"exact_samples": exact_samples}}
+
+
+@pytest.mark.parametrize(("model", "exact_samples"), PATHS)
+def test_swapping_the_alleles_changes_only_the_sign_the_labels_and_eaf(panel, model, exact_samples):
+    panel.genotypes[:, 20:120] = panel.random.binomial(2, 0.04, (201, 100))
+    before = panel.run(**settings(model, exact_samples)).region("1", 0, 10**6)
+    panel.genotypes = 2 - panel.genotypes
+    panel.variants = [(*row[:3], row[4], row[3]) for row in panel.variants]
+    after = panel.run(**settings(model, exact_samples)).region("1", 0, 10**6)
+    assert {"score", "firth"} < set(after["method"])
+    after = after.assign(beta=-after["beta"], t=-after["t"], eaf=1 - after["eaf"])
+    after[["effect_allele", "other_allele"]] = after[["other_allele", "effect_allele"]]
+    pd.testing.assert_frame_equal(after, before, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("model", "exact_samples"), PATHS)
+def test_shards_threads_and_the_product_change_no_bit(panel, monkeypatch, model, exact_samples):
+    panel.run(**settings(model, exact_samples))
+    expected = snapshot(panel.output)
+    on_torch = Backend(torch.device("cpu"), TorchProduct(False))
+    monkeypatch.setattr("manygwas.analyses.scan.shard.choose_backend", lambda _: on_torch)
+
+    def on_no_default_device(function):
+        def wrapped(*arguments):
+            with torch.device("meta"):
+                return function(*arguments)
+
+        return wrapped
+
+    for owner, name in ((nulls.NullJob, "run"), (Scanner, "test"), (shard, "load_model")):
+        monkeypatch.setattr(owner, name, on_no_default_device(getattr(owner, name)))
+    panel.run(threads=3, **settings(model, exact_samples, shard_variants=37))
+    assert snapshot(panel.output) == expected
+
+
+def test_a_trait_alone_gets_the_result_that_it_gets_in_a_panel(panel):
+    results = panel.run(**settings(exact_samples=0))
+    expected = results.trait("y").set_index("id")
+    panel.traits = panel.traits[["y"]]
+    assert_close(panel.mixed(mixed={"exact_samples": 0}).trait("y"), expected, 1e-4)
+
+
+def test_the_smaller_stores_keep_the_same_hits(panel):
+    full = panel.run(**settings()).region("1", 0, 10**6)
+    hits = panel.read("results.tsv.gz")
+    assert {"firth", "mixed-exact"} == set(hits["method"])
+    compact = panel.run(**settings(store="compact")).region("1", 0, 10**6)
+    pd.testing.assert_frame_equal(compact, full, rtol=2e-3, atol=1e-3)
+    pd.testing.assert_frame_equal(panel.read("results.tsv.gz"), hits)
+    assert (panel.run(**settings(store="hits")).trait("ill")["method"] == "firth").all()
+    pd.testing.assert_frame_equal(panel.read("results.tsv.gz"), hits)
+
+
+def test_dosages_with_an_array_of_other_samples_for_the_relationships(panel):
+    order = panel.random.permutation(np.arange(1, 201))
+    ids = [*np.take(panel.ids, order), "stranger"]
+    calls = panel.genotypes[[*order, 0]]
+    array = write_plink(panel.folder / "array", calls, ids, panel.variants)
+    hard_calls = panel.genotypes
+    records = [
+        row | {"chrom": str(c)} for row, c in zip(formats.imputed(panel), panel.chrom, strict=True)
+    ]
+    path = formats.write_bgen(panel.folder / "g.bgen", panel.ids, records)
+    results = panel.run(**settings() | {"genotypes": {"path": path}, "mixed": {"genotypes": array}})
+    assert panel.qc()["samples"][0]["dropped"]["not_in_relationship_matrix"] == 1
+
+    dosages = panel.genotypes[1:]
+    panel.ids, panel.traits, panel.covariates = (
+        panel.ids[1:],
+        panel.traits[1:],
+        panel.covariates[1:],
+    )
+    panel.genotypes = hard_calls[1:]
+    panel.relationship = {c: panel.relationship(c) for c in (None, 1, 2, 3)}.get
+    panel.genotypes = dosages
+    assert_close(results.trait("gaps"), panel.expected("gaps")[0])
+    found, tau = results.trait("ill"), panel.read("traits.tsv")["tau"][1]
+    assert_close(found[found["method"] == "score"], panel.expected_scores("ill", tau))
+
+
+@pytest.mark.parametrize("exact_samples", [0, 4000])
+def test_chromosome_x_with_fewer_samples_takes_the_whole_matrix(tmp_path, exact_samples):
+    panel = Families(tmp_path, samples=401, variants=4000, chromosomes=10, siblings=2)
+    panel.traits["ill"] = panel.disease(0.9, 0.3)
+    autosomes = write_plink(panel.folder / "auto", panel.genotypes, panel.ids, panel.variants)
+    on_x = family_genotypes(panel.random, 401, np.full(30, 0.4), siblings=2)
+    labels = [("X", f"x{n}", n + 1, "A", "C") for n in range(30)]
+    x = write_plink(panel.folder / "x", on_x[:20:-1], panel.ids[:20:-1], labels)
+    given = settings(exact_samples=exact_samples) | {"genotypes": {"path": [autosomes, x]}}
+    found = panel.run(**given).region("X", 0, 99, ["y"])
+    assert (found["n"] == 380).all()
+    panel.ids, panel.traits, panel.covariates = (
+        panel.ids[21:],
+        panel.traits[21:],
+        panel.covariates[21:],
+    )
+    panel.genotypes = panel.genotypes[21:]
+    whole = panel.relationship()
+    panel.relationship, panel.genotypes = lambda _: whole, on_x[21:]
+    panel.variants, panel.chrom = labels, np.zeros(30)
+    (assert_close if exact_samples else assert_near)(found, panel.expected("y")[0])
+
+
+def test_genotypes_that_give_no_relationships_are_refused(panel):
+    def refusal(calls, ids=panel.ids, variants=None):
+        path = write_plink(panel.folder / "array", calls, ids, variants)
+        return panel.refusal(scan={"model": "mixed"}, mixed={"genotypes": path})
+
+    assert "none of the analysed samples" in refusal(panel.genotypes, [f"x{i}" for i in panel.ids])
+    assert "minor allele frequency of 1%" in refusal(np.zeros((201, 5)))
+    assert "needs autosomal variants" in refusal(
+        np.ones((201, 1)), variants=[("X", "x", 1, "A", "C")]
+    )
+    np.save(panel.folder / "array.npy", panel.genotypes)
+    unnamed = panel.refusal(
+        scan={"model": "mixed"}, mixed={"genotypes": panel.folder / "array.npy"}
+    )
+    assert "has no sample IDs" in unnamed
+    missing = panel.refusal(scan={"model": "mixed"}, mixed={"genotypes": "absent.bed"})
+    assert missing.startswith("mixed.genotypes: absent.bed does not exist")
+
+
+def test_an_interrupted_fit_resumes_and_gives_the_same_bits(panel, monkeypatch):
+    config = panel.config(**settings(exact_samples=0))
+    run_stages(config)
+    expected, calls = snapshot(panel.output), []
+    shutil.rmtree(panel.output)
+
+    def failing(owner, name):
+        real = getattr(owner, name)
+
+        def every_other_time(*arguments):
+            calls.append(name)
+            if len(calls) % 2 == 0:
+                raise KeyboardInterrupt
+            return real(*arguments)
+
+        monkeypatch.setattr(owner, name, every_other_time)
+
+    failing(pql.Search, "advanced")
+    failing(nulls.NullJob, "_save")
+    monkeypatch.setattr("manygwas.analyses.scan.mixed.nulls.holds_dense", lambda *_: True)
+    for _ in range(30):
+        try:
+            run_stages(config, fresh=False)
+            break
+        except KeyboardInterrupt:
+            continue
+    assert calls.count("advanced") > 3
+    assert calls.count("_save") in (11, 12)  # two blocks of three chromosomes, each saved once
+    assert snapshot(panel.output) == expected
+
+
+def test_the_workflow_fits_once_and_repairs_a_damaged_model(panel):
+    def run(*flags, env=None, **sections):
+        config = panel.save_config(**sections) if sections else panel.folder / "study.yaml"
+        status, printed = command("manygwas", "run", config, *flags, cwd=panel.folder, env=env)
+        assert status == 0, printed
+        return printed
+
+    printed = run(**settings())
+    assert re.search(r"binary +1 read as 0/1.*\n +mixed +relationships from 300 variants", printed)
+    assert "Null models: 2 done" in status_report(panel.output)
+    page = (panel.output / "report.html").read_text()
+    assert "penalised quasi-likelihood" in page and "ordinary least squares" not in page
+    assert "gaps" in set(panel.read("loci.tsv")["trait"])
+    expected, tiles = snapshot(panel.output), tile_ids(panel.output)
+    records = {path: path.stat().st_mtime_ns for path in panel.output.glob("nulls/*/with*.json")}
+
+    (panel.output / "nulls/cohort1-0002/without1.risks").write_bytes(b"damaged")
+    assert "cohort1-0002 failed" in status_report(panel.output)
+    gpu = run("--dry-run", "--forcerun", "fit_null", env=os.environ | {"MANYGWAS_REQUEST_GPU": "1"})
+    assert "Null model cohort1-0002 will run again" in gpu
+    assert re.search(r"rule fit_null:\n(    .*\n)*?    resources: .*gres=gpu:1", gpu)
+    run()
+    assert (snapshot(panel.output), tile_ids(panel.output)) == (expected, tiles)
+    changed = [path.name for path, time in records.items() if path.stat().st_mtime_ns != time]
+    assert changed == ["without1.json"]
+
+    records = {path: path.stat().st_mtime_ns for path in records}
+    config = yaml.safe_load((panel.folder / "study.yaml").read_text()) | {
+        "variants": {"min_maf": 0.2}
+    }
+    (panel.folder / "study.yaml").write_text(yaml.safe_dump(config))
+    run()
+    assert open_results(panel.output).trait("y")["eaf"].between(0.2, 0.8).all()
+    assert records == {path: path.stat().st_mtime_ns for path in records}
+
+
+def test_a_conditioning_variant_is_a_covariate_and_is_not_tested(panel):
+    found = panel.run(**settings(condition="v8")).region("1", 0, 10**6)
+    assert "v8" not in set(found["id"])
+    panel.covariates["v8"] = imputed(panel.genotypes)[:, 8]
+    assert_close(found[found["trait"] == "gaps"], panel.expected("gaps")[0])
+
+
+def test_a_change_of_model_leaves_nothing_of_the_old_one(panel):
+    panel.run(**settings())
+    run_stages(panel.config(**settings("fixed")), fresh=False)
+    names = {path.name.split(".")[0] for path in panel.output.glob("nulls/*/*")}
+    assert (names, (panel.output / "relationship").exists()) == ({"whole"}, False)
+
+
+def test_exports_of_a_binary_trait(panel):
+    found = panel.run(**settings()).trait("ill")
+    for name in ("plink2", "gwas-ssf"):
+        export_results(panel.output, name, panel.folder / name, ["ill", "y"], "GRCh38")
+    table = pd.read_csv(panel.folder / "plink2/ill.tsv.gz", sep="\t")
+    np.testing.assert_allclose(np.log(table["OR"]), found["beta"], atol=1e-6)
+    np.testing.assert_allclose(table[["LOG(OR)_SE", "Z_STAT"]], found[["se", "t"]], rtol=1e-6)
+    assert "T_STAT" in pd.read_csv(panel.folder / "plink2/y.tsv.gz", sep="\t")
+    [sample] = yaml.safe_load((panel.folder / "gwas-ssf/ill.tsv.gz-meta.yaml").read_text())[
+        "samples"
+    ]
+    counts = panel.traits["ill"].value_counts()
+    assert (sample["case_count"], sample["control_count"]) == (counts[1], counts[0])

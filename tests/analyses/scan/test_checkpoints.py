@@ -1,0 +1,227 @@
+"""Shards that stop, run twice, get damaged or come from elsewhere."""
+
+import errno
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from manygwas.analyses.scan.checkpoints import retire_manifests
+
+from manygwas import InputError, open_results
+from manygwas.analyses.scan import part, planner, shard
+from manygwas.analyses.scan.merge import merge_shards
+from manygwas.analyses.scan.plan import Plan
+from manygwas.config import parse_config
+from manygwas.pipeline.run import Run
+from manygwas.pipeline.status import status_report
+from manygwas.system import files
+from studies import Study, run_stages, snapshot, tile_ids, write_plink
+
+SCAN = {"shard_variants": 30, "hit_p": 0.2}
+
+
+@pytest.fixture(autouse=True)
+def small_parts(monkeypatch):
+    monkeypatch.setattr(shard, "PART_VARIANTS", 10)
+
+
+def rewritten(before, study):
+    after = tile_ids(study.output)
+    return sorted(name for name in after if before.get(name) != after[name])
+
+
+@pytest.fixture
+def finished(study):
+    run = run_stages(study.config(scan=SCAN))
+    return run, snapshot(study.output), tile_ids(study.output)
+
+
+def test_a_shard_resumes_after_its_disk_fills(study, finished, monkeypatch):
+    run, expected, _ = finished
+    real = part.Part.write_hits
+
+    def full_disk(self):
+        if self.number == 2:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real(self)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(part.Part, "write_hits", full_disk)
+        run_stages(study.config(scan=SCAN))
+    assert not run.layout.manifest("chr1-0001").exists()
+    assert "unfinished" in status_report(study.output)
+    before = tile_ids(study.output)
+    run_stages(study.config(scan=SCAN), fresh=False)
+    assert [name for name in rewritten(before, study) if "0001" in name] == ["chr1-0001/part2"]
+    assert snapshot(study.output) == expected
+
+
+def flip(path):
+    """Keeps the size and the modification time."""
+    status, data = path.stat(), bytearray(path.read_bytes())
+    data[len(data) // 3] ^= 1
+    path.write_bytes(data)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+@pytest.mark.parametrize("damage", [flip, os.unlink, lambda path: os.truncate(path, 9)])
+@pytest.mark.parametrize(
+    "name", ["store/*2/part1.panel*", "shards/*2/part1.hits*", "shards/*2/part1.*gram"]
+)
+def test_damage_is_refused_by_name_and_only_that_part_is_redone(study, finished, damage, name):
+    run, expected, before = finished
+    damage(next(study.output.glob(name)))
+    assert "chr1-0002 failed" in status_report(study.output)
+    with pytest.raises(
+        InputError, match=r"merged: chr1-0002 \(.*part1.* is missing or damaged\)\."
+    ):
+        merge_shards(run.layout, run.config, [])
+    run_stages(study.config(scan=SCAN), fresh=False)
+    assert rewritten(before, study) == ["chr1-0002/part1"]
+    assert snapshot(study.output) == expected
+
+
+def test_a_manifest_that_was_altered_vouches_for_nothing(study, finished):
+    run, expected, before = finished
+    manifest = run.layout.manifest("chr1-0001")
+    manifest.write_text(manifest.read_text().replace('"parts": 3', '"parts": 2'))
+    with pytest.raises(InputError, match=r"chr1-0001 \(its record is missing or damaged"):
+        merge_shards(run.layout, run.config, [])
+    run_stages(study.config(scan=SCAN), fresh=False)
+    assert (rewritten(before, study), snapshot(study.output)) == ([], expected)
+
+
+def test_two_copies_of_a_shard_at_once(study, finished):
+    run, expected, _ = finished
+    for folder in (run.layout.store, run.layout.shards):
+        shutil.rmtree(folder)
+    with ThreadPoolExecutor(4) as pool:
+        list(
+            pool.map(lambda name: shard.scan_shard(run.layout, name, "cpu", 1), 2 * [*run.shards()])
+        )
+    merge_shards(run.layout, run.config, [])
+    assert snapshot(study.output) == expected
+
+
+def test_a_shard_of_a_replaced_plan_writes_nothing(study, finished):
+    run, _, _ = finished
+    orphan = shard.ShardJob(run.layout, "chr1-0001", 1, {})
+    run_stages(study.config(scan=SCAN, seed=2), fresh=False)
+    with pytest.raises(InputError, match="planned again"):
+        next(orphan.scan([0], shard.choose_backend("cpu")))
+    assert open_results(study.output).traits
+
+
+@pytest.mark.parametrize(("seed", "accepted"), [(0, True), (1, False)])
+def test_shards_copied_from_another_cluster(study, finished, tmp_path, seed, accepted):
+    run, expected, _ = finished
+    (tmp_path / "far").mkdir()
+    other = Study(tmp_path / "far", seed=seed)
+    other.run(scan=SCAN)
+    for folder in ("store", "shards"):
+        shutil.copytree(other.output / folder, study.output / folder, dirs_exist_ok=True)
+    if accepted:
+        assert retire_manifests(run.layout, Plan.load(run.layout)) == {}
+        merge_shards(run.layout, run.config, [])
+        assert snapshot(study.output) == expected
+    else:
+        with pytest.raises(InputError, match=r"chr1-0001 \(it comes from other inputs.*chr1-0002"):
+            merge_shards(run.layout, run.config, [])
+
+
+def test_a_new_threshold_or_exclusion_rescans_only_what_it_must(study, finished):
+    before = finished[2]
+    (study.folder / "exclude").write_text("v59")
+    changed = study.config(
+        scan=SCAN | {"hit_p": 0.01}, variants={"exclude": study.folder / "exclude"}
+    )
+    run_stages(changed, fresh=False)
+    assert {name.split("/")[0] for name in rewritten(before, study)} == {"chr1-0002"}
+    found = snapshot(study.output)
+    run_stages(changed)
+    assert found == snapshot(study.output)
+
+
+def test_a_change_that_the_sampled_digest_misses_is_still_found(study, monkeypatch):
+    monkeypatch.setattr(files, "SAMPLED_RUNS", 2)
+    monkeypatch.setattr(files, "SAMPLED_BYTES", 16)
+    config = study.config(scan=SCAN)
+    key, before = Plan.load(run_stages(config).layout).key, tile_ids(study.output)
+    study.genotypes[7, 25] = (study.genotypes[7, 25] + 1) % 3
+    write_plink(study.folder / "g", study.genotypes, study.ids)
+    assert Plan.load(run_stages(config, fresh=False).layout).key == key
+    assert rewritten(before, study) == ["chr1-0001/part2"]
+    study.check(open_results(study.output))
+
+
+def test_a_smaller_plan_leaves_no_stray_file(study, finished):
+    run_stages(study.config(), fresh=False)
+    assert sorted(tile_ids(study.output)) == [f"chr1-0001/part{n}" for n in range(6)]
+
+
+def test_each_setting_reaches_just_the_stages_after_it(study):
+    def stamps(**sections):
+        return Run(parse_config(config | sections, "")).stamps
+
+    def changed(**sections):
+        pairs = zip(usual, stamps(**sections), strict=True)
+        return [os.path.basename(new).split(".")[0] for old, new in pairs if old != new]  # noqa: PTH119
+
+    config = study.config()
+    usual, last = stamps(), ["merge", "loci", "report"]
+    assert changed(loci={"r2": 0.5}) == last
+    assert changed(scan={"device": "cpu"}) == []
+    checked = ["plan", "merge", "loci", "inflation", "report"]
+    assert changed(variants={"min_maf": 0.1}) == checked
+    assert changed(scan={"max_inflation": 2}) == checked
+    assert changed(seed=5) == ["prepare", *checked]
+    assert changed(covariates=None) == ["align", "kinship", "prepare", *checked]
+
+
+def test_a_store_that_would_not_fit_stops_the_plan(tmp_path, monkeypatch):
+    study = Study(tmp_path, samples=100, variants=3000, traits=200)
+    monkeypatch.setattr(shard, "PART_VARIANTS", 2**14)
+    needs = []
+    with monkeypatch.context() as patch:
+        patch.setattr(planner, "_require_space", lambda _, size: needs.append(size))
+        study.run()
+    written = [*study.output.glob("store/*/*"), *study.output.glob("shards/*/*")]
+    assert 1 <= needs[0] / sum(path.stat().st_size for path in written) < 1.25
+
+    usage = shutil.disk_usage(tmp_path)._replace(free=10**6)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    message = study.refusal()
+    assert all(part in message for part in ("room for 1.0 MB", "store: compact", "store: hits"))
+    assert not (study.output / "store").exists()
+
+
+def test_small_chromosomes_share_a_job_and_are_redone_one_by_one(study, monkeypatch):
+    study.variants = [(str(1 + n // 15), f"v{n}", n + 1, "A", "C") for n in range(60)]
+    alone = run_stages(study.config(scan={"shard_variants": 100}))
+    assert len(alone.jobs()) == 4
+    expected, real = snapshot(study.output), shard.ShardJob.scan
+
+    def one_fails(job, *arguments):
+        if job.shard.chrom == "3":
+            raise InputError("damaged")
+        return real(job, *arguments)
+
+    config = study.config()
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="damaged"):
+        patch.setattr(shard.ShardJob, "scan", one_fails)
+        run_stages(config)
+    before = tile_ids(study.output)
+    assert sorted(before) == [f"chr{chrom}-0001/part{n}" for chrom in (1, 2, 4) for n in (0, 1)]
+    run = run_stages(config, fresh=False)
+    assert run.jobs() == ["chr1-0001"]
+    assert tile_ids(study.output).items() > before.items()
+    assert snapshot(study.output) == expected
+
+    for path in (run.layout.manifest("chr2-0001"), *run.layout.store.glob("chr4*/part0.panel*")):
+        path.unlink()
+        assert len(retire_manifests(run.layout, Plan.load(run.layout))) == 1
+        assert run.missing_manifests() == [str(run.layout.manifest("chr1-0001"))]
+        shard.scan_shard(run.layout, "chr1-0001", "cpu", 1)
+    merge_shards(run.layout, run.config, [])
+    assert snapshot(study.output) == expected

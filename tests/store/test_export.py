@@ -1,0 +1,372 @@
+import gzip
+import hashlib
+import subprocess
+import sys
+from collections import Counter
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import yaml
+from scipy.special import log_ndtr
+
+from families import Families, projected_inverse, reml_share
+from manygwas import open_results
+from manygwas.cli import EXPORT_FORMATS, main
+from manygwas.store.export import file_stems
+from manygwas.store.export_formats import FORMATS, Scan, p_text
+from outside import need_shared, peer
+from studies import Study
+
+ODD_VARIANTS = [
+    ("X", "x", 500, "A", "C"),
+    ("PAR2", "par2", 900, "A", "C"),
+    ("PAR1", "par1", 100, "a", "ct"),
+    ("MT", "mt", 5, "A", "C"),
+    ("Y", "y", 5, "A", "C"),
+    ("GL000192.1", "scaffold", 5, "A", "C"),
+    ("1", "deletion", 7, "<DEL>", "C"),
+    ("1", "1:3:C:A", 3, "A", "C"),
+    ("2", ".", 3, "A", "C"),
+    ("3", "twice", 3, "A", "C"),
+    ("3", "twice", 3, "G", "C"),
+]
+
+
+@pytest.fixture(scope="module")
+def genome(tmp_path_factory):
+    """Every chromosome, out of order, and a trait whose best p is far below 1e-308."""
+    study = Study(tmp_path_factory.mktemp("genome"), 400, 44 + len(ODD_VARIANTS), traits=2)
+    study.variants = [(str(22 - n // 2), f"rs{n}", 1000 - n, "G", "T") for n in range(44)]
+    study.variants += ODD_VARIANTS
+    study.sexes = [1] * 400
+    study.traits["y0"] -= 300 * study.genotypes[:, 3]
+    assert study.run().trait("y0")["neg_log10_p"].max() > 700
+    return study
+
+
+def export(study, form, output, *flags):
+    flags = ("--format", form, "--output", output, *flags)
+    return main(["export", str(study.output), *map(str, flags)])
+
+
+def read(path, separator="\t"):
+    text = dict.fromkeys(("P", "p_value", "#CHROM", "CHROM"), str)
+    return pd.read_csv(path, sep=separator, dtype=text)
+
+
+def neg_log10(texts):
+    return [float(-Decimal(text).log10()) for text in texts]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_gwas_ssf_is_sorted_coded_and_described(genome, tmp_path, capsys):
+    assert export(genome, "gwas-ssf", tmp_path, "--genome-build", "GRCh38") == 0
+    messages = capsys.readouterr().err
+    assert "2 rows, over all traits, left out for a chromosome other than" in messages
+    assert "2 rows, over all traits, left out for an allele" in messages
+
+    table, ours = read(tmp_path / "y0.tsv.gz"), open_results(genome.output).trait("y0")
+    assert len(table) == len(ours) - 2
+    places = list(zip(table["chromosome"], table["base_pair_location"], strict=True))
+    assert places == sorted(places)
+    assert table["variant_id"].tolist()[-5:] == [
+        *("23_100_CT_A", "23_500_C_A", "23_900_C_A", "24_5_C_A", "25_5_C_A")
+    ]
+    both = table.merge(ours, left_on="rsid", right_on="id", suffixes=("_ssf", ""))
+    assert len(both) == table["rsid"].count() == 44
+    assert set(both["effect_allele_ssf"]) == {"G"}
+    np.testing.assert_allclose(
+        both[["beta_ssf", "standard_error", "effect_allele_frequency", "neg_log_10_p_value"]],
+        both[["beta", "se", "eaf", "neg_log10_p"]],
+        rtol=1e-6,
+    )
+    np.testing.assert_allclose(neg_log10(both["p_value"]), both["neg_log10_p"], atol=1e-5)
+
+    metadata = yaml.safe_load((tmp_path / "y0.tsv.gz-meta.yaml").read_text())
+    md5 = hashlib.md5((tmp_path / "y0.tsv.gz").read_bytes()).hexdigest()
+    assert (metadata["data_file_md5sum"], metadata["genome_assembly"]) == (md5, "GRCh38")
+    assert metadata["samples"] == [{"sample_size": 400}]
+    assert "1 row left out for an allele" in metadata["author_notes"]
+
+
+def test_the_gwas_catalog_validator_accepts_it(genome, tmp_path):
+    assert export(genome, "gwas-ssf", tmp_path, "--genome-build", "GRCh37") == 0
+    path = tmp_path / "y0.tsv.gz"
+    assert "Data table is valid" in peer("gwas-ssf", "validate", path, "--min-rows", 50)
+    assert "GRCh37" in peer("gwas-ssf", "read", path, "--get-all-metadata")
+
+
+def test_plink2_matches_its_own_output(study, tmp_path):
+    study.traits["y0"] += 100 * study.genotypes[:, 3]
+    study.families = ["0"] * len(study.ids)  # as plink2 assumes of a table without FID
+    plain = study.run().trait("y0")["method"] == "least-squares"  # that effect skews the trait
+    assert export(study, "plink2", tmp_path / "out") == 0
+    peer(
+        *("plink2", "--bfile", tmp_path / "g", "--pheno", tmp_path / "traits.tsv"),
+        *("--covar", tmp_path / "covariates.tsv", "--out", tmp_path / "peer"),
+        *("--glm", "hide-covar", "omit-ref"),
+        "cols=chrom,pos,ref,alt,a1freq,test,nobs,orbeta,se,tz,p,err",
+    )
+    ours, theirs = read(tmp_path / "out/y0.tsv.gz"), read(tmp_path / "peer.y0.glm.linear")
+    assert list(ours) == list(theirs)
+    numbers = ["A1_FREQ", "BETA", "SE", "T_STAT"]
+    labels = ours.columns.difference([*numbers, "P"])
+    pd.testing.assert_frame_equal(ours[labels], theirs[labels])
+    np.testing.assert_allclose(ours[numbers[:2]], theirs[numbers[:2]], rtol=1e-3, atol=1e-4)
+    assert plain.sum() > 55
+    ours, theirs = ours[plain], theirs[plain]
+    np.testing.assert_allclose(ours[numbers], theirs[numbers], rtol=1e-3, atol=1e-4)
+    assert max(neg_log10(ours["P"])) > 308
+    np.testing.assert_allclose(neg_log10(ours["P"]), neg_log10(theirs["P"]), rtol=1e-3, atol=1e-4)
+
+
+def test_regenie_counts_allele1_and_keeps_every_row(genome, tmp_path):
+    assert export(genome, "regenie", tmp_path, "--trait", "y0") == 0
+    table, ours = read(tmp_path / "y0.tsv.gz", " "), open_results(genome.output).trait("y0")
+    assert table["ALLELE1"].tolist() == ours["effect_allele"].tolist()
+    assert table["ALLELE0"].tolist() == ours["other_allele"].tolist()
+    assert table.set_index("ID")["CHROM"][["x", "par1", "y"]].tolist() == ["23", "23", "Y"]
+    np.testing.assert_allclose(
+        table[["A1FREQ", "N", "BETA", "SE", "CHISQ", "LOG10P"]],
+        ours.assign(t=ours["t"] ** 2)[["eaf", "n", "beta", "se", "t", "neg_log10_p"]],
+        rtol=1e-6,
+    )
+
+
+def test_ldsc_has_the_signed_deviate_of_each_p(genome, tmp_path, capsys):
+    assert export(genome, "ldsc", tmp_path, "--trait", "y0") == 0
+    messages = capsys.readouterr().err
+    assert "1 row, over all traits, left out for no ID" in messages
+    assert "2 rows, over all traits, left out for an ID that several" in messages
+    table = read(tmp_path / "y0.sumstats.gz")
+    ours = open_results(genome.output).trait("y0").set_index("id").loc[table["SNP"]]
+    assert len(table) == len(genome.variants) - 3
+    assert table["A1"].tolist() == ours["effect_allele"].str.upper().tolist()
+    assert np.sign(table["Z"]).tolist() == np.sign(ours["beta"]).tolist()
+    found = -(log_ndtr(-table["Z"].abs()) + np.log(2)) / np.log(10)
+    np.testing.assert_allclose(found, ours["neg_log10_p"], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("form", "real"),
+    [
+        ("regenie", "mixed/regenie_example/expected_Y1.regenie.gz"),
+        ("ldsc", "cross-trait/ldsc/munged/t1.sumstats.gz"),
+    ],
+)
+def test_headers_are_those_of_real_files(genome, tmp_path, form, real):
+    header = gzip.decompress(need_shared(f"reference/{real}").read_bytes()).splitlines()[0]
+    assert export(genome, form, tmp_path) == 0
+    ours = gzip.decompress(next(tmp_path.glob("y0.*")).read_bytes()).splitlines()[0]
+    assert ours == header.replace(b" INFO", b"")
+
+
+@pytest.mark.parametrize("form", EXPORT_FORMATS)
+def test_a_second_export_has_the_same_bytes(genome, tmp_path, form):
+    assert export(genome, form, tmp_path, "--genome-build", "GRCh38") == 0
+    first = contents(tmp_path)
+    assert export(genome, form, tmp_path, "--genome-build", "GRCh38", "--trait", "y1") == 0
+    assert contents(tmp_path) == first
+
+
+def test_p_is_written_from_its_logarithm():
+    found = p_text([0, 2, 400, 400 + 1e-9, 5000.5, np.nan]).to_pylist()
+    assert found == ["1", "0.01", "1e-400", "1e-400", "3.16228e-5001", None]
+
+
+def test_further_columns_go_where_the_format_has_a_place():
+    labels = {"chrom": "1", "pos": 5, "effect_allele": "A", "other_allele": "C", "n": 9}
+    row = labels | {"eaf": 0.2, "beta": 1.0, "se": 0.5, "t": 2.0, "neg_log10_p": 1.0, "info": 1.1}
+    row |= {"beta_int": 3.0, "se_int": 1.0, "t_int": 3.0}
+    row |= {"neg_log10_p_int": 2.0, "neg_log10_p_joint": 500.0}
+    unknown = dict.fromkeys(("info", "beta_int", "neg_log10_p_int", "neg_log10_p_joint"))
+    rows = [row | {"id": "a"}, row | unknown | {"id": "b"}, row | {"id": "c d", "beta": None}]
+
+    def convert(form):
+        notes = Counter()
+        table = FORMATS[form].convert(pa.Table.from_pylist(rows), Scan(22, "my age"), notes)
+        return table.to_pydict(), notes
+
+    table, notes = convert("plink2")
+    assert table["TEST"] == ["ADD", "ADDxmy_age", "USER_2DF"] * 2
+    assert table["BETA"] == [1, 3, None, 1, None, None]
+    assert table["P"] == ["0.1", "0.01", "1e-500", "0.1", None, None]
+    assert notes == {"left out for a label that is empty or holds white space": 1}
+    table, _ = convert("regenie")
+    assert table["TEST"][:3] == ["ADD", "ADD-INT_SNPxmy_age", "ADD-INT_2DF"]
+    assert table["CHISQ"][:3] == [4, 9, None]
+    assert table["INFO"] == [1.1] * 3 + [None] * 3
+    table, notes = convert("gwas-ssf")
+    np.testing.assert_array_equal(table["info"], [1, np.nan])
+    assert table["neg_log10_p_joint"] == [500, None]
+    assert notes == {
+        "left out for an undefined statistic": 1,
+        "with info clipped to the range 0 to 1": 1,
+    }
+
+
+def test_awkward_names_get_safe_distinct_files(tmp_path):
+    ordinary = ["height", "21001-0.0", "results"]
+    names = [*ordinary, "../up", "a/b", "a_b/", "..", "größe", "<script>", "=cmd", "BMI", "bmi"]
+    names += ["x" * 300, "x" * 301, "nul"]
+    study = Study(tmp_path, variants=5, traits=len(names))
+    study.traits.columns = names
+    results = study.run(genome_build="GRCh37")
+    assert export(study, "gwas-ssf", tmp_path / "all") == 0
+    table = read(tmp_path / "all/trait_files.tsv")
+    assert table["trait"].tolist() == [name.replace("=", "'=") for name in names]
+    assert table["file"].tolist()[:3] == [f"{name}.tsv.gz" for name in ordinary]
+    assert table["file"].str.fullmatch(r"\w[\w.~-]*").all()
+    assert table["file"].str.lower().is_unique
+    for name, file in zip(names, table["file"], strict=True):
+        found = read(tmp_path / "all" / file)["beta"]
+        np.testing.assert_allclose(found, results.trait(name)["beta"], rtol=1e-6)
+        metadata = yaml.safe_load((tmp_path / "all" / f"{file}-meta.yaml").read_bytes())
+        assert metadata["trait_description"] == [name]
+
+    assert export(study, "plink2", tmp_path / "one", "--trait", "bmi") == 0
+    assert read(tmp_path / "one/trait_files.tsv")["file"][0] == table["file"][names.index("bmi")]
+
+
+def test_a_trait_cannot_take_the_file_of_another():
+    taken = file_stems(["a/b"])["a/b"]
+    assert len(set(file_stems(["a/b", taken]).values())) == 2
+
+
+def test_refusals_write_nothing(study, tmp_path, capsys):
+    study.traits = study.traits.rename(columns={"y1": "results", "y2": "input"})
+    study.run(genome_build="GRCh37", phenotypes={"path": study.table("input.tsv.gz", study.traits)})
+    (tmp_path / "link").symlink_to(study.output)
+    before, out = contents(tmp_path), tmp_path / "out"
+    for arguments, message in [
+        (("plink2", study.output), "a run's own files"),
+        (("plink2", tmp_path / "link"), "a run's own files"),
+        (("plink2", study.output / "store" / "more"), "a run's own files"),
+        (("plink2", tmp_path), "input.tsv.gz is an input of this run"),
+        (("plink2", tmp_path / "g.bed"), "is a file"),
+        (("plink2", out, "--trait", "y0", "--trait", "Y3"), "Did you mean 'y3'?"),
+        (("gwas-ssf", out, "--genome-build", "GRCh38"), "does not lift positions over"),
+    ]:
+        capsys.readouterr()
+        assert export(study, *arguments) == 1
+        assert message in capsys.readouterr().err
+        assert contents(tmp_path) == before
+    assert export(study, "plink2", study.output / "export") == 0
+
+
+@pytest.mark.parametrize("name", ["y1.tsv.gz", "y1.tsv.gz-meta.yaml", "trait_files.tsv"])
+@pytest.mark.parametrize("form", ["gwas-ssf", "plink2"])
+def test_only_an_exports_unchanged_files_are_replaced(genome, tmp_path, capsys, name, form):
+    build, path = ("--genome-build", "GRCh38"), tmp_path / name
+    for why in ("is on no export's record", "was changed since its export"):
+        with path.open("ab") as stream:
+            stream.write(b"genotyping_technology: [array]\n")
+        before = contents(tmp_path)
+        assert export(genome, form, tmp_path, *build) == 1
+        assert f"{path}, which {why}" in capsys.readouterr().err
+        assert contents(tmp_path) == before
+        path.unlink()
+        assert export(genome, "gwas-ssf", tmp_path, *build) == 0
+    assert export(genome, form, tmp_path, *build) == 0
+    assert (tmp_path / "y1.tsv.gz-meta.yaml").exists() == (form == "gwas-ssf")
+
+
+def test_completed_metadata_stays_while_other_traits_are_exported(genome, tmp_path):
+    flags = ("gwas-ssf", tmp_path, "--genome-build", "GRCh38", "--trait")
+    assert export(genome, *flags, "y0") == 0
+    (completed := tmp_path / "y0.tsv.gz-meta.yaml").write_text("sex: combined\n")
+    assert export(genome, *flags, "y[1-9]") == 0
+    assert completed.read_text() == "sex: combined\n"
+    assert read(tmp_path / "trait_files.tsv")["trait"].tolist() == ["y0", "y1"]
+
+
+def test_files_for_programs_keep_ids_as_they_are(study, tmp_path):
+    ids = ["@v", "=v", "+v", "-v", 'v"1', "'v"]
+    names = [*ids, *(f"v{n}" for n in range(54))]
+    study.variants = [("1", name, n + 1, "A", "C") for n, name in enumerate(names)]
+    study.ids[:4] = ids[:4]
+    study.run(genome_build="GRCh38", scan={"hit_p": 1})
+    for form in EXPORT_FORMATS:
+        assert export(study, form, tmp_path / form, "--trait", "y0") == 0
+        text = gzip.decompress(next((tmp_path / form).glob("y0*.gz")).read_bytes()).decode()
+        assert set(ids) <= set(text.split()), form
+    (samples,) = tmp_path.rglob("samples.tsv")
+    assert set(ids[:4]) <= set(samples.read_text().split())
+    assert {"'@v", "'=v", 'v"1'} <= set(study.read("results.tsv.gz")["id"])
+
+
+def test_gwas_ssf_needs_a_build(genome, tmp_path, capsys):
+    assert export(genome, "gwas-ssf", tmp_path) == 1
+    assert "Add --genome-build GRCh37" in capsys.readouterr().err
+
+
+def test_a_store_of_hits_is_refused(study, tmp_path, capsys):
+    study.run(scan={"store": "hits"})
+    assert export(study, "ldsc", tmp_path / "out") == 1
+    assert "scan.store: full or compact" in capsys.readouterr().err
+
+
+def test_an_export_without_a_row_fails(study, tmp_path, capsys):
+    study.variants = [("1", f"v{n}", n + 1, "1", "2") for n in range(60)]
+    study.run(genome_build="GRCh38")
+    assert export(study, "gwas-ssf", tmp_path / "out") == 1
+    messages = capsys.readouterr().err
+    assert "240 rows, over all traits, left out for an allele" in messages
+    assert "can hold none of these tests" in messages
+
+
+def test_the_command_offers_every_format_without_heavy_imports():
+    assert set(EXPORT_FORMATS) == set(FORMATS)
+    check = "import sys, manygwas.cli; print({'pandas', 'torch'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
+
+
+def test_an_interaction_run_matches_plink2s_rows(study, tmp_path):
+    study.families = ["0"] * len(study.ids)
+    results = study.run(scan={"interaction": "pc"})
+    assert export(study, "plink2", tmp_path / "out", "--trait", "y0") == 0
+    peer(
+        *("plink2", "--bfile", tmp_path / "g", "--pheno", tmp_path / "traits.tsv"),
+        *("--covar", tmp_path / "covariates.tsv", "--out", tmp_path / "peer"),
+        *("--glm", "interaction", "omit-ref", "--parameters", "1-3,5", "--tests", "1,4"),
+    )
+    ours, theirs = read(tmp_path / "out/y0.tsv.gz"), read(tmp_path / "peer.y0.glm.linear")
+    assert list(ours.drop(columns="A1_FREQ")) == list(theirs)
+    found, expected = (table.set_index("TEST") for table in (ours, theirs))
+    # plink2 takes one variance for all, so its errors are not ours.
+    numbers = ["BETA", "SE", "T_OR_F_STAT", "P"]
+    term, theirs = (table.loc["ADDxpc", numbers].astype(float) for table in (found, expected))
+    np.testing.assert_allclose(term["BETA"], theirs["BETA"], rtol=1e-3, atol=1e-4)
+    stored = results.trait("y0")
+    p_int, p_joint = (10 ** -stored[f"neg_log10_p_{name}"] for name in ("int", "joint"))
+    np.testing.assert_allclose(
+        term[numbers[1:]], np.column_stack([stored["se_int"], stored["t_int"], p_int]), rtol=1e-3
+    )
+    np.testing.assert_allclose(found.loc["USER_2DF", "P"].astype(float), p_joint, rtol=1e-3)
+
+
+def test_ldsc_gets_a_mixed_models_effective_n(tmp_path):
+    study = Families(tmp_path, 160, 300, chromosomes=2)
+    study.mixed(scan={"max_inflation": None})
+    assert export(study, "ldsc", tmp_path / "out") == 0
+    found = read(tmp_path / "out/y.sumstats.gz")
+    y, design, identity = study.traits["y"].to_numpy(), study.design, np.eye(160)
+    plain, share = projected_inverse(identity, design), reml_share(study.relationship(), design, y)
+    for chrom in (1, 2):
+        p = projected_inverse(share * study.relationship(chrom) + (1 - share) * identity, design)
+        g = study.genotypes[:, study.chrom == chrom]
+        gain = (
+            np.median((g * (p @ g)).sum(0) / (g * (plain @ g)).sum(0))
+            * (y @ plain @ y)
+            / (y @ p @ y)
+        )
+        assert abs(gain - 1) > 0.04
+        np.testing.assert_allclose(found["N"][study.chrom == chrom], 160 * gain, rtol=0.02)
+    study.mixed(mixed={"loco": False})
+    assert export(study, "ldsc", tmp_path / "out") == 1

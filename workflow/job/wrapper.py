@@ -1,0 +1,3 @@
+from manygwas.pipeline.workflow import run_job
+
+run_job(snakemake)

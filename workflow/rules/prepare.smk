@@ -1,0 +1,137 @@
+from manygwas.analyses.prepare.layout import PrepareLayout
+
+PREPARE = PrepareLayout.of(FLOW.layout)
+
+if FLOW.example:
+
+    checkpoint example_data:
+        """Simulate the cohort that the config names."""
+        output:
+            FLOW.example,
+        localrule: True
+        run:
+            FLOW.write_example()
+
+
+rule index_variants:
+    """List every variant, and refuse a genotype file that is damaged."""
+    input:
+        genotypes=steps.index_variants.files,
+    output:
+        done=steps.index_variants.done,
+        index=PREPARE.index,
+    log:
+        steps.index_variants.log,
+    benchmark:
+        steps.index_variants.benchmark
+    conda:
+        steps.index_variants.environment
+    threads: steps.index_variants.threads
+    resources:
+        **steps.index_variants.resources,
+    wrapper:
+        JOB
+
+
+rule align_samples:
+    """Read the tables and find each genotyped sample in them."""
+    input:
+        files=steps.align_samples.files,
+    output:
+        done=steps.align_samples.done,
+        aligned=PREPARE.aligned,
+    log:
+        steps.align_samples.log,
+    benchmark:
+        steps.align_samples.benchmark
+    conda:
+        steps.align_samples.environment
+    threads: steps.align_samples.threads
+    resources:
+        **steps.align_samples.resources,
+    wrapper:
+        JOB
+
+
+rule find_relatives:
+    """Choose which relatives to drop, if any are to be."""
+    input:
+        aligned=rules.align_samples.output,
+        index=rules.index_variants.output,
+    output:
+        done=steps.find_relatives.done,
+        relatives=PREPARE.relatives,
+    log:
+        steps.find_relatives.log,
+    benchmark:
+        steps.find_relatives.benchmark
+    conda:
+        steps.find_relatives.environment
+    threads: steps.find_relatives.threads
+    resources:
+        **steps.find_relatives.resources,
+    wrapper:
+        JOB
+
+
+rule residualize:
+    """Check each trait, free it of the covariates and put it in fixed point."""
+    input:
+        aligned=rules.align_samples.output,
+        index=rules.index_variants.output,
+        relatives=rules.find_relatives.output,
+    output:
+        done=steps.residualize.done,
+        prep=PREPARE.prep,
+    log:
+        steps.residualize.log,
+    benchmark:
+        steps.residualize.benchmark
+    conda:
+        steps.residualize.environment
+    threads: steps.residualize.threads
+    resources:
+        **steps.residualize.resources,
+    wrapper:
+        JOB
+
+
+rule check_inflation:
+    """Stop if ancestry and relatives would inflate a trait's tests past the limit."""
+    input:
+        prep=rules.residualize.output,
+        lists=steps.check_inflation.files,
+    output:
+        done=steps.check_inflation.done,
+        inflation=PREPARE.inflation,
+    log:
+        steps.check_inflation.log,
+    benchmark:
+        steps.check_inflation.benchmark
+    conda:
+        steps.check_inflation.environment
+    threads: steps.check_inflation.threads
+    resources:
+        **steps.check_inflation.resources,
+    wrapper:
+        JOB
+
+
+rule build_relationship:
+    """Pack the relationship matrix's variants, and decompose it for a small cohort."""
+    input:
+        prep=rules.residualize.output,
+    output:
+        done=steps.build_relationship.done,
+        relationship=PREPARE.relationship,
+    log:
+        steps.build_relationship.log,
+    benchmark:
+        steps.build_relationship.benchmark
+    conda:
+        steps.build_relationship.environment
+    threads: steps.build_relationship.threads
+    resources:
+        **steps.build_relationship.resources,
+    wrapper:
+        JOB
