@@ -14,7 +14,7 @@ from scipy.special import log_ndtr
 
 from families import Families, projected_inverse, reml_share
 from manygwas import open_results
-from manygwas.cli import EXPORT_FORMATS, main
+from manygwas.cli import main
 from manygwas.store.export import file_stems
 from manygwas.store.export_formats import FORMATS, Scan, p_text
 from outside import need_shared, peer
@@ -167,7 +167,7 @@ def test_headers_are_those_of_real_files(genome, tmp_path, form, real):
     assert ours == header.replace(b" INFO", b"")
 
 
-@pytest.mark.parametrize("form", EXPORT_FORMATS)
+@pytest.mark.parametrize("form", FORMATS)
 def test_a_second_export_has_the_same_bytes(genome, tmp_path, form):
     assert export(genome, form, tmp_path, "--genome-build", "GRCh38") == 0
     first = contents(tmp_path)
@@ -292,7 +292,7 @@ def test_files_for_programs_keep_ids_as_they_are(study, tmp_path):
     study.variants = [("1", name, n + 1, "A", "C") for n, name in enumerate(names)]
     study.ids[:4] = ids[:4]
     study.run(genome_build="GRCh38", scan={"hit_p": 1})
-    for form in EXPORT_FORMATS:
+    for form in FORMATS:
         assert export(study, form, tmp_path / form, "--trait", "y0") == 0
         text = gzip.decompress(next((tmp_path / form).glob("y0*.gz")).read_bytes()).decode()
         assert set(ids) <= set(text.split()), form
@@ -321,8 +321,10 @@ def test_an_export_without_a_row_fails(study, tmp_path, capsys):
     assert "can hold none of these tests" in messages
 
 
-def test_the_command_offers_every_format_without_heavy_imports():
-    assert set(EXPORT_FORMATS) == set(FORMATS)
+def test_the_command_offers_every_format_and_starts_without_heavy_imports(capsys):
+    with pytest.raises(SystemExit):
+        main(["export", "--help"])
+    assert "{gwas-ssf,plink2,regenie,ldsc}" in capsys.readouterr().out
     check = "import sys, manygwas.cli; print({'pandas', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
 

@@ -1,4 +1,4 @@
-"""`manygwas run`: check the config, start Snakemake on the bundled workflow, and report."""
+"""Check the config, start Snakemake on the bundled workflow, and report."""
 
 import argparse
 import os
@@ -28,7 +28,27 @@ LOOKING = re.compile(
 )
 
 
-def launch(options: argparse.Namespace, flags: list[str]) -> int:
+def define(parser: argparse.ArgumentParser) -> None:
+    parser.usage = """%(prog)s [CONFIG] [snakemake flags]
+       %(prog)s --genotypes G --phenotypes Y [--covariates C] --output DIR"""
+    parser.description = (
+        "Runs CONFIG (by default config/config.yaml) on all cores. Other flags go to Snakemake. "
+        "Exits with 0 only when every result is complete."
+    )
+    parser.allow_abbrev = False
+    parser.set_defaults(flags=[])
+    parser.add_argument("--genotypes", metavar="G", help="a genotype file or a {chrom} pattern")
+    parser.add_argument("--phenotypes", metavar="Y", help="a table of traits")
+    parser.add_argument("--covariates", metavar="C", help="a table of covariates")
+    parser.add_argument("--output", metavar="DIR", help="the results folder")
+    # Snakemake's flags that change what the config says, and so are needed here too.
+    parser.add_argument("--configfile", help=argparse.SUPPRESS)
+    parser.add_argument("--config", "-C", nargs="+", help=argparse.SUPPRESS)
+    parser.add_argument("--directory", "-d", help=argparse.SUPPRESS)
+
+
+def main(options: argparse.Namespace) -> int:
+    flags = options.flags
     named = options.configfile or _pop_config(flags)
     named = named and str(Path(named).absolute() if options.directory else named)
     if options.directory:

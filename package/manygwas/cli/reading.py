@@ -1,0 +1,35 @@
+"""What the commands that read results share."""
+
+import logging
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+def define_traits(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="RESULTS")
+    about = "a trait or a glob; may be repeated (default: every tested trait)"
+    parser.add_argument("--trait", action="append", default=[], type=text, metavar="T", help=about)
+
+
+def text(argument: str) -> str:
+    try:
+        argument.encode()
+    except UnicodeEncodeError:
+        raise ArgumentTypeError(f"{argument!a} is not valid UTF-8") from None
+    return argument
+
+
+@contextmanager
+def messages() -> Iterator[None]:
+    """Show the package's log lines on standard error."""
+    logger, handler = logging.getLogger("manygwas"), logging.StreamHandler()
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
