@@ -12,14 +12,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import torch
-from manygwas.layout import Layout
 
-from manygwas.analyses.scan.shard import ShardJob
+from manygwas.analyses.scan.layout import ScanLayout
+from manygwas.analyses.scan.shard import ShardScan
 from manygwas.compute.backend import Backend, choose_backend
 from manygwas.kernels.compiled import library
-from manygwas.store.tiles import PART_VARIANTS
 from manygwas.system.memory import reuse_freed_memory
-from shards import FORMATS, GENOME, RAGGED, TRAITS, prepare, shard_of
+from shards import FORMATS, GENOME, RAGGED, TRAITS, prepare, scan_again, shard_of
 from synthetic import Inputs
 
 
@@ -47,7 +46,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     cases = FORMATS | {"BED, 2% of calls missing": (partial(Inputs.bed, missing=0.02), 0)}
     with tempfile.TemporaryDirectory(dir=options.scratch) as folder:
         inputs = Inputs(Path(folder), options.samples)
-        layouts = {name: Layout(Path(folder, name)) for name in ("complete", "ragged")}
+        layouts = {
+            name: ScanLayout(Path(folder, name), Path(folder, f"{name}-private"))
+            for name in ("complete", "ragged")
+        }
         for layout, missing in zip(layouts.values(), (0, RAGGED), strict=True):
             prepare(layout, inputs, missing, options.traits)
         for name, (make, theirs) in cases.items():
@@ -64,16 +66,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 shutil.rmtree(layout.store)
 
 
-def seconds(job: ShardJob, backend: Backend) -> tuple[float, str]:
+def seconds(job: ShardScan, backend: Backend) -> tuple[float, str]:
     """For each variant, after a first scan has built the kernels and loaded the panel.
 
     The time includes filling and draining the pipeline, which a whole genome hardly feels.
     """
-    parts = list(range(-(-job.shard.variants // PART_VARIANTS)))
     for _ in range(2):
+        job.job.journal.keep([])
         start = time.perf_counter()
-        records = dict(job.scan(parts, backend))
-    return (time.perf_counter() - start) / job.shard.variants, records[0]["machine"]["product"]
+        records = scan_again(job, backend)
+    return (time.perf_counter() - start) / job.shard.variants, records[0].machine["product"]
 
 
 def float32_seconds(backend: Backend, samples: int, traits: int, variants: int = 4096) -> float:

@@ -15,9 +15,10 @@ from typing import Any
 
 import psutil
 import yaml
-from manygwas.layout import Layout
 
-from manygwas.analyses.scan.plan import Plan
+from manygwas.analyses.scan.steps import SCAN
+from manygwas.steps.layout import Layout
+from manygwas.steps.tasks import Task
 from manygwas.system.files import read_json
 from synthetic import Inputs
 
@@ -73,6 +74,7 @@ def timed(command: Sequence[object], cores: int, folder: Path, env: Mapping[str,
 def save_config(folder: Path, config: dict[str, Any]) -> Path:
     """Gives the results folder, which is cleared."""
     shutil.rmtree(output := folder / "results", ignore_errors=True)
+    shutil.rmtree(folder / "results-private", ignore_errors=True)
     (folder / "config.yaml").write_text(yaml.safe_dump(config | {"output": str(output)}))
     return output
 
@@ -86,7 +88,8 @@ def workflow(
     cost = timed(command, cores, folder, env)
     run = read_json(output / "run.json")
     stored = sum(path.stat().st_size for path in output.glob("store/**/*.parquet"))
-    asked = max(shard.mem_mb for shard in Plan.load(Layout(output)).shards)
+    tasks = (Task.load(Layout(output, output), SCAN, shard["name"]) for shard in run["shards"])
+    asked = max(task.cost.mem_mb for task in tasks)
     return WorkflowCost(cost, max(shard["peak_mb"] for shard in run["shards"]), asked, stored, run)
 
 

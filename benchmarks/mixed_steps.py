@@ -1,6 +1,5 @@
 """One step of a mixed model in a process of its own, which writes its CPU time to `seconds`."""
 
-import shutil
 import sys
 import time
 from collections.abc import Callable
@@ -9,20 +8,23 @@ from unittest import mock
 
 import numpy as np
 import torch
-from manygwas.layout import Layout
 
+from direct import begin, worker
 from manygwas.analyses.scan.mixed import nulls
-from manygwas.analyses.scan.plan import Plan
+from manygwas.analyses.scan.steps import FIT_NULL
 from manygwas.kernels.relationship import WHOLE, Streamed
+from manygwas.steps.job import discard
+from manygwas.steps.tasks import Schedule
+from manygwas.system.files import read_json
 from manygwas.system.memory import reuse_freed_memory
 
 
 def streamed_fit(results: str) -> Callable[[], object]:
-    layout = Layout(Path(results))
-    shutil.rmtree(layout.nulls, ignore_errors=True)
+    run = begin(read_json(Path(results, "records/attempt.json"))["config"])
+    discard(run.layout, FIT_NULL)
     mock.patch.object(nulls, "holds_dense", return_value=False).start()
-    [block] = Plan.load(layout).nulls
-    return lambda: nulls.fit_null(layout, block.name, "cpu", 1)
+    [block] = Schedule.load(run.layout, FIT_NULL).keys
+    return lambda: worker(run, FIT_NULL.name).run_tasks(block)
 
 
 def product(bed: str, samples: str, vectors: str) -> Callable[[], object]:

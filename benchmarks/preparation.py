@@ -5,23 +5,24 @@ import shutil
 import sys
 import time
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pyarrow as pa
 import pyarrow.csv
 
-from manygwas.analyses.prepare.align import align_samples
-from manygwas.analyses.prepare.residualize import prepare_traits
-from manygwas.config import parse_config
-from manygwas.genotypes.index import index_variants
-from manygwas.pipeline.run import Run
+from direct import begin, worker
 from manygwas.system.memory import reuse_freed_memory
+
+STEPS = ("align_samples", "find_relatives", "residualize")
 
 
 def main(what: str, settings: str) -> None:
-    run = Run(parse_config(json.loads(settings), "the benchmark"))
-    shutil.rmtree(run.layout.root, ignore_errors=True)
-    index_variants(run.layout, run.files, 22)
-    run.layout.marker.touch()
+    config = json.loads(settings)
+    for folder in ("results", "results-private"):
+        shutil.rmtree(folder, ignore_errors=True)
+    worker(run := begin(config), "index_variants").run_step([])
+    for step in STEPS:
+        resolve_name(run.steps[step].run)
     pa.array([0])  # makes pyarrow import pandas, which is start-up
     start = time.perf_counter()
     if what == "pyarrow":
@@ -29,8 +30,8 @@ def main(what: str, settings: str) -> None:
         pyarrow.csv.read_csv(run.config.phenotypes.path[0], parse_options=options)
     else:
         reuse_freed_memory()
-        align_samples(run.layout, run.config, run.files)
-        prepare_traits(run.layout, run.config)
+        for step in STEPS:
+            worker(run, step).run_step([])
     Path("seconds").write_text(str(time.perf_counter() - start))
 
 

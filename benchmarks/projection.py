@@ -6,6 +6,8 @@ card's rated speeds. The host's is timed here, in a real shard whose device answ
 
 import os
 
+from manygwas.analyses.scan.steps import SCAN
+
 os.environ["TRITON_INTERPRET"] = "1"
 
 import argparse
@@ -24,11 +26,11 @@ from typing import Any
 from unittest import mock
 
 import torch
-from manygwas.layout import Layout
 
 from counting import StandIn, counted
 from manygwas.analyses.scan import part, shard
-from manygwas.analyses.scan.shard import ShardJob
+from manygwas.analyses.scan.layout import ScanLayout
+from manygwas.analyses.scan.shard import ShardScan
 from manygwas.compute.backend import Backend, choose_backend
 from manygwas.compute.engine import LoadedPanel, Scanner, Tests
 from manygwas.compute.panel import Dither, Panel
@@ -36,7 +38,7 @@ from manygwas.compute.stream import read_block
 from manygwas.genotypes.source import new_bytes
 from manygwas.store.tiles import PART_VARIANTS
 from manygwas.system.memory import reuse_freed_memory
-from shards import FORMATS, GENOME, RAGGED, TRAITS, prepare, shard_of
+from shards import FORMATS, GENOME, RAGGED, TRAITS, prepare, scan_again, shard_of
 from synthetic import Inputs
 
 # Half of the H100 SXM's rated speeds, a second.
@@ -48,7 +50,7 @@ HOST_CORES, PARTS, COUNTED_VARIANTS, SAMPLING = 48, 4, 256, 250
 
 @dataclass
 class Loaded:
-    job: ShardJob
+    job: ShardScan
     backend: Backend
 
     def __post_init__(self) -> None:
@@ -60,14 +62,14 @@ class Loaded:
 
     def block(self, variants: int) -> Any:
         job = self.job
-        with closing(job.file.scan_reader(job.layout, job.positions, new_bytes, True)) as reader:
+        with closing(job.file.scan_reader(job.positions, new_bytes, True)) as reader:
             return read_block(reader, job.part(0).variants[:variants])
 
     def test(self, block: Any) -> Tests:
         return self.scanner.test(block, [self.panel], check=False)[0]
 
 
-def missing_calls(inputs: Inputs, layout: Layout) -> str:
+def missing_calls(inputs: Inputs, layout: ScanLayout) -> str:
     """What 2% of them add to a small block."""
     found = []
     for missing in (0, 0.02):
@@ -79,7 +81,7 @@ def missing_calls(inputs: Inputs, layout: Layout) -> str:
     return f"{work / usual:.2f} x the arithmetic, and {launches - fewer} more launches"
 
 
-def device_work(job: ShardJob, found: Tests) -> dict[str, float]:
+def device_work(job: ShardScan, found: Tests) -> dict[str, float]:
     """For each variant. `found` are the tests of a whole block."""
     backend = StandIn()
     loaded, height = Loaded(job, backend), found.t.shape[1]
@@ -91,7 +93,7 @@ def device_work(job: ShardJob, found: Tests) -> dict[str, float]:
     whole, rest = divmod(PART_VARIANTS, height)
     with counted() as writing:
         tests = [found] * whole + [narrowed(found, rest)] * bool(rest)
-        job.part(0).write_tile(0, loaded.panel.reported, tests, backend)
+        job.part(0).write_tile(0, loaded.panel.reported, tests, backend, job.layout)
     launches = testing["launches"] + writing["launches"] / blocks
     return {
         "launches": launches / height,
@@ -107,7 +109,7 @@ def narrowed(tests: Tests, variants: int) -> Tests:
     return Tests(by_test, by_pattern, tests.outcome[:variants])
 
 
-def replayed(job: ShardJob, found: Tests) -> Callable[[], None]:
+def replayed(job: ShardScan, found: Tests) -> Callable[[], None]:
     """A scan of the shard in which the device's steps give their earlier answers at once."""
 
     class Instant(StandIn):
@@ -137,7 +139,7 @@ def replayed(job: ShardJob, found: Tests) -> Callable[[], None]:
             mock.patch.object(Instant, "block_variants", lambda *_: height),
             mock.patch.object(shard, "for_scan", lambda *_: backend),
         ):
-            list(job.scan(list(range(PARTS)), backend))
+            scan_again(job, backend)
 
     scan()  # loads the panel, and finds those answers
     return scan
@@ -165,7 +167,7 @@ def host_seconds(scan: Callable[[], None]) -> tuple[float, float]:
     return statistics.median(times) / PARTS / PART_VARIANTS, locked / PARTS / PART_VARIANTS
 
 
-def stages(job: ShardJob) -> tuple[dict[str, float], str]:
+def stages(job: ShardScan) -> tuple[dict[str, float], str]:
     """Seconds a variant in each, and what they follow from."""
     samples = len(job.positions)
     height = StandIn().block_variants(samples, job.file.has_dosages, 4, job._host_bytes(True))
@@ -173,7 +175,7 @@ def stages(job: ShardJob) -> tuple[dict[str, float], str]:
     found = on_cpu.test(on_cpu.block(height))
     work, (cpu, locked) = device_work(job, found), host_seconds(replayed(job, found))
     multiply_adds = work["multiply_adds"]
-    folders = job.layout.store, job.layout.shards
+    folders = job.layout.store, SCAN.home(job.layout)
     files = [path for top in folders for path in top.rglob("*") if path.is_file()]
     written = sum(path.stat().st_size for path in files) / PARTS / PART_VARIANTS
     seconds = {
@@ -202,7 +204,10 @@ def main() -> None:
         "host time | launches a block | multiply-adds | memory traffic |\n" + "|---" * 13 + "|"
     )
     with tempfile.TemporaryDirectory(dir=options.scratch) as folder:
-        layouts = {name: Layout(Path(folder, name)) for name in ("complete", "ragged")}
+        layouts = {
+            name: ScanLayout(Path(folder, name), Path(folder, f"{name}-private"))
+            for name in ("complete", "ragged")
+        }
         for layout, missing in zip(layouts.values(), (0, RAGGED), strict=True):
             prepare(layout, inputs, missing)
         for name in options.formats or formats:

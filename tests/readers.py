@@ -5,7 +5,6 @@ from unittest.mock import patch
 
 import numpy as np
 import pyarrow.parquet as pq
-from manygwas.layout import Layout
 
 from manygwas.genotypes.files import find_genotypes
 from manygwas.genotypes.index import index_variants, read_index
@@ -21,10 +20,10 @@ DECODERS = [
 
 class Indexed:
     def __init__(self, path, reader="bgen"):
-        self.layout = Layout(path.with_name(f"{path.name}-results"))
-        index_variants(self.layout, find_genotypes([str(path)], None, None, reader)[0], 22)
-        [self.file] = read_index(self.layout)
-        self.variants = pq.read_table(self.layout.variants(0))
+        folder = path.with_name(f"{path.name}-index")
+        index_variants(folder, find_genotypes([str(path)], None, None, reader)[0], 22)
+        [self.file] = read_index(folder)
+        self.variants = pq.read_table(self.file.table)
 
     def read(self, decoder, positions, rows=slice(None), packed=True):
         """A block, which must lie in the allocator's memory and leave none of that as it was."""
@@ -37,7 +36,7 @@ class Indexed:
         wanted = (self.variants[name].to_numpy()[rows] for name in ("record", "allele"))
         with (
             patch.object(library, "for_decoding", lambda: decoder),
-            closing(self.file.scan_reader(self.layout, positions, allocate, packed)) as reader,
+            closing(self.file.scan_reader(positions, allocate, packed)) as reader,
         ):
             block = reader.read(*wanted)
         array = block.padded if hasattr(block, "padded") else block.data

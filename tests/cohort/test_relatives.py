@@ -43,14 +43,14 @@ def test_kinship_agrees_with_plink2_and_keeps_the_most_samples(families, monkeyp
         "--out",
         prefix,
     )
-    theirs, ours = pd.read_csv(f"{prefix}.kin0", sep="\t"), families.read("kinship/pairs.tsv")
+    theirs, ours = pd.read_csv(f"{prefix}.kin0", sep="\t"), families.read("../results-private/kinship/pairs.tsv")
     expected = {(row.IID2, row.IID1): row.KINSHIP for row in theirs.itertuples()}
     assert len(expected) == 13
     assert {(r.IID1, r.IID2): r.KINSHIP for r in ours.itertuples()} == pytest.approx(
         expected, abs=2e-6
     )
 
-    kept = families.read("prepared/samples.tsv")["IID"].str[1:].astype(int).to_numpy()
+    kept = families.read("../results-private/prepared/samples.tsv")["IID"].str[1:].astype(int).to_numpy()
     assert sorted(set(range(150)) - set(kept)) == [2, 5, 6, 8, 10, 11]
     assert families.qc()["samples"][0]["dropped"]["related"] == 6
     assert (results.trait("y0")["n"] == 144).all()

@@ -4,14 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from manygwas.layout import Layout
 
 from manygwas import InputError
-from manygwas.analyses.scan.planner import plan_shards
-from manygwas.config import parse_config
 from manygwas.store.export import export_results
 from oracle import assert_accurate, least_squares
-from studies import Study
+from studies import Study, run_stages
 
 
 def with_x(folder, on_x=40, one_copy=2):
@@ -74,7 +71,7 @@ def test_too_few_variants_stop_a_scan_of_x_only(tmp_path, one_copy):
     on_x.write_text(" ".join(f"v{n}" for n in range(20, 50)))
     study.check(study.run(variants={"exclude": on_x}))
     with pytest.raises(InputError, match="Chromosome X needs"):  # the prepared traits still stand
-        plan_shards(Layout(study.output), parse_config(study.config(), "config"))
+        run_stages(study.config(), fresh=False)
 
 
 def test_a_mixed_model_changes_on_x_alone(tmp_path):

@@ -69,7 +69,7 @@ def test_a_shard_gives_the_same_files_by_the_gpus_route(study, monkeypatch):
             return 7
 
     monkeypatch.setattr(
-        "manygwas.analyses.scan.shard.choose_backend",
+        "manygwas.compute.backend.choose_backend",
         lambda _: Pretended(torch.device("cpu"), TorchProduct(False)),
     )
     monkeypatch.setattr("manygwas.analyses.scan.shard.PART_VARIANTS", 11)
@@ -124,7 +124,7 @@ def test_a_gpu_without_room_holds_two_passes_of_panels_at_most(study, counting, 
     monkeypatch.setenv("MANYGWAS_KERNELS", "torch")
     monkeypatch.setattr(counting.StandIn, "has_room", lambda _: False)
     monkeypatch.setattr(counting.StandIn, "block_variants", lambda *_: 2)
-    monkeypatch.setattr("manygwas.analyses.scan.shard.choose_backend", lambda _: full)
+    monkeypatch.setattr("manygwas.compute.backend.choose_backend", lambda _: full)
     monkeypatch.setattr("manygwas.analyses.scan.shard.PART_VARIANTS", 12)
     monkeypatch.setattr("manygwas.compute.panel.MAX_TRAITS", 2)
     monkeypatch.setattr(

@@ -121,7 +121,7 @@ def test_a_shard_by_the_gpus_route_gives_the_cpus_files(gpu, study, monkeypatch,
     settings = {"scan": {"hit_p": 0.3, **scan}, "phenotypes": {"binary": binary}}
     study.run(**settings)
     expected = snapshot(study.output)
-    monkeypatch.setattr("manygwas.analyses.scan.shard.choose_backend", lambda _: gpu)
+    monkeypatch.setattr("manygwas.compute.backend.choose_backend", lambda _: gpu)
     monkeypatch.setattr("manygwas.analyses.scan.shard.PART_VARIANTS", 35)
     study.run(threads=3, **settings)
     assert snapshot(study.output) == expected

@@ -8,13 +8,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from manygwas.layout import Layout
 
-from manygwas.config import parse_config
 from manygwas.system.files import read_json, write_json
 from manygwas.tables.tsv import write_tsv
 from outside import absent
-from studies import Study
+from studies import Study, run_stages
 
 CHROMOSOMES = [*map(str, range(1, 23)), "X"]
 BIN_BP = 3_000_000
@@ -62,8 +60,8 @@ def simulate(tmp_path, monkeypatch):
 
     def simulated(traits, loci=60, hits=3000, top=4000.0):
         study, random = Study(tmp_path), np.random.default_rng(1)
-        study.run()
-        layout, names = Layout(study.output), np.array([f"protein_{n}" for n in range(traits)])
+        run = run_stages(study.config())
+        layout, names = run.layout, np.array([f"protein_{n}" for n in range(traits)])
         bins = _bins()
         pq.write_table(pa.Table.from_pandas(bins), layout.genome_bins)
         peaks = np.sort(random.choice(len(bins), loci, replace=False))
@@ -104,8 +102,8 @@ def simulate(tmp_path, monkeypatch):
         monkeypatch.setattr(
             "manygwas.analyses.loci.chapter.loci.open_results", lambda folder: results
         )
-        config = parse_config(study.config(), "config")
-        return SimpleNamespace(layout=layout, config=config, heights=heights, tests=tests)
+        run.heights, run.tests = heights, tests
+        return run
 
     return simulated
 

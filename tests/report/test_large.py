@@ -2,10 +2,10 @@
 
 import numpy as np
 import pyarrow as pa
-from manygwas.report.write import write_report
 
 from manygwas.analyses.loci.chapter.peaks import MAX_POINTS, read_peaks
 from manygwas.figures.axes import Genome
+from studies import run_step
 
 
 def drawn(page, plot):
@@ -15,7 +15,7 @@ def drawn(page, plot):
 
 def test_twenty_thousand_traits_fit_in_a_mail_and_all_have_plots(simulate, visit):
     run = simulate(20_000, hits=100_000)
-    write_report(run.layout, run.config)
+    run_step(run, "write_report")
     assert run.layout.report.stat().st_size < 25_000_000
     page = visit(run.layout.report)
     assert page.locator("#trait-table tbody tr").count() == 8
@@ -35,7 +35,7 @@ def test_twenty_thousand_traits_fit_in_a_mail_and_all_have_plots(simulate, visit
 
 def test_p_values_far_below_the_smallest_double_are_in_every_plot(simulate, visit):
     run = simulate(30, top=4000.0)
-    write_report(run.layout, run.config)
+    run_step(run, "write_report")
     page = visit(run.layout.report)
     for plot in ("manhattan", "lead", "heat-map"):
         assert any(text.endswith("p = 1.0 \xd7 10⁻⁴⁰⁰⁰") for text in drawn(page, plot)), plot
@@ -51,7 +51,7 @@ def test_p_values_far_below_the_smallest_double_are_in_every_plot(simulate, visi
 def test_beyond_the_budget_the_strongest_traits_keep_their_plots(simulate, visit, monkeypatch):
     monkeypatch.setattr("manygwas.analyses.loci.chapter.traits.MAX_BYTES", 350_000)
     run = simulate(700)
-    write_report(run.layout, run.config)
+    run_step(run, "write_report")
     page = visit(run.layout.report)
     assert page.is_visible("#trait-qq")
     page.click("#trait-table th >> text=Best p")

@@ -6,12 +6,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from manygwas.layout import Layout
-from manygwas.report.write import write_report
 
-from manygwas.analyses.loci.loci import find_loci
-from manygwas.config import parse_config
+from manygwas import open_results
+from manygwas.pipeline.config import parse_config
 from manygwas.system.files import read_json, write_json
+from studies import run_stages, run_step
 
 HOSTILE = [
     "<script>alert(1)</script>",
@@ -26,11 +25,8 @@ HOSTILE = [
 
 
 def report(study, **sections):
-    results = study.run(**sections)
-    layout, config = Layout(study.output), parse_config(study.config(**sections), "config")
-    find_loci(layout, config)
-    write_report(layout, config)
-    return layout, config, results
+    run = run_stages(study.config(**sections), until="write_report")
+    return run.layout, run.config, open_results(study.output)
 
 
 def first_cells(page):
@@ -162,11 +158,11 @@ def test_filters_and_methods_follow_the_run(study, visit):
 def test_further_tests_are_drawn_and_described(simulate, visit):
     run = simulate(30)
     scan = {"multivariate": True, "interaction": "age", "condition": ["rs7"]}
-    config = parse_config(run.config.model_dump() | {"scan": scan}, "config")
+    run.config = parse_config(run.config.model_dump() | {"scan": scan}, "config")
     joint = {"traits": 30, "rank": 28, "effective_traits": 20.0, "study_wide_p": 2.5e-9}
     write_json(run.layout.qc, read_json(run.layout.qc) | {"multivariate": joint})
     run.tests.drop(columns="trait")[:50].to_csv(run.layout.multivariate, sep="\t", index=False)
-    write_report(run.layout, config)
+    run_step(run, "write_report")
     page = visit(run.layout.report)
     assert page.locator("#joint .point").count() == 50
     assert "study-wide" in page.inner_text("#manhattan-note")
@@ -194,5 +190,5 @@ def test_every_option_of_the_scan_at_once(study, visit, store):
 
 
 def test_the_report_needs_no_torch():
-    code = "import sys, manygwas.report.write; sys.exit('torch' in sys.modules)"
+    code = "import sys, manygwas.report.page, manygwas.analyses.loci.chapter; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -18,7 +18,7 @@ def write_report(job: Job[Layout]) -> None:
     wanted = [one for one in ANALYSES if one.chapter and one.is_in(job.config)]
     chapters = [resolve_name(one.chapter)(job) for one in wanted]
     job.out.root.mkdir(parents=True, exist_ok=True)
-    (job.out.root / "report.html").write_text(page_html(chapters), encoding="utf-8")
+    job.out.report.write_text(page_html(chapters), encoding="utf-8")
     _note_earlier_results(job)
     for step in STEPS.values():  # they may hold someone who has since been removed
         if step.private and step.name not in job.worker.attempt:
@@ -56,7 +56,7 @@ def summary(layout: Layout, config: Config) -> str:
         warnings.insert(0, layout.outdated.read_text("utf-8").strip())
     if layout.unused_gpu.exists():
         warnings.insert(0, f"A GPU went unused. {layout.unused_gpu} says why, and what to do.")
-    lines.append(f"  {'report':<11}{layout.root / 'report.html'}")
+    lines.append(f"  {'report':<11}{layout.report}")
     lines += [f"Warning: {warning}" for warning in warnings[:SHOWN_WARNINGS]]
     if (more := len(warnings) - SHOWN_WARNINGS) > 0:
         lines.append(f"{more:,} more warnings are in qc.json and run.json.")

@@ -26,6 +26,10 @@ class Layout:
         return self.root / "run.json"
 
     @property
+    def report(self) -> Path:
+        return self.root / "report.html"
+
+    @property
     def outdated(self) -> Path:
         """Names the results here that an earlier config made, and the present one does not."""
         return self.root / "OUTDATED.txt"

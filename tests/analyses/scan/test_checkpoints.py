@@ -6,24 +6,36 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from manygwas.analyses.scan.checkpoints import retire_manifests
 
 from manygwas import InputError, open_results
-from manygwas.analyses.scan import part, planner, shard
-from manygwas.analyses.scan.merge import merge_shards
+from manygwas.analyses.scan import part, plan, planner, shard
 from manygwas.analyses.scan.plan import Plan
-from manygwas.config import parse_config
+from manygwas.pipeline.config import parse_config
+from manygwas.pipeline.registry import STEPS
 from manygwas.pipeline.run import Run
 from manygwas.pipeline.status import status_report
+from manygwas.steps.tasks import Schedule
 from manygwas.system import files
-from studies import Study, run_stages, snapshot, tile_ids, write_plink
+from studies import Study, run_stages, run_step, snapshot, tile_ids, worker, write_plink
 
 SCAN = {"shard_variants": 30, "hit_p": 0.2}
 
 
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
-    monkeypatch.setattr(shard, "PART_VARIANTS", 10)
+    monkeypatch.setattr(plan, "PART_VARIANTS", 10)
+
+
+def done(run, name):
+    return STEPS["scan_shard"].done(run.layout, name)
+
+
+def jobs(run):
+    return list(Schedule.load(run.layout, STEPS["scan_shard"]).jobs)
+
+
+def notes(run):
+    return Run(run.config).review.notes
 
 
 def rewritten(before, study):
@@ -39,17 +51,17 @@ def finished(study):
 
 def test_a_shard_resumes_after_its_disk_fills(study, finished, monkeypatch):
     run, expected, _ = finished
-    real = part.Part.write_hits
+    real = part.Part.write_tile
 
-    def full_disk(self):
+    def full_disk(self, *arguments):
         if self.number == 2:
             raise OSError(errno.ENOSPC, "No space left on device")
-        real(self)
+        real(self, *arguments)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(part.Part, "write_hits", full_disk)
+        patch.setattr(part.Part, "write_tile", full_disk)
         run_stages(study.config(scan=SCAN))
-    assert not run.layout.manifest("chr1-0001").exists()
+    assert not done(run, "chr1-0001").exists()
     assert "unfinished" in status_report(study.output)
     before = tile_ids(study.output)
     run_stages(study.config(scan=SCAN), fresh=False)
@@ -69,47 +81,53 @@ def flip(path):
 @pytest.mark.parametrize(
     "name", ["store/*2/part1.panel*", "shards/*2/part1.hits*", "shards/*2/part1.*gram"]
 )
-def test_damage_is_refused_by_name_and_only_that_part_is_redone(study, finished, damage, name):
+def test_damage_is_refused_by_name_and_only_that_part_is_redone(
+    study, finished, damage, name, monkeypatch
+):
     run, expected, before = finished
+    real, scanned = shard.ShardScan.scan, []
+    monkeypatch.setattr(
+        shard.ShardScan, "scan", lambda *given: scanned.append(given[1]) or real(*given)
+    )
     damage(next(study.output.glob(name)))
     assert "chr1-0002 failed" in status_report(study.output)
     with pytest.raises(
         InputError, match=r"merged: chr1-0002 \(.*part1.* is missing or damaged\)\."
     ):
-        merge_shards(run.layout, run.config, [])
+        run_step(run, "merge_shards")
     run_stages(study.config(scan=SCAN), fresh=False)
-    assert rewritten(before, study) == ["chr1-0002/part1"]
+    assert rewritten(before, study) == ["chr1-0002/part1"] * name.startswith("store")
+    assert scanned == [{1: {0}}] * ("hits" not in name)  # a part's hits follow from its panels'
     assert snapshot(study.output) == expected
 
 
-def test_a_manifest_that_was_altered_vouches_for_nothing(study, finished):
+def test_a_record_that_was_altered_vouches_for_nothing(study, finished):
     run, expected, before = finished
-    manifest = run.layout.manifest("chr1-0001")
-    manifest.write_text(manifest.read_text().replace('"parts": 3', '"parts": 2'))
-    with pytest.raises(InputError, match=r"chr1-0001 \(its record is missing or damaged"):
-        merge_shards(run.layout, run.config, [])
+    journal = STEPS["scan_shard"].journal(run.layout, "chr1-0001")
+    journal.write_text(journal.read_text().replace('"tested": 30', '"tested": 20'))
+    with pytest.raises(InputError, match=r"chr1-0001 \(it has no record"):
+        run_step(run, "merge_shards")
     run_stages(study.config(scan=SCAN), fresh=False)
     assert (rewritten(before, study), snapshot(study.output)) == ([], expected)
 
 
 def test_two_copies_of_a_shard_at_once(study, finished):
     run, expected, _ = finished
-    for folder in (run.layout.store, run.layout.shards):
+    for folder in (run.layout.store, study.output / "shards"):
         shutil.rmtree(folder)
     with ThreadPoolExecutor(4) as pool:
-        list(
-            pool.map(lambda name: shard.scan_shard(run.layout, name, "cpu", 1), 2 * [*run.shards()])
-        )
-    merge_shards(run.layout, run.config, [])
+        list(pool.map(lambda name: worker(run, "scan_shard").run_tasks(name), 2 * jobs(run)))
+    run_step(run, "merge_shards")
     assert snapshot(study.output) == expected
 
 
 def test_a_shard_of_a_replaced_plan_writes_nothing(study, finished):
     run, _, _ = finished
-    orphan = shard.ShardJob(run.layout, "chr1-0001", 1, {})
+    orphan = worker(run, "scan_shard")
     run_stages(study.config(scan=SCAN, seed=2), fresh=False)
     with pytest.raises(InputError, match="planned again"):
-        next(orphan.scan([0], shard.choose_backend("cpu")))
+        done(run, "chr1-0001").unlink()
+        orphan.run_tasks("chr1-0001")
     assert open_results(study.output).traits
 
 
@@ -122,12 +140,12 @@ def test_shards_copied_from_another_cluster(study, finished, tmp_path, seed, acc
     for folder in ("store", "shards"):
         shutil.copytree(other.output / folder, study.output / folder, dirs_exist_ok=True)
     if accepted:
-        assert retire_manifests(run.layout, Plan.load(run.layout)) == {}
-        merge_shards(run.layout, run.config, [])
+        assert notes(run) == []
+        run_step(run, "merge_shards")
         assert snapshot(study.output) == expected
     else:
         with pytest.raises(InputError, match=r"chr1-0001 \(it comes from other inputs.*chr1-0002"):
-            merge_shards(run.layout, run.config, [])
+            run_step(run, "merge_shards")
 
 
 def test_a_new_threshold_or_exclusion_rescans_only_what_it_must(study, finished):
@@ -160,28 +178,25 @@ def test_a_smaller_plan_leaves_no_stray_file(study, finished):
     assert sorted(tile_ids(study.output)) == [f"chr1-0001/part{n}" for n in range(6)]
 
 
-def test_each_setting_reaches_just_the_stages_after_it(study):
-    def stamps(**sections):
-        return Run(parse_config(config | sections, "")).stamps
+def test_each_setting_reaches_just_the_steps_after_it(study):
+    def due(**sections):
+        run = Run(parse_config(config | sections, ""))
+        return [name for name, step in run.steps.items() if run.review.is_due(step)]
 
-    def changed(**sections):
-        pairs = zip(usual, stamps(**sections), strict=True)
-        return [os.path.basename(new).split(".")[0] for old, new in pairs if old != new]  # noqa: PTH119
-
-    config = study.config()
-    usual, last = stamps(), ["merge", "loci", "report"]
-    assert changed(loci={"r2": 0.5}) == last
-    assert changed(scan={"device": "cpu"}) == []
-    checked = ["plan", "merge", "loci", "inflation", "report"]
-    assert changed(variants={"min_maf": 0.1}) == checked
-    assert changed(scan={"max_inflation": 2}) == checked
-    assert changed(seed=5) == ["prepare", *checked]
-    assert changed(covariates=None) == ["align", "kinship", "prepare", *checked]
+    run_stages(config := study.config(), until="write_report")
+    last = ["merge_shards", "find_loci", "write_report"]
+    planned = ["plan_shards", "scan_shard", *last]
+    assert due(loci={"r2": 0.5}) == last
+    assert due(scan={"device": "cpu"}) == []
+    assert due(variants={"min_maf": 0.1}) == planned
+    assert due(scan={"max_inflation": 2}) == ["check_inflation", *planned]
+    assert due(seed=5) == (prepared := ["residualize", "check_inflation", *planned])
+    assert due(covariates=None) == ["align_samples", "find_relatives", *prepared]
 
 
 def test_a_store_that_would_not_fit_stops_the_plan(tmp_path, monkeypatch):
     study = Study(tmp_path, samples=100, variants=3000, traits=200)
-    monkeypatch.setattr(shard, "PART_VARIANTS", 2**14)
+    monkeypatch.setattr(plan, "PART_VARIANTS", 2**14)
     needs = []
     with monkeypatch.context() as patch:
         patch.setattr(planner, "_require_space", lambda _, size: needs.append(size))
@@ -199,8 +214,8 @@ def test_a_store_that_would_not_fit_stops_the_plan(tmp_path, monkeypatch):
 def test_small_chromosomes_share_a_job_and_are_redone_one_by_one(study, monkeypatch):
     study.variants = [(str(1 + n // 15), f"v{n}", n + 1, "A", "C") for n in range(60)]
     alone = run_stages(study.config(scan={"shard_variants": 100}))
-    assert len(alone.jobs()) == 4
-    expected, real = snapshot(study.output), shard.ShardJob.scan
+    assert len(jobs(alone)) == 4
+    expected, real = snapshot(study.output), shard.ShardScan.scan
 
     def one_fails(job, *arguments):
         if job.shard.chrom == "3":
@@ -209,19 +224,17 @@ def test_small_chromosomes_share_a_job_and_are_redone_one_by_one(study, monkeypa
 
     config = study.config()
     with monkeypatch.context() as patch, pytest.raises(InputError, match="damaged"):
-        patch.setattr(shard.ShardJob, "scan", one_fails)
+        patch.setattr(shard.ShardScan, "scan", one_fails)
         run_stages(config)
     before = tile_ids(study.output)
     assert sorted(before) == [f"chr{chrom}-0001/part{n}" for chrom in (1, 2, 4) for n in (0, 1)]
     run = run_stages(config, fresh=False)
-    assert run.jobs() == ["chr1-0001"]
+    assert jobs(run) == ["chr1-0001"]
     assert tile_ids(study.output).items() > before.items()
     assert snapshot(study.output) == expected
 
-    for path in (run.layout.manifest("chr2-0001"), *run.layout.store.glob("chr4*/part0.panel*")):
-        path.unlink()
-        assert len(retire_manifests(run.layout, Plan.load(run.layout))) == 1
-        assert run.missing_manifests() == [str(run.layout.manifest("chr1-0001"))]
-        shard.scan_shard(run.layout, "chr1-0001", "cpu", 1)
-    merge_shards(run.layout, run.config, [])
+    for name, path in {"chr2": "shards/chr2*/journal", "chr4": "store/chr4*/part0.panel*"}.items():
+        next(study.output.glob(path)).unlink()
+        assert [note[:10] for note in notes(run)] == [f"Shard {name}"]
+        assert jobs(run_stages(config, fresh=False))[0] == f"{name}-0001"
     assert snapshot(study.output) == expected

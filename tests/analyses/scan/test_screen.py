@@ -61,7 +61,7 @@ def test_a_screen_keeps_every_hit_and_barely_moves_the_summaries(large, monkeypa
 
     expected = snapshot(large.output)
     other = Backend(torch.device("cpu"), PRODUCTS[0])
-    monkeypatch.setattr("manygwas.analyses.scan.shard.choose_backend", lambda _: other)
+    monkeypatch.setattr("manygwas.compute.backend.choose_backend", lambda _: other)
     large.run(threads=2, scan=HITS | {"shard_variants": 2111})
     assert snapshot(large.output) == expected
 

@@ -1,18 +1,15 @@
 """From files to results, through every stage."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from manygwas.layout import Layout
 from scipy import stats
 
 from manygwas import InputError
-from manygwas.analyses.scan import shard, workload
-from manygwas.analyses.scan.merge import merge_shards
-from studies import Study, run_stages, write_plink
+from manygwas.analyses.scan import plan, shard, workload
+from manygwas.analyses.scan.layout import ScanLayout
+from studies import Study, run_stages, run_step, write_plink
 
 COLUMNS = ["chrom", "pos", "id", "effect_allele", "other_allele", "eaf", "n"]
 COLUMNS += ["beta", "se", "t", "neg_log10_p"]
@@ -49,12 +46,12 @@ def test_shards_parts_passes_and_threads_change_no_bit(tmp_path, monkeypatch):
         return pd.concat(map(results.trait, study.traits)), files, study.qc()
 
     table, *rest = outputs(scan={"hit_p": 0.3})
-    monkeypatch.setattr(shard, "PART_VARIANTS", 24)
+    monkeypatch.setattr(plan, "PART_VARIANTS", 24)
     monkeypatch.setattr(shard.Backend, "block_variants", lambda *_: 5)
-    monkeypatch.setattr("manygwas.analyses.prepare.residualize.panel_traits", lambda *_: 2)
+    monkeypatch.setattr("manygwas.analyses.prepare.traits.panel_traits", lambda *_: 2)
     monkeypatch.setattr(workload, "PART_VARIANTS", 2**24)  # so that each panel needs its own pass
     other_table, *other_rest = outputs(threads=3, scan={"hit_p": 0.3, "shard_variants": 61})
-    assert len(json.loads(Layout(study.output).plan.read_text())["passes"][0]) > 1
+    assert len(plan.Plan.load(ScanLayout(study.output, study.private)).cohorts[0].passes) > 1
     pd.testing.assert_frame_equal(table, other_table, check_exact=True)
     assert rest == other_rest
 
@@ -172,9 +169,13 @@ def test_chromosome_files_with_their_own_samples(study):
 
 def test_prepared_arrays_are_standardised_residuals(study):
     with_gaps(study).run()
-    residuals, basis = (np.load(study.output / f"prepared/{n}.npy") for n in ("residuals", "basis"))
+    residuals, basis = (
+        np.load(study.private / f"prepared/{n}.npy") for n in ("residuals", "basis")
+    )
     kept = study.covariates["pc"].notna().to_numpy()
-    assert study.read("prepared/samples.tsv")["IID"].tolist() == list(np.array(study.ids)[kept])
+    assert study.read("../results-private/prepared/samples.tsv")["IID"].tolist() == list(
+        np.array(study.ids)[kept]
+    )
     np.testing.assert_array_equal(np.isnan(residuals), study.traits[kept].isna())
     np.testing.assert_allclose(basis.T @ basis, np.eye(2), atol=1e-12)
     np.testing.assert_allclose(basis.T @ np.nan_to_num(residuals), 0, atol=1e-9)
@@ -193,5 +194,5 @@ def test_the_merge_refuses_a_shard_that_lost_a_file(study):
     run.layout.run.unlink()
     next(run.layout.store.glob("chr1-0001/*panel0*")).unlink()
     with pytest.raises(InputError, match="chr1-0001"):
-        merge_shards(run.layout, run.config, [])
+        run_step(run, "merge_shards")
     assert not run.layout.run.exists()

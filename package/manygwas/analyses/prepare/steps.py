@@ -1,11 +1,16 @@
 """The steps that the scan and the cis windows share."""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from manygwas.analyses.prepare.layout import PrepareLayout
-from manygwas.config import Config
 from manygwas.genotypes.files import GenotypeFile, find_genotypes, find_other_genotypes
 from manygwas.steps.step import Analysis, Step
+
+if TYPE_CHECKING:  # a shard imports this, and runs without pydantic
+    from manygwas.config import Config
 
 HERE = "manygwas.analyses.prepare"
 VARIANT_LISTS = ("variants.extract", "variants.exclude")

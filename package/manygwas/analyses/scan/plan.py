@@ -29,6 +29,10 @@ class Shard:
     def parts(self) -> int:
         return -(-self.variants // PART_VARIANTS)
 
+    def span(self, part: int) -> range:
+        """Of a part, among the shard's variants."""
+        return range(self.variants)[part * PART_VARIANTS :][:PART_VARIANTS]
+
     def tile_key(self, part: int, panel_key: str) -> str:
         return f"{self.key}-{panel_key}-{part}"
 

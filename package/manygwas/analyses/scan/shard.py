@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -30,7 +30,7 @@ from manygwas.genotypes.packed import PackedBlock
 from manygwas.genotypes.source import Allocator, new_bytes
 from manygwas.steps.job import Job
 from manygwas.steps.provenance import peak_memory_mb
-from manygwas.store.tiles import PART_VARIANTS, Store
+from manygwas.store.tiles import Store
 from manygwas.system.files import digest_of, from_json
 from manygwas.system.progress import Progress
 from manygwas.system.threads import in_order
@@ -78,11 +78,11 @@ class ShardScan:
         numbers = np.load(layout.shard_numbers(shard.file), mmap_mode="r")
         span = numbers[shard.first_row : shard.last_row + 1]
         self.rows = shard.first_row + np.flatnonzero(span == shard.number)
-        self._machines: dict[int, dict[str, Any]] = {}  # by part: what made its latest tile
+        self._tiles: dict[int, dict[int, Tile]] = defaultdict(dict)  # by part and panel
         self._since = time.monotonic()
 
     def part(self, number: int) -> Part:
-        rows = self.rows[number * PART_VARIANTS : (number + 1) * PART_VARIANTS]
+        rows = self.rows[self.shard.span(number)]
         variants = read_rows(self.file.table, rows)
         variants = variants.append_column("variant", pa.array(self.file.first_variant + rows))
         if self.plan.keeps_variants:
@@ -103,7 +103,7 @@ class ShardScan:
             ):
                 missing.add(panel)
                 continue
-            self._machines[number] = tile.machine
+            self._tiles[number][panel] = tile
             if tile.selection != self.plan.keep.selection and panel not in self.panels.tiers:
                 traits, store = Panel.load(self.cohort.panel(panel)), Store(self.layout.store, "")
                 path = self.job.locate(store.tile(self.shard.name, number, panel))
@@ -112,17 +112,16 @@ class ShardScan:
         return missing
 
     def join(self, number: int, part: Part | None = None) -> Scanned:
-        """`part` is given if it has a new tile."""
+        tiles = [tile for _, tile in sorted(self._tiles[number].items())]
 
         def write(out: ScanLayout) -> Scanned:
             tiers = dict.fromkeys(self.panels.keys, 0) | self.panels.tiers
             outcomes = (part or self.part(number)).join(tiers, self.job.locate, self.layout, out)
             seconds, self._since = time.monotonic() - self._since, time.monotonic()
-            return Scanned(outcomes, self._machines[number], peak_memory_mb(), seconds)
+            return Scanned(outcomes, tiles[-1].machine, peak_memory_mb(), seconds)
 
-        key = f"{self.shard.hits_key}-{number}"
-        record = (not part and self.job.finished(key)) or self.job.make(key, write)
-        return from_json(Scanned, record.result)
+        key = digest_of([self.shard.hits_key, number, [tile.genotypes for tile in tiles]])
+        return self.job.part(key, write, Scanned)
 
     def scan(self, pending: dict[int, set[int]], backend: Backend) -> dict[int, Scanned]:
         """`pending` has the panels to scan, by part."""
@@ -154,11 +153,11 @@ class ShardScan:
             for number, panel, blocks in zip(panels, tested.reported, tested.tests, strict=True):
                 key = self.shard.tile_key(part.number, self.panels.keys[number])
                 self.job.make(key, partial(write_tile, number, panel, blocks, backend))
-            self._machines[part.number] = machine
+                self._tiles[part.number][number] = tile
             return tested.request
 
         crew = backend.crew(threads, has_dosages, bool(self.panels.nulls or self.plan.interaction))
-        sizes = {n: len(self.rows[n * PART_VARIANTS :][:PART_VARIANTS]) for n in pending}
+        sizes = {n: len(self.shard.span(n)) for n in pending}
         progress, ahead = Progress("variants scanned", sum(sizes.values())), crew.writers - 1
         share = progress.total / sum(size * len(passes[n]) for n, size in sizes.items())
         # This thread only hands work on, since a GPU finishes a part in milliseconds.

@@ -61,7 +61,7 @@ def test_shards_threads_and_the_product_change_no_bit(panel, monkeypatch, model,
     panel.run(**settings(model, exact_samples))
     expected = snapshot(panel.output)
     on_torch = Backend(torch.device("cpu"), TorchProduct(False))
-    monkeypatch.setattr("manygwas.analyses.scan.shard.choose_backend", lambda _: on_torch)
+    monkeypatch.setattr("manygwas.compute.backend.choose_backend", lambda _: on_torch)
 
     def on_no_default_device(function):
         def wrapped(*arguments):
@@ -168,6 +168,7 @@ def test_an_interrupted_fit_resumes_and_gives_the_same_bits(panel, monkeypatch):
     run_stages(config)
     expected, calls = snapshot(panel.output), []
     shutil.rmtree(panel.output)
+    shutil.rmtree(panel.private)
 
     def failing(owner, name):
         real = getattr(owner, name)
@@ -239,9 +240,9 @@ def test_a_conditioning_variant_is_a_covariate_and_is_not_tested(panel):
 
 def test_a_change_of_model_leaves_nothing_of_the_old_one(panel):
     panel.run(**settings())
-    run_stages(panel.config(**settings("fixed")), fresh=False)
-    names = {path.name.split(".")[0] for path in panel.output.glob("nulls/*/*")}
-    assert (names, (panel.output / "relationship").exists()) == ({"whole"}, False)
+    run_stages(panel.config(**settings("fixed")), fresh=False, until="write_report")
+    names = {path.name.split(".")[0] for path in panel.private.glob("nulls/*/*.?????*")}
+    assert (names, (panel.private / "relationship").exists()) == ({"whole"}, False)
 
 
 def test_exports_of_a_binary_trait(panel):
