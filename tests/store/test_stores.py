@@ -64,7 +64,7 @@ def test_top_k_adds_each_traits_best_variants(strong, k):
 
 
 def test_reading_a_variant_or_a_region(strong, monkeypatch):
-    monkeypatch.setattr("manygwas.analyses.prepare.residualize.panel_traits", lambda *_: 3)
+    monkeypatch.setattr("manygwas.analyses.prepare.traits.panel_traits", lambda *_: 3)
     results = strong.run(scan={"shard_variants": 25})
     expected = everything(results)
 

@@ -18,8 +18,7 @@ LAX = {"scan": {"hit_p": 1}, "loci": {"p": 1, "r2": 0.2, "window_bp": 95}}
 
 
 def find(config):
-    run = run_stages(config)
-    loci.find_loci(run.layout, run.config)
+    run = run_stages(config, until="find_loci")
     return read(run.layout.loci), read(run.layout.clumps)
 
 
@@ -33,7 +32,7 @@ def groups(clumps):
 
 def plink_groups(prefix, output, r2, window_bp):
     """PLINK is given ranks in place of p, as it would break ties in its own way."""
-    samples, listed = output / "prepared" / "samples.tsv", output / "ranks.tsv"
+    samples, listed = f"{output}-private/prepared/samples.tsv", output / "ranks.tsv"
     found = {}
     for trait, hits in read(output / "results.tsv.gz").groupby("trait"):
         ranks = hits["neg_log10_p"].rank(method="first", ascending=False) / (len(hits) + 1)
