@@ -7,6 +7,7 @@ import pandas as pd
 
 from architecture import linked_genotypes
 from families import family_genotypes, standardised
+from manygwas.analyses.cis.layout import CisLayout
 from studies import Study, run_stages
 
 
@@ -33,29 +34,14 @@ class Molecular(Study):
         usual = {"positions": path, "window_bp": 30_000, "min_variants": 10, "permutations": 200}
         return self.config(cis=usual | cis, **sections or {})
 
-    def plan(self, sections=None, threads=1, **cis):
-        from manygwas.analyses.cis.plan import plan_windows
-        from manygwas.analyses.prepare.relationship import build_relationship
+    @property
+    def layout(self):
+        return CisLayout(self.output, self.private)
 
-        self.last = run = run_stages(self.settings(sections, **cis))
-        plan_windows(run.layout, run.config)
-        if run.config.is_mixed and not run.layout.relationship.exists():
-            build_relationship(run.layout, run.config, threads)
-        return run
-
-    def cis(self, sections=None, threads=1, **cis):
-        from manygwas.analyses.cis.bslmm import run_chains
-        from manygwas.analyses.cis.merge import merge_units
-        from manygwas.analyses.cis.shard import window_features
-
-        run = self.plan(sections, threads, **cis)
-        for step, work in (("windows", window_features), ("bslmm", run_chains)):
-            for shard in (
-                run.cis.jobs("plan")[step] if step == "windows" or run.cis.runs_bslmm else ()
-            ):
-                work(run.layout, run.config, shard, threads)
-        merge_units(run.layout, run.config)
-        return self.read("cis/units.tsv.gz").set_index("trait")
+    def cis(self, sections=None, threads=1, fresh=True, until="merge_units", **cis):
+        self.last = run_stages(self.settings(sections, **cis), threads, fresh, until)
+        if self.layout.units.exists():
+            return self.read("cis/units.tsv.gz").set_index("trait")
 
     def window(self, unit, donors=slice(None)):
         """The numbers of its variants after QC, and their dosages (donors, variants)."""

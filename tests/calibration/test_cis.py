@@ -63,10 +63,10 @@ def test_siblings_under_the_mixed_model(tmp_path):
     study.traits.iloc[:, ::3] = np.exp(0.7 * study.traits.iloc[:, ::3])
     study.traits.iloc[:30, ::2] = np.nan
     study.positions["start"], study.positions["end"] = 1, 2_000_000
-    study.plan({"scan": {"model": "mixed"}}, min_maf=0)
-    windows, found = Windows(study.last.layout, study.last.config), []
-    for shard in study.last.cis.jobs("plan")["windows"]:
-        for piece in windows.pieces(windows.units("windows", shard)):
+    study.cis({"scan": {"model": "mixed"}}, min_maf=0, until="plan_windows")
+    found = []
+    with Windows(study.layout, study.last.config) as windows:
+        for piece in windows.pieces(windows.units(0, traits)):
             for part in (one for group in piece.groups() for one in piece.independent(group)):
                 test = Association(part.centred, part.basis, part.projection.df)
                 found.append(every_test(test, part.residuals[0]))

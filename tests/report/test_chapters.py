@@ -77,9 +77,8 @@ def test_the_page_of_a_run_without_a_scan(tmp_path, visit):
 def test_the_cis_section(tmp_path, visit):
     study = Molecular(tmp_path)
     study.positions = study.positions[1:]
-    units = study.cis(features=["he", "elastic_net"])
-    write_report(study.last.layout, study.last.config)
-    page = visit(study.last.layout.report)
+    units = study.cis(features=["he", "elastic_net"], until="write_report")
+    page = visit(study.output / "report.html")
     assert page.locator("#cis-genome .point").count() == 5
     assert page.locator("#cis-shares .legendtext").all_text_contents() == [
         "Haseman-Elston h²",

@@ -47,7 +47,7 @@ def loci(path):
 
 def folds(path):
     (path.parent / "samples.tsv").write_text("IID\na\nb\nc\nd\n")
-    return read_folds(path, SimpleNamespace(folder=path.parent)).tolist()
+    return read_folds(path, path.parent / "samples.tsv").tolist()
 
 
 def scores(path):

@@ -1,91 +1,101 @@
-if CIS:
+from manygwas.analyses.cis.layout import CisLayout
 
-    checkpoint plan_windows:
-        """Find each trait's window, and cut the windows into shards."""
-        input:
-            checked=ancient(LAYOUT.inflation),  # a new limit redoes no window
-            prep=LAYOUT.prep,
-            current=RUN.stamp("prepare"),
-        output:
-            stamp=CIS.stamp("plan"),
-        log:
-            CIS.log("plan"),
-        benchmark:
-            CIS.benchmark("plan")
-        conda:
-            "../../envs/cpu.yaml"
-        resources:
-            mem_mb=growing(6000),
-            runtime=growing(60),
-        script:
-            "../scripts/plan_windows.py"
+CIS = CisLayout.of(FLOW.layout)
 
-    RELATIONSHIP = RUN.stamp("relationship") if RUN.config.is_mixed else []
-    WINDOW_RULE = device_rule("window_features", "cuda" if CIS.on_gpu else None)
 
-    rule window_features:
-        """Compute every feature but BSLMM for one shard of windows."""
-        input:
-            CIS.stamp("plan"),
-            RELATIONSHIP,
-        output:
-            stamp=CIS.stamp("windows", "{task}"),
-        log:
-            CIS.log("windows", "{task}"),
-        benchmark:
-            CIS.benchmark("windows", "{task}")
-        conda:
-            "../../envs/gpu.yaml" if CIS.on_gpu else "../../envs/cpu.yaml"
-        threads: WINDOW_RULE.threads(4 if "elastic_net" in RUN.config.cis.features else 1)
-        resources:
-            **WINDOW_RULE.resources(task_needs(window_jobs)),
-        script:
-            "../scripts/window_features.py"
+checkpoint plan_windows:
+    """Find each trait's window, and cut the windows into shards."""
+    input:
+        prep=rules.residualize.output,
+        checked=rules.check_inflation.output,
+        relationship=output_of("build_relationship"),
+        tables=steps.plan_windows.files,
+    output:
+        done=steps.plan_windows.done,
+        units=CIS.planned_units,
+    log:
+        steps.plan_windows.log,
+    benchmark:
+        steps.plan_windows.benchmark
+    conda:
+        steps.plan_windows.environment
+    threads: steps.plan_windows.threads
+    resources:
+        **steps.plan_windows.resources,
+    wrapper:
+        JOB
 
-    rule bslmm:
-        """Run GEMMA's chains for one shard of traits, side by side."""
-        input:
-            CIS.stamp("plan"),
-            RELATIONSHIP,
-        output:
-            stamp=CIS.stamp("bslmm", "{task}"),
-        log:
-            CIS.log("bslmm", "{task}"),
-        benchmark:
-            CIS.benchmark("bslmm", "{task}")
-        conda:
-            "../../envs/cpu.yaml"
-        threads: 4
-        resources:
-            mem_mb=cis_needs("bslmm", "mem_mb"),
-            runtime=cis_needs("bslmm", "minutes"),
-        script:
-            "../scripts/bslmm.py"
 
-    rule bslmm_chains:
-        """A target for a machine that is to run only the chains."""
-        input:
-            cis_stamps("bslmm"),
+rule window_features:
+    """Compute every feature but BSLMM for one shard of windows."""
+    input:
+        units=ancient(CIS.planned_units),
+        task=steps.window_features.task,
+    output:
+        done=steps.window_features.done,
+    log:
+        steps.window_features.log,
+    benchmark:
+        steps.window_features.benchmark
+    conda:
+        steps.window_features.environment
+    threads: steps.window_features.threads
+    resources:
+        **steps.window_features.resources,
+    wrapper:
+        JOB
 
-    rule merge_units:
-        """Check BSLMM's results, and write the table of traits and the weights."""
-        input:
-            plan=CIS.stamp("plan"),
-            windows=cis_stamps("windows"),
-            chains=cis_stamps("bslmm") if CIS.runs_bslmm else [],
-        output:
-            stamp=CIS.stamp("merge"),
-        log:
-            CIS.log("merge"),
-        benchmark:
-            CIS.benchmark("merge")
-        conda:
-            "../../envs/cpu.yaml"
-        resources:
-            mem_mb=growing(4000),
-            runtime=growing(240),
-        params:
-            step_keys=CIS.keys,
-            warnings=[] if SCANS else RUN.warnings,
-        script:
-            "../scripts/merge_units.py"
+
+rule bslmm:
+    """Run GEMMA's chains for one shard of traits, side by side."""
+    input:
+        units=ancient(CIS.planned_units),
+        task=steps.bslmm.task,
+    output:
+        done=steps.bslmm.done,
+    log:
+        steps.bslmm.log,
+    benchmark:
+        steps.bslmm.benchmark
+    conda:
+        steps.bslmm.environment
+    threads: steps.bslmm.threads
+    resources:
+        **steps.bslmm.resources,
+    wrapper:
+        JOB
+
+
+rule bslmm_chains:
+    """A target for a machine that is to run only the chains."""
+    input:
+        lambda wildcards: steps.bslmm.outputs(),
+
+
+rule merge_units:
+    """Check BSLMM's results, and write the table of traits and the weights."""
+    input:
+        plan=rules.plan_windows.output,
+        shards=output_of("window_features", "bslmm"),
+    output:
+        done=steps.merge_units.done,
+    log:
+        steps.merge_units.log,
+    benchmark:
+        steps.merge_units.benchmark
+    conda:
+        steps.merge_units.environment
+    threads: steps.merge_units.threads
+    resources:
+        **steps.merge_units.resources,
+    wrapper:
+        JOB
+
+
+rule cis_tables:
+    """cis/units.tsv.gz and cis/run.json, which stay until they are replaced."""
+    input:
+        rules.merge_units.output,
+    output:
+        steps.merge_units.published,
+        touch(steps.merge_units.listed),

@@ -10,6 +10,7 @@ NAMES = (
     "prepare",
     "scan",
     "loci",
+    "cis",
 )
 ANALYSES: tuple[Analysis, ...] = (
     *(resolve_name(f"manygwas.analyses.{name}.steps:ANALYSIS") for name in NAMES),

@@ -244,7 +244,7 @@ class Job(Generic[L]):
                 shutil.rmtree(folder, ignore_errors=True)
 
     def _require_current(self) -> None:
-        name = self.step.name
+        name = self.step.planner or self.step.name
         if Attempt.load(self.layout).numbers.get(name) != self.worker.attempt[name]:
             raise InputError(
                 f"{self.layout.root} was planned again while {self.name or name} was running, so "

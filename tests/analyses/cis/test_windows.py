@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from manygwas.report.write import write_report
 from pytest import approx
 from scipy import stats
 
@@ -11,7 +10,6 @@ from architecture import linked_genotypes
 from manygwas import InputError, open_results, scan_arrays
 from manygwas.analyses.cis.association import Association, window_p
 from manygwas.analyses.cis.features import Kinship
-from manygwas.config import parse_config
 from manygwas.pipeline.status import status_report
 from molecular import Molecular
 from outside import bolt_example, peer
@@ -216,7 +214,7 @@ def test_plink2_scores_the_weights(tmp_path):
 def test_results_of_an_earlier_config_are_named(tmp_path):
     study = Molecular(tmp_path)
     study.cis({"scan": {"enabled": True}})
-    write_report(study.last.layout, parse_config(study.settings(), ""))
+    study.cis(fresh=False, until="write_report")
     assert "does not update: the scan's tables" in status_report(study.output)
     assert open_results(study.output).traits == list(study.traits)
 

@@ -1,5 +1,6 @@
 """BSLMM through GEMMA. Each trait's result is a file of its own, under a digest of its inputs, so
-that chains can be resumed, and run on another machine."""
+that chains can be resumed, and run on another machine. Users copy those files between machines, so
+they are in no journal, and nothing deletes them."""
 
 import hashlib
 import os
@@ -10,16 +11,19 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from manygwas.analyses.cis.config import Cis
+from manygwas.analyses.cis.cutting import Shard
 from manygwas.analyses.cis.elastic_net import trait_seed
-from manygwas.analyses.cis.plan import OK
-from manygwas.analyses.cis.tasks import require_gemma, settings_of
+from manygwas.analyses.cis.layout import CisLayout
+from manygwas.analyses.cis.steps import require_gemma
+from manygwas.analyses.cis.tables import OK
 from manygwas.analyses.cis.windows import Group, Piece, Windows
 from manygwas.config import Config
-from manygwas.layout import FORMAT_VERSION, Layout
+from manygwas.steps.job import Job
+from manygwas.steps.provenance import FORMAT_VERSION
 from manygwas.system.files import digest_of
 from manygwas.system.progress import Progress
 from manygwas.system.sealed import read_record, write_record
@@ -30,6 +34,21 @@ BATCHES = 10
 # frequency even for decorrelated dosages, whose mean may be below 0.
 EVERY_VARIANT = ["-notsnp", "-miss", "1", "-r2", "1", "-hwe", "0"]
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """A trait's `bslmm_` columns."""
+
+    status: str | None = None
+    seed: int | None = None
+    pve: float | None = None
+    pve_median: float | None = None
+    pve_lower: float | None = None
+    pve_upper: float | None = None
+    pve_error: float | None = None
+    h: float | None = None
+    draws: int | None = None
 
 
 @dataclass(frozen=True)
@@ -68,9 +87,9 @@ class Chain:
         rounded = np.rint(self.phenotype / step).astype(int).tolist()
         return digest_of([self.genotypes.digest, rounded, f"{step:.0e}", self.flags])
 
-    def run(self, program: str) -> dict[str, Any]:
+    def run(self, program: str, private: Path) -> Posterior:
         count = len(self.genotypes.filled)
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory(dir=private) as scratch:
             folder = Path(scratch)
             (folder / "g").write_text(self.genotypes.text)
             np.savetxt(folder / "p", self.phenotype, "%.10g")
@@ -94,25 +113,18 @@ class Chain:
                 draws = np.loadtxt(path, skiprows=1, usecols=(0, 1), ndmin=2)
         h, pve = draws[np.isfinite(draws).all(axis=1)].T
         if not len(pve):
-            lines = [
-                line
-                for line in (done.stdout + done.stderr).splitlines()
-                if "rror" in line or "RROR" in line
-            ]
-            return {"status": f"GEMMA failed ({done.returncode}). {' '.join(lines)[:200]}".strip()}
-        names, quantiles = (
-            ("pve_median", "pve_lower", "pve_upper"),
-            np.quantile(pve, [0.5, 0.025, 0.975]),
-        )
-        found = {"status": OK, "pve": pve.mean(), "h": h.mean(), "draws": len(pve)}
+            output = (done.stdout + done.stderr).splitlines()
+            errors = " ".join(line for line in output if "error" in line.lower())[:200]
+            return Posterior(f"GEMMA failed ({done.returncode}). {errors}".strip(), self.seed)
+        median, lower, upper = np.quantile(pve, [0.5, 0.025, 0.975])
         # Neighbouring draws are alike, so the error of their mean comes from long batches' means.
         means = [batch.mean() for batch in np.array_split(pve, min(BATCHES, len(pve)))]
-        found["pve_error"] = np.std(means) / max(1, len(means) - 1) ** 0.5
-        return found | dict(zip(names, quantiles.tolist(), strict=True))
+        error = np.std(means) / max(1, len(means) - 1) ** 0.5
+        return Posterior(OK, self.seed, pve.mean(), median, lower, upper, error, h.mean(), len(pve))
 
 
 def chains(piece: Piece, group: Group, config: Config) -> Iterator[Chain]:
-    settings, genotypes = settings_of(config).bslmm, Genotypes(group.filled)
+    settings, genotypes = config.section(Cis).bslmm, Genotypes(group.filled)
     for row, residual in zip(group.rows, group.residuals, strict=True):
         name, values = piece.units["trait"][row], residual * piece.units["scale"][row]
         seed = trait_seed(config.seed, name)
@@ -123,33 +135,31 @@ def chains(piece: Piece, group: Group, config: Config) -> Iterator[Chain]:
         yield Chain(name, genotypes, values, seed, flags.split() + EVERY_VARIANT, origin)
 
 
-def result_path(layout: Layout, trait: str) -> Path:
-    name = digest_of(trait)
-    return layout.cis / "bslmm" / name[:2] / f"{name}.json"
+def stored(layout: CisLayout, trait: str) -> tuple[str | None, Posterior]:
+    """With the digest of its inputs, or None if there is no whole result."""
+    record = read_record(layout.chain(trait))
+    return record.get("digest"), Posterior(**record.get("result", {}))
 
 
-def run_chains(layout: Layout, config: Config, shard: str, threads: int = 1) -> None:
-    program, windows = require_gemma(settings_of(config)), Windows(layout, config)
-    units = windows.units("bslmm", shard)
-    progress = Progress("chains", len(units))
+def run_chains(job: Job[CisLayout]) -> None:
+    program, edges = require_gemma(job.config), job.spec(Shard).edges
+    progress = Progress("chains", edges[-1] - edges[0])
+    job.out.private.mkdir(parents=True)
 
     def finish(chain: Chain) -> None:
-        record = read_record(path := result_path(layout, chain.trait))
-        if record.get("digest") != chain.digest or record["result"]["status"] != OK:
-            record = {
-                "format_version": FORMAT_VERSION,
-                "trait": chain.trait,
-                "digest": chain.digest,
-            }
-            write_record(path, record | {"result": chain.run(program) | {"seed": chain.seed}})
+        digest, earlier = stored(job.layout, chain.trait)
+        if (digest, earlier.status) != (chain.digest, OK):
+            result = vars(chain.run(program, job.out.private))
+            about = {"format_version": FORMAT_VERSION, "trait": chain.trait, "digest": chain.digest}
+            write_record(job.layout.chain(chain.trait), about | {"result": result})
 
-    pending = (
-        chain
-        for piece in windows.pieces(units)
-        for group in piece.groups()
-        for part in piece.independent(group)
-        for chain in chains(piece, part, config)
-    )
-    with ThreadPoolExecutor(threads) as pool:
-        for _ in in_order(pool, finish, pending, 2 * threads):
+    with Windows(job.layout, job.config) as windows, ThreadPoolExecutor(job.threads) as pool:
+        pending = (
+            chain
+            for piece in windows.pieces(windows.units(edges[0], edges[-1]))
+            for group in piece.groups()
+            for part in piece.independent(group)
+            for chain in chains(piece, part, job.config)
+        )
+        for _ in in_order(pool, finish, pending, 2 * job.threads):
             progress.advance(1)

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from manygwas.analyses.cis.config import Cis
-from manygwas.analyses.cis.tables import UNITS
-from manygwas.analyses.cis.tasks import settings_of
-from manygwas.config import Config
+from manygwas.analyses.cis.layout import CisLayout
+from manygwas.analyses.cis.tables import OK, UNITS
 from manygwas.figures.chapter import Chapter, render
 from manygwas.figures.tables import blocks, plain
-from manygwas.layout import Layout
+from manygwas.steps.job import Job
+from manygwas.steps.layout import Layout
 from manygwas.system.files import read_json
 
 SHOWN = 5000
@@ -25,39 +25,32 @@ RELATED = (
 )
 
 
-def cis_chapter(layout: Layout, config: Config) -> Chapter:
-    run, columns = (
-        read_json(layout.cis / "run.json"),
-        {name: UNITS.field(name).type for name in LISTED},
-    )
+def cis_chapter(job: Job[Layout]) -> Chapter:
+    layout, settings = CisLayout.of(job.layout), job.config.section(Cis)
+    run, columns = read_json(layout.cis_run), {name: UNITS.field(name).type for name in LISTED}
     counts, ends = {name: np.zeros(len(EDGES) - 1, int) for name in SHARES}, dict[str, int]()
     best = pa.schema(columns.items()).empty_table()
-    for block in blocks(layout.cis / "units.tsv.gz", columns):
+    for block in blocks(layout.units, columns):
         block = block.filter(block["best_neg_log10_p"].is_valid())
         for name, total in counts.items():
-            total += np.histogram(block[name].drop_null().to_numpy().clip(*EDGES[[0, -1]]), EDGES)[
-                0
-            ]
-        for row in (
-            block.group_by("chrom", use_threads=False).aggregate([("start", "max")]).to_pylist()
-        ):
+            shares = block[name].drop_null().to_numpy()
+            total += np.histogram(shares.clip(EDGES[0], EDGES[-1]), EDGES)[0]
+        latest = block.group_by("chrom", use_threads=False).aggregate([("start", "max")])
+        for row in latest.to_pylist():
             ends[row["chrom"]] = max(ends.get(row["chrom"], 0), row["start_max"])
         best = pa.concat_tables([best, block]).sort_by([("best_neg_log10_p", "descending")])[:SHOWN]
     data: dict[str, Any] = {name: best[name].to_numpy() for name in LISTED}
     data["trait"] = [plain(name) for name in data["trait"]]
-    data |= {"ends": list(ends.items()), "edges": EDGES, "total": run["statuses"].get("ok", 0)}
+    data |= {"ends": list(ends.items()), "edges": EDGES, "total": run["statuses"].get(OK, 0)}
     data["counts"] = {name: total for name, total in counts.items() if total.any()}
     totals = {"traits with features": data["total"]}
-    totals |= (
-        {"with a cis variant at q ≤ 0.05": run["at_5%_fdr"]}
-        if settings_of(config).permutations
-        else {}
-    )
-    totals |= {why: count for why, count in run["statuses"].items() if why != "ok"}
+    if settings.permutations:
+        totals["with a cis variant at q ≤ 0.05"] = run["at_5%_fdr"]
+    totals |= {why: count for why, count in run["statuses"].items() if why != OK}
     return Chapter(
         {"cis": "Cis"},
         render(Path(__file__).with_suffix(".html"), totals=totals),
-        _methods(settings_of(config)) + RELATED * config.is_mixed,
+        _methods(settings) + RELATED * job.config.is_mixed,
         run["warnings"],
         run,
         script=Path(__file__).with_suffix(".js"),

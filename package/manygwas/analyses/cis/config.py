@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from manygwas.config.types import FilePath, Section, as_list
+from manygwas.config.types import Addition, FilePath, Section, as_list
 
 Feature = Literal["geometry", "he", "elastic_net", "bslmm"]
 
@@ -22,7 +22,11 @@ class Bslmm(Section):
     elsewhere: bool = Field(False, description="The chains are run on another machine.")
 
 
-class Cis(Section):
+class Cis(Addition):
+    """Features of the variants near each trait, in place of the scan unless that is enabled."""
+
+    needs_cohort = replaces_scan = True
+
     positions: FilePath = Field(description="A table with trait, chrom, start and end.")
     window_bp: int = Field(500_000, ge=0, le=2**40, description="On each side of a trait.")
     block_bp: int = Field(0, ge=0, description="Traits that start in one block share a window.")

@@ -4,16 +4,15 @@ from pathlib import Path
 
 import numpy as np
 
-from manygwas.analyses.prepare.prepared import PreparedCohort
 from manygwas.errors import InputError
 from manygwas.tables.header import ID_NAMES
 from manygwas.tables.ids import read_id_list
 from manygwas.tables.reader import Reader
 
 
-def read_folds(path: Path, cohort: PreparedCohort) -> np.ndarray:
+def read_folds(path: Path, samples: Path) -> np.ndarray:
     """(splits, donors), from the columns whose names start with `inner`."""
-    reader, ids = Reader(path, ID_NAMES), read_id_list(cohort.folder / "samples.tsv").ids
+    reader, ids = Reader(path, ID_NAMES), read_id_list(samples).ids
     columns = [number for number, name in enumerate(reader.names) if name.startswith("inner")]
     label = reader.find(*ID_NAMES) or 0
     cells = reader.read([label, *columns])
@@ -29,7 +28,7 @@ def read_folds(path: Path, cohort: PreparedCohort) -> np.ndarray:
     if len(rows) != len(ids):
         raise InputError(
             f"{path} has {len(rows):,} rows for {len(ids):,} donors. Add a column IID, or give a "
-            "row for each donor in prepared/samples.tsv."
+            f"row for each donor in {samples}."
         )
     folds = np.array([split[rows] for split in splits], int)
     whole = len(folds) and (folds == 0).any(axis=0).all()

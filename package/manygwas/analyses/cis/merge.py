@@ -1,128 +1,101 @@
 """Joining the shards into cis/units.tsv.gz, with false discovery rates and BSLMM's results."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import fields
+from itertools import count
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from manygwas.analyses.cis.bslmm import result_path
-from manygwas.analyses.cis.plan import OK
-from manygwas.analyses.cis.tables import UNITS
-from manygwas.analyses.cis.tasks import NAME, settings_of
+from manygwas.analyses.cis.bslmm import Posterior, stored
+from manygwas.analyses.cis.config import Cis
+from manygwas.analyses.cis.layout import CisLayout
+from manygwas.analyses.cis.plan import CisPlan
+from manygwas.analyses.cis.steps import BSLMM, WINDOWS
+from manygwas.analyses.cis.tables import OK, UNITS
 from manygwas.analyses.cis.weights import place_of, write_weights
-from manygwas.analysis import write_analysis_record
 from manygwas.compute.statistics import false_discovery_rates
-from manygwas.config import Config
 from manygwas.errors import InputError, a_few
-from manygwas.layout import Layout
-from manygwas.system.files import read_json
-from manygwas.system.sealed import read_record
+from manygwas.steps.job import Job, discard
+from manygwas.steps.provenance import run_record
+from manygwas.system.files import read_json, write_json
 from manygwas.tables.tsv import write_tsv
 
 
-def merge_units(layout: Layout, config: Config, warnings: Sequence[str] = ()) -> None:
-    settings, planned = settings_of(config), layout.task(NAME, "plan")
-    shards, about = read_json(planned / "jobs.json")["windows"], read_json(planned / "about.json")
+def merge_units(job: Job[CisLayout]) -> None:
+    layout, out, settings = job.layout, job.out, job.config.section(Cis)
+    parts = [(shard, key) for shard, own in job.gather(WINDOWS).items() for key in own.result]
 
     def read(name: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
-        for shard in shards:
-            with pq.ParquetFile(layout.task(NAME, "windows", shard) / f"{name}.parquet") as file:
-                yield from (file.read_row_group(n, columns) for n in range(file.num_row_groups))
+        return (pq.read_table(layout.part_table(*part, name), columns=columns) for part in parts)
 
+    job.gather(BSLMM)
     if "bslmm" in settings.features:
-        _require_chains(layout, config, read("units", ["trait", "bslmm_digest"]))
-    q = false_discovery_rates(
-        np.hstack([one[0].to_numpy() for one in read("units", ["permutation_p"])])
-    )
-    statuses, chains = Counter[str](), Counter[str]()
+        _require_chains(job, read("units", ["trait", "bslmm_digest"]))
+    p = np.hstack([table[0].to_numpy() for table in read("units", ["permutation_p"])])
+    q, statuses, chains = false_discovery_rates(p), Counter[str](), Counter[str]()
 
     def finished() -> Iterator[pa.Table]:
-        weighted = 0
+        places = map(place_of, count())
         for table in read("units"):
             has_weights = table["en_nonzero"].to_numpy() > 0
-            numbers = weighted + has_weights.cumsum() - 1
-            places = [
-                place_of(n) if has else (None, None)
-                for n, has in zip(numbers.tolist(), has_weights, strict=True)
-            ]
-            found: dict[str, Any] = dict(
-                zip(("en_weights", "en_column"), zip(*places, strict=True), strict=True)
-            )
-            found["q"], weighted = q[statuses.total() :][: len(table)], numbers[-1] + 1
+            own = [next(places) if has else (None, None) for has in has_weights]
+            found: dict[str, Any] = {"q": q[statuses.total() :][: len(table)]}
+            found["en_weights"], found["en_column"] = zip(*own, strict=True)
             if "bslmm" in settings.features:
-                found |= _chains(layout, table)
-                chains.update(found["bslmm_status"])
+                found |= _posteriors(layout, table)
+                chains.update(filter(None, found["bslmm_status"]))
             statuses.update(table["status"].to_pylist())
-            for name, values in found.items():
-                field = UNITS.field(name)
-                table = table.set_column(
-                    UNITS.get_field_index(name), field, pa.array(values, field.type)
-                )
-            yield table
+            yield pa.table(dict(zip(UNITS.names, table.columns, strict=True)) | found, schema=UNITS)
 
-    write_tsv(layout.cis / "units.tsv.gz", finished())
-    write_weights(layout.cis, read("weights"))
-    failed, found = (
-        {why: count for why, count in statuses.items() if why != OK},
-        int(np.sum(q <= 0.05)),
-    )
-    notes = [*warnings, *about.pop("warnings")]
-    if config.is_mixed:
-        relationship = read_json(layout.relationship)
-        about["inputs"] |= relationship["digests"]
-        notes += relationship["warnings"] * (not config.scans)
-    if failed:
-        reasons = ", ".join(f"{count:,} {why}" for why, count in failed.items())
-        notes.append(f"{sum(failed.values()):,} trait(s) have no cis features: {reasons}.")
-    if broken := sum(count for status, count in chains.items() if status not in (OK, None)):
-        notes.append(
+    write_tsv(out.units, finished())
+    write_weights(out.cis, read("weights"))
+    plan, found = read_json(layout.cis_plan, CisPlan), int(np.sum(q <= 0.05))
+    if failed := {why: n for why, n in statuses.items() if why != OK}:
+        reasons = ", ".join(f"{n:,} {why}" for why, n in failed.items())
+        plan.warnings.append(f"{sum(failed.values()):,} trait(s) have no cis features: {reasons}.")
+    if broken := chains.total() - chains[OK]:
+        plan.warnings.append(
             f"GEMMA failed for {broken:,} trait(s); bslmm_status says how. "
             "To try them again, add --forcerun bslmm."
         )
     significant = f", {found:,} with a cis variant at q <= 0.05" * bool(settings.permutations)
     summary = f"{statuses[OK]:,} of {statuses.total():,} traits{significant}, in {layout.cis}"
-    details = {"summary": summary, "warnings": notes, "statuses": statuses, "at_5%_fdr": found}
-    write_analysis_record(layout, config, NAME, details | about)
+    details = {"summary": summary, "statuses": statuses, "at_5%_fdr": found}
+    write_json(out.cis_run, run_record(job.config) | details | vars(plan))
 
 
-def _require_chains(layout: Layout, config: Config, tables: Iterator[pa.Table]) -> None:
+def _require_chains(job: Job[CisLayout], tables: Iterator[pa.Table]) -> None:
     problems: dict[str, list[str]] = {"is missing": [], "comes from other inputs": []}
     for table in tables:
         for trait, digest in zip(*table.to_pydict().values(), strict=True):
-            found = digest and read_record(result_path(layout, trait)).get("digest")
-            if found != digest:
+            if digest and (found := stored(job.layout, trait)[0]) != digest:
                 problems["comes from other inputs" if found else "is missing"].append(trait)
-    listed = layout.cis / "bslmm_unfinished.tsv"
-    listed.unlink(missing_ok=True)
-    if not (
-        rows := [
-            {"trait": name, "result": why} for why, names in problems.items() for name in names
-        ]
-    ):
+    rows = [{"trait": name, "result": why} for why, names in problems.items() for name in names]
+    if not rows:
         return
-    write_tsv(listed, [pa.Table.from_pylist(rows)])
-    for stamp in layout.stamps.glob(f"{NAME}-bslmm-*"):
-        stamp.unlink()
+    # As a part that no whole merge uses, the list goes when one succeeds.
+    job.make(
+        "unfinished", lambda out: write_tsv(out.unfinished_chains, [pa.Table.from_pylist(rows)])
+    )
+    discard(job.layout, BSLMM)
     causes = [
         f"{why} for {len(names):,} trait(s) ({a_few(names)})"
         for why, names in problems.items()
         if names
     ]
     advice = "Run the same command again, which redoes just those."
-    if settings_of(config).bslmm.elsewhere:
+    if job.config.section(Cis).bslmm.elsewhere:
         advice = "Run `snakemake bslmm_chains` where GEMMA is, copy cis/bslmm/ here, and run again."
+    listed = job.layout.unfinished_chains
     raise InputError(f"BSLMM's result {' and '.join(causes)}; {listed} names all. {advice}")
 
 
-def _chains(layout: Layout, units: pa.Table) -> dict[str, list]:
-    results: list[dict] = [
-        read_record(result_path(layout, trait))["result"] if digest else {}
-        for trait, digest in zip(
-            units["trait"].to_pylist(), units["bslmm_digest"].to_pylist(), strict=True
-        )
-    ]
-    names = [name for name in UNITS.names if name.startswith("bslmm_") and name != "bslmm_digest"]
-    return {name: [one.get(name.removeprefix("bslmm_")) for one in results] for name in names}
+def _posteriors(layout: CisLayout, units: pa.Table) -> dict[str, list]:
+    rows = zip(units["trait"].to_pylist(), units["bslmm_digest"].to_pylist(), strict=True)
+    found = [stored(layout, trait)[1] if digest else Posterior() for trait, digest in rows]
+    names = (field.name for field in fields(Posterior))
+    return {f"bslmm_{name}": [getattr(one, name) for one in found] for name in names}

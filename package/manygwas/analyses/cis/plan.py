@@ -1,8 +1,8 @@
-"""Each trait's window, and the shards that the windows are cut into."""
+"""Each trait's window, and the tasks that work on the windows."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from manygwas.analyses.cis.config import Cis
+from manygwas.analyses.cis.cutting import Workload, mixed_mb
 from manygwas.analyses.cis.folds import read_folds
+from manygwas.analyses.cis.layout import CisLayout
 from manygwas.analyses.cis.positions import Positions, read_positions
-from manygwas.analyses.cis.tasks import NAME, settings_of
-from manygwas.analyses.prepare.records import Prepared
+from manygwas.analyses.cis.steps import BSLMM, WINDOWS
+from manygwas.analyses.cis.tables import OK
+from manygwas.analyses.prepare.records import Matrices, Prepared
 from manygwas.analyses.prepare.selection import VariantSelection
 from manygwas.compute.panel import Panel
 from manygwas.compute.residuals import TESTED
@@ -22,45 +25,75 @@ from manygwas.config import Config
 from manygwas.errors import InputError, a_few
 from manygwas.genotypes.chromosomes import chromosome_order, is_autosome
 from manygwas.genotypes.index import read_rows
-from manygwas.layout import Layout
-from manygwas.system.files import file_digest, write_json
+from manygwas.steps.job import Job
+from manygwas.system.files import write_json
 
-OK = "ok"
 # A window's traits are worked on in pieces, which no shard size changes.
 PIECE_TRAITS, MIN_DONORS = 256, 20
-SHARD_SECONDS, MAX_SHARDS, SHARD_TRAITS = 300, 5000, 20_000
-ROW_GROUP = 2**13
+RUN_VARIANTS = 512  # a row group: read and checked together, and kept for windows that overlap
 MAX_MIXED_DONORS = 20_000  # as far as mixed.exact_samples goes
 
 
-def units_path(layout: Layout) -> Path:
-    return layout.task(NAME, "plan") / "units.parquet"
+@dataclass(frozen=True)
+class CisPlan:
+    """What run.json says of the inputs."""
+
+    warnings: list[str]
+    inputs: dict[str, str]
+    samples: list[dict[str, Any]]
 
 
-def variants_path(layout: Layout, chromosome: int) -> Path:
-    return layout.task(NAME, "plan") / f"variants{chromosome}.parquet"
-
-
-def plan_windows(layout: Layout, config: Config) -> None:
-    settings, prep, folder = settings_of(config), layout.prepared(), layout.task(NAME, "plan")
-    folder.mkdir(parents=True, exist_ok=True)
-    names = prep.traits
+def plan_windows(job: Job[CisLayout]) -> None:
+    layout, out, config, settings = job.layout, job.out, job.config, job.config.section(Cis)
+    prep, selection = layout.prepared(), VariantSelection(layout, config.variants, [])
     _require_exact(prep, config)
-    places = read_positions(Path(settings.positions), names, config.genotypes.autosomes)
-    units = _windows(places, settings)
-    units["status"] = np.where(
-        places.chrom < 0, "no position", "no genotypes on its chromosome"
-    ).astype(object)
-    units |= {key: np.zeros(len(names), int) for key in ("n", "cohort", "first", "last")}
-    units["scale"] = np.ones(len(names))
-    selection = VariantSelection(layout, config.variants, [])
-    for number, name in enumerate(places.chromosomes):
-        if not is_autosome(name):
-            units["status"][places.chrom == number] = "not on an autosome"
+    places = read_positions(Path(settings.positions), prep.traits, config.genotypes.autosomes)
+    out.cis_plan.parent.mkdir(parents=True)
+    units, cohorts = _units(job, prep, places, selection)
+    pq.write_table(units, out.planned_units, row_group_size=2**13)
+    if config.scans:
+        near = {"start": places.start - settings.window_bp, "end": places.end + settings.window_bp}
+        pq.write_table(pa.table({"chrom": places.names} | near), out.windows)
+    if folds := settings.elastic_net.folds:
+        out.folds(0).parent.mkdir(parents=True)
+        for cohort in cohorts:
+            np.save(out.folds(cohort), read_folds(Path(folds), layout.cohort(cohort).samples))
+
+    # Not this step's own key, which the limit on inflation and GEMMA's path go into.
+    inputs = [job.after["residualize"], job.after.get("build_relationship"), job.digests]
+    work = Workload(units, max(prep.cohorts[cohort].samples for cohort in cohorts), config)
+    job.plan(WINDOWS, [*work.tasks(work.window_seconds(), inputs)], not settings.shard_traits)
+    chains = [*work.tasks(work.chain_seconds(), inputs)] if "bslmm" in settings.features else []
+    job.plan(BSLMM, chains, share=False)  # --forcerun calls back only the first task of a job
+
+    matrices = layout.matrices() if config.is_mixed else Matrices({}, [], {})
+    digests = job.digests | prep.digests | matrices.digests
+    digests |= {path: digest for file in layout.files() for path, digest in file.digests.items()}
+    warnings = selection.warnings() + (prep.warnings + matrices.warnings) * (not config.scans)
+    samples = [
+        {"source": one.account.source, "samples": one.samples, "dropped": one.account.dropped}
+        for one in prep.cohorts
+    ]
+    write_json(out.cis_plan, CisPlan(warnings, digests, samples))
+
+
+def _units(
+    job: Job[CisLayout], prep: Prepared, places: Positions, selection: VariantSelection
+) -> tuple[pa.Table, list[int]]:
+    """A row for each trait, and the cohorts that they are in. Writes each chromosome's variants."""
+    layout, settings, count = job.layout, job.config.section(Cis), len(prep.traits)
+    units = _windows(places, settings) | {"scale": np.ones(count)}
+    units |= {key: np.zeros(count, int) for key in ("n", "cohort", "first", "last")}
+    reasons = [
+        "no genotypes on its chromosome" if is_autosome(name) else "not on an autosome"
+        for name in places.chromosomes
+    ]
+    units["status"] = np.array([*reasons, "no position"], object)[places.chrom]
     facts: dict[int, dict[str, np.ndarray]] = {}
     for name, cohort, variants in _chromosomes(layout, prep, selection, places.chromosomes):
         number = places.chromosomes.index(name)
-        pq.write_table(variants, variants_path(layout, number), row_group_size=2**16)
+        path = job.out.planned_variants(number)
+        pq.write_table(variants, path, row_group_size=RUN_VARIANTS, write_statistics=False)
         here, positions = places.chrom == number, variants["pos"].to_numpy()
         if cohort not in facts:
             facts[cohort] = _traits(layout, prep, cohort, settings)
@@ -74,40 +107,22 @@ def plan_windows(layout: Layout, config: Config) -> None:
             f"cis.positions: no trait is on an autosome of the genotypes. {settings.positions} has "
             f"{a_few(places.chromosomes)}, and they have {a_few(known)}."
         )
-    if settings.elastic_net.folds:  # now, rather than in every shard
-        for cohort in facts:
-            read_folds(Path(settings.elastic_net.folds), layout.cohort(cohort))
-
-    table = _in_order(units, places, names)
-    pq.write_table(table, units_path(layout), row_group_size=ROW_GROUP)
-    donors = max(prep.cohorts[cohort].samples for cohort in facts)
-    write_json(folder / "jobs.json", _jobs(table, donors, settings, config.is_mixed))
-    paths = filter(None, (settings.positions, settings.elastic_net.folds))
-    inputs = {path: file_digest(Path(path)) for path in paths} | prep.digests | selection.digests
-    inputs |= {path: digest for file in layout.files() for path, digest in file.digests.items()}
-    warnings = selection.warnings() + prep.warnings * (not config.scans)
-    samples = [{key: one[key] for key in ("source", "samples", "dropped")} for one in prep.cohorts]
-    write_json(folder / "about.json", {"warnings": warnings, "inputs": inputs, "samples": samples})
+    return _in_order(units, places, prep.traits), list(facts)
 
 
 def _require_exact(prep: Prepared, config: Config) -> None:
     """The windows need the eigenvectors of the relationship matrix."""
-    donors, most = max(one["samples"] for one in prep.cohorts), config.mixed.exact_samples
+    donors, most = max(one.samples for one in prep.cohorts), config.mixed.exact_samples
     if config.is_mixed and donors > most:
         larger = (
             f"Set `mixed.exact_samples: {donors}`, which takes about "
-            f"{_mixed_mb(donors) / 1024:.0f} GB a job, or leave"
+            f"{mixed_mb(donors) / 1024:.0f} GB a job, or leave"
         )
         raise InputError(
             f"Under scan.model: mixed, cis windows take up to {most:,} donors, and there are "
             f"{donors:,}. {larger if donors <= MAX_MIXED_DONORS else 'Leave'} the relatives out "
             "with `samples.unrelated: true` and `scan.model: fixed`."
         )
-
-
-def _mixed_mb(donors: int) -> int:
-    """Two relationship matrices, four sets of eigenvectors, and the room to make one more."""
-    return 500 + 80 * donors**2 // 2**20
 
 
 def _windows(places: Positions, settings: Cis) -> dict[str, np.ndarray]:
@@ -125,13 +140,13 @@ def _windows(places: Positions, settings: Cis) -> dict[str, np.ndarray]:
 
 
 def _chromosomes(
-    layout: Layout, prep: Prepared, selection: VariantSelection, wanted: list[str]
+    layout: CisLayout, prep: Prepared, selection: VariantSelection, wanted: list[str]
 ) -> Iterator[tuple[str, int, pa.Table]]:
     """Each autosome's cohort, and its variants in order of position with their files' numbers."""
     cohorts = {
         (file, chrom): number
         for number, cohort in enumerate(prep.cohorts)
-        for file, chrom in cohort["chromosomes"]
+        for file, chrom in cohort.chromosomes
     }
     parts = defaultdict(list)
     for file in layout.files():
@@ -151,20 +166,19 @@ def _chromosomes(
         yield chrom, cohorts[pieces[0][0].number, chrom], pa.concat_tables(tables).sort_by("pos")
 
 
-def _traits(layout: Layout, prep: Prepared, cohort: int, settings: Cis) -> dict[str, Any]:
+def _traits(layout: CisLayout, prep: Prepared, cohort: int, settings: Cis) -> dict[str, Any]:
     """What trait QC found on one sample list."""
     about, prepared = prep.cohorts[cohort], layout.cohort(cohort)
-    status, n = np.array(about["status"], object), np.array(about["n"])
+    status, n = np.array(about.status, object), np.array(about.n)
     scale, df = np.ones(len(n)), np.zeros(len(n), int)
-    for number in range(sum(not one["joint"] for one in about["panels"])):
+    for number in about.trait_panels:
         panel = Panel.load(prepared.panel(number))
         scale[panel.traits], df[panel.traits] = panel.scale, panel.df[panel.pattern]
     # A fifth is held out, and the rest must leave something after the covariates.
     spare = df - n / 5 if "elastic_net" in settings.features else df
-    status[status == TESTED] = np.where((n < MIN_DONORS) | (spare < 5), "too few samples", OK)[
-        status == TESTED
-    ]
-    status[[coding is not None for coding in about["coding"]]] = "binary"
+    is_small = (n < MIN_DONORS) | (spare < 5)
+    status = np.where(status == TESTED, np.where(is_small, "too few samples", OK), status)
+    status[[coding is not None for coding in about.coding]] = "binary"
     return {"status": status, "n": n, "scale": scale, "cohort": np.full(len(n), cohort)}
 
 
@@ -179,9 +193,7 @@ def _in_order(units: dict[str, np.ndarray], places: Positions, names: list[str])
     unplaced = places.chrom[order] < 0
     columns = {
         "trait": pa.array(names, pa.string()).take(order),
-        "chrom": pa.array([*places.chromosomes, None]).take(
-            places.chrom[order] % (len(by_name) + 1)
-        ),
+        "chrom": places.names.take(order),
         "number": order,
         "chromosome": places.chrom[order],
         "piece": np.cumsum(within % PIECE_TRAITS == 0),
@@ -190,41 +202,3 @@ def _in_order(units: dict[str, np.ndarray], places: Positions, names: list[str])
         is_place = key.endswith(("start", "end"))
         columns[key] = pa.array(values[order], mask=unplaced if is_place else None)
     return pa.table(columns)
-
-
-def _jobs(units: pa.Table, donors: int, settings: Cis, is_mixed: bool) -> dict[str, dict[str, Any]]:
-    """By step and shard: its rows of the units, and what it asks of a scheduler."""
-    variants = units["last"].to_numpy() - units["first"].to_numpy()
-    cells = (units["status"].to_numpy() == OK) * variants * donors / (128 * 1500)
-    starts = np.flatnonzero(np.diff(units["piece"].to_numpy(), prepend=0))
-    # Seconds of one core for each trait, from those at 128 donors and 1,500 variants.
-    costs = {"windows": cells * 5e-6 * (settings.permutations + 100)}
-    costs["windows"][starts] += cells[starts] * 0.005 * max(1, donors / 500)
-    if is_mixed:
-        costs["windows"] += cells * (0.01 + 0.025 * donors / 500)
-        # A trait with gaps needs eigenvectors of its own.
-        costs["windows"] += (cells > 0) * (units["n"].to_numpy() < donors) * 4e-10 * donors**3
-    if "elastic_net" in settings.features:
-        costs["windows"] += cells * (
-            0.05 + 0.6 * np.minimum(1, settings.elastic_net.screen / variants.clip(1))
-        )
-        # With few variants for the donors, a path goes on to tiny penalties, and converges slowly.
-        costs["windows"] += 2 * (cells > 0) * (variants < 3 * donors)
-    costs["bslmm"] = cells * (settings.bslmm.burn_in + settings.bslmm.iterations) * 5e-5
-    mem_mb = 2500 + int(donors * (160 * variants.max() + 32 * settings.permutations) // 2**20)
-    mem_mb += is_mixed * _mixed_mb(donors)
-    jobs: dict[str, dict[str, Any]] = {"windows": {}, "bslmm": {}}
-    for step in ["windows", *["bslmm"] * ("bslmm" in settings.features)]:
-        spent = np.r_[0, costs[step].cumsum()]
-        shard = starts // (settings.shard_traits or SHARD_TRAITS)
-        if not settings.shard_traits:
-            shard = shard + spent[starts] // max(SHARD_SECONDS, spent[-1] / MAX_SHARDS)
-        edges = [*starts[np.flatnonzero(np.diff(shard, prepend=-1))].tolist(), len(units)]
-        for number, (first, last) in enumerate(pairwise(edges), 1):
-            minutes = 15 + int((spent[last] - spent[first]) / 15)
-            jobs[step][f"{number:04d}"] = {
-                "rows": [first, last],
-                "mem_mb": mem_mb,
-                "minutes": minutes,
-            }
-    return jobs

@@ -26,12 +26,10 @@ class Positions:
     start: np.ndarray
     end: np.ndarray
 
-    def labels(self, traits: np.ndarray, variants: pa.Table, window_bp: int) -> pa.Array:
-        """`cis` or `trans` for each pair of a trait and a variant."""
-        names, pos = np.array([*self.chromosomes, ""], object), variants["pos"].to_numpy()
-        near = (pos >= self.start[traits] - window_bp) & (pos <= self.end[traits] + window_bp)
-        near &= names[self.chrom[traits]] == variants["chrom"].to_numpy()
-        return pa.array(np.where(near, "cis", "trans"), pa.string(), mask=self.chrom[traits] < 0)
+    @property
+    def names(self) -> pa.Array:
+        """Of each trait's chromosome, or null."""
+        return pa.array(self.chromosomes).take(pa.array(self.chrom, mask=self.chrom < 0))
 
 
 def read_positions(path: Path, traits: Sequence[str], autosomes: int) -> Positions:

@@ -58,8 +58,8 @@ class Relatedness:
     def __init__(self, stored: StoredRelationship, covariates: Covariates, chrom: str) -> None:
         torch.set_num_threads(1)  # more could change the bits
         about = stored.about()
-        self._stored, self._covariates, self._left_out = stored, covariates, about["fits"][chrom]
-        self.digest = f"{about['digest']} {self._left_out}"
+        self._stored, self._covariates, self._left_out = stored, covariates, about.fits[chrom]
+        self.digest = f"{about.digest} {self._left_out}"
         self._load = lru_cache(2)(lambda left_out: np.load(stored.matrix(left_out)))
         self._recent = lru_cache(4)(self._decompose)
 

@@ -5,29 +5,27 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from manygwas.analyses.cis.config import Cis
 from manygwas.analyses.cis.features import MIN_VARIANCE
-from manygwas.analyses.cis.plan import OK, units_path, variants_path
-from manygwas.analyses.cis.tasks import NAME, settings_of
-from manygwas.analyses.prepare.prepared import PreparedCohort
+from manygwas.analyses.cis.layout import CisLayout
+from manygwas.analyses.cis.plan import RUN_VARIANTS
+from manygwas.analyses.cis.tables import OK
 from manygwas.analyses.prepare.stored_matrix import StoredRelationship
 from manygwas.cohort.fit_failures import AT_BOUND
 from manygwas.compute.projection import Covariates, Projection
 from manygwas.compute.residuals import patterns
 from manygwas.config import Config
 from manygwas.genotypes.index import read_in_any_order, read_rows
-from manygwas.layout import Layout
-from manygwas.system.files import read_json
+from manygwas.genotypes.source import Reader
 
 if TYPE_CHECKING:
     from manygwas.analyses.cis.relatedness import Relatedness
-
-RUN_VARIANTS = 512  # read and checked together, and kept for the windows that overlap
 
 
 @dataclass(frozen=True)
@@ -103,34 +101,37 @@ class Piece:
             yield Group(alone.rows, group.projection, dosages, residuals, alone, share)
 
 
-class Windows:
-    def __init__(self, layout: Layout, config: Config) -> None:
-        self.layout, self.settings, self.min_info = (
-            layout,
-            settings_of(config),
-            config.variants.min_info,
-        )
-        self.files, self.stack = layout.files(), ExitStack()
-        self.covariates = cache(lambda cohort: self.cohort(cohort).covariates().filled)
-        self.is_mixed, self._relatedness = config.is_mixed, lru_cache(1)(self._related)
-        self._reader = lru_cache(None)(self._open)
-        self._variants = lru_cache(1)(lambda number: pq.read_table(variants_path(layout, number)))
-        self._runs: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}
+@dataclass(frozen=True)
+class Run:
+    """Some of a chromosome's variants that pass QC on the whole cohort."""
 
-    def cohort(self, number: int) -> PreparedCohort:
-        return self.layout.cohort(number)
+    numbers: np.ndarray
+    variants: pa.Table
+    dosages: np.ndarray
 
-    def units(self, step: str, shard: str) -> pa.Table:
-        rows = read_json(self.layout.task(NAME, "plan") / "jobs.json")[step][shard]["rows"]
-        return read_rows(units_path(self.layout), np.arange(*rows))
+    def between(self, first: int, last: int) -> "Run":
+        own = slice(*np.searchsorted(self.numbers, [first, last]))
+        return Run(self.numbers[own], self.variants[own], self.dosages[own])
+
+
+class Windows(ExitStack):
+    def __init__(self, layout: CisLayout, config: Config) -> None:
+        super().__init__()
+        self.layout, self.config, self.settings = layout, config, config.section(Cis)
+        self.files = layout.files()
+        self._covariates = cache(lambda cohort: layout.cohort(cohort).covariates().filled)
+        self._relatedness, self._reader = lru_cache(1)(self._related), cache(self._open)
+        self._variants = lru_cache(1)(lambda chrom: pq.ParquetFile(layout.planned_variants(chrom)))
+        self._runs: dict[tuple[int, int], Run] = {}
+
+    def units(self, first: int, last: int) -> pa.Table:
+        return read_rows(self.layout.planned_units, np.arange(first, last))
 
     def pieces(self, units: pa.Table) -> Iterator[Piece]:
         columns = {name: np.array(units[name]) for name in units.column_names}
         edges = [*np.flatnonzero(np.diff(columns["piece"], prepend=0)), len(units)]
-        with self.stack:
-            for start, stop in pairwise(edges):
-                yield self._piece({name: values[start:stop] for name, values in columns.items()})
-        self._reader.cache_clear()
+        for start, stop in pairwise(edges):
+            yield self._piece({name: values[start:stop] for name, values in columns.items()})
 
     def _piece(self, units: dict[str, np.ndarray]) -> Piece:
         if not len(rows := np.flatnonzero(units["status"] == OK)):
@@ -143,29 +144,25 @@ class Windows:
             key: self._runs.get(key) or self._checked(cohort, *key)
             for key in ((chromosome, run) for run in wanted)
         }
-        inside = [
-            (numbers, some, *np.searchsorted(numbers, [first, last]))
-            for numbers, some in self._runs.values()
-        ]
-        numbers = np.concatenate([np.zeros(0, int), *(one[a:b] for one, _, a, b in inside)])
-        units["n_variants"] = np.full(len(units["status"]), len(numbers))
-        if len(numbers) < self.settings.min_variants:
+        inside = [run.between(first, last) for run in self._runs.values()]
+        count = sum(len(run.numbers) for run in inside)
+        units["n_variants"] = np.full(len(units["status"]), count)
+        if count < self.settings.min_variants:
             units["status"][rows] = "too few variants"
             return Piece(units)
-        dosages = np.concatenate([some[a:b] for _, some, a, b in inside])
-        residuals = self.cohort(cohort).read_residuals(units["number"])
-        variants = self._variants(chromosome).take(numbers)
-        related = self._relatedness(cohort, units["chrom"][0]) if self.is_mixed else None
-        return Piece(units, variants, dosages, residuals, self.covariates(cohort), related)
+        dosages = np.concatenate([run.dosages for run in inside])
+        residuals = self.layout.cohort(cohort).read_residuals(units["number"])
+        variants = pa.concat_tables(run.variants for run in inside)
+        related = self._relatedness(cohort, units["chrom"][0]) if self.config.is_mixed else None
+        return Piece(units, variants, dosages, residuals, self._covariates(cohort), related)
 
     def _related(self, cohort: int, chrom: str) -> "Relatedness":
         from manygwas.analyses.cis.relatedness import Relatedness  # which imports torch
 
-        return Relatedness(StoredRelationship(self.layout, cohort), self.covariates(cohort), chrom)
+        return Relatedness(StoredRelationship(self.layout, cohort), self._covariates(cohort), chrom)
 
-    def _checked(self, cohort: int, chromosome: int, run: int) -> tuple[np.ndarray, np.ndarray]:
-        """The numbers and dosages of the run's variants that pass QC on the whole cohort."""
-        variants = self._variants(chromosome)[run * RUN_VARIANTS :][:RUN_VARIANTS]
+    def _checked(self, cohort: int, chromosome: int, run: int) -> Run:
+        variants = self._variants(chromosome).read_row_group(run, use_threads=False)
         files, parts = variants["file"].to_numpy(), []
         imputed = np.array([file.has_dosages for file in self.files])[files]
         for file in np.unique(files).tolist():
@@ -177,14 +174,13 @@ class Windows:
         copies = values.sum(axis=1)
         mean = copies / called.clip(1)
         variance = np.einsum("ij,ij->i", values, values) / called.clip(1) - mean * mean
-        kept = (
-            np.minimum(copies, 2 * called - copies) / (2 * called.clip(1)) >= self.settings.min_maf
-        )
+        frequency = np.minimum(copies, 2 * called - copies) / (2 * called.clip(1))
+        kept = frequency >= self.settings.min_maf
         kept &= (gaps.mean(axis=1) <= self.settings.max_missing) & (variance > MIN_VARIANCE)
-        if self.min_info is not None:
-            kept &= ~imputed | (variance >= self.min_info * mean * (1 - mean / 2))
-        return run * RUN_VARIANTS + np.flatnonzero(kept), dosages[kept]
+        if (min_info := self.config.variants.min_info) is not None:
+            kept &= ~imputed | (variance >= min_info * mean * (1 - mean / 2))
+        return Run(run * RUN_VARIANTS + np.flatnonzero(kept), variants.filter(kept), dosages[kept])
 
-    def _open(self, file: int, cohort: int) -> Any:
-        reader = self.files[file].reader(self.cohort(cohort).positions())
-        return self.stack.enter_context(closing(reader))
+    def _open(self, file: int, cohort: int) -> Reader:
+        reader = self.files[file].reader(self.layout.cohort(cohort).positions())
+        return self.enter_context(closing(reader))

@@ -1,0 +1,86 @@
+"""The steps of the cis windows."""
+
+import shutil
+from pathlib import Path
+
+from manygwas.analyses.cis.config import Cis
+from manygwas.analyses.cis.layout import CisLayout
+from manygwas.analyses.prepare.steps import VARIANT_LISTS
+from manygwas.config import Config
+from manygwas.errors import InputError
+from manygwas.steps.step import Analysis, Step
+
+HERE = "manygwas.analyses.cis"
+# What decides a trait's numbers. The windows give each chain its digest, so they need its lengths.
+DECIDING = (
+    *(f"cis.{key}" for key in Cis.model_fields if key not in ("bslmm", "shard_traits")),
+    *("cis.bslmm.burn_in", "cis.bslmm.iterations", "variants.min_info", *VARIANT_LISTS),
+)
+
+
+def require_gemma(config: Config) -> str:
+    if not (found := shutil.which(program := config.section(Cis).bslmm.program)):
+        raise InputError(
+            f"cis.features has bslmm, but the program {program} is not installed. "
+            "Install GEMMA (apt install gemma), give its path as cis.bslmm.program, or set "
+            "cis.bslmm.elsewhere to run it on another machine."
+        )
+    return str(Path(found).absolute())
+
+
+def _has(config: Config, feature: str) -> bool:
+    return "cis" in config.additions and feature in config.section(Cis).features
+
+
+def _device(config: Config) -> str | None:
+    on_gpu = _has(config, "elastic_net") and config.section(Cis).elastic_net.device == "cuda"
+    return "cuda" if on_gpu else None
+
+
+PLAN = Step(
+    "plan_windows",
+    f"{HERE}.plan:plan_windows",
+    CisLayout,
+    settings=("cis.shard_traits", "cis.bslmm.program"),
+    tables=lambda config: config.paths("cis.positions", "cis.elastic_net.folds", *VARIANT_LISTS),
+    private=True,
+    mem_mb=6000,
+)
+WINDOWS = Step(
+    "window_features",
+    f"{HERE}.shard:window_features",
+    CisLayout,
+    settings=DECIDING,
+    mem_mb=2500,
+    minutes=15,
+    threads=lambda config: 4 if _has(config, "elastic_net") else 1,
+    device=_device,
+    serial_blas=True,
+    planner=PLAN.name,
+    title="Window shards",
+)
+BSLMM = Step(
+    "bslmm",
+    f"{HERE}.bslmm:run_chains",
+    CisLayout,
+    # With `elsewhere` it is planned all the same, and runs only for the target bslmm_chains.
+    when=lambda config: _has(config, "bslmm") and not config.section(Cis).bslmm.elsewhere,
+    requires=require_gemma,
+    settings=(*DECIDING, "cis.bslmm.program"),
+    mem_mb=2500,
+    minutes=15,
+    threads=4,
+    serial_blas=True,
+    planner=PLAN.name,
+    title="BSLMM shards",
+)
+MERGE = Step(
+    "merge_units",
+    f"{HERE}.merge:merge_units",
+    CisLayout,
+    publishes=("cis/run.json", "cis/units.tsv.gz"),
+    minutes=240,
+)
+ANALYSIS = Analysis(
+    "cis", (PLAN, WINDOWS, BSLMM, MERGE), Cis, chapter=f"{HERE}.chapter:cis_chapter"
+)
