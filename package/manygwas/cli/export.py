@@ -16,4 +16,11 @@ def define(parser: ArgumentParser) -> None:
 
 def main(given: Namespace) -> None:
     with messages():
-        export_results(given.folder, given.format, given.output, given.trait, given.genome_build)
+        export_results(
+            given.folder,
+            given.format,
+            given.output,
+            given.trait,
+            given.genome_build,
+            given.outdated,
+        )

@@ -24,7 +24,7 @@ def main(options: Namespace) -> None:
     if not any(wanted := (options.variant, options.region, options.variants, options.regions)):
         options.error("query needs --variant, --region, --variants or --regions")
     with messages():
-        table = query_results(options.folder, *wanted, options.trait)
+        table = query_results(options.folder, *wanted, options.trait, options.outdated)
     try:
         write_rows(sys.stdout.buffer, [table])
         sys.stdout.buffer.flush()

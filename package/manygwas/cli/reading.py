@@ -11,6 +11,9 @@ def define_traits(parser: ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="RESULTS")
     about = "a trait or a glob; may be repeated (default: every tested trait)"
     parser.add_argument("--trait", action="append", default=[], type=text, metavar="T", help=about)
+    parser.add_argument(
+        "--outdated", action="store_true", help="read a scan that OUTDATED.txt names"
+    )
 
 
 def text(argument: str) -> str:

@@ -80,6 +80,7 @@ def index_file(folder: Path, number: int, file: GenotypeFile, autosomes: int) ->
             raw = table["chrom"].combine_chunks().dictionary_encode()
             names = [chromosome_name(name, autosomes) for name in raw.dictionary.to_pylist()]
             table = table.set_column(0, "chrom", pa.array(names, pa.string()).take(raw.indices))
+            chromosomes.update(dict.fromkeys(names, 0))  # groups come in no set order
             spans = table.select(["chrom", "pos"]).group_by("chrom", use_threads=False)
             for row in spans.aggregate([("pos", n) for n in ("count", "min", "max")]).to_pylist():
                 chromosomes[row["chrom"]] += row["pos_count"]

@@ -26,12 +26,14 @@ def write_report(job: Job[Layout]) -> None:
 
 
 def _note_earlier_results(job: Job[Layout]) -> None:
+    from manygwas.store.tiles import EARLIER_SCAN
+
     layout, config = job.layout, job.config
     unwanted = (one.name for one in ANALYSES if one.section and not one.is_in(config))
     earlier = [f"{name}/" for name in unwanted if (layout.root / name / "run.json").exists()]
     if not config.scans:
         if layout.run.exists() and "run_key" in read_json(layout.run):
-            earlier.append("the scan's tables, store/ and run.json")
+            earlier.append(EARLIER_SCAN)
         else:
             write_json(job.out.run, run_record(config))
     if earlier:

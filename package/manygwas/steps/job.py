@@ -221,9 +221,11 @@ class Job(Generic[L]):
 
     def _make_room(self) -> None:
         """Only now, when their replacement is whole, do earlier results go."""
+        # Readers go by this note, so it stays until the report's turn, unless the scan is replaced.
+        spared = "" if self.layout.run.name in self.step.publishes else self.layout.outdated.name
         for name in self.step.withdraws if self.step.publishes else ():
             if name != self.step.name:
-                open_journal(self.layout, self.worker.steps[name]).keep([])
+                open_journal(self.layout, self.worker.steps[name]).keep([], spared)
         self.journal.delete(name for name in self.step.publishes if name.endswith("run.json"))
         for step, tasks in self._gathered.items():
             for journal, key in tasks.values():

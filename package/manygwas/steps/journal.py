@@ -83,9 +83,11 @@ class Journal:
         self._append(record)
         return record
 
-    def keep(self, keys: list[str]) -> None:
+    def keep(self, keys: list[str], spared: str = "") -> None:
         """Delete the files of all other work, and put those that were waiting in their places."""
         wanted, kept = self._with_parts(keys), self.files(keys)
+        for receipt in self._receipts.get(spared, [])[-1:]:
+            wanted.append(Record("", {spared: kept.setdefault(spared, receipt)}))
         self.delete(self._receipts.keys() - kept.keys())
         final = {name.removesuffix(WAITING): receipt for name, receipt in kept.items()}
         moves = {name: self.layout.path(name + WAITING) for name in final.keys() - kept.keys()}

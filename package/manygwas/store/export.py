@@ -38,8 +38,9 @@ def export_results(
     output: Path,
     traits: Sequence[str] | None = None,
     genome_build: str | None = None,
+    outdated: bool = False,
 ) -> None:
-    results, form = open_results(folder), FORMATS[format_name]
+    results, form = open_results(folder, outdated), FORMATS[format_name]
     run, stems = results.run, file_stems(results.traits)
     config = run["config"]
     if config["scan"].get("store") == "hits":

@@ -6,12 +6,12 @@ v / w for a change in risk, where w is the mean of the null model's weights, so 
 n (v / g'g) w0 / w^2, where w0 is that mean without the random effect.
 """
 
-from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from manygwas.compute.statistics import NORMAL
 from manygwas.errors import InputError
@@ -53,17 +53,20 @@ class ExportGains:
         self.entries = {(entry["trait"], entry["cohort"]): entry for entry in rows}
 
     def __call__(self, trait: str) -> dict[str, float]:
-        found: dict[str, list[np.ndarray]] = defaultdict(list)
-        for shard in self.shards:
-            if entry := self.entries.get((trait, shard["cohort"])):
-                found[shard["chrom"]] += [self._of(entry, shard, n) for n in range(shard["parts"])]
-        joined = {chrom: np.hstack(parts) for chrom, parts in found.items()}
-        known = {chrom: gains[np.isfinite(gains)] for chrom, gains in joined.items()}
-        return {chrom: float(np.median(gains)) for chrom, gains in known.items() if len(gains)}
+        parts = [
+            self._of(entry, shard, part)
+            for shard in self.shards
+            if (entry := self.entries.get((trait, shard["cohort"])))
+            for part in range(shard["parts"])
+        ]
+        gains = pd.concat(parts)
+        return gains[np.isfinite(gains)].groupby(level=0).median().to_dict()
 
-    def _of(self, entry: dict[str, Any], shard: dict[str, Any], part: int) -> np.ndarray:
-        store = Store(self.store.folder, shard["key"]).of_panel(entry.get("key"))
+    def _of(self, entry: dict[str, Any], shard: dict[str, Any], part: int) -> pd.Series:
+        store, place = Store(self.store.folder, shard["key"]), (shard["name"], part)
         names = {key: f"{key}_{entry['number']}" for key in BY_TEST}
         names |= {key: f"{key}_{entry['pattern']}" for key in BY_PATTERN}
-        tile = store.read(store.tile(shard["name"], part, entry["panel"]), list(names.values()))
-        return gains_by_test(entry, shard, {key: np.asarray(tile[n]) for key, n in names.items()})
+        path = store.tile(*place, entry["panel"])
+        tile = store.of_panel(entry.get("key")).read(path, list(names.values()))
+        gains = gains_by_test(entry, shard, {key: np.asarray(tile[n]) for key, n in names.items()})
+        return pd.Series(gains, store.read(store.variants(*place), ["chrom"])["chrom"].to_pandas())

@@ -26,9 +26,11 @@ def query_results(
     variant_files: Sequence[Path],
     region_files: Sequence[Path],
     traits: Sequence[str],
+    outdated: bool = False,
 ) -> pa.Table:
     """Each test once, by variant and then by trait."""
-    results, lists = open_results(folder), {path: read_words(path) for path in variant_files}
+    results = open_results(folder, outdated)
+    lists = {path: read_words(path) for path in variant_files}
     ids = [*variants, *(word for words in lists.values() for word in words)]
     spans = [parse_region(text) for text in regions]
     for path in region_files:

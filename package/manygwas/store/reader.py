@@ -15,9 +15,11 @@ import pyarrow.compute as pc
 from manygwas.errors import InputError, suggestion
 from manygwas.genotypes.chromosomes import chromosome_name
 from manygwas.genotypes.source import LABELS
+from manygwas.store.index import Span, overlapping, parts_with
 from manygwas.store.tiles import (
     BY_PATTERN,
     BY_TEST,
+    EARLIER_SCAN,
     STORE_FORMAT,
     Store,
     in_column_order,
@@ -27,38 +29,37 @@ from manygwas.store.tiles import (
 )
 from manygwas.system.files import read_json
 
-Span = tuple[str, int, int]  # a chromosome in any spelling, and both ends
-
 
 class Choice:
     """The variants that have one of some IDs, or lie in one of some regions."""
 
     def __init__(self, ids: Sequence[str], regions: Sequence[Span], autosomes: int) -> None:
         self.ids, self.unseen = pa.array(ids, pa.string()), set(ids)
+        named = ((chromosome_name(chrom, autosomes), start, end) for chrom, start, end in regions)
+        self.spans = [(chrom, start, end) for chrom, start, end in named if start <= end]
         self.regions: dict[str, list[tuple[int, int]]] = {}
-        for chrom, start, end in regions:
-            self.regions.setdefault(chromosome_name(chrom, autosomes), []).append((start, end))
+        for chrom, start, end in self.spans:
+            self.regions.setdefault(chrom, []).append((start, end))
+        self.columns = ["id"] * bool(ids) + ["chrom", "pos"] * bool(self.spans)
 
-    def columns(self, chrom: str) -> list[str]:
-        """What `rows` needs, and nothing where no variant can be wanted."""
-        return ["id"] * bool(len(self.ids)) + ["pos"] * (chrom in self.regions)
-
-    def rows(self, chrom: str, variants: pa.Table) -> np.ndarray:
+    def rows(self, variants: pa.Table) -> np.ndarray:
+        """It needs only their `columns`."""
         wanted = np.zeros(len(variants), bool)
         if len(self.ids):
             wanted |= pc.is_in(variants["id"], self.ids).to_numpy()
             self.unseen.difference_update(variants["id"].filter(wanted).to_pylist())
-        if spans := [span for span in self.regions.get(chrom, ()) if span[0] <= span[1]]:
-            pos, (starts, ends) = variants["pos"].to_numpy(), np.sort(spans, axis=0).T
-            # More regions have begun than have ended.
-            wanted |= np.searchsorted(starts, pos, "right") > np.searchsorted(ends, pos, "left")
+        present = pc.unique(variants["chrom"]).to_pylist() if self.spans else []
+        for chrom in self.regions.keys() & present:
+            rows = np.flatnonzero(pc.equal(variants["chrom"], chrom))
+            pos = variants["pos"].to_numpy()[rows]
+            wanted[rows] |= overlapping(pos, pos, *np.transpose(self.regions[chrom]))
         return np.flatnonzero(wanted)
 
 
 class Results:
     """Needs only `run.json` and `store/`, wherever the folder has been moved."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, outdated: bool = False) -> None:
         if not (folder / "run.json").is_file():
             raise InputError(
                 f"{folder} holds no finished run: it has no run.json. Check the path; if a run "
@@ -72,10 +73,18 @@ class Results:
             )
         if "run_key" not in self.run:
             raise InputError(f"{folder} holds no scan. Its results are the tables in its folders.")
+        note = folder / "OUTDATED.txt"
+        if not outdated and note.is_file() and EARLIER_SCAN.encode() in note.read_bytes():
+            raise InputError(
+                f"The scan in {folder} is outdated: {note} says that an earlier config made it, "
+                "and that the latest run there did not update it. Run the scan's own config again, "
+                "or read it on purpose, with --outdated or open_results(folder, outdated=True)."
+            )
         self._store = Store(folder / "store", self.run["run_key"])
         self._traits = self._store.read(self._store.traits)
         if "place" not in self._traits.column_names:  # before format 3
             self._traits = self._traits.append_column("place", self._traits["number"])
+        self._parts = [(one, part) for one in self.run["shards"] for part in range(one["parts"])]
         self._labels: dict[Path, pa.Table] = {}
         self._names = self._traits.sort_by("number").select(["number", "place", "trait"])
 
@@ -125,11 +134,11 @@ class Results:
 
     def _frame(self, choice: Choice | None, traits: Sequence[str] | None) -> pd.DataFrame:
         entries = self._entries([traits] if isinstance(traits, str) else traits)
-        shards = [one for one in self.run["shards"] if not choice or choice.columns(one["chrom"])]
-        tables = [table for shard in shards for table in self._tests(shard, choice, entries)]
+        parts = self._parts_with(choice) if choice else self._parts
+        tables = [table for part in parts for table in self._tests(*part, choice, entries)]
         if not tables:  # no rows, but the run's columns
-            first, nothing = self.run["shards"][0], Choice([], [], 0)
-            tables = [next(self._tests(first, nothing, self._traits, skip_empty=False))]
+            nothing = self._tests(*self._parts[0], Choice([], [], 0), self._traits, False)
+            tables = [next(nothing)]
         table = pa.concat_tables(tables, promote_options="default")
         variants, numbers = table["variant"].to_numpy(), table["trait"].to_numpy()
         rows = np.searchsorted(self._names["number"].to_numpy(), numbers)
@@ -151,43 +160,42 @@ class Results:
             )
         return entries
 
+    def _parts_with(self, choice: Choice) -> list[tuple[dict[str, Any], int]]:
+        if key := self.run.get("index_key"):
+            numbers = parts_with(Store(self._store.folder, key), choice.ids, choice.spans)
+            return [self._parts[number] for number in sorted(numbers)]
+        return [one for one in self._parts if len(choice.ids) or one[0]["chrom"] in choice.regions]
+
     def _tests(
         self,
         shard: dict[str, Any],
+        part: int,
         choice: Choice | None,
         entries: pa.Table,
         skip_empty: bool = True,
     ) -> Iterator[pa.Table]:
         """With `variant` and `trait` as numbers. Only the tiles and columns needed are read."""
-        store, chrom = Store(self._store.folder, shard["key"]), shard["chrom"]
+        store = Store(self._store.folder, shard["key"])
+        path = store.variants(shard["name"], part)
+        rows = choice.rows(store.read(path, choice.columns)) if choice else None
+        if skip_empty and rows is not None and not len(rows):
+            return
         entries = entries.filter(pc.equal(entries["cohort"], shard["cohort"]))
-        for part in range(shard["parts"]):
-            path, rows = store.variants(shard["name"], part), None
-            if choice is not None:
-                rows = choice.rows(chrom, store.read(path, choice.columns(chrom)))
-                if skip_empty and not len(rows):
-                    continue
-            if self.run["config"]["scan"]["store"] == "hits":
-                own = Store(store.folder, shard.get("hits_key", store.key))
-                hits = own.read(own.hits(shard["name"], part))
-                hits = hits.filter(pc.is_in(hits["trait"], entries["number"].cast(pa.int64())))
-                hits = hits.take(choice.rows(chrom, hits)) if choice else hits
-                yield self._reported(hits)
-                continue
-            if (labels := self._labels.get(path)) is None:
-                labels = store.read(path, ["variant", *LABELS])
-            if choice is None:  # whoever reads one whole trait is likely to read another
-                self._labels[path] = labels
-            for panel in pc.unique(entries["panel"]).to_pylist():
-                members = entries.filter(pc.equal(entries["panel"], panel))
-                yield _dense_tests(
-                    store.of_panel(members[:1].to_pylist()[0].get("key")),
-                    store.tile(shard["name"], part, panel),
-                    labels,
-                    rows,
-                    members,
-                    self.run.get("methods", False),
-                )
+        if self.run["config"]["scan"]["store"] == "hits":
+            own = Store(store.folder, shard.get("hits_key", store.key))
+            hits = own.read(own.hits(shard["name"], part))
+            hits = hits.filter(pc.is_in(hits["trait"], entries["number"].cast(pa.int64())))
+            yield self._reported(hits.take(choice.rows(hits)) if choice else hits)
+            return
+        if (labels := self._labels.get(path)) is None:
+            labels = store.read(path, ["variant", *LABELS])
+        if choice is None:  # whoever reads one whole trait is likely to read another
+            self._labels[path] = labels
+        for panel in pc.unique(entries["panel"]).to_pylist():
+            members = entries.filter(pc.equal(entries["panel"], panel))
+            tiles = store.of_panel(members[:1].to_pylist()[0].get("key"))
+            tile, methods = store.tile(shard["name"], part, panel), self.run.get("methods", False)
+            yield _dense_tests(tiles, tile, labels, rows, members, methods)
 
     def _reported(self, hits: pa.Table) -> pa.Table:
         """A part also holds its own best variants, of which only some are the trait's top_k."""
@@ -223,6 +231,6 @@ def _dense_tests(
     return table.append_column("trait", [numbers[trait]])
 
 
-def open_results(folder: str | os.PathLike[str]) -> Results:
-    """Open the results of a finished run."""
-    return Results(Path(folder).absolute())
+def open_results(folder: str | os.PathLike[str], outdated: bool = False) -> Results:
+    """Open the results of a finished run. A scan that OUTDATED.txt names needs `outdated`."""
+    return Results(Path(folder).absolute(), outdated)

@@ -20,6 +20,7 @@ from manygwas.system.files import atomic
 
 STORE_FORMAT = 3
 PART_VARIANTS = 2**14
+EARLIER_SCAN = "the scan's tables, store/ and run.json"  # as OUTDATED.txt names it, in every format
 COLUMNS: tuple[str, ...] = (*LABELS, "eaf", "n", "beta", "se", "t", "neg_log10_p", "info", "method")
 COLUMNS += ("beta_int", "se_int", "t_int", "neg_log10_p_int", "neg_log10_p_joint")
 BY_TEST = ("t", "se", "method", "t_int", "se_int", "f_joint")
@@ -52,6 +53,11 @@ class Store:
     @property
     def traits(self) -> Path:
         return self.folder / "traits.parquet"
+
+    @property
+    def index(self) -> Path:
+        """Named by its key, so that a finished run keeps its own until it is replaced."""
+        return self.folder / f"index-{self.key}.parquet"
 
     def of_panel(self, key: str | None) -> "Store":
         """A shard's, for the tiles of one panel. Before format 3, panels had no keys."""
@@ -157,12 +163,19 @@ class Store:
             yield writer
             writer.add_key_value_metadata({"manygwas": json.dumps(about)})
 
-    def read(self, path: Path, columns: Sequence[str] | None = None) -> pa.Table:
-        """Those of the columns that the file has."""
+    def read(
+        self,
+        path: Path,
+        columns: Sequence[str] | None = None,
+        groups: Callable[[pq.FileMetaData], Iterable[int]] = lambda file: range(
+            file.num_row_groups
+        ),
+    ) -> pa.Table:
+        """Those of the columns that the file has, in the row groups that `groups` chooses."""
         try:
             with pq.ParquetFile(path, page_checksum_verification=True) as file:
                 key = json.loads(file.metadata.metadata[b"manygwas"])["run_key"]
-                table = file.read(columns, use_threads=False)
+                table = file.read_row_groups(groups(file.metadata), columns, use_threads=False)
         except (OSError, pa.ArrowException, KeyError, TypeError, ValueError) as error:
             problem = f"is damaged ({error})" if path.exists() else "is missing"
         else:

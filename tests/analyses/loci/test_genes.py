@@ -1,6 +1,5 @@
 import gzip
 
-import numpy as np
 import pytest
 
 from manygwas import InputError
@@ -40,14 +39,15 @@ FILES = {
 def test_every_format_gives_the_same_distances(tmp_path, ending, pack):
     (path := tmp_path / f"genes.{ending}").write_bytes(pack(FILES[ending].encode()))
     check_genes(path)
-    found = Genes(path, ["1"], 22).nearest("1", np.array([100, 101, 150, 200, 201, 251]))
+    genes = Genes(path, ["1"], 22)
+    found = [genes.nearest("1", pos) for pos in (100, 101, 150, 200, 201, 251)]
     assert found == [("A", 1), ("A", 0), ("A", 0), ("A", 0), ("A", 1), ("B b", 50)]
 
 
 @pytest.mark.parametrize("chrom", ["X", "XY", "PAR1", "PAR2"])
 def test_pseudoautosomal_variants_lie_on_x(tmp_path, chrom):
     (path := tmp_path / "genes.bed").write_text("23 10 20 SHOX\n")
-    assert Genes(path, [chrom], 22).nearest(chrom, np.array([15])) == [("SHOX", 0)]
+    assert Genes(path, [chrom], 22).nearest(chrom, 15) == ("SHOX", 0)
 
 
 @pytest.mark.parametrize(

@@ -44,18 +44,18 @@ class Genes:
                 f"and they have {a_few(list(chromosomes))}. Rename those in its first column, or "
                 "give loci.genes another file."
             )
-        self._genes = {
-            chrom: sorted(genes, key=lambda gene: (gene.start, gene.end, gene.name))
-            for chrom, genes in found.items()
-        }
+        for genes in found.values():
+            genes.sort(key=lambda gene: (gene.start, gene.end, gene.name))
+        self._genes = found
+        self._ends = {c: np.array([(g.start, g.end) for g in own]).T for c, own in found.items()}
 
-    def nearest(self, chrom: str, positions: np.ndarray) -> list[tuple[str | None, int | None]]:
-        """A name and a distance for each position. Of equally near genes, the first to start."""
-        if not (genes := self._genes.get(_home(chrom))):
-            return [(None, None)] * len(positions)
-        starts, ends = np.array([(gene.start, gene.end) for gene in genes]).T
-        distances = (np.maximum(starts - pos, pos - ends).clip(0) for pos in positions)
-        return [(genes[each.argmin()].name, int(each.min())) for each in distances]
+    def nearest(self, chrom: str, pos: int) -> tuple[str | None, int | None]:
+        """A name and a distance. Of equally near genes, the first to start."""
+        if (home := _home(chrom)) not in self._genes:
+            return None, None
+        starts, ends = self._ends[home]
+        distances = np.maximum(starts - pos, pos - ends).clip(0)
+        return self._genes[home][distances.argmin()].name, int(distances.min())
 
 
 def check_genes(path: Path) -> None:

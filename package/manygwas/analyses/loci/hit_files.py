@@ -1,9 +1,10 @@
-"""One chromosome's hits, read from the parts' hit files into a few bytes each."""
+"""A batch of chromosomes' hits, read from the parts' hit files into a few bytes each."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from manygwas.analyses.loci.clumping import Hits
 from manygwas.analyses.loci.layout import LociLayout
@@ -15,11 +16,14 @@ EFFECTS = ("beta", "se", "t")
 
 
 class HitFiles:
-    def __init__(self, layout: LociLayout, shards: Sequence[Shard], p: float) -> None:
+    def __init__(
+        self, layout: LociLayout, shards: Sequence[Shard], chromosomes: Sequence[str], p: float
+    ) -> None:
         self.layout, self.shards, self.least = layout, shards, -np.log10(p)
+        self.chromosomes = pa.array(chromosomes)
 
     def variants(self, index: Sequence[IndexedFile]) -> pa.Table | None:
-        """Index rows of the variants with a hit, by position, with `variant`, `file`, `cohort`."""
+        """Index rows of the variants with a hit, in order, with `variant`, `file`, `cohort`."""
         found: dict[tuple[int, int], list[np.ndarray]] = {}
         for shard, table in self._parts("variant"):
             numbers = np.unique(table["variant"].to_numpy())
@@ -31,8 +35,12 @@ class HitFiles:
             for name, values in {"variant": numbers, "file": file, "cohort": cohort}.items():
                 table = table.append_column(name, pa.array(np.full(len(numbers), values)))
             tables.append(table)
-        order = [("pos", "ascending"), ("variant", "ascending")]
-        return pa.concat_tables(tables).sort_by(order).combine_chunks() if tables else None
+        if not tables:
+            return None
+        table = pa.concat_tables(tables)
+        table = table.append_column("contig", pc.index_in(table["chrom"], self.chromosomes))
+        order = [(name, "ascending") for name in ("contig", "pos", "variant")]
+        return table.sort_by(order).combine_chunks()
 
     def hits(self, variants: pa.Table) -> tuple[Hits, np.ndarray]:
         """The hits, and the place of each among those read, by which `effects` finds it."""
@@ -64,5 +72,8 @@ class HitFiles:
             for part in range(shard.parts):
                 path = self.layout.part_hits(shard.name, part)
                 table = store.read(path, [*columns, "neg_log10_p"])
+                if shard.further:
+                    chrom = store.read(path, ["chrom"])["chrom"]
+                    table = table.filter(pc.is_in(chrom, self.chromosomes))
                 if (passes := table["neg_log10_p"].to_numpy() >= self.least).any():
                     yield shard, table.filter(passes)

@@ -1,4 +1,4 @@
-"""The genotypes of a chromosome's hit variants, each decoded once and kept while it is needed."""
+"""The genotypes of hit variants, each decoded once and kept while it is needed."""
 
 import tempfile
 from collections.abc import Sequence

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import groupby, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,9 @@ from manygwas.analyses.loci.hit_files import EFFECTS, HitFiles
 from manygwas.analyses.loci.hit_genotypes import HitGenotypes
 from manygwas.analyses.loci.layout import LociLayout
 from manygwas.analyses.scan.plan import Shard, planned_shards
+from manygwas.errors import a_few
 from manygwas.genotypes.chromosomes import chromosome_order
+from manygwas.genotypes.index import IndexedFile
 from manygwas.steps.job import Job
 from manygwas.tables.tsv import write_tsv
 
@@ -42,35 +44,53 @@ def find_loci(job: Job[LociLayout]) -> None:
     if settings.genes:
         chromosomes = dict.fromkeys(chrom for file in index for chrom in file.chromosomes)
         genes = Genes(Path(settings.genes), chromosomes, config.genotypes.autosomes)
-    shards: dict[str, list[Shard]] = {}
-    for shard in planned_shards(layout):
-        shards.setdefault(shard.chrom, []).append(shard)
     loci = [_header(LOCUS_COLUMNS + (GENE_COLUMNS if genes else ()))]
 
-    def clumps_of(chrom: str) -> Iterator[pa.Table]:
-        files = HitFiles(layout, shards[chrom], clump_p(config))
+    def clumps_of(chromosomes: list[str], shards: list[Shard]) -> Iterator[pa.Table]:
+        files = HitFiles(layout, shards, chromosomes, clump_p(config))
         if (variants := files.variants(index)) is None:
             return
         hits, places = files.hits(variants)
-        pos = variants["pos"].to_numpy()
-        with HitGenotypes(layout, index, chrom, variants) as genotypes:
-            clumps = clump(hits, pos, genotypes, settings.r2, settings.window_bp)
+        # Contigs are laid end to end, further apart than any window.
+        pos = variants["pos"].to_numpy().astype(np.int64)
+        window = min(settings.window_bp, span := int(np.ptp(pos)))
+        pos += variants["contig"].to_numpy().astype(np.int64) * (span + window + 1)
+        with HitGenotypes(layout, index, chromosomes[0], variants) as genotypes:
+            clumps = clump(hits, pos, genotypes, settings.r2, window)
         tables = _Tables(variants, names, hits, clumps, 1 + sum(map(len, loci)))
-        loci.append(tables.loci(chrom, genes))
-        logger.info(f"chromosome {chrom}: {len(places):,} hits in {len(loci[-1]):,} loci")
+        loci.append(tables.loci(genes))
+        logger.info(f"{a_few(chromosomes)}: {len(places):,} hits in {len(loci[-1]):,} loci")
         yield from tables.clumps(files.effects(places[tables.indexes]))
 
     def all_clumps() -> Iterator[pa.Table]:
         yield _header(CLUMP_COLUMNS)
-        for chrom in sorted(shards, key=chromosome_order):
-            yield from clumps_of(chrom)
+        for chromosomes, shards in _batches(planned_shards(layout), index):
+            yield from clumps_of(chromosomes, shards)
 
     write_tsv(job.out.clumps, all_clumps())
     write_tsv(job.out.loci, loci)
 
 
+def _batches(
+    shards: list[Shard], index: list[IndexedFile]
+) -> Iterator[tuple[list[str], list[Shard]]]:
+    """Each chromosome with its shards. Small contigs with one measure of LD go together."""
+    holding: dict[str, list[Shard]] = {}
+    for shard in shards:
+        for chrom in shard.chromosomes:
+            holding.setdefault(chrom, []).append(shard)
+    dosed = {chrom for file in index if file.has_dosages for chrom in file.chromosomes}
+    for _, run in groupby(
+        sorted(holding, key=chromosome_order),
+        lambda chrom: chrom in dosed if holding[chrom][0].further else chrom,
+    ):
+        chromosomes = list(run)
+        own = {shard.name: shard for chrom in chromosomes for shard in holding[chrom]}
+        yield chromosomes, list(own.values())
+
+
 class _Tables:
-    """The rows of one chromosome."""
+    """The rows of one batch."""
 
     def __init__(
         self, variants: pa.Table, names: pa.Array, hits: Hits, clumps: Clumps, first_locus: int
@@ -80,7 +100,7 @@ class _Tables:
         indexes = np.flatnonzero(self.owner == np.arange(len(self.owner), dtype=self.owner.dtype))
         self.indexes = indexes[np.argsort(hits.variant[indexes], kind="stable")]
 
-    def loci(self, chrom: str, genes: Genes | None) -> pa.Table:
+    def loci(self, genes: Genes | None) -> pa.Table:
         hits, locus = self.hits, self.locus[self.hits.variant[self.indexes]]
         order = np.lexsort((-hits.neg_log10_p[self.indexes], locus))
         ranked, locus = self.indexes[order], locus[order]
@@ -99,8 +119,8 @@ class _Tables:
         }
         table = pa.table(columns).select(LOCUS_COLUMNS)
         if genes:
-            nearest = zip(*genes.nearest(chrom, self.pos[hits.variant[leads]]), strict=True)
-            for name, values in zip(GENE_COLUMNS, nearest, strict=True):
+            found = map(genes.nearest, table["chrom"].to_pylist(), table["pos"].to_pylist())
+            for name, values in zip(GENE_COLUMNS, zip(*found, strict=True), strict=True):
                 table = table.append_column(name, pa.array(values))
         return table
 

@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,10 +18,11 @@ from manygwas.analyses.scan.workload import Workload
 from manygwas.compute.gpu_needs import expects_gpu
 from manygwas.config import Config
 from manygwas.errors import InputError
-from manygwas.genotypes.chromosomes import chromosome_order
+from manygwas.genotypes.chromosomes import chromosome_order, is_autosome
 from manygwas.genotypes.index import IndexedFile
 from manygwas.steps.job import Job
 from manygwas.steps.journal import RECORD_FORMAT
+from manygwas.store.tiles import PART_VARIANTS
 from manygwas.system.files import digest_of, read_json, write_json
 
 # A shard takes about this long on one core: start-up is then a small part, and a retry is cheap.
@@ -30,6 +32,9 @@ GPU_SHARD_SECONDS = 3600
 # Shards are cut anew if further traits have made them take this many times their due, and hours.
 OVERGROWN, HOURS = 20, 4
 USUAL_SHARDS, SHARD_LIMIT = 2000, 50_000
+# In a file with more contigs than this, small ones share shards. Numbered ones do so only if
+# `genotypes.autosomes` is beyond it too, or they are beyond that.
+FEW_CONTIGS = 64
 
 
 class Cuts:
@@ -82,6 +87,17 @@ def extents(index: list[IndexedFile]) -> dict[str, tuple[int, int]]:
     return {name: (min(ends[name]), max(ends[name])) for name in sorted(ends, key=chromosome_order)}
 
 
+@dataclass
+class _Piece:
+    """The variants of one shard."""
+
+    chromosomes: list[str]
+    rows: list[np.ndarray]  # of each
+    cohort: int
+    left_out: int
+    room: int = 0  # for the variants of further contigs
+
+
 def cut_shards(
     job: Job[ScanLayout],
     prep: Prepared,
@@ -90,44 +106,76 @@ def cut_shards(
     cuts: Cuts,
 ) -> Iterator[Shard]:
     """A key holds only a shard's own file and variants, so that others can change."""
-    cohort_of = {pair: n for n, cohort in enumerate(prep.cohorts) for pair in cohort.chromosomes}
     counts, number = Counter[str](), 0
     job.out.plan.parent.mkdir(parents=True, exist_ok=True)
     for file in job.layout.files():
         numbers = np.full(file.variants, -1, np.int32)
-        for chrom, rows in selection.by_chromosome(file):
-            cohort = cohort_of.get((file.number, chrom))
-            if cohort is None and chrom in SEX_LINKED:
-                raise without_sex(job.config, file.file.samples or file.file.path)
-            if cohort is None or not prep.cohorts[cohort].panels:
-                selection.dropped["no_testable_trait"] += len(rows)
-                continue
-            label, matrix = re.sub(r"[^A-Za-z0-9_]", "_", chrom)[:40], matrices.cohorts.get(cohort)
-            size = job.config.scan.shard_variants or cuts.size(cohort, file.has_dosages, len(rows))
-            left_out = matrix.fits[chrom] if matrix else -1
-            for part in np.split(rows, range(size, len(rows), size)):
-                if number == SHARD_LIMIT:
-                    raise InputError(
-                        f"{file.file.path} would take the run past the limit of {SHARD_LIMIT:,} "
-                        "shards. Raise scan.shard_variants, or leave small scaffolds out with "
-                        "variants.exclude."
-                    )
-                counts[label.lower()] += 1  # some file systems ignore case
-                numbers[part] = number
-                variants = hashlib.sha256((file.first_variant + part).data).hexdigest()
-                key = [[*file.digests.values()], cohort, left_out, variants, cuts.bin_width]
-                yield Shard(
-                    name=f"chr{label}-{counts[label.lower()]:04d}",
-                    key=digest_of(key),
-                    hits_key="",
-                    chrom=chrom,
-                    file=file.number,
-                    cohort=cohort,
-                    left_out=left_out,
-                    variants=len(part),
-                    number=number,
-                    first_row=int(part[0]),
-                    last_row=int(part[-1]),
+        for piece in _pieces(job.config, file, prep, matrices, selection, cuts):
+            if number == SHARD_LIMIT:
+                raise InputError(
+                    f"{file.file.path} would take the run past the limit of {SHARD_LIMIT:,} "
+                    "shards. Raise scan.shard_variants, or leave small scaffolds out with "
+                    "variants.exclude."
                 )
-                number += 1
+            (chrom, *further), rows = piece.chromosomes, np.hstack(piece.rows)
+            label = "contigs" if further else "chr" + re.sub(r"[^A-Za-z0-9_]", "_", chrom)[:40]
+            counts[label.lower()] += 1  # some file systems ignore case
+            numbers[rows] = number
+            variants = hashlib.sha256((file.first_variant + rows).data).hexdigest()
+            key = [[*file.digests.values()], piece.cohort, piece.left_out, variants, cuts.bin_width]
+            yield Shard(
+                name=f"{label}-{counts[label.lower()]:04d}",
+                key=digest_of(key),
+                hits_key="",
+                chrom=chrom,
+                file=file.number,
+                cohort=piece.cohort,
+                left_out=piece.left_out,
+                variants=len(rows),
+                number=number,
+                first_row=int(rows.min()),
+                last_row=int(rows.max()),
+                further=further,
+            )
+            number += 1
         np.save(job.out.shard_numbers(file.number), numbers)
+
+
+def _pieces(
+    config: Config,
+    file: IndexedFile,
+    prep: Prepared,
+    matrices: Matrices,
+    selection: VariantSelection,
+    cuts: Cuts,
+) -> list[_Piece]:
+    """A shared shard is a single part, so that its hits can be put in order of their contigs."""
+    cohort_of = {pair: n for n, cohort in enumerate(prep.cohorts) for pair in cohort.chromosomes}
+    pieces, given, autosomes = (
+        list[_Piece](),
+        config.scan.shard_variants,
+        config.genotypes.autosomes,
+    )
+    for chrom, rows in selection.by_chromosome(file):
+        cohort = cohort_of.get((file.number, chrom))
+        if cohort is None and chrom in SEX_LINKED:
+            raise without_sex(config, file.file.samples or file.file.path)
+        if cohort is None or not prep.cohorts[cohort].panels:
+            selection.dropped["no_testable_trait"] += len(rows)
+            continue
+        left_out = matrices.cohorts[cohort].fits[chrom] if cohort in matrices.cohorts else -1
+        is_numbered = chrom.isdecimal() and 0 < int(chrom) <= autosomes <= FEW_CONTIGS
+        shares = len(file.chromosomes) > FEW_CONTIGS and is_autosome(chrom) and not is_numbered
+        last = pieces[-1] if pieces and shares else None
+        if last and len(rows) <= last.room and (last.cohort, last.left_out) == (cohort, left_out):
+            last.chromosomes.append(chrom)
+            last.rows.append(rows)
+            last.room -= len(rows)
+            continue
+        size = given or cuts.size(cohort, file.has_dosages, len(rows))
+        for some in np.split(rows, range(size, len(rows), size)):
+            pieces.append(_Piece([chrom], [some], cohort, left_out))
+        if shares and len(rows) <= size:
+            most = given or cuts.size(cohort, file.has_dosages, PART_VARIANTS)
+            pieces[-1].room = min(most, PART_VARIANTS) - len(rows)
+    return pieces

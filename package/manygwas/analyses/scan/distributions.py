@@ -39,7 +39,7 @@ def distributions(
         constants[n].to_numpy() for n in ("place", "cohort", "panel", "df")
     )
     sizes = list(map(len, bins.values()))
-    offsets = dict(zip(bins, np.cumsum([0, *sizes]), strict=False))
+    offsets = dict(zip(bins, np.cumsum(sizes) - [own.stop for own in bins.values()], strict=True))
     for start in range(0, number.max() + 1, RUN_TRAITS):
         inside = (number >= start) & (number < start + RUN_TRAITS)
         height = min(RUN_TRAITS, number.max() + 1 - start)
@@ -50,10 +50,12 @@ def distributions(
             total = np.zeros((members.sum(), HISTOGRAM_BINS), np.int64)
             peaks = np.full((len(total), sum(sizes)), -1, np.float32)
             for shard in shards:
+                origins = np.array([offsets[chrom] for chrom in shard.chromosomes])
                 for part in range(shard.parts if shard.cohort == cohort else 0):
                     path = job.layout.beside_tile(shard.name, part, panel, "histogram")
                     found = Summary.load(job.locate(path))
-                    columns = found.bins - bins[shard.chrom][0] + offsets[shard.chrom]
+                    stretches, contigs = np.divmod(found.bins, len(origins))
+                    columns = origins[contigs] + stretches
                     total += found.counts
                     peaks[:, columns] = np.maximum(peaks[:, columns], found.peaks)
             rows, wanted = number[members & inside] - start, inside[members]

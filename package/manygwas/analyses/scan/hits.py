@@ -43,6 +43,7 @@ class MergedHits:
         for shard, part in self._parts:
             store, cohort = Store(self.job.layout.store, shard.key), cohorts[shard.cohort]
             table = store.read(self.job.locate(store.variants(shard.name, part)))
+            table = table.take(np.argsort(shard.contigs_of(table), kind="stable"))
             columns = {name: table[name] for name in LABELS} | {"eaf": table["joint_eaf"]}
             columns |= _joint_tests(table, cohort.multivariate)
             found = pa.table(columns).filter(

@@ -29,8 +29,9 @@ from manygwas.errors import InputError
 from manygwas.steps.job import Job
 from manygwas.steps.provenance import run_record
 from manygwas.steps.tasks import Schedule
+from manygwas.store.index import write_index
 from manygwas.store.tiles import PLOT_SCHEMA, STORE_FORMAT, Store
-from manygwas.system.files import from_json, read_json, write_json
+from manygwas.system.files import digest_of, from_json, read_json, write_json
 from manygwas.tables.tsv import write_tsv
 
 
@@ -101,10 +102,11 @@ def merge_shards(job: Job[ScanLayout]) -> None:
     write_json(out.qc, qc)
 
     digests = {path: digest for entry in index for path, digest in entry.digests.items()}
-    about_shards = ("name", "chrom", "cohort", "left_out", "variants", "key", "hits_key", "parts")
+    about_shards = ("name", "cohort", "left_out", "variants", "key", "hits_key", "parts")
     run = {
         "format_version": STORE_FORMAT,
         "run_key": plan.key,
+        "index_key": _write_index(job, shards),
         "config": config.study(),
         "inputs": digests | prep.digests | planned.digests,
         "methods": plan.keep.methods,
@@ -112,11 +114,25 @@ def merge_shards(job: Job[ScanLayout]) -> None:
         "timings": _timings(job) | {SCAN.name: round(sum(s.seconds for s in scanned.values()), 3)},
         "shards": [
             {key: getattr(shard, key) for key in about_shards}
+            | {"chrom": None if shard.further else shard.chrom}
             | {"peak_mb": own.peak_mb, "seconds": own.seconds, **own.machine}
             for shard, own in zip(shards, scanned.values(), strict=True)
         ],
     }
     write_json(out.run, run_record(config) | run)
+
+
+def _write_index(job: Job[ScanLayout], shards: list[Shard]) -> str:
+    """Gives its key, which no trait enters."""
+    key = digest_of([[shard.name, shard.key] for shard in shards])
+    stores = [(shard, Store(job.layout.store, shard.key)) for shard in shards]
+    parts = (
+        store.read(job.locate(store.variants(shard.name, part)), ["chrom", "pos", "id"])
+        for shard, store in stores
+        for part in range(shard.parts)
+    )
+    job.part(key, lambda out: write_index(Store(out.store, key), parts))
+    return key
 
 
 def _write_plots(

@@ -177,7 +177,8 @@ class Part:
         places = np.zeros(self.numbers.max() + 1, np.int64)
         places[self.numbers] = np.arange(len(self.numbers))
         numbers, store = hits["trait"].to_numpy(), Store(out.store, self.shard.hits_key)
-        order = np.lexsort((places[numbers], hits["variant"].to_numpy()))
+        contigs = self.shard.contigs_of(hits)
+        order = np.lexsort((places[numbers], hits["variant"].to_numpy(), contigs))
         hits = hits.take(order).drop_columns([] if self.plan.keep.methods else ["method"])
         if self.plan.keep.store == "hits":
             store.write(store.hits(self.shard.name, self.number), hits)
@@ -185,10 +186,9 @@ class Part:
         store.write(out.part_hits(self.shard.name, self.number), hits)
 
     def _summarise(self, tests: Tests, backend: Backend) -> Summary:
-        t = tests.t
-        bins, place = np.unique(
-            self.variants["pos"].to_numpy() // self.plan.bin_width, return_inverse=True
-        )
+        t, stretches = tests.t, self.variants["pos"].to_numpy() // self.plan.bin_width
+        contigs, count = self.shard.contigs_of(self.variants), len(self.shard.chromosomes)
+        bins, place = np.unique(stretches.astype(np.int64) * count + contigs, return_inverse=True)
         # On a CPU, a few traits at a time stay in the cache.
         runs, columns = (
             t.split(len(t) if backend.is_gpu else 2**17 // t.shape[1]),

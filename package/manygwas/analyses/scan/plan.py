@@ -1,7 +1,11 @@
 """The scan's plan. A shard reads its own part and what all share, and nothing of the config."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from manygwas.analyses.scan.layout import ScanLayout
 from manygwas.analyses.scan.steps import SCAN
@@ -24,6 +28,15 @@ class Shard:
     number: int  # marks its variants in the file's array of shard numbers
     first_row: int
     last_row: int
+    further: list[str] = field(default_factory=list)  # small contigs that share it with `chrom`
+
+    @property
+    def chromosomes(self) -> list[str]:
+        return [self.chrom, *self.further]
+
+    def contigs_of(self, rows: pa.Table) -> np.ndarray:
+        """As places among `chromosomes`."""
+        return pc.index_in(rows["chrom"], pa.array(self.chromosomes)).to_numpy()
 
     @property
     def parts(self) -> int:

@@ -15,7 +15,8 @@ class Summary:
     """Of one panel on one part."""
 
     counts: np.ndarray  # (traits, bins of |t|); a part has fewer than 65,536 variants
-    bins: np.ndarray  # the stretches of the chromosome that the part touches, as pos // width
+    # The stretches that the part touches: pos // width, times the shard's contigs, plus the contig.
+    bins: np.ndarray
     peaks: np.ndarray  # (traits, those stretches): the largest |t|, or -1 if there is no test
     # By variant: the furthest `Outcome` of any trait. For components, their share and the eaf.
     variants: np.ndarray

@@ -79,7 +79,8 @@ def read_heat_map(layout: LociLayout, loci: Loci, traits: Traits) -> HeatMap:
 
 def read_leads(layout: LociLayout, loci: Loci, traits: Traits) -> list[tuple[int, pd.DataFrame]]:
     """For each drawn locus, how many tests its lead variant has, and the strongest of them."""
-    results, leads = open_results(layout.root), []
+    # The note of an earlier config without a scan goes only with this report.
+    results, leads = open_results(layout.root, outdated=True), []
     rows = {name: row for row, name in enumerate(traits.names)}
     for locus in loci.drawn.head(max(1, MAX_LEAD_TESTS // len(rows))).itertuples():
         tests = results.region(locus.chrom, int(locus.pos), int(locus.pos))
