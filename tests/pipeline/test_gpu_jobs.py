@@ -1,31 +1,42 @@
 """How jobs are sized for a GPU, and what a change of profile keeps."""
 
-import shutil
+from types import SimpleNamespace
 
 import pytest
+import torch
 
 from manygwas import InputError
-from manygwas.analyses.scan import planner, workload
-from manygwas.analyses.scan.plan import NullBlock, Plan, Shard
-from manygwas.analyses.scan.shard import scan_shard
+from manygwas.analyses.prepare.records import PanelRecord
+from manygwas.analyses.scan import workload
+from manygwas.analyses.scan.steps import FIT_NULL, SCAN
 from manygwas.analyses.scan.workload import Workload
+from manygwas.compute.backend import choose_backend
 from manygwas.compute.filters import Keep
-from manygwas.config import parse_config
+from manygwas.compute.gpu_needs import GPU_VARIABLE, GpuNeeds
 from manygwas.pipeline import resources
-from manygwas.pipeline.resources import GPU_VARIABLE, DeviceRule
-from manygwas.pipeline.run import Run
+from manygwas.pipeline.config import parse_config
+from manygwas.pipeline.resources import Request
+from manygwas.pipeline.run import layout_of
 from manygwas.pipeline.slurm.nodes import Limits
-from studies import Study, run_stages, snapshot, tile_ids
+from manygwas.steps.job import Worker
+from manygwas.steps.tasks import Cost, Schedule
+from studies import Study, run_stages, snapshot, tile_ids, worker
 
 KEEP = Keep("full", 5e-8, 0, False)
 
 
 def seed_shard(variants, has_dosages, patterns=1):
-    panel = {"traits": 512, "patterns": patterns, "gathered": 0, "joint": False}
-    cohort = {"samples": 35_365, "genotyped": 35_365, "covariates": []}
-    work = Workload.of(cohort | {"panels": [panel | {"kind": "least-squares"}]}, False)
-    needs = work.gpu_needs(variants, has_dosages, KEEP)
-    return Shard("chr1-0001", "", "1", 0, 0, variants, 0, 0, 0, 3500, 99, gpu=needs)
+    panel = PanelRecord("", "least-squares", 512, patterns, 0, 0, 0, 0)
+    account = SimpleNamespace(genotyped=35_365)
+    cohort = SimpleNamespace(samples=35_365, account=account, covariates=[], panels={0: panel})
+    needs = Workload.of(cohort, [0], False).gpu_needs(variants, has_dosages, KEEP)
+    return Cost(seconds=89 * 15, mem_mb=3500, gpu=needs)
+
+
+def request(step, is_driver=True, **scan):
+    given = {"genotypes": {"path": "g.bed"}, "phenotypes": {"path": "t.tsv"}, "scan": scan}
+    config = parse_config(given, "config")
+    return Request(step, layout_of(config), config, {}, is_driver)
 
 
 @pytest.fixture
@@ -35,10 +46,9 @@ def asked(monkeypatch):
 
     def ask(shard, limits=None, attempt=1, threads=None, device="auto", is_driver=True):
         monkeypatch.setattr(resources, "gpu_limits", lambda *_: limits or Limits())
-        rule = DeviceRule(device, {}, is_driver)
-        threads = threads or rule.scan_threads(shard)
-        given = rule.resources(lambda _, threads: rule.scan_needs(shard, threads))
-        return threads, *(given[key](None, threads, attempt) for key in ("mem_mb", "runtime"))
+        rule = request(SCAN, is_driver, device=device)
+        threads = threads or rule.threads(shard)
+        return threads, rule.mem_mb(shard, threads, attempt), rule.minutes(shard, threads, attempt)
 
     return ask
 
@@ -71,13 +81,17 @@ def test_no_attempt_asks_for_more_than_the_nodes_have(asked, monkeypatch):
 
 
 def test_a_null_model_gets_the_time_of_its_device(monkeypatch):
-    block = NullBlock("cohort1-0001", "", 0, 0, "linear", {}, 3000, 900, 0, gpu_minutes=55)
-    assert DeviceRule("auto", {}, True).null_needs(block) == (3000, 900)
+    def needs():
+        rule = request(FIT_NULL, model="mixed")
+        return rule.mem_mb(block, 4), rule.minutes(block, 4)
+
+    block = Cost(seconds=880 * 15, mem_mb=500, gpu=GpuNeeds(base_mb=500, device_seconds=84))
+    assert needs() == (3500, 900)
     monkeypatch.setenv(GPU_VARIABLE, "1")
-    assert DeviceRule("auto", {}, True).null_needs(block) == (3000, 55)
+    assert needs() == (3500 + resources.CUDA_MB, 55)
     monkeypatch.setenv("MANYGWAS_GPU_TYPE", "gpu:a100:1")
     with pytest.raises(InputError, match="one type alone"):
-        DeviceRule("auto", {}, True)
+        needs()
 
 
 @pytest.mark.parametrize("first_on_gpu", [False, True])
@@ -86,29 +100,27 @@ def test_a_change_of_profile_keeps_finished_work(tmp_path, monkeypatch, first_on
     monkeypatch.setattr(Workload, "least", 1)
     monkeypatch.setattr(workload, "TESTS_PER_SECOND", 0.0401)  # 100 s a variant
     monkeypatch.setattr(workload, "GPU_SPEEDUP", 1000)
+    monkeypatch.setattr(Worker, "backend", choose_backend(torch.device("cpu")))
     config = study.config()
     study.run(scan={"shard_variants": 60})
     expected = snapshot(study.output)
-    run = Run(parse_config(config, "config"))
-    layout = run.layout
-    for folder in (layout.shards, layout.store):
-        shutil.rmtree(folder)
 
     def use_profile(on_gpu):
         monkeypatch.setenv(GPU_VARIABLE, "1" if on_gpu else "")
 
     def shape():
-        return len(run.shards()), len(run.jobs())
+        schedule = Schedule.load(run.layout, SCAN)
+        return len(schedule.keys), len(schedule.jobs)
 
     use_profile(first_on_gpu)
-    planner.plan_shards(layout, run.config)
+    run = run_stages(config, until="plan_shards")
     assert shape() == ((2, 2) if first_on_gpu else (20, 20))
-    scan_shard(layout, "chr1-0001", "cpu", 1)
+    worker(run, "scan_shard").run_tasks("chr1-0001")
     done = tile_ids(study.output)
 
     use_profile(not first_on_gpu)
     run_stages(config, fresh=False)
     assert shape() == ((2, 2) if first_on_gpu else (20, 2))
-    assert Plan.load(layout).on_gpu != first_on_gpu
+    assert Schedule.load(run.layout, SCAN).on_gpu != first_on_gpu
     assert done.items() < tile_ids(study.output).items()
     assert snapshot(study.output) == expected

@@ -20,8 +20,9 @@ TRAP = """
 import os, signal, sys, time
 
 def hook(event, arguments):
-    if event == "os.rename" and str(arguments[1]).endswith(tuple(os.environ["TRAP_AT"].split())):
-        print("Trapped at", os.path.basename(arguments[1]), flush=True)
+    target = str(arguments[1]) if event == "os.rename" else ""
+    if ".staging" not in target and target.endswith(tuple(os.environ["TRAP_AT"].split())):
+        print("Trapped at", os.path.basename(target), flush=True)
         exec(os.environ["TRAP_DO"])
 
 sys.addaudithook(hook)
@@ -40,26 +41,28 @@ def prepared(study):
     """The results of an undisturbed run with other shards, and a config for two shards."""
     study.run(scan={"hit_p": 0.2})
     expected = snapshot(study.output)
-    shutil.rmtree(study.output)
+    for folder in (study.output, f"{study.output}-private"):
+        shutil.rmtree(folder)
     return expected, study.save_config(scan={"hit_p": 0.2, "shard_variants": 30})
 
 
 def finished_work(output):
-    records = [*output.glob("stamps/[a-z]*"), *output.glob("shards/*/part*.json")]
+    records = [*output.glob("records/*.done"), *output.glob("shards/*.json")]
     return {path: path.stat().st_mtime_ns for path in records}
 
 
 def test_a_run_killed_in_each_stage(study):
     expected, config = prepared(study)
-    stages = {"index", "aligned", "relatives", "prep", "plan", "part0", "run"}
+    stages = {"index.json", "aligned.json", "relatives.json", "prep.json", "scan.json", "run.json"}
+    stages.add("part0.hits.parquet")
     done = {}
     while stages:
-        environment = trapped(study.folder, " ".join(f"{name}.json" for name in stages), KILL)
+        environment = trapped(study.folder, " ".join(stages), KILL)
         status, printed = command(
             "manygwas", "run", config, "-c1", cwd=study.folder, env=environment
         )
         assert status == -signal.SIGKILL, printed
-        stages.remove(re.search(r"Trapped at (\w+)", printed)[1])
+        stages.remove(re.search(r"Trapped at (\S+)", printed)[1])
         assert done.items() <= finished_work(study.output).items()
         done = finished_work(study.output)
         deadline = time.monotonic() + 30  # a killed job takes a moment to end
@@ -70,20 +73,20 @@ def test_a_run_killed_in_each_stage(study):
         assert ("unfinished" in report, "was killed" in report) == (True, True), report
         with pytest.raises(InputError, match="no finished run"):
             open_results(study.output)
-    assert any((study.folder / ".snakemake/locks").iterdir())
 
     status, printed = command("manygwas", "run", config, cwd=study.folder)
     assert status == 0, printed
     assert done.items() <= finished_work(study.output).items()
     assert ("[chr1" in printed, (study.output / "report.html").exists()) == (False, True)
     assert snapshot(study.output) == expected
-    assert not list(study.output.rglob("*.partial"))
+    assert not [*study.folder.rglob("*.partial"), *study.folder.rglob(".staging")]
+    assert not list(study.folder.rglob("*.yours*"))
 
 
 def test_a_failed_shard_stops_no_other_and_damage_is_repaired(study):
     expected, config = prepared(study)
     arguments = ("snakemake", "-s", ROOT / "Snakefile", "--configfile", config, "--cores", 1)
-    environment = trapped(study.folder, "chr1-0001/part0.json", "raise MemoryError('no room')")
+    environment = trapped(study.folder, "chr1-0001/part0.hits.parquet", "raise MemoryError('no room')")
     assert command(*arguments, cwd=study.folder, env=environment)[0] == 1
     _, report = command("manygwas", "status", study.output, cwd=study.folder)
     assert "1 done, 0 running, 1 failed" in report
@@ -95,11 +98,11 @@ def test_a_failed_shard_stops_no_other_and_damage_is_repaired(study):
 
     before = tile_ids(study.output)
     os.truncate(study.output / "store/chr1-0002/part0.panel0.parquet", 100)
-    os.truncate(study.output / "prepared/residuals.npy", 200)
+    os.truncate(study.private / "prepared/residuals.npy", 200)
     assert "unfinished" in status_report(study.output)
-    records = finished_work(study.output)
-    assert "Shard chr1-0002 will run again" in command(*arguments, "-np", cwd=study.folder)[1]
-    assert finished_work(study.output) == records
+    printed = command(*arguments, "-np", cwd=study.folder)[1]
+    assert "Shard chr1-0002 will run again" in printed
+    assert "residualize will run again: private:prepared/residuals.npy is missing or" in printed
     status, printed = command(*arguments, cwd=study.folder)
     assert (status, "[chr1-0001]" in printed) == (0, False), printed
     assert [name for name, tile in tile_ids(study.output).items() if before[name] != tile] == [
@@ -109,6 +112,7 @@ def test_a_failed_shard_stops_no_other_and_damage_is_repaired(study):
 
     # Another cluster's shards, in a folder that holds nothing else: no scan job runs.
     study.output.rename(study.folder / "far")
+    shutil.rmtree(study.private)
     for name in ("store", "shards"):
         shutil.copytree(study.folder / "far" / name, study.output / name)
     status, printed = command(*arguments, cwd=study.folder)
@@ -125,7 +129,7 @@ def test_a_live_run_is_never_disturbed(study):
     first = subprocess.Popen(
         [sys.executable, "-m", "manygwas", "run", config],
         cwd=study.folder,
-        env=trapped(study.folder, "chr1-0002/part0.json", wait),
+        env=trapped(study.folder, "chr1-0002/part0.hits.parquet", wait),
     )
     try:
         while not gate.exists():
@@ -137,7 +141,7 @@ def test_a_live_run_is_never_disturbed(study):
         flags = ("-s", ROOT / "Snakefile", "--configfile", config, "--cores", 1)
         for arguments, folder, message in (
             (("manygwas", "run", config), study.folder, "Another run"),
-            (("snakemake", *flags), study.folder, "cannot be locked"),
+            (("snakemake", *flags), study.folder, "Another run"),
             (("snakemake", *flags), study.folder / "elsewhere", "Another run"),
         ):
             status, printed = command(*arguments, cwd=folder)

@@ -9,11 +9,12 @@ from contextlib import contextmanager
 
 import pytest
 import yaml
-from manygwas.layout import Layout
 
 from cluster import running_cluster, until
-from manygwas.analyses.scan.plan import Plan
+from manygwas.analyses.scan.steps import SCAN
 from manygwas.pipeline.slurm.nodes import Limits, gpu_limits
+from manygwas.steps.layout import Layout
+from manygwas.steps.tasks import Schedule
 from studies import command, snapshot
 
 OFTEN = ("--slurm-init-seconds-before-status-checks", "1")
@@ -60,7 +61,8 @@ def driving(study, environment, *arguments):
 def test_slurm_gpu_survives_a_bad_day_and_matches_a_local_run(study, slurm):
     study.run(scan={"hit_p": 0.2, "shard_variants": 7})
     expected = snapshot(study.output)
-    shutil.rmtree(study.output)
+    for folder in (study.output, study.private):
+        shutil.rmtree(folder)
     project(study, device="cpu")
     polls = study.folder / "failed_polls"
     environment = slurm.wrapped(
@@ -135,7 +137,7 @@ def test_a_refusal_stops_the_run_at_once(study, slurm, monkeypatch):
     assert message.startswith("invalid partition specified: no such")
     assert message.endswith("Set MANYGWAS_GPU_PARTITION.")
     assert (study.folder / "sent").read_text() == "low\n"
-    assert Plan.load(Layout(study.output)).on_gpu  # it was first planned for a CPU
+    assert Schedule.load(Layout(study.output, study.private), SCAN).on_gpu  # first for a CPU
     assert message in command("manygwas", "status", study.output, cwd=study.folder)[1]
 
     # Slurm accepts these, and would never start them.

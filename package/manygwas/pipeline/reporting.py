@@ -5,7 +5,9 @@ from pkgutil import resolve_name
 from manygwas.config import Config
 from manygwas.pipeline.registry import ANALYSES, STEPS
 from manygwas.steps.job import Job, discard
+from manygwas.steps.journal import remove
 from manygwas.steps.layout import Layout
+from manygwas.steps.logs import is_job_log
 from manygwas.steps.provenance import run_record
 from manygwas.system.files import read_json, write_json
 
@@ -23,6 +25,8 @@ def write_report(job: Job[Layout]) -> None:
     for step in STEPS.values():  # they may hold someone who has since been removed
         if step.private and step.name not in job.worker.attempt:
             discard(job.layout, step)
+    for log in filter(is_job_log, list(job.layout.private.glob("logs/**/*.log"))):
+        remove(job.layout, log)  # of a failure that is past
 
 
 def _note_earlier_results(job: Job[Layout]) -> None:

@@ -7,16 +7,19 @@ Snakemake loads this for every job and dry run, so it imports nothing heavy, and
 import atexit
 import os
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from manygwas.config import Config
 from manygwas.errors import InputError
+from manygwas.pipeline import upgrade
 from manygwas.pipeline.registry import ANALYSES
 from manygwas.steps.attempt import Attempt
 from manygwas.steps.due import Review
 from manygwas.steps.layout import Layout
+from manygwas.steps.step import Step
 from manygwas.system.files import write_json
 from manygwas.system.locks import is_alive, keep_fresh, this_process, try_lock
 
@@ -33,30 +36,34 @@ class Run:
     def review(self) -> Review:
         return Review(self.layout, self.config, self.steps)
 
+    @property
+    def notes(self) -> list[str]:
+        """On finished work that will be done again."""
+        return [upgrade.notice(self.layout)] * upgrade.is_earlier(self.layout) + self.review.notes
+
     def check(self) -> None:
         """That every input is there, and that nothing of the user's is in the way."""
-        layout, inputs = self.layout, dict[str, None]()
-        for step in self.steps.values():
-            inputs |= dict.fromkeys(map(str, [*step.bulk(self.config), *step.tables(self.config)]))
+        layout, inputs = self.layout, self._inputs(self.steps.values())
         for key, folder in (("output", layout.root), ("private", layout.private)):
             existing = next(path for path in (folder, *folder.parents) if path.exists())
             if not existing.is_dir() or not os.access(existing, os.W_OK):
                 raise InputError(
                     f"{key}: {existing} is not a folder you can write in. Choose another."
                 )
-        for name in (str(layout.root), str(layout.private), *inputs):
+        for name in map(str, (layout.root, layout.private, *inputs)):
             if "{" in name or "}" in name:
                 raise InputError(f"{name}: Snakemake cannot take braces in a path. Rename it.")
-        real, private = {Path(path).resolve() for path in inputs}, layout.private.resolve()
+        real, private = {path.resolve() for path in inputs}, layout.private.resolve()
         for path in (layout.root.resolve(), *real):
             if path.is_relative_to(private):
                 raise InputError(
                     f"private: {layout.private} is for the run's own files, but holds {path}. "
                     "Move that away, or set `private` to another folder."
                 )
+        is_ours = layout.driver.exists() or layout.attempt.exists() or upgrade.is_earlier(layout)
         for name in (name for step in self.steps.values() for name in step.publishes):
             path = layout.root / name
-            if path.resolve() in real or (path.exists() and not layout.driver.exists()):
+            if path.resolve() in real or (path.exists() and not is_ours):
                 raise InputError(
                     f"output: a run would overwrite {path}, which manygwas did not write. "
                     "Choose another output folder, or move that away."
@@ -73,8 +80,12 @@ class Run:
         layout = self.layout
         layout.root.mkdir(parents=True, exist_ok=True)
         layout.private.mkdir(0o700, parents=True, exist_ok=True)
+        _close(layout.private, self._inputs(step for step in self.steps.values() if step.private))
         for folder in (layout.root, layout.private):
             _become_driver(Layout(folder, folder))
+        layout.restrict(layout.private / layout.driver.name)
+        if upgrade.is_earlier(layout):
+            upgrade.take_over(layout)
         self.review.save_times()
         private = os.path.relpath(layout.private.resolve(), layout.root.resolve())
         write_json(layout.attempt, Attempt(self.config.model_dump(), private, self.review.numbers))
@@ -87,6 +98,10 @@ class Run:
         if not live_driver(self.layout):
             review.save_times()
         return not any(map(review.is_due, self.steps.values()))
+
+    def _inputs(self, steps: Iterable[Step]) -> list[Path]:
+        config = self.config
+        return [Path(path) for step in steps for path in (*step.bulk(config), *step.tables(config))]
 
 
 def layout_of(config: Config) -> Layout:
@@ -110,6 +125,15 @@ def require_no_driver(layout: Layout) -> None:
             f"Another run is working on {layout.root} ({driver}). Wait for it, or end it. A run "
             "that died on another machine is known to be dead after two minutes."
         )
+
+
+def _close(private: Path, inputs: list[Path]) -> None:
+    """It stays open to its group, if its owner has made it so, unless an input is closed."""
+    real = [path.resolve() for path in inputs if path.exists()]
+    ways = {one for path in real for one in (path, *path.parents)} - {*private.resolve().parents}
+    is_shared = all(path.stat().st_mode & 0o055 for path in ways)
+    with suppress(PermissionError):  # a colleague's
+        private.chmod(private.stat().st_mode & (0o7770 if is_shared else 0o7700))
 
 
 def _become_driver(layout: Layout) -> None:

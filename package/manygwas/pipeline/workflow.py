@@ -87,7 +87,7 @@ class Workflow:
                 print(f"Error: {message}", file=sys.stderr)
 
     def _review(self) -> dict[str, int]:
-        notes = self.run.review.notes
+        notes = self.run.notes
         more = [f"So will {len(notes) - SHOWN_NOTES:,} more."] * (len(notes) > SHOWN_NOTES)
         for note in notes[:SHOWN_NOTES] + more:
             print(note, file=sys.stderr)

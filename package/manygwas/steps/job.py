@@ -93,6 +93,7 @@ class Worker:
     def _job(self, task: str) -> Iterator["Job"]:
         (home := self.step.home(self.layout, task)).mkdir(parents=True, exist_ok=True)
         with (home / ".lock").open("a") as lock:
+            self.layout.restrict(home / ".lock")
             try_lock(lock, wait=True)  # a dead run may have left this very job running
             yield Job(self, task)
 

@@ -73,7 +73,7 @@ class Journal:
         """Move the staged files to their places, or with `waits` beside them, and record them."""
         moves = {}
         for name, path in _files_in(staged).items():
-            receipt = _receipt(path)
+            receipt = receipt_of(path)
             if not self._is_there(name, receipt):
                 moves[name := name + WAITING * waits] = path
             record.files[name] = receipt
@@ -109,6 +109,7 @@ class Journal:
             return remove(self.layout, self.path)
         with atomic(self.path) as private:
             private.write_bytes(b"".join(map(_line, self.records)))
+        self.layout.restrict(self.path)
 
     def _with_parts(self, keys: list[str]) -> list[Record]:
         return [self.latest[one] for key in keys for one in (*self.latest[key].parts, key)]
@@ -123,6 +124,7 @@ class Journal:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("ab") as stream:
             stream.write(_line(record))
+        self.layout.restrict(self.path)
         self._note(record)
 
     def _move(self, moves: dict[str, Path], receipts: dict[str, Receipt]) -> None:
@@ -131,9 +133,8 @@ class Journal:
             target.parent.mkdir(parents=True, exist_ok=True)
             if os.path.lexists(target) and not self._is_ours(name, receipts[name]):
                 _set_aside(target)
-            if name.startswith(PRIVATE):
-                moves[name].chmod(self.layout.private.stat().st_mode & 0o660)
             shutil.move(moves[name], target)
+            self.layout.restrict(target)
             receipts[name][2] = _changed(target.stat(), receipts[name])
 
     def _is_ours(self, name: str, coming: Receipt | None = None) -> bool:
@@ -203,7 +204,7 @@ def _line(record: Record) -> bytes:
     return b"\n%08x %s\n" % (zlib.crc32(text), text)
 
 
-def _receipt(path: Path) -> Receipt:
+def receipt_of(path: Path) -> Receipt:
     status = path.stat()
     if path.suffix in UNCHECKED:
         return [status.st_size, None, status.st_mtime_ns]

@@ -1,5 +1,6 @@
 """A run's two folders, and what every run has in them. Each analysis adds its own paths."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -19,6 +20,15 @@ class Layout:
     def path(self, name: str) -> Path:
         """Of a file as a journal names it, so that the folders can be moved."""
         return self.private / name[len(PRIVATE) :] if name.startswith(PRIVATE) else self.root / name
+
+    def restrict(self, file: Path) -> None:
+        """Make a private file, and the folders on the way to it, as open as the private folder."""
+        if file.is_relative_to(self.private):
+            mode, inner = self.private.stat().st_mode, file.relative_to(self.private)
+            with suppress(PermissionError):  # a colleague's, who has seen to it
+                file.chmod(mode & 0o660)
+                for folder in inner.parents[:-1]:
+                    (self.private / folder).chmod(mode & 0o2770)
 
     @property
     def run(self) -> Path:

@@ -53,12 +53,14 @@ def logged(layout: Layout, log: Path, is_private: bool) -> Iterator[None]:
             )
     texts = {log: details + FAILED + " ".join(message.split("\n"))}
     if is_private:
-        texts = {_private(layout, log): texts[log], log: FAILED + WITHHELD}
+        whole = f"{STARTED}{this_process()}\n{texts[log]}"
+        texts = {_private(layout, log): whole, log: FAILED + WITHHELD}
     try:
         for path, text in texts.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("a", encoding="utf-8") as stream:
                 print(text, file=stream)
+            layout.restrict(path)
     except OSError:
         print(f"Error: {message}", file=sys.stderr, flush=True)
     os._exit(1)  # at once: threads may still be blocked in a reader
@@ -82,9 +84,12 @@ def read_log(layout: Layout, log: Path) -> JobState:
 def failures(layout: Layout, since: float) -> list[str]:
     """The distinct messages of the jobs that have failed since then."""
     logs = [log for log in sorted(layout.logs.rglob("*.log")) if log.stat().st_mtime >= since - 1]
-    logs = [log for log in logs if "".join(_lines(log)[:1]).startswith((STARTED, FAILED))]
-    jobs = (read_log(layout, log) for log in logs)
+    jobs = (read_log(layout, log) for log in logs if log == layout.slurm_log or is_job_log(log))
     return list(dict.fromkeys(job.detail for job in jobs if job.state == "failed"))
+
+
+def is_job_log(log: Path) -> bool:
+    return "".join(_lines(log)[:1]).startswith(STARTED)
 
 
 def _private(layout: Layout, log: Path) -> Path:
