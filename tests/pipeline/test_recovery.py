@@ -86,7 +86,9 @@ def test_a_run_killed_in_each_stage(study):
 def test_a_failed_shard_stops_no_other_and_damage_is_repaired(study):
     expected, config = prepared(study)
     arguments = ("snakemake", "-s", ROOT / "Snakefile", "--configfile", config, "--cores", 1)
-    environment = trapped(study.folder, "chr1-0001/part0.hits.parquet", "raise MemoryError('no room')")
+    environment = trapped(
+        study.folder, "chr1-0001/part0.hits.parquet", "raise MemoryError('no room')"
+    )
     assert command(*arguments, cwd=study.folder, env=environment)[0] == 1
     _, report = command("manygwas", "status", study.output, cwd=study.folder)
     assert "1 done, 0 running, 1 failed" in report

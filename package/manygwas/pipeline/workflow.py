@@ -107,7 +107,7 @@ class Rule:
         self.done = str(step.done(layout, task or flow.numbers.get(step.name, 0)))
         self.log, self.benchmark = step.log(layout, task), step.benchmark(layout, task)
         self.published = [layout.root / name for name in step.publishes]
-        self.listed = step.home(layout) / "listed"  # by the rule that offers those as targets
+        self.listed = Path(self.done).with_suffix(".listed")  # by the rule that offers those
         given = workflow.resource_settings.overwrite_resources.get(step.name, {})
         overrides = {key: str(value.raw).strip("'\"") for key, value in given.items()}
         self._request = Request(step, layout, flow.config, overrides, workflow.is_main_process)

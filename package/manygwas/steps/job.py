@@ -69,7 +69,7 @@ class Worker:
             earlier, job.after = Origin.latest(job.journal), after
             job.origin = pool.submit(Origin.of, steps, self.config, after, earlier)
             job.run()
-            for path in self.layout.records.glob(f"{self.step.name}.*.done"):
+            for path in self.layout.records.glob(f"{self.step.name}.*.*"):
                 path.unlink()
             _mark(self.step.done(self.layout, self.attempt[self.step.name]), job.key)
 
