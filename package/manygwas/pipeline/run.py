@@ -88,7 +88,8 @@ class Run:
             upgrade.take_over(layout)
         self.review.save_times()
         private = os.path.relpath(layout.private.resolve(), layout.root.resolve())
-        write_json(layout.attempt, Attempt(self.config.model_dump(), private, self.review.numbers))
+        given = self.config.model_dump(exclude_unset=True)
+        write_json(layout.attempt, Attempt(given, private, self.review.numbers))
         for note in (layout.slurm_log, layout.unused_gpu):  # of an earlier run
             note.unlink(missing_ok=True)
 

@@ -3,6 +3,7 @@
 The Snakefile loads these, so a step names its code and does not import it.
 """
 
+import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
@@ -56,12 +57,13 @@ class Step:
 
     def settings_of(self, config: "Config") -> dict[str, str]:
         """A digest of each. A key of an absent section is None."""
-        return {
-            key: digest_of(
-                reduce(lambda at, name: at and getattr(at, name), key.split("."), config)
-            )
-            for key in self.settings
-        }
+
+        def value(key: str) -> Any:
+            given = reduce(lambda at, name: at and getattr(at, name), key.split("."), config)
+            text = json.dumps(given, default=vars)
+            return json.loads(text, parse_float=_number)
+
+        return {key: digest_of(value(key)) for key in self.settings}
 
     def key(self, config: "Config", *more: object) -> str:
         return digest_of([self.name, self.version, self.settings_of(config), *more])
@@ -105,3 +107,8 @@ class Analysis:
 
     def is_in(self, config: "Config") -> bool:
         return bool(self.when(config) if self.when else getattr(config, self.name))
+
+
+def _number(text: str) -> float:
+    """A default of 5 is the same setting as a given 5, which becomes 5.0."""
+    return int(number) if (number := float(text)).is_integer() else number
