@@ -80,8 +80,8 @@ class Samples(Section):
 
 
 class Variants(Section):
-    min_mac: float = Field(5, ge=0, description="The least minor allele count.")
-    min_maf: float = Field(0, ge=0, le=0.5, description="The least minor allele frequency.")
+    min_mac: float = Field(5.0, ge=0, description="The least minor allele count.")
+    min_maf: float = Field(0.0, ge=0, le=0.5, description="The least minor allele frequency.")
     max_missing: float = Field(0.1, ge=0, le=1, description="The largest share of missing calls.")
     min_info: float | None = Field(None, ge=0, le=2, description="The least INFO of a dosage.")
     extract: FilePath | None = Field(None, description="A list of the only variant IDs to test.")
