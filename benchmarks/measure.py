@@ -71,19 +71,24 @@ def timed(command: Sequence[object], cores: int, folder: Path, env: Mapping[str,
     return Cost(children() - cpu, time.perf_counter() - wall, peak // 2**20)
 
 
-def save_config(folder: Path, config: dict[str, Any]) -> Path:
-    """Gives the results folder, which is cleared."""
-    shutil.rmtree(output := folder / "results", ignore_errors=True)
-    shutil.rmtree(folder / "results-private", ignore_errors=True)
+def save_config(folder: Path, config: dict[str, Any], fresh: bool = True) -> Path:
+    """Gives the results folder."""
+    for name in ("results", "results-private") if fresh else ():
+        shutil.rmtree(folder / name, ignore_errors=True)
+    output = folder / "results"
     (folder / "config.yaml").write_text(yaml.safe_dump(config | {"output": str(output)}))
     return output
 
 
 def workflow(
-    folder: Path, config: dict[str, Any], cores: int = 1, env: Mapping[str, str] = {}
+    folder: Path,
+    config: dict[str, Any],
+    cores: int = 1,
+    env: Mapping[str, str] = {},
+    fresh: bool = True,
 ) -> WorkflowCost:
-    """`manygwas run` from nothing, Snakemake and every rule included."""
-    output = save_config(folder, config)
+    """`manygwas run`, by default from nothing, Snakemake and every rule included."""
+    output = save_config(folder, config, fresh)
     command = [sys.executable, "-m", "manygwas", "run", "config.yaml", "--cores", cores]
     cost = timed(command, cores, folder, env)
     run = read_json(output / "run.json")

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import psutil
+import pyarrow.parquet as pq
 import torch
 
 import cis
@@ -51,6 +52,21 @@ def wide(inputs: Inputs) -> Iterator[Row]:
     found = workflow(small.folder, config(small, small.bed(2000), small.traits(200_000)), cores=2)
     yield "1,000 samples x 200,000 traits x 2,000 variants, from TSV", f"{found.cost.wall:.0f} s"
     yield "peak memory of all processes together", f"{found.cost.peak_mb:,} MiB"
+
+
+def more_traits(inputs: Inputs) -> Iterator[Row]:
+    """A second table for a finished run, against a fresh run of both."""
+    bed, tables = inputs.bed(40_000), [inputs.large_traits(TRAITS), inputs.folder / "more.parquet"]
+    more = pq.read_table(inputs.large_traits(20))
+    pq.write_table(more.rename_columns(["IID", *(f"z{n}" for n in range(20))]), tables[1])
+    first = config(inputs, bed, tables[0])
+    both = first | {"phenotypes": {"path": list(map(str, tables))}}
+    fresh = workflow(inputs.folder, both)
+    workflow(inputs.folder, first)
+    added = workflow(inputs.folder, both, fresh=False)
+    scans = [found.run["timings"]["scan_shard"] for found in (added, fresh)]
+    yield f"scanning 20 traits more than {TRAITS}, over all", f"{scans[0] / scans[1]:.2f}", "0.2"
+    yield "the whole run", f"{added.cost.cpu:.0f} s, against {fresh.cost.cpu:.0f} s"
 
 
 def dry_run(inputs: Inputs) -> Iterator[Row]:
@@ -146,6 +162,7 @@ CASES: dict[str, Callable[[Inputs], Iterator[Row]]] = {
     "cis-memory": cis.many_traits,
     "tables": tables,
     "wide": wide,
+    "more-traits": more_traits,
     "dry-run": dry_run,
     "store": store,
     "many-hits": many_hits,

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from formats import imputed, write_bgen, write_pgen
 from manygwas import InputError
-from manygwas.analyses.scan import planner
+from manygwas.analyses.scan import cutting
 from manygwas.genotypes.chromosomes import chromosome_name
 from manygwas.genotypes.isolated import IsolatedReader
 from oracle import assert_accurate
@@ -221,7 +221,7 @@ def test_a_chromosome_pattern_loses_no_file_in_silence(study, monkeypatch):
     [warning] = study.qc()["warnings"]
     assert "chr2_old.bed" in warning
     assert "{" not in warning  # Snakemake would take it for a wildcard
-    monkeypatch.setattr(planner, "SHARD_LIMIT", 1)
+    monkeypatch.setattr(cutting, "SHARD_LIMIT", 1)
     assert "limit of 1 shards" in study.refusal(genotypes=genotypes)
     (study.folder / "chr2.bed").unlink()
     assert "chr2.bed does not exist" in study.refusal(genotypes=genotypes)

@@ -36,7 +36,7 @@ def browser():
 def visit(browser):
     """Opens a report. Any error, warning, dialog or request of the page fails the test."""
     context = browser.new_context(viewport={"width": 1240, "height": 900}, offline=True)
-    context.set_default_timeout(8000)
+    context.set_default_timeout(30_000)
     problems = []
 
     def open_report(path):

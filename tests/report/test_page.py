@@ -83,9 +83,9 @@ def test_names_stay_text(study, visit):
         study.traits[name] = study.genotypes[:, number] + study.random.normal(0, 0.7, 240)
     study.covariates.columns = ["<i>age</i>", "pc"]
     study.variants = [("1", f"=<b>v{n}</b>", 10**6 * n + 1, "A", "C") for n in range(60)]
-    layout, config, _ = report(study)
+    layout = (run := run_stages(study.config(), until="find_loci")).layout
     write_json(layout.qc, read_json(layout.qc) | {"warnings": HOSTILE})
-    write_report(layout, config)
+    run_step(run, "write_report")
     page = visit(layout.report)
 
     assert page.locator("main > :first-child li").all_text_contents() == HOSTILE
@@ -109,11 +109,11 @@ def test_names_stay_text(study, visit):
 
 
 def test_the_report_of_two_sample_lists_names_files_and_no_folder(study, visit):
-    layout, config, _ = report(study)
+    layout = (run := run_stages(study.config(), until="find_loci")).layout
     qc, source = read_json(layout.qc), study.folder / "g.bed"
     twice = {"samples": [qc["samples"][0] | {"source": str(source)}] * 2}
     write_json(layout.qc, qc | twice | {"warnings": [f"3 samples of {source} have no sex."]})
-    write_report(layout, config)
+    run_step(run, "write_report")
     page = visit(layout.report)
     assert page.inner_text("#warnings li") == "3 samples of g.bed have no sex."
     assert page.locator("#filters .note").all_text_contents() == ["g.bed", "g.bed"]
@@ -122,9 +122,9 @@ def test_the_report_of_two_sample_lists_names_files_and_no_folder(study, visit):
 
 
 def test_a_run_without_hits(study, visit):
-    layout, config, _ = report(study, scan={"hit_p": 1e-200})
-    (layout.figures / "loci.png").write_bytes(b"of an earlier run")
-    write_report(layout, config)
+    layout = report(study)[0]
+    assert (layout.figures / "loci.png").exists()
+    run_stages(study.config(scan={"hit_p": 1e-200}), fresh=False, until="write_report")
     page = visit(layout.report)
     assert "there are no loci" in page.inner_text("#loci-note")
     assert not (layout.figures / "loci.png").exists()
