@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from manygwas.steps.attempt import Attempt
 from manygwas.steps.job import Job, Worker
 from manygwas.steps.tasks import Task
 from manygwas.system.files import write_json
+from manygwas.tables import text
 from synthetic import Inputs
 
 TRAITS, GENOME = 512, 8_931_083
@@ -49,12 +51,15 @@ def prepare(layout: ScanLayout, inputs: Inputs, missing: float, traits: int = TR
 
 def shard_of(layout: ScanLayout, genotypes: Path, threads: int) -> ShardScan:
     """Of all the file's variants, against the panel that `prepare` left."""
-    index_variants(layout.index.parent, find_genotypes([str(genotypes)], None, None, "bgen")[0], 22)
+    # The variant tables are plain text, and a GPU's machine may lack xopen.
+    with mock.patch.object(text, "_reads", lambda path, name: (path.read_bytes(), b"")):
+        files = find_genotypes([str(genotypes)], None, None, "bgen")[0]
+        index_variants(layout.index.parent, files, 22)
     count, cohorts = layout.files()[0].variants, [CohortPlan({0: "panel"}, [[0]], {}, {})]
     shard = Shard("chr1-0001", "key", "key", "1", 0, 0, -1, count, 0, 0, count - 1)
     write_json(layout.plan, Plan("", 1, Keep(), Filters(5, 0, 0.1), cohorts, 2**20))
     write_json(Task.path(layout, SCAN, shard.name), Task(shard.name, "key", shard))
-    write_json(layout.attempt, Attempt({}, "", {SCAN.name: 1}))
+    write_json(layout.attempt, Attempt({}, "", {SCAN.planner: 1}))
     np.save(layout.shard_numbers(0), np.zeros(count, np.int32))
     no_config: Any = None
     return ShardScan(Job(Worker({}, SCAN, no_config, layout, threads), shard.name))

@@ -72,11 +72,11 @@ def test_a_shard_gives_the_same_files_by_the_gpus_route(study, monkeypatch):
         "manygwas.compute.backend.choose_backend",
         lambda _: Pretended(torch.device("cpu"), TorchProduct(False)),
     )
-    monkeypatch.setattr("manygwas.analyses.scan.shard.PART_VARIANTS", 11)
+    monkeypatch.setattr("manygwas.analyses.scan.plan.PART_VARIANTS", 11)
     monkeypatch.setenv("MANYGWAS_KERNELS", "torch")
     study.run(threads=3, scan={"hit_p": 0.3})
     assert calls
-    assert '"packed": true' in (study.output / "shards/chr1-0001/part5.json").read_text()
+    assert '"packed": true' in (study.output / "shards/chr1-0001/journal").read_text()
     assert snapshot(study.output) == expected
 
 
@@ -101,6 +101,7 @@ def test_a_gpus_crew_holds_no_more_blocks_than_the_plan_allows(threads, tests_on
 def test_the_gpu_tests_and_benchmark_need_only_what_a_bare_gpu_machine_has(tmp_path):
     script = (
         "import sys; absent = 'snakemake pydantic pgenlib scipy yaml pytest bgen psutil deflate';"
+        "absent += ' xopen charset_normalizer jinja2 tenacity matplotlib';"
         "sys.modules.update(dict.fromkeys(absent.split()));"
         f"sys.path[:0] = [{str(ROOT)!r} + end for end in ('/tests', '/tests/gpu', '/benchmarks')];"
         "import test_device, gpu;"
@@ -125,7 +126,7 @@ def test_a_gpu_without_room_holds_two_passes_of_panels_at_most(study, counting, 
     monkeypatch.setattr(counting.StandIn, "has_room", lambda _: False)
     monkeypatch.setattr(counting.StandIn, "block_variants", lambda *_: 2)
     monkeypatch.setattr("manygwas.compute.backend.choose_backend", lambda _: full)
-    monkeypatch.setattr("manygwas.analyses.scan.shard.PART_VARIANTS", 12)
+    monkeypatch.setattr("manygwas.analyses.scan.plan.PART_VARIANTS", 12)
     monkeypatch.setattr("manygwas.compute.panel.MAX_TRAITS", 2)
     monkeypatch.setattr(
         "manygwas.analyses.scan.workload.PART_VARIANTS", 2**26

@@ -122,7 +122,7 @@ def test_a_shard_by_the_gpus_route_gives_the_cpus_files(gpu, study, monkeypatch,
     study.run(**settings)
     expected = snapshot(study.output)
     monkeypatch.setattr("manygwas.compute.backend.choose_backend", lambda _: gpu)
-    monkeypatch.setattr("manygwas.analyses.scan.shard.PART_VARIANTS", 35)
+    monkeypatch.setattr("manygwas.analyses.scan.plan.PART_VARIANTS", 35)
     study.run(threads=3, **settings)
     assert snapshot(study.output) == expected
     [shard] = json.loads((study.output / "run.json").read_text())["shards"]

@@ -13,7 +13,6 @@ from manygwas.genotypes.index import IndexedFile, read_index
 from manygwas.genotypes.source import open_source
 
 MIN_MAF, MAX_MISSING = 0.01, 0.15
-RARE = MIN_MAF - 1e-9
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from manygwas.analyses.prepare.matrix_files import RARE
+from manygwas.analyses.prepare.stored_matrix import RARE
 from manygwas.genotypes.index import IndexedFile
 
 MARKERS, CANDIDATES = 32, 16  # of each frequency; and how many are read for each that is kept

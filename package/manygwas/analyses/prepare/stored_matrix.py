@@ -6,6 +6,8 @@ from pathlib import Path
 from manygwas.analyses.prepare.layout import PrepareLayout
 from manygwas.analyses.prepare.records import Matrix
 
+RARE = 0.01 - 1e-9  # below the minor allele frequency that the matrix needs
+
 
 def fit_name(left_out: int) -> str:
     return "whole" if left_out < 0 else f"without{left_out}"

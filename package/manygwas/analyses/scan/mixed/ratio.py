@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from manygwas.analyses.prepare.matrix_files import RARE
+from manygwas.analyses.prepare.stored_matrix import RARE
 from manygwas.analyses.scan.mixed.quadratic import Quadratic
 from manygwas.compute.models import Tested
 
