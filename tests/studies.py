@@ -190,6 +190,12 @@ def tile_ids(output):
     }
 
 
+def state_of(folder, but=None):
+    """What changes when anything in a folder is written, moved or touched."""
+    paths = (path for path in folder.rglob("*") if not (but and path.is_relative_to(but)))
+    return {path: (path.stat().st_mtime_ns, path.stat().st_ctime_ns) for path in paths}
+
+
 def command(program, *arguments, cwd, env=None):
     """Run `manygwas` or `snakemake` as a user would, and give its status and all it printed."""
     done = subprocess.run(

@@ -5,19 +5,40 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from manygwas import open_results
 from outside import ROOT
-from studies import command
+from studies import command, run_stages, state_of
+
+OWN_RULE = """
+rule mine:
+    input: "results/results.tsv.gz"
+    output: "mine.tsv"
+    shell: "gzip -dc {input} > {output}"
+"""
+# One start of Python serves them all.
+EACH = """
+import json, os, sys
+from snakemake.cli import main
+import manygwas.pipeline.workflow
+
+for arguments in json.loads(sys.argv[1]):
+    if not os.fork():
+        main(arguments)
+    os.wait()
+"""
 
 
 def test_the_example_finds_its_planted_effects(tmp_path):
     assert command("manygwas", "init", "demo", "--example", cwd=tmp_path)[0] == 0
     project = tmp_path / "demo"
-    status, printed = command("snakemake", "--cores", "all", cwd=project)
+    with (project / "Snakefile").open("a") as snakefile:
+        snakefile.write(OWN_RULE)
+    status, printed = command("snakemake", "--cores", "all", "all", "mine.tsv", cwd=project)
     assert status == 0, printed
     assert "48 tested" in printed
 
@@ -38,6 +59,14 @@ def test_the_example_finds_its_planted_effects(tmp_path):
 
     status, printed = command("manygwas", "run", cwd=project)
     assert (status, "Nothing to be done" in printed, "48 tested" in printed) == (0, True, True)
+
+    # A table that someone asks for by name follows the config, as does what is made from it.
+    assert len(pd.read_csv(project / "mine.tsv", sep="\t")) == len(hits)
+    config = project / "config/config.yaml"
+    config.write_text(config.read_text().replace("5.0e-8", "1.0e-4"))
+    status, printed = command("snakemake", "--cores", "all", "mine.tsv", cwd=project)
+    assert status == 0, printed
+    assert len(pd.read_csv(project / "mine.tsv", sep="\t")) > len(hits)
     status, printed = command("manygwas", "init", "demo", cwd=tmp_path)
     assert (status, "exists already" in printed) == (1, True)
 
@@ -50,9 +79,11 @@ def test_a_run_without_a_config_never_serves_stale_results(study):
     assert status == 0, printed
     study.check(open_results(study.output))
 
-    # An older file takes the traits' place, and Snakemake's own records are gone.
-    study.traits *= -2
-    os.utime(study.table("traits.tsv", study.traits), (1e9, 1e9))
+    # The traits' file keeps its size and time, and Snakemake's own records are gone.
+    before = (study.folder / "traits.tsv").stat()
+    study.traits[:] = study.traits[::-1].to_numpy()
+    os.utime(path := study.table("traits.tsv", study.traits), ns=(0, before.st_mtime_ns))
+    assert Path(path).stat().st_size == before.st_size
     shutil.rmtree(study.folder / ".snakemake")
     status, printed = command(*arguments, cwd=study.folder)
     assert status == 0, printed
@@ -61,6 +92,7 @@ def test_a_run_without_a_config_never_serves_stale_results(study):
     # Asking for a late rule by name still brings all before it up to date.
     changed = config | {"variants": {"min_maf": 0.3}}
     (study.folder / "changed.json").write_text(json.dumps(changed))
+    shutil.rmtree(study.folder / ".snakemake")
     status, printed = command("manygwas", "run", "changed.json", "write_report", cwd=study.folder)
     assert status == 0, printed
     assert open_results(study.output).trait("y0")["eaf"].between(0.3, 0.7).all()
@@ -114,10 +146,34 @@ def test_a_named_config_stands_alone_and_a_dry_run_is_light(study):
     assert not study.output.exists()
 
 
+def test_no_spelling_of_a_dry_run_changes_a_file(study):
+    run_stages(study.config(), until="write_report")
+    os.truncate(study.output / "store/chr1-0001/part0.panel0.parquet", 100)
+    (study.output / "traits.tsv").touch()  # its journal would be given the new time
+    path, here = study.save_config(loci={"r2": 0.3}), study.folder / "here"
+    here.mkdir()
+    before = state_of(study.folder, but=here)
+    spellings = ("-nc1", "-nj1", "-nR residualize", "--summary", "--dag", "--lint")
+    arguments = [
+        ["-s", str(ROOT / "Snakefile"), "--configfile", str(path), *flags.split()]
+        for flags in spellings
+    ]
+    done = subprocess.run(
+        [sys.executable, "-c", EACH, json.dumps(arguments)],
+        cwd=here,
+        text=True,
+        capture_output=True,
+    )
+    assert done.stderr.count("Shard chr1-0001 will run again") == len(spellings), done.stderr
+    assert "Traceback" not in done.stderr
+    assert state_of(study.folder, but=here) == before
+
+
 def test_a_run_never_overwrites_the_users_files(study):
     assert "would overwrite" in study.refusal(output=study.folder)
     assert (study.folder / "traits.tsv").read_text().startswith("IID\ty0")
-    (study.folder / "other/store/chr1-raw").mkdir(parents=True)
+    (study.folder / "other").mkdir()
+    (study.folder / "other/qc.json").write_text("{}")
     assert "would overwrite" in study.refusal(output=study.folder / "other")
 
 

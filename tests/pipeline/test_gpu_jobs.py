@@ -3,7 +3,6 @@
 from types import SimpleNamespace
 
 import pytest
-import torch
 
 from manygwas import InputError
 from manygwas.analyses.prepare.records import PanelRecord
@@ -100,7 +99,7 @@ def test_a_change_of_profile_keeps_finished_work(tmp_path, monkeypatch, first_on
     monkeypatch.setattr(Workload, "least", 1)
     monkeypatch.setattr(workload, "TESTS_PER_SECOND", 0.0401)  # 100 s a variant
     monkeypatch.setattr(workload, "GPU_SPEEDUP", 1000)
-    monkeypatch.setattr(Worker, "backend", choose_backend(torch.device("cpu")))
+    monkeypatch.setattr(Worker, "backend", choose_backend("cpu"))
     config = study.config()
     study.run(scan={"shard_variants": 60})
     expected = snapshot(study.output)

@@ -1,11 +1,13 @@
 """The package as users install it: outside the checkout, with no environment activated."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
 import zipfile
+from functools import partial
 
 import pytest
 
@@ -50,6 +52,7 @@ def test_an_installed_copy_runs_its_example(tmp_path, source, origin):
         [target] = tmp_path.glob("*.whl")
         names = zipfile.ZipFile(target).namelist()
         assert "manygwas/bundled/profiles/slurm-gpu/profile.yaml" in names
+        assert "manygwas/bundled/workflow/job/wrapper.py" in names
         assert not [name for name in names if "__pycache__" in name]
     run(python, "-m", "pip", "install", *flags, "--ignore-installed", target)
     shutil.rmtree(source)
@@ -61,7 +64,29 @@ def test_an_installed_copy_runs_its_example(tmp_path, source, origin):
     kernels = "from manygwas.kernels.compiled.library import usable; print(*usable())"
     assert run(python, "-c", kernels, cwd=tmp_path, **bare).split() == list(usable())
     run(manygwas, "init", folder, "--example", **bare)
-    start = (
-        [manygwas, "run"] if origin == "wheel" else [python, "-m", "snakemake", "--cores", "all"]
-    )
+    start = [manygwas, "run"]
+    if origin == "git":  # and as a project from before there was this profile
+        shutil.rmtree(folder / "profiles/default")
+        start = [python, "-m", "snakemake", "--cores", "all"]
     assert "in 12 traits" in run(*start, cwd=folder, **bare)
+    if origin == "wheel":
+        check_upgrades(libraries / "manygwas", partial(run, *start, "-n", cwd=folder, **bare))
+
+
+def check_upgrades(package, dry_run):
+    def planned():
+        printed = dry_run()
+        return set(re.findall(r"^(?:local)?(?:rule|checkpoint) (\w+):", printed, re.M)), printed
+
+    def edit(name, old, new):
+        (package / name).write_text((package / name).read_text().replace(old, new, 1))
+
+    for path in package.rglob("*"):
+        path.touch()
+    edit("report/page.css", "{", "{ color: red;")
+    rules, printed = planned()
+    assert rules == {"write_report", "report_page", "results"}, printed
+    edit("analyses/loci/steps.py", "    requires=", '    changes=("LD is exact.",),\n    requires=')
+    rules, printed = planned()
+    assert rules == {"find_loci", "loci_tables", "write_report", "report_page", "results"}
+    assert "find_loci will run again: the method of find_loci has changed. LD is exact." in printed

@@ -112,11 +112,16 @@ def test_a_failed_shard_stops_no_other_and_damage_is_repaired(study):
     ]
     assert snapshot(study.output) == expected
 
-    # Another cluster's shards, in a folder that holds nothing else: no scan job runs.
-    study.output.rename(study.folder / "far")
+    # One shard comes from another cluster, and the other is asked for by name.
+    far = study.output.rename(study.folder / "far")
     shutil.rmtree(study.private)
-    for name in ("store", "shards"):
-        shutil.copytree(study.folder / "far" / name, study.output / name)
+    for name in ("store/chr1-0002", "shards/chr1-0002"):
+        shutil.copytree(far / name, study.output / name)
+    shutil.copy(far / "shards/chr1-0002.json", study.output / "shards")
+    assert command(*arguments, "--until", "plan_shards", cwd=study.folder)[0] == 0
+    target = study.output / "shards/chr1-0001.json"
+    status, printed = command(*arguments, target, cwd=study.folder)
+    assert (status, "[chr1-0001]" in printed, "[chr1-0002]" in printed) == (0, True, False), printed
     status, printed = command(*arguments, cwd=study.folder)
     assert (status, "[chr1" in printed) == (0, False), printed
     assert snapshot(study.output) == expected
