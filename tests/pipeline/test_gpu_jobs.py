@@ -119,7 +119,7 @@ def test_a_change_of_profile_keeps_finished_work(tmp_path, monkeypatch, first_on
 
     use_profile(not first_on_gpu)
     run_stages(config, fresh=False)
-    assert shape() == ((2, 2) if first_on_gpu else (20, 2))
+    assert shape() == ((2, 2) if first_on_gpu else (20, 2 + 1))  # the finished one is apart
     assert Schedule.load(run.layout, SCAN).on_gpu != first_on_gpu
     assert done.items() < tile_ids(study.output).items()
     assert snapshot(study.output) == expected
