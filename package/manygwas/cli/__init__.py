@@ -10,6 +10,7 @@ from manygwas.errors import InputError
 
 COMMANDS = {
     "init": "write a project folder",
+    "check": "test the inputs, the device and the scheduler, and estimate the run",
     "run": "run the workflow",
     "status": "show which steps and tasks are done, running and failed",
     "query": "print the tests of variants and regions as a TSV",

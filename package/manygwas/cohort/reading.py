@@ -31,7 +31,7 @@ class Tables:
         return [table.samples for table in self.traits] + [ids for ids, _ in self.covariates]
 
 
-def _open(path: str, section: str, settings: TableSection, selection: Selection) -> Table:
+def open_table(path: str, section: str, settings: TableSection, selection: Selection) -> Table:
     samples, names = settings.lists_of(path)
     file = TableFile(
         Path(path),
@@ -74,7 +74,7 @@ def read_covariate_tables(config: Config, tables: Tables, causes: Causes) -> int
     selection, sentinels = Selection(settings.columns), Sentinels("covariates", settings)
     for path in settings.path or []:
         with causes.gather():
-            table = _open(path, "covariates", settings, selection)
+            table = open_table(path, "covariates", settings, selection)
             with _right_way_up(table, tables.genotyped):
                 columns = table.cells()
             covariates = read_covariates(table, columns, settings, sentinels, causes)
@@ -96,7 +96,7 @@ def read_trait_tables(config: Config, tables: Tables, folder: Path, causes: Caus
     selection = Selection(settings.traits)
     for number, path in enumerate(settings.path):
         with causes.gather():
-            table = _open(path, "phenotypes", settings, selection)
+            table = open_table(path, "phenotypes", settings, selection)
             spool = folder / f"traits{number}.f64"
             with _right_way_up(table, tables.genotyped):
                 traits = TraitTable.read(table, spool, settings.binary)

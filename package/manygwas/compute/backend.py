@@ -175,7 +175,7 @@ def _compiled_product() -> CompiledProduct | None:
             return CompiledProduct(library.usable()[name])
     if allowed and library.is_x86():
         logger.warning(
-            "The compiled kernels are not in use, so the scan takes about twice as long. They "
-            "need a processor with AVX2, and a C compiler when manygwas is installed."
+            "The compiled kernels are not in use, so the scan takes up to three times as long. "
+            "They need a processor with AVX2, and a C compiler when manygwas is installed."
         )
     return None

@@ -9,7 +9,8 @@ from functools import cache
 import numpy as np
 import torch
 
-from manygwas.compute.backend import Backend
+from manygwas.compute.backend import Backend, choose_backend
+from manygwas.compute.cards import find_cards
 from manygwas.compute.engine import Scanner
 from manygwas.compute.filters import Filters
 from manygwas.compute.panel import Dither, build_panel
@@ -33,6 +34,15 @@ def for_scan(backend: Backend, has_dosages: bool) -> Backend:
     if asked != "triton" and (asked == "torch" or not backend.is_gpu):
         return backend
     return _chosen(backend, has_dosages, asked == "triton")
+
+
+def tried_device(device: str, is_elsewhere: bool) -> str:
+    """Check a device's kernel, and describe them. `is_elsewhere` if a scheduler gives the GPU."""
+    if is_elsewhere and device != "cpu" and not find_cards().usable:
+        build = "" if torch.version.cuda or torch.version.hip else ", and this torch cannot use one"
+        return f"not tried, since this machine has no GPU{build}. Run the check on a GPU node too"
+    check_bits(backend := for_scan(choose_backend(device), True), True)
+    return f"{backend.hardware}, whose {backend.product.name} product is exact"
 
 
 @cache

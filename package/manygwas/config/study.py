@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar, get_args
 from pydantic import Field, model_validator
 
 from manygwas.config.types import Addition, Codes, FilePath, Names, Paths, Section, as_list
+from manygwas.errors import Causes
 from manygwas.system.files import require_file
 
 S = TypeVar("S", bound=Section)
@@ -185,8 +186,10 @@ class Config(Section):
                 if isinstance(section, TableSection):
                     lists = zip(("sample", "names"), section.lists_of(path), strict=True)
                     found += [(f"{name}.{own}", file) for own, file in lists if file]
-        for key, path in found:
-            require_file(path, key)
+        with Causes() as causes:
+            for key, path in found:
+                with causes.gather():
+                    require_file(path, key)
         return [path for _, path in found]
 
     @model_validator(mode="after")

@@ -75,6 +75,10 @@ class Source:
                     (notes / MARKS_HAPLOIDS).touch()
                 progress.advance(len(batch))
 
+    def records(self) -> int:
+        with self._open() as bgen:
+            return bgen.records
+
     def has_dosages(self) -> bool:
         return True
 

@@ -55,6 +55,9 @@ class Source:
         ]
         yield pa.table([*columns, np.arange(count), np.ones(count, int)], schema=VARIANT_SCHEMA)
 
+    def records(self) -> int:
+        return self.matrix.shape[1]
+
     def has_dosages(self) -> bool:
         if self.matrix.dtype.kind != "f":
             return False

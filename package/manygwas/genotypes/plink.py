@@ -37,6 +37,10 @@ class Source:
             offsets = np.append(firsts, variants) + np.arange(len(firsts) + 1)
             np.save(notes / ALLELE_OFFSETS, offsets.astype(np.uintp))
 
+    def records(self) -> int:
+        stated = read_header(self.path).records
+        return stated or (self.path.stat().st_size - 3) // -(-len(self.samples().ids) // 4)
+
     def has_dosages(self) -> bool:
         return read_extent(self.path, read_header(self.path)).has_dosages
 

@@ -138,6 +138,9 @@ class Source(Protocol):
     def variants(self, notes: Path) -> Iterator[pa.Table]:
         """Every variant in file order. Refuses a file that is damaged or misfits its tables."""
 
+    def records(self) -> int:
+        """From its header or its size alone."""
+
     def has_dosages(self) -> bool: ...
 
     def reader(self, reading: Reading) -> Any:

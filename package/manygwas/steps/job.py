@@ -46,6 +46,7 @@ class Worker:
     layout: Layout
     threads: int = 1
     scheduled_gpu: bool = False
+    is_rehearsal: bool = False  # of `manygwas check`, in a scratch folder
     shared: dict[Any, Any] = field(default_factory=dict)  # what one task loads for the next
     stack: ExitStack = field(default_factory=ExitStack)
 

@@ -36,6 +36,7 @@ class Step:
     private: bool = False  # it handles individuals, so its journal and its errors are private
     publishes: tuple[str, ...] = ()  # what users read, which no other folder's files may be
     withdraws: tuple[str, ...] = ("write_report",)  # the steps that describe what it publishes
+    recalls: tuple[str, ...] = ()  # what it reads of an earlier run, as `Layout.path` takes it
 
     # Its cost, to which that of a job's tasks is added.
     mem_mb: "int | Callable[[Any, Config], int]" = 4000  # from its layout
@@ -104,6 +105,8 @@ class Analysis:
     # These name a "module:function" of a layout and the config.
     chapter: str = ""  # gives its chapter of the report
     summary: str = ""  # gives the lines and warnings that end a run; by default, NAME/run.json's
+    # A "module:function" of the config, for inputs too large for `manygwas check` to plan with.
+    estimate: str = ""  # gives the `Cost` of each job, by step
 
     def is_in(self, config: "Config") -> bool:
         return bool(self.when(config) if self.when else getattr(config, self.name))

@@ -107,6 +107,7 @@ RESIDUALIZE = Step(
         *("scan.condition", "scan.interaction", "scan.multivariate"),
     ),
     private=True,
+    recalls=("run.json", "private:prepared/samples.tsv"),
     mem_mb=_prepare_mb,
     minutes=120,
 )

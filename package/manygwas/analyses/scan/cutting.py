@@ -57,8 +57,7 @@ class Cuts:
             for number, cohort in enumerate(prep.cohorts)
             for file, chrom in cohort.chromosomes
         )
-        usual = GPU_SHARD_SECONDS if expects_gpu(config.scan.device) else SHARD_SECONDS
-        self._seconds = max(usual, total / USUAL_SHARDS)
+        self._seconds = shard_seconds(config, total)
         bins = self._chosen.setdefault("bins", 1400 if len(prep.traits) <= 5000 else 350)
         length = sum(last - first + 1 for first, last in extents(index).values())
         # A power of two, so that a change to one file seldom changes it for the rest.
@@ -76,6 +75,11 @@ class Cuts:
 
     def save(self) -> None:
         write_json(self._path, self._chosen)
+
+
+def shard_seconds(config: Config, total: float) -> float:
+    usual = GPU_SHARD_SECONDS if expects_gpu(config.scan.device) else SHARD_SECONDS
+    return max(usual, total / USUAL_SHARDS)
 
 
 def extents(index: list[IndexedFile]) -> dict[str, tuple[int, int]]:

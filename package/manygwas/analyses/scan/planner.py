@@ -87,7 +87,9 @@ def plan_shards(job: Job[ScanLayout]) -> None:
     tasks = [task_of(shard) for shard in shards]
     pending = job.plan(FIT_NULL, nulls) if has_models else []
     pending += job.plan(SCAN, tasks, share=scan.shard_variants is None)
-    _require_space(layout, disk := sum(task.cost.disk_bytes for task in pending))
+    disk = sum(task.cost.disk_bytes for task in pending)
+    if not job.worker.is_rehearsal:
+        _require_space(layout, disk)
     digests = [*selection.digests.values(), *(d for file in index for d in file.digests.values())]
     plan = Plan(
         key=digest_of([settings, traits_key, digests]),

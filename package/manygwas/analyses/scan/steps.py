@@ -66,4 +66,5 @@ ANALYSIS = Analysis(
     (PLAN, FIT_NULL, SCAN, MERGE),
     when=lambda config: config.scans,
     summary=f"{HERE}.summary:summary",
+    estimate=f"{HERE}.estimate:estimate",
 )

@@ -42,7 +42,7 @@ def adopt_slurm(log: Path) -> None:
     """Have `--executor slurm` use this one. A profile could not: projects keep their own copies."""
     Executor.log = log
     ExecutorPluginRegistry().get_plugin("slurm").executor = Executor
-    plugin.set_gres_string = _gres_flag
+    plugin.set_gres_string = gres_flag
 
 
 class Executor(plugin.Executor):
@@ -59,8 +59,7 @@ class Executor(plugin.Executor):
         self._said: set[str] = set()
         self._changed = time.monotonic()
         self._silent_since: float | None = None
-        if qos := os.environ.get("MANYGWAS_QOS"):
-            os.environ["SBATCH_QOS"] = qos  # a job's own goes on the command line, which wins
+        use_qos()
         super().__init__(workflow, logger)  # last, since it starts the thread that polls
 
     def run_job(self, job: Any) -> None:
@@ -117,9 +116,7 @@ class Executor(plugin.Executor):
             super().report_job_error(job_info, msg, **details)
 
     def get_account_arg(self, job: Any) -> Iterator[str]:
-        """Slurm is the judge. The plugin's own check fails wherever accounting is off or away."""
-        account = str(job.resources.get("slurm_account") or "").replace(",", " ").split()
-        yield f" -A {shlex.quote(account[0])}" if account else ""
+        yield account_flag(job)
 
     def get_partition_arg(self, job: Any) -> str:
         try:
@@ -280,7 +277,18 @@ def _output_times(job: Any) -> list[int | None]:
     return times
 
 
-def _gres_flag(job: Any) -> str:
+def use_qos() -> None:
+    if qos := os.environ.get("MANYGWAS_QOS"):
+        os.environ["SBATCH_QOS"] = qos  # a job's own goes on the command line, which wins
+
+
+def account_flag(job: Any) -> str:
+    """Slurm is the judge. The plugin's own check fails wherever accounting is off or away."""
+    account = str(job.resources.get("slurm_account") or "").replace(",", " ").split()
+    return f" -A {shlex.quote(account[0])}" if account else ""
+
+
+def gres_flag(job: Any) -> str:
     """The plugin's own refuses a hyphen in a GPU's type, which Slurm allows."""
     gres = job.resources.get("gres") or ""
     return f" --gres={shlex.quote(gres)}" if re.search("[-+]", gres) else set_gres_string(job)

@@ -9,7 +9,7 @@ OUTAGE = re.compile(
     r"|unexpected message|protocol authentication error",
     re.IGNORECASE,
 )
-NO_CLUSTER = re.compile(r"sbatch: (command )?not found|establish a configuration source")
+NO_CLUSTER = re.compile(r"sbatch: ((command )?not found|No such)|establish a configuration source")
 FULL_QUEUE = re.compile(r"(Max|Grp)SubmitJob")
 # By default Slurm accepts a job that is over a limit, and leaves it pending with such a reason.
 OVER_LIMIT = re.compile(
