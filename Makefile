@@ -24,6 +24,7 @@ calibration: .venv/installed
 lint: .venv/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 	$(BIN)/mypy --disable-error-code name-defined workflow/job  # for `snakemake`
 	$(BIN)/snakefmt --check Snakefile workflow

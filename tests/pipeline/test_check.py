@@ -21,7 +21,6 @@ from studies import run_stages, worker
 def check(study, capsys, monkeypatch):
     """Gives the status, the table's rows by step, the other lines, and the faults."""
     (scratch := study.folder / "scratch").mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     monkeypatch.setenv(GPU_VARIABLE, "")  # so that a profile's value is undone
     monkeypatch.chdir(study.folder)
 
@@ -33,7 +32,9 @@ def check(study, capsys, monkeypatch):
 
     def run(config, *flags):
         before = seen()
-        status = main(["check", str(config), *flags])
+        with monkeypatch.context() as patch:
+            patch.setattr(tempfile, "tempdir", str(scratch))
+            status = main(["check", str(config), *flags])
         out, errors = capsys.readouterr()
         assert seen() == before
         rows = {line.split()[0]: line.split()[1:] for line in out.splitlines()}
