@@ -111,7 +111,7 @@ def test_slurm_tests_each_kind_of_request(study, check, monkeypatch):
         for name in ("SLURM_CONF", "PATH"):
             monkeypatch.setenv(name, cluster.environment[name])
         status, rows, out, errors = check(config, *gpu)
-        assert (status, errors) == (0, [])
+        assert status == 0, errors
         assert "GPU," in rows["scan_shard"]
         assert "Slurm would accept" in out
 

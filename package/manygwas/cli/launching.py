@@ -1,8 +1,11 @@
 """What the commands that start from a config share: finding it, and Snakemake's flags."""
 
 import argparse
+import io
 import os
 import re
+import sys
+from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +42,11 @@ def parsed(arguments: list[str]) -> argparse.Namespace:
     from snakemake.cli import parse_args
 
     try:
-        return parse_args(arguments)[1]
+        with redirect_stderr(said := io.StringIO()):  # or the profiles would be announced twice
+            return parse_args(arguments)[1]
+    except SystemExit:
+        print(said.getvalue(), end="", file=sys.stderr)
+        raise
     except ValueError as error:
         raise InputError(str(error)) from None
 

@@ -60,8 +60,8 @@ class Rehearsal:
         """With what the steps read of earlier runs, so that they plan only what is left."""
         run, real, scratch = self.run, self.run.layout, self.layout
         scratch.private.mkdir()
-        numbers = dict.fromkeys(run.steps, 1)
-        write_json(scratch.attempt, Attempt(run.config.model_dump(), "", numbers))
+        given = run.config.model_dump(exclude_unset=True)
+        write_json(scratch.attempt, Attempt(given, "", dict.fromkeys(run.steps, 1)))
         copies = {path: scratch.memory(path.stem) for path in real.memory("").parent.glob("*")}
         for step in run.steps.values():
             copies |= {real.path(name): scratch.path(name) for name in step.recalls}

@@ -38,6 +38,13 @@ def gpu_limits(partitions: str, gres: str, constraint: str) -> Limits:
     )
 
 
+def time_limit(partitions: str) -> int:
+    """The longest of theirs, or that of the default one."""
+    key, wanted = ("PartitionName", partitions.split(",")) if partitions else ("Default", ["YES"])
+    found = [_minutes(one) for one in _show("partition") if one[key] in wanted]
+    return max(found, default=UNLIMITED)
+
+
 def _show(what: str) -> list[dict[str, str]]:
     lines = ask("scontrol", "--all", "--oneliner", "show", what, seconds=20).splitlines()
     return [fields for line in lines if (fields := dict(re.findall(r"(\w+)=(\S*)", line)))]
@@ -54,10 +61,12 @@ def _limits(partition: dict[str, str], node: dict[str, str], gpus: int) -> Limit
         number(partition, "MaxMemPerNode"),
         number(partition, "MaxMemPerCPU") * usable,
     )
-    minutes = UNLIMITED
-    if clock := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):\d+", partition.get("MaxTime", "")):
-        minutes = 1440 * int(clock[1] or 0) + 60 * int(clock[2]) + int(clock[3])
-    return Limits(max(1, min(cores // gpus, usable)), mem_mb, minutes)
+    return Limits(max(1, min(cores // gpus, usable)), mem_mb, _minutes(partition))
+
+
+def _minutes(partition: dict[str, str]) -> int:
+    clock = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):\d+", partition.get("MaxTime", ""))
+    return 1440 * int(clock[1] or 0) + 60 * int(clock[2]) + int(clock[3]) if clock else UNLIMITED
 
 
 def _gpus(node: dict[str, str], gres: str) -> int:

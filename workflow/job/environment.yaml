@@ -1,0 +1,1 @@
+../../envs/cpu.yaml
