@@ -1,5 +1,6 @@
 # Relative paths start at the folder you run in. config/README.md explains every key.
-output: results
+output: results                     # holds no data on individuals
+# private: results-private          # holds all of those; by default beside the output
 
 genotypes:
   path: data/example/genotypes.bed  # .bed, .pgen, .bgen or .npy; also data/chr{chrom}.pgen, or a list

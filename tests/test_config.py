@@ -4,10 +4,22 @@ import re
 import pytest
 
 from manygwas import InputError
-from manygwas.config import Config, keys, parse_config, read_config_file
+from manygwas.config.loading import keys, read_config_file
+from manygwas.pipeline.config import WholeConfig, parse_config
+from manygwas.pipeline.registry import STEPS
 from outside import ROOT
 
 LEAST = {"genotypes": {"path": "g.bed"}, "phenotypes": {"path": "y.tsv"}}
+KEYS = keys(WholeConfig)
+LEAVES = [key for key in KEYS if not any(other.startswith(key + ".") for other in KEYS)]
+DERIVED = {"is_mixed": "scan.model", "scans": "scan.enabled"}
+CHANGE_NO_RESULT = {
+    "output",
+    "private",
+    "scan.device",
+    "scan.robust",
+    "cis.bslmm.elsewhere",
+}
 
 
 @pytest.mark.parametrize(
@@ -49,10 +61,16 @@ def test_what_yaml_makes_of_ordinary_writing():
 
 def test_the_schema_is_current():
     saved = json.loads((ROOT / "workflow/schemas/config.schema.json").read_text())
-    assert saved == Config.model_json_schema(), "run `make schema`"
+    assert saved == WholeConfig.model_json_schema(), "run `make schema`"
 
 
 def test_every_key_is_documented():
-    text, dotted = (ROOT / "config/README.md").read_text(), keys()
-    leaves = [key for key in dotted if not any(other.startswith(key + ".") for other in dotted)]
-    assert [key for key in leaves if f"`{key}`" not in text] == []
+    text = (ROOT / "config/README.md").read_text()
+    assert [key for key in LEAVES if f"`{key}`" not in text] == []
+
+
+def test_every_key_that_changes_a_result_makes_a_step_due():
+    settings = {DERIVED.get(key, key) for step in STEPS.values() for key in step.settings}
+    assert settings - {"analysis_names"} <= set(KEYS)
+    prefixes = tuple(f"{key}." for key in settings)
+    assert {key for key in LEAVES if not f"{key}.".startswith(prefixes)} == CHANGE_NO_RESULT
