@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 from manygwas import open_results
+from manygwas.store.tiles import STORE_FORMAT
 from outside import ROOT
 from studies import command, run_stages, state_of
 
@@ -53,7 +54,7 @@ def test_the_example_finds_its_planted_effects(tmp_path):
     loci = pd.read_csv(project / "results/loci.tsv", sep="\t")
     assert sorted(loci["id"]) == sorted(planted["id"])
     run = json.loads((project / "results/run.json").read_text())
-    assert run["format_version"] == 2
+    assert run["format_version"] == STORE_FORMAT
     logs = project / "results/logs"
     assert {path.stem for path in logs.rglob("*.log")} == {p.stem for p in logs.rglob("*.tsv")}
 

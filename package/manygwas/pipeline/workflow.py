@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -115,13 +116,18 @@ class Rule:
         self.environment = str(bundled(f"envs/{'gpu' if may_use_gpu else 'cpu'}.yaml"))
 
     def files(self, wildcards: Any) -> list[str]:
-        """The user's. Their content says when the step is due, and their times do not."""
+        """The user's. Their content says when the step is due. Only then do their times count,
+        which is all that Snakemake has to go by for a target that it has no record of."""
         from snakemake.io import ancient
 
         if self.flow.example:
             self.flow.checkpoints.example_data.get()
         paths = [*self.step.bulk(self.flow.config), *self.step.tables(self.flow.config)]
-        return [ancient(str(path)) for path in dict.fromkeys(paths)]
+        is_due = not Path(self.done).exists()
+        return [
+            path if is_due and Path(path).stat().st_mtime < time.time() else ancient(path)
+            for path in dict.fromkeys(map(str, paths))
+        ]
 
     def task(self, wildcards: Any) -> str:
         """A job's part of the plan. A new plan calls back just the tasks that it changes."""

@@ -209,9 +209,9 @@ def test_the_workflow_fits_once_and_repairs_a_damaged_model(panel):
     assert "penalised quasi-likelihood" in page and "ordinary least squares" not in page
     assert "gaps" in set(panel.read("loci.tsv")["trait"])
     expected, tiles = snapshot(panel.output), tile_ids(panel.output)
-    records = {path: path.stat().st_mtime_ns for path in panel.output.glob("nulls/*/with*.json")}
+    records = {path: path.stat().st_mtime_ns for path in panel.private.glob("nulls/*/with*")}
 
-    (panel.output / "nulls/cohort1-0002/without1.risks").write_bytes(b"damaged")
+    (panel.private / "nulls/cohort1-0002/without1.risks").write_bytes(b"damaged")
     assert "cohort1-0002 failed" in status_report(panel.output)
     gpu = run("--dry-run", "--forcerun", "fit_null", env=os.environ | {"MANYGWAS_REQUEST_GPU": "1"})
     assert "Null model cohort1-0002 will run again" in gpu
@@ -219,7 +219,7 @@ def test_the_workflow_fits_once_and_repairs_a_damaged_model(panel):
     run()
     assert (snapshot(panel.output), tile_ids(panel.output)) == (expected, tiles)
     changed = [path.name for path, time in records.items() if path.stat().st_mtime_ns != time]
-    assert changed == ["without1.json"]
+    assert changed == ["without1.risks"]
 
     records = {path: path.stat().st_mtime_ns for path in records}
     config = yaml.safe_load((panel.folder / "study.yaml").read_text()) | {
