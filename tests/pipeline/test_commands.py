@@ -37,6 +37,7 @@ for arguments in json.loads(sys.argv[1]):
 def test_the_example_finds_its_planted_effects(tmp_path):
     assert command("manygwas", "init", "demo", "--example", cwd=tmp_path)[0] == 0
     project = tmp_path / "demo"
+    shutil.rmtree(project / "data")  # as in a checkout, where a rule makes them
     with (project / "Snakefile").open("a") as snakefile:
         snakefile.write(OWN_RULE)
     status, printed = command("snakemake", "--cores", "all", "all", "mine.tsv", cwd=project)

@@ -52,7 +52,8 @@ def test_an_installed_copy_runs_its_example(tmp_path, source, origin):
         [target] = tmp_path.glob("*.whl")
         names = zipfile.ZipFile(target).namelist()
         assert "manygwas/bundled/profiles/slurm-gpu/profile.yaml" in names
-        assert "manygwas/bundled/workflow/job/wrapper.py" in names
+        for name in ("job/wrapper.py", "job/environment.yaml", "profiles/default/profile.yaml"):
+            assert f"manygwas/bundled/workflow/{name}" in names
         assert not [name for name in names if "__pycache__" in name]
     run(python, "-m", "pip", "install", *flags, "--ignore-installed", target)
     shutil.rmtree(source)

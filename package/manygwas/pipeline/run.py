@@ -80,7 +80,8 @@ class Run:
         layout = self.layout
         layout.root.mkdir(parents=True, exist_ok=True)
         layout.private.mkdir(0o700, parents=True, exist_ok=True)
-        _close(layout.private, self._inputs(step for step in self.steps.values() if step.private))
+        with suppress(InputError):  # the example's, which a rule is still to make
+            _close(layout.private, self._inputs(one for one in self.steps.values() if one.private))
         for folder in (layout.root, layout.private):
             _become_driver(Layout(folder, folder))
         layout.restrict(layout.private / layout.driver.name)
@@ -130,7 +131,7 @@ def require_no_driver(layout: Layout) -> None:
 
 def _close(private: Path, inputs: list[Path]) -> None:
     """It stays open to its group, if its owner has made it so, unless an input is closed."""
-    real = [path.resolve() for path in inputs if path.exists()]
+    real = [path.resolve() for path in inputs]
     ways = {one for path in real for one in (path, *path.parents)} - {*private.resolve().parents}
     is_shared = all(path.stat().st_mode & 0o055 for path in ways)
     with suppress(PermissionError):  # a colleague's
