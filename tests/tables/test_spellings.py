@@ -214,6 +214,51 @@ def test_row_names_never_shift_the_columns(tmp_path, content, message):
             read(saved(tmp_path, content))
 
 
+@pytest.mark.parametrize("rows", [3, 80])
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("IID a b", "{large} {n} 0.5 "),
+        ("IID a b", "s{n} s{n} 0.5 "),
+        ("FID IID a b", "{large} {n} {n} 0.5 "),
+        ("FID IID a b", "{n} 0 {large} 0.5 "),
+        ("age eid a b", "{n} 50 {large} 0.5 "),
+        ("CHR START STOP note", "{large} 1 {n} {large} "),
+    ],
+)
+def test_row_names_before_an_empty_last_column(tmp_path, header, row, rows):
+    lines = [header, *(row.format(n=n + 1, large=7 * n + 10**6) for n in range(rows))]
+    with pytest.raises(InputError, match="R's row names or"):
+        Reader(saved(tmp_path, "\n".join(lines).replace(" ", "\t")), ["iid", "eid", "chr", "stop"])
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("IID a b", "{n} {n}.5 1"),
+        ("IID a b", "{n} 2 1"),
+        ("IID a b", "s{n} {n} 1"),
+        ("FID IID a", "{n} {n} {n}.5"),
+        ("FID IID", "{n} {n}"),
+        ("gene s1 s2", "{n} 0.5 1"),
+        ("LOC CHR START STOP", "{n} {n} 1 9"),
+    ],
+)
+def test_a_stray_delimiter_where_row_names_would_make_no_sense(tmp_path, header, row):
+    rows = [row.format(n=n + 1).split() for n in range(20)]
+    content = header.replace(" ", ",") + "\n" + "".join(",".join(row) + ",\n" for row in rows)
+    reader = Reader(saved(tmp_path, content), ["iid", "chr", "stop"])
+    assert (reader.header, [cells for _, cells in reader.rows()]) == (header.split(), rows)
+
+
+def test_row_names_of_traits_before_a_sample_without_values(study):
+    study.traits.iloc[-1] = np.nan
+    rows = study.traits.T.to_csv(sep="\t", header=False)
+    path = saved(study.folder, "\t".join(study.ids) + "\n" + rows)
+    message = study.refusal(phenotypes={"path": path, "layout": "traits-in-rows"})
+    assert f"the sample '{study.ids[0]}' heads the column of names" in message
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 @pytest.mark.parametrize("word", ["é", "2.31€", "µg", "Ångström", "a\N{EN DASH}b"])
 def test_a_first_accent_late_in_a_file(tmp_path, monkeypatch, encoding, word):
@@ -221,6 +266,11 @@ def test_a_first_accent_late_in_a_file(tmp_path, monkeypatch, encoding, word):
     for size in range(700, 712):  # so that a read ends within each character
         monkeypatch.setattr(text, "RUN_BYTES", size)
         assert read_id_list(saved(tmp_path, content, "plain.gz")).ids[-1] == word
+
+
+def test_a_read_that_ends_within_a_long_line_of_utf_8(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "RUN_BYTES", 100)
+    assert read_words(saved(tmp_path, "北" * 2000 + "\n")) == ["北" * 2000]
 
 
 def test_mixed_encodings_are_refused(tmp_path):

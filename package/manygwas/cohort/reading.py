@@ -67,6 +67,11 @@ def _require_layout(table: Table, genotyped: set[str]) -> None:
             f"{table.file.path} has its samples in {where}, such as {a_few(found, 3)}. Set "
             f"{table.file.section}.layout: {layout}-in-rows."
         ) from None
+    if table.traits_in_rows and table.id_columns[0] in genotyped:
+        raise InputError(
+            f"{table.file.path}: the sample '{table.id_columns[0]}' heads the column of names, as "
+            "when R's row names have no heading. Start the header with one, such as 'trait'."
+        ) from None
 
 
 def read_covariate_tables(config: Config, tables: Tables, causes: Causes) -> int:

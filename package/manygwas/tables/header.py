@@ -109,23 +109,27 @@ def count_titles(records: Records) -> int:
     return 0
 
 
-def has_row_names(header: Sequence[str], rows: Records, id_names: Collection[str]) -> bool | None:
+def has_row_names(header: Sequence[str], rows: Records, headings: Collection[str]) -> bool | None:
     """Whether each row starts with a cell that has no heading, as R writes them. None if the
     rows could as well end with a stray delimiter."""
     rows = [row for row in rows if list(row) != list(header) and not is_note(row)]
     if {len(row) for row in rows} != {len(header) + 1} or len({r[0] for r in rows}) < len(rows):
         return False
-    plain = list(map(plain_name, header))
+    plain, id_names = list(map(plain_name, header)), headings if len(headings) == 1 else ID_NAMES
+    named = [plain.index(name) for name in id_names if name in plain]
+    # Beside a column of IDs, row names are numbers or those IDs. Anything else is a fault.
     if any(row[-1].strip() for row in rows):
-        # Beside a column of IDs, row names are numbers or those IDs. Anything else is a fault.
-        named = [column for column, name in enumerate(plain, 1) if name in id_names]
         return not named or all(row[0].isdecimal() or row[0] in row[1:] for row in rows)
-    # R writes the same if the last column is missing throughout. The IDs then come second.
-    second = {row[1] for row in rows if not re.fullmatch(r"\s*[+-]?\d*[.,]\d+\S*", row[1])}
-    counted = all(row[0].isdecimal() and int(row[0]) <= 10 * len(rows) for row in rows)
-    repeated = all(row[0] == row[1] for row in rows)
-    may_be_ids = len(second) == len(rows) >= 10 and not set(plain[1:2]) & set(id_names)
-    return None if may_be_ids and plain[0] in id_names and (counted or repeated) else False
+    # R writes the same if the last column is missing throughout, which no wanted column is.
+    if plain[-1] in headings and plain[-1] not in id_names:
+        return False
+    labels = [row[1 + (named[0] if named else 0)].strip() for row in rows]  # if there are row names
+    are_values = any(re.fullmatch(r"([+-]?\d*[.,]\d+\S*)?", label) for label in labels)
+    if are_values or (named and len(set(labels)) < len(rows)):
+        return False
+    first = [row[0].strip() for row in rows]
+    are_numbers = all(re.fullmatch(NUMBER, cell) for cell in first)
+    return None if are_numbers or (named and first == labels) else False
 
 
 def is_note(row: Sequence[str]) -> bool:

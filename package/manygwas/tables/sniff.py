@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from manygwas.errors import InputError
-from manygwas.tables.header import ID_NAMES, TITLE_ROWS, count_titles, find_header, has_row_names
+from manygwas.tables.header import TITLE_ROWS, count_titles, find_header, has_row_names
 from manygwas.tables.sheet import no_table
 
 DELIMITERS = "\t;, "  # a space stands for any run of blanks
@@ -105,8 +105,7 @@ def _with_row_names(
     name: str | Path, cells: list[str], body: list[tuple[int, list[str]]], headings: Collection[str]
 ) -> list[str]:
     header = [" ".join(cell.strip().splitlines()) for cell in cells]
-    id_names = headings if len(headings) == 1 else ID_NAMES
-    found = has_row_names(cells, [row for _, row in body], id_names)
+    found = has_row_names(cells, [row for _, row in body], headings)
     if found is None:
         raise InputError(
             f"{name}: the rows have one cell more than the header, and the last is empty. Either "

@@ -10,9 +10,10 @@ from manygwas.errors import InputError
 
 RUN_BYTES = 2**24
 MAX_LINE_BYTES = 100_000_000
-WIDE_ENCODINGS = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
 # In order of preference: a table has too few words for the library's own ranking of these.
-NARROW_ENCODINGS = ["utf_8", "cp1252", "latin_1"]
+# It offers the first two only for a file that starts with their mark.
+ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "latin_1"]
+WIDE_ENCODINGS = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
 
 
 def line_runs(path: Path, name: str | Path | None = None) -> Iterator[tuple[int, bytes]]:
@@ -71,7 +72,7 @@ def _reads(path: Path, name: str | Path) -> Iterator[bytes]:
         ):
             while data := stream.read(RUN_BYTES):
                 # Half a character at the end would rule out the right encoding.
-                yield data + stream.readline(2**12) if data[-1] > 127 else data
+                yield data + stream.readline(MAX_LINE_BYTES) if data[-1] > 127 else data
     except MemoryError:
         raise
     except Exception as error:  # each decompressor has an error class of its own
@@ -84,19 +85,20 @@ def _reads(path: Path, name: str | Path) -> Iterator[bytes]:
 def _encoding(data: bytes, name: str | Path) -> str:
     from charset_normalizer import from_bytes
 
-    is_wide = b"\0" in data[:200] or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    # Nearly any bytes pass for UTF-16, so it is offered only where there are its zeros.
+    is_wide = b"\0" in data[:200]
     matches = from_bytes(
-        data[: max(2, min(len(data), 2**12) // 4 * 4)] if is_wide else data,
-        cp_isolation=WIDE_ENCODINGS if is_wide else NARROW_ENCODINGS,
+        data[: min(len(data), 2**12) // 4 * 4] if is_wide else data,
+        cp_isolation=WIDE_ENCODINGS if is_wide else ENCODINGS,
         threshold=100,  # to the library, any table looks like noise
         preemptive_behaviour=False,
     )
-    found = [match.encoding for match in matches]
-    if not found or (b"\0" in data and not is_wide):
+    if not (found := [match.encoding for match in matches]):
         raise _not_text(name)
-    if not is_wide and "utf_8" not in found and re.search(rb"\xc3[\x80-\xbf]|\xef\xbb\xbf", data):
+    encoding = found[0] if is_wide else min(found, key=ENCODINGS.index)
+    if not encoding.startswith("utf") and re.search(rb"\xc3[\x80-\xbf]|\xef\xbb\xbf", data):
         raise InputError(f"{name} mixes UTF-8 with another encoding. Save all of it as UTF-8.")
-    return found[0] if is_wide else min(found, key=NARROW_ENCODINGS.index)
+    return encoding
 
 
 def _clean(name: str | Path, run: bytes) -> bytes:
