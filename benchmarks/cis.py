@@ -58,7 +58,7 @@ def many_traits(inputs: Inputs) -> Iterator[Row]:
         for path in sorted(Path(inputs.folder, "results/logs/benchmarks").rglob("*.tsv")):
             with path.open() as stream:
                 [row] = csv.DictReader(stream, delimiter="\t")
-            name = path.stem.rstrip("0123456789-")
+            name = path.stem if path.parent.name == "benchmarks" else path.parent.name
             peaks[name] = max(peaks.get(name, 0), float(row["max_rss"].replace("NA", "0")))
         jobs = ", ".join(f"{name} {size:.0f}" for name, size in peaks.items())
         yield f"{traits:,} traits", f"{peak:,} MiB for all processes together; {jobs}"

@@ -3,16 +3,21 @@
 import json
 import sys
 import time
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
-from manygwas.layout import Layout
 
 from manygwas.analyses.cis.elastic_net import Unit, cross_fit
-from manygwas.analyses.cis.shard import window_features
-from manygwas.config import parse_config, read_config_file
+from manygwas.analyses.cis.steps import WINDOWS
+from manygwas.config.loading import read_config_file
 from manygwas.kernels.compiled.library import for_net
 from manygwas.kernels.net import compiled_solver
+from manygwas.pipeline.config import parse_config
+from manygwas.pipeline.registry import STEPS
+from manygwas.pipeline.run import layout_of
+from manygwas.steps.job import Worker, discard
+from manygwas.steps.tasks import Schedule
 from manygwas.system.memory import reuse_freed_memory
 
 
@@ -26,9 +31,12 @@ def fit() -> list[float]:
 
 
 def shard() -> list[float]:
-    config, start = parse_config(read_config_file(Path("config.yaml")), ""), time.process_time()
-    for name in json.loads(Path("results/tasks/cis-plan/jobs.json").read_text())["windows"]:
-        window_features(Layout(Path("results")), config, name)
+    import_module(WINDOWS.run.partition(":")[0])  # which is start-up
+    config = parse_config(read_config_file(Path("config.yaml")), "")
+    discard(layout := layout_of(config), WINDOWS)
+    start = time.process_time()
+    for name in Schedule.load(layout, WINDOWS).jobs:
+        Worker(STEPS, WINDOWS, config, layout).run_tasks(name)
     return [time.process_time() - start]
 
 

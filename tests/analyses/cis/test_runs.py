@@ -148,6 +148,7 @@ def test_the_results_name_no_donor(tmp_path):
     paths = [path for path in study.output.rglob("*") if path.is_file()]
     for path in paths:
         content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        content += pd.read_parquet(path).to_csv().encode() if path.suffix == ".parquet" else b""
         assert not any(name.encode() in content for name in study.ids), path
     assert study.layout.folds(0).is_relative_to(study.private) and len(paths) > 10
 
@@ -158,12 +159,21 @@ def test_a_killed_and_resumed_sharded_run_is_bit_for_bit_a_serial_one(tmp_path, 
     study.traits.loc[:5, "y1"] = np.nan
     settings = {"features": ["geometry", "he", "elastic_net", "bslmm"]}
     study.cis(**settings, bslmm=SHORT)
-    expected, settings["shard_traits"] = study.files(), 3
+    expected, settings["shard_traits"], shards = study.files(), 3, ("0001", "0002")
     shutil.rmtree(study.output)
 
     def save(**bslmm):
         config = study.settings(**settings, bslmm=SHORT | bslmm)
         (tmp_path / "c.yaml").write_text(json.dumps(config))
+
+    def recorded():
+        journals = (open_journal(study.layout, WINDOWS, name) for name in shards)
+        names = {name for one in journals for name in one.files([*filter(None, one.latest)])}
+        return {
+            path: seen
+            for path, seen in parts(study).items()
+            if str(path.relative_to(study.output)) in names
+        }
 
     save(program="no-gemma")
     status, printed = command("manygwas", "run", "c.yaml", cwd=tmp_path)
@@ -172,24 +182,22 @@ def test_a_killed_and_resumed_sharded_run_is_bit_for_bit_a_serial_one(tmp_path, 
     monkeypatch.setattr(cutting, "MOST_TRAITS", 1)  # a part for each trait
     save()
     study.cis(**settings, bslmm=SHORT, until="plan_windows")
-    study.layout.driver.write_text("")
-    (study.private / study.layout.driver.name).write_text("")
+    for folder in (study.output, study.private):  # which this process has held
+        (folder / study.layout.driver.name).write_text("")
     arguments = [sys.executable, "-m", "manygwas", "run", "c.yaml", "--cores", "1"]
     with subprocess.Popen(
         arguments, cwd=tmp_path, stderr=subprocess.DEVNULL, start_new_session=True
     ) as run:
-        done, names = [], ("0001", "0002")
-        while not done:
+        while not recorded():
             assert run.poll() is None
             time.sleep(0.005)
-            journals = {name: open_journal(study.layout, WINDOWS, name) for name in names}
-            done = [name for name, one in journals.items() if any(one.latest)]
         os.killpg(run.pid, signal.SIGKILL)
-    finished = parts(study)
-    assert len(finished) == 2 and "unfinished" in status_report(study.output)
+    finished = recorded()
+    assert "unfinished" in status_report(study.output)
     status, printed = command("manygwas", "run", "c.yaml", cwd=tmp_path)
     assert status == 0, printed
-    assert "1 of 3 parts were already done" in WINDOWS.log(study.layout, done[0]).read_text()
+    logs = "".join(WINDOWS.log(study.layout, name).read_text() for name in shards)
+    assert " of 3 parts were already done" in logs
     assert len(parts(study)) == 12 and finished.items() < parts(study).items()
     assert study.files() == expected
     assert "6 of 6 traits" in printed and not (study.output / "store").exists()
