@@ -76,10 +76,8 @@ class Association:
                 largest = np.hstack([batch.max(axis=1) for batch in batches])
                 lump = _lump(residual) if skewed else None
                 p[row] = window_p(largest[1:], largest[0], self.df, lump)
-        t, own = (
-            t_of_r(correlations[np.arange(len(best)), best], self.df),
-            t_of_r(strength, self.df),
-        )
+        t = t_of_r(correlations[np.arange(len(best)), best], self.df)
+        own = t_of_r(strength, self.df)
         test = effects(t, self.squares[best], scale * lengths / self.df**0.5, self.df)
         for row in np.flatnonzero(tails.is_large_effect(own, t, self.df)).tolist():
             if tails.made_the_tails(residuals[row], self.directions[best[row]]):

@@ -63,9 +63,7 @@ class Genotypes:
     def text(self) -> str:
         """BIMBAM's format."""
         row = "v%d,A,G" + ",%.6f" * self.filled.shape[1] + "\n"
-        return "".join(
-            row % (number, *values) for number, values in enumerate(self.filled.tolist(), 1)
-        )
+        return "".join(row % (n, *values) for n, values in enumerate(self.filled.tolist(), 1))
 
 
 @dataclass(frozen=True)

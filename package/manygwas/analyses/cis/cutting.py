@@ -35,20 +35,17 @@ class Workload:
 
     def __init__(self, units: pa.Table, donors: int, config: Config) -> None:
         self.settings, self.donors, self.is_mixed = config.section(Cis), donors, config.is_mixed
-        starts = np.flatnonzero(np.diff(units["piece"].to_numpy(), prepend=0))
-        self.edges = np.append(starts, len(units))
+        self.edges = run_edges(units["piece"].to_numpy())
+        starts, usable = self.edges[:-1], units["status"].to_numpy() == OK
         self.variants = (units["last"].to_numpy() - units["first"].to_numpy())[starts]
-        usable = units["status"].to_numpy() == OK
         self.traits = np.add.reduceat(usable, starts) * (self.variants > 0)
         self.ragged = np.add.reduceat(usable & (units["n"].to_numpy() < donors), starts)
         self.size = (self.traits > 0) * self.variants * donors / USUAL_CELLS
 
     def window_seconds(self) -> np.ndarray:
         settings, donors, size = self.settings, self.donors, self.size
-        shared, each = (
-            size * 0.005 * max(1, donors / 500),
-            size * 5e-6 * (settings.permutations + 100),
-        )
+        shared = size * 0.005 * max(1, donors / 500)
+        each = size * 5e-6 * (settings.permutations + 100)
         if self.is_mixed:
             each += size * (0.01 + 0.025 * donors / 500)
             shared += self.ragged * 4e-10 * donors**3  # each needs eigenvectors of its own
@@ -72,12 +69,10 @@ class Workload:
         shares = np.minimum(seconds / PART_SECONDS, rows / FEWEST_TRAITS).clip(rows / MOST_TRAITS)
         if "elastic_net" in settings.features:
             shares = shares.clip(self.size * USUAL_CELLS / HELD_CELLS)
-        mem_mb = (
-            self.donors * (160 * int(self.variants.max()) + 32 * settings.permutations) // 2**20
-        )
-        mem_mb += self.is_mixed * mixed_mb(self.donors)
-        for number, (first, last) in enumerate(pairwise(_edges(shard)), 1):
-            parts = first + _edges(_before(shares[first:last]) // 1)
+        donor_bytes = 160 * int(self.variants.max()) + 32 * settings.permutations
+        mem_mb = self.donors * donor_bytes // 2**20 + self.is_mixed * mixed_mb(self.donors)
+        for number, (first, last) in enumerate(pairwise(run_edges(shard)), 1):
+            parts = first + run_edges(_before(shares[first:last]) // 1)
             spec, cost = Shard(self.edges[parts].tolist()), Cost(seconds[first:last].sum(), mem_mb)
             yield Task(f"{number:04d}", digest_of([inputs, spec]), spec, cost)
 
@@ -86,6 +81,6 @@ def _before(amounts: np.ndarray) -> np.ndarray:
     return np.r_[0, amounts[:-1].cumsum()]
 
 
-def _edges(labels: np.ndarray) -> np.ndarray:
+def run_edges(labels: np.ndarray) -> np.ndarray:
     """Of the runs of equal ones."""
     return np.flatnonzero(np.diff(labels, prepend=-1, append=-1))

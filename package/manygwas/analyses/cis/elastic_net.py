@@ -31,7 +31,6 @@ class Unit:
 class Model:
     alpha: float
     penalty: float
-    inner_error: float
     variants: np.ndarray  # with a weight other than zero
     weights: np.ndarray  # per allele, in the units of y
 
@@ -93,10 +92,8 @@ class Split:
         # Where the training donors all have one value, there is nothing to learn.
         y = residual / self.deviation if self.deviation > 1e-9 * unit.y.std() else residual * ~train
         whole = Standardised.of(x, y, train)
-        self.variants = np.flatnonzero(whole.scale > 0)
-        self.variants = self.variants[
-            whole.scale[self.variants] ** -2 > MIN_VARIANCE * (train.sum() - 1)
-        ]
+        varying = np.flatnonzero(whole.scale > 0)
+        self.variants = varying[whole.scale[varying] ** -2 > MIN_VARIANCE * (train.sum() - 1)]
         if len(self.variants) > unit.screen:
             # Rounded, so that variants in perfect LD tie, and then go by position.
             sizes = np.abs(whole.rows @ whole.y)[self.variants].round(12)
@@ -131,9 +128,7 @@ class Split:
         path, step = paths[best], steps[best]
         used = np.flatnonzero(path.weights[step])
         weights = self.variants[path.variants[used]], path.weights[step, used] * self.deviation
-        return Model(ALPHAS[best], path.lambdas[step], least[best], *weights), path.predictions[
-            step
-        ]
+        return Model(ALPHAS[best], path.lambdas[step], *weights), path.predictions[step]
 
 
 @dataclass(frozen=True)

@@ -13,15 +13,11 @@ class Kinship:
     def __init__(self, centred: np.ndarray) -> None:
         variances = np.einsum("ij,ij->i", centred, centred) / (centred.shape[1] - 1)
         varies = variances > MIN_VARIANCE
-        self.count = int(varies.sum())
-        self.z = z = (
-            centred * (varies / np.sqrt(variances.clip(MIN_VARIANCE) * max(1, self.count)))[:, None]
-        )
+        scales = varies / np.sqrt(variances.clip(MIN_VARIANCE) * max(1, varies.sum()))
+        self.z = z = centred * scales[:, None]
         self.is_formed = len(z) >= z.shape[1]
-        self.gram, self.diagonal = (
-            z.T @ z if self.is_formed else z @ z.T,
-            np.einsum("ij,ij->j", z, z),
-        )
+        self.gram = z.T @ z if self.is_formed else z @ z.T
+        self.diagonal = np.einsum("ij,ij->j", z, z)
         self.squares = float(np.vdot(self.gram, self.gram))
 
     @property

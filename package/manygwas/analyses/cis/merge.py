@@ -78,10 +78,9 @@ def _require_chains(job: Job[CisLayout], tables: Iterator[pa.Table]) -> None:
     if not rows:
         return
     # As a part that no whole merge uses, the list goes when one succeeds.
-    job.make(
-        "unfinished", lambda out: write_tsv(out.unfinished_chains, [pa.Table.from_pylist(rows)])
-    )
-    discard(job.layout, BSLMM)
+    listing = [pa.Table.from_pylist(rows)]
+    job.make("unfinished", lambda out: write_tsv(out.unfinished_chains, listing))
+    discard(job.layout, BSLMM)  # so that its tasks are due again. Their chains stay.
     causes = [
         f"{why} for {len(names):,} trait(s) ({a_few(names)})"
         for why, names in problems.items()

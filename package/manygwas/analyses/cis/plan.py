@@ -82,8 +82,8 @@ def _units(
 ) -> tuple[pa.Table, list[int]]:
     """A row for each trait, and the cohorts that they are in. Writes each chromosome's variants."""
     layout, settings, count = job.layout, job.config.section(Cis), len(prep.traits)
-    units = _windows(places, settings) | {"scale": np.ones(count)}
-    units |= {key: np.zeros(count, int) for key in ("n", "cohort", "first", "last")}
+    units = _windows(places, settings) | {"scale": np.ones(count), "n": np.full(count, np.nan)}
+    units |= {key: np.zeros(count, int) for key in ("cohort", "first", "last")}
     reasons = [
         "no genotypes on its chromosome" if is_autosome(name) else "not on an autosome"
         for name in places.chromosomes
@@ -99,6 +99,7 @@ def _units(
             facts[cohort] = _traits(layout, prep, cohort, settings)
         for key, values in facts[cohort].items():
             units[key][here] = values[here]
+        units["cohort"][here] = cohort
         units["first"][here] = np.searchsorted(positions, units["window_start"][here])
         units["last"][here] = np.searchsorted(positions, units["window_end"][here], side="right")
     if not facts:
@@ -179,7 +180,7 @@ def _traits(layout: CisLayout, prep: Prepared, cohort: int, settings: Cis) -> di
     is_small = (n < MIN_DONORS) | (spare < 5)
     status = np.where(status == TESTED, np.where(is_small, "too few samples", OK), status)
     status[[coding is not None for coding in about.coding]] = "binary"
-    return {"status": status, "n": n, "scale": scale, "cohort": np.full(len(n), cohort)}
+    return {"status": status, "n": np.where(n, n, np.nan), "scale": scale}
 
 
 def _in_order(units: dict[str, np.ndarray], places: Positions, names: list[str]) -> pa.Table:

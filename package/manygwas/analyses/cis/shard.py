@@ -3,7 +3,6 @@
 import logging
 from functools import cache, partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,39 +12,17 @@ from manygwas.analyses.cis.association import Association
 from manygwas.analyses.cis.bslmm import chains
 from manygwas.analyses.cis.config import Cis
 from manygwas.analyses.cis.cutting import Shard
-from manygwas.analyses.cis.features import Kinship, ld_metric
+from manygwas.analyses.cis.features import Columns, Kinship, ld_metric
 from manygwas.analyses.cis.fitting import Trait, fit
 from manygwas.analyses.cis.heritability import Background, haseman_elston
 from manygwas.analyses.cis.layout import CisLayout
-from manygwas.analyses.cis.tables import BEST_LABELS, OK, PLACES, UNITS, WEIGHTS
+from manygwas.analyses.cis.tables import BEST_LABELS, OK, UNITS, WEIGHTS
 from manygwas.analyses.cis.windows import Group, Piece, Windows
 from manygwas.config import Config
 from manygwas.steps.job import Job
 from manygwas.system.progress import Progress
 
 logger = logging.getLogger(__name__)
-
-
-class Rows:
-    """A part's rows of the units."""
-
-    def __init__(self, planned: pa.Table) -> None:
-        self.planned, self.first = planned, 0  # the first row of the piece in hand
-        self.columns = {
-            one.name: np.full(len(planned), None if one.type == pa.string() else np.nan)
-            for one in UNITS
-        }
-
-    def put(self, rows: np.ndarray | int, columns: dict[str, Any]) -> None:
-        for name, values in columns.items():
-            self.columns[name][self.first + rows] = values
-
-    def table(self) -> pa.Table:
-        columns = {
-            name: pa.array(values, UNITS.field(name).type, from_pandas=True)
-            for name, values in self.columns.items()
-        }
-        return pa.table(columns | {name: self.planned[name] for name in PLACES}, schema=UNITS)
 
 
 def window_features(job: Job[CisLayout]) -> list[str]:
@@ -56,47 +33,35 @@ def window_features(job: Job[CisLayout]) -> list[str]:
         logger.info(f"{done:,} of {len(parts):,} parts were already done")
     progress = Progress("traits", sum(last - first for first, last in pending.values()))
     with Windows(job.layout, job.config) as windows:
-
-        def write(key: str, out: CisLayout) -> None:
-            units = windows.units(*pending[key])
-            for name, table in _tables(job, windows, units).items():
-                (path := out.part_table(job.name, key, name)).parent.mkdir(
-                    parents=True, exist_ok=True
-                )
-                pq.write_table(table, path)
-            progress.advance(len(units))
-
-        for key in pending:
-            job.make(key, partial(write, key))
+        for key, (first, last) in pending.items():
+            job.make(key, partial(_write_part, job, windows, windows.units(first, last), key))
+            progress.advance(last - first)
     return list(parts)
 
 
-def _tables(job: Job[CisLayout], windows: Windows, planned: pa.Table) -> dict[str, pa.Table]:
+def _write_part(
+    job: Job[CisLayout], windows: Windows, units: Columns, key: str, out: CisLayout
+) -> None:
     """The units, and their weights in the same order."""
-    rows, waiting = Rows(planned), dict[int, Trait]()
-    for piece in windows.pieces(planned):
+    waiting, weights = list[Trait](), [WEIGHTS.empty_table()]
+    for piece in windows.pieces(units):
         for group in piece.groups():
-            describe(piece, group, rows, job.config)
-        units = piece.units
+            _describe(piece, group, job.config)
         if "elastic_net" in windows.settings.features:
-            usable = np.flatnonzero(units["status"] == OK).tolist()
-            waiting |= {rows.first + row: (piece, row) for row in usable}
-        known = {name: units[name] for name in units.keys() & {"status", "n_variants"}}
-        known["n"] = np.where(units["n"], units["n"], np.nan)
-        rows.put(np.arange(len(units["n"])), known)
-        rows.first += len(units["n"])
-    weights, rows.first = [WEIGHTS.empty_table()], 0
-    for row, found in zip(waiting, fit(job, [*waiting.values()]), strict=True):
-        rows.put(row, found.features())
-        (piece, own), final = waiting[row], found.models[-1]
-        labels = piece.variants.take(final.variants)
-        name = pa.repeat(piece.units["trait"][own], len(labels))
-        scaled = final.weights * piece.units["scale"][own]
+            waiting += [(piece, row) for row in np.flatnonzero(piece.units["status"] == OK)]
+    for (piece, row), found in zip(waiting, fit(job, waiting), strict=True):
+        piece.put(row, found.features())
+        labels = piece.variants.take(found.models[-1].variants)
+        name = pa.repeat(piece.units["trait"][row], len(labels))
+        scaled = found.models[-1].weights * piece.units["scale"][row]
         weights.append(pa.table([name, *labels.columns, scaled], schema=WEIGHTS))
-    return {"units": rows.table(), "weights": pa.concat_tables(weights)}
+    columns = [pa.array(units[one.name], one.type, from_pandas=True) for one in UNITS]
+    (path := out.part_table(job.name, key, "units")).parent.mkdir(parents=True)
+    pq.write_table(pa.table(columns, schema=UNITS), path)
+    pq.write_table(pa.concat_tables(weights), out.part_table(job.name, key, "weights"))
 
 
-def describe(piece: Piece, group: Group, rows: Rows, config: Config) -> None:
+def _describe(piece: Piece, group: Group, config: Config) -> None:
     """All but the elastic net, for the traits of a window that have the same donors."""
     features = config.section(Cis).features
     kinship = Kinship(group.centred) if {"geometry", "he"} & set(features) else None
@@ -107,21 +72,21 @@ def describe(piece: Piece, group: Group, rows: Rows, config: Config) -> None:
             piece.units["status"][part.rows] = "no variant varies among its donors"
             continue
         if kinship and "geometry" in features:
-            rows.put(part.rows, geometry(kinship))
+            piece.put(part.rows, geometry(kinship))
         if kinship and "he" in features:
             background, residuals = None, (part.before or part).residuals
             if piece.relatedness:
                 matrix = piece.relatedness.matrix(group.projection.present)
                 background = Background(matrix, part.share)
-            rows.put(part.rows, haseman_elston(kinship, group.basis, residuals, background))
+            piece.put(part.rows, haseman_elston(kinship, group.basis, residuals, background))
         if "bslmm" in features:
             digests = [one.digest for one in chains(piece, part, config)]
-            rows.put(part.rows, {"bslmm_digest": digests})
-        rows.put(part.rows, {"background_share": part.share})
-        _test(piece, part, association, rows, config)
+            piece.put(part.rows, {"bslmm_digest": digests})
+        piece.put(part.rows, {"background_share": part.share})
+        _test(piece, part, association, config)
 
 
-def _test(piece: Piece, group: Group, association: Association, rows: Rows, config: Config) -> None:
+def _test(piece: Piece, group: Group, association: Association, config: Config) -> None:
     scale, permutations = piece.units["scale"][group.rows], config.section(Cis).permutations
     best, test = association.test(group.residuals, scale, permutations, config.seed)
     labels = piece.variants.select(BEST_LABELS).take(best)
@@ -130,5 +95,5 @@ def _test(piece: Piece, group: Group, association: Association, rows: Rows, conf
     plain = "mixed-exact" if piece.relatedness else "least-squares"
     columns["method"] = np.where(test["corrected"], "saddlepoint", plain)
     columns["eaf"] = group.filled[best].mean(axis=1) / 2
-    rows.put(group.rows, {f"best_{key}": values for key, values in columns.items()})
-    rows.put(group.rows, {"permutation_p": test["permutation_p"]})
+    piece.put(group.rows, {f"best_{key}": values for key, values in columns.items()})
+    piece.put(group.rows, {"permutation_p": test["permutation_p"]})

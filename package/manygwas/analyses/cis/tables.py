@@ -5,7 +5,6 @@ import pyarrow as pa
 from manygwas.genotypes.source import VARIANT_SCHEMA
 
 OK = "ok"  # the status of a trait that has features, or of a chain that ended well
-PLACES = ("trait", "chrom", "start", "end", "window_start", "window_end")
 BEST_LABELS = ("id", "pos", "effect_allele", "other_allele")
 _NAMES = (
     "trait status n n_variants chrom start end window_start window_end p_eff ld_metric he_h2 he_se "

@@ -5,17 +5,18 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from manygwas.analyses.cis.config import Cis
-from manygwas.analyses.cis.features import MIN_VARIANCE
+from manygwas.analyses.cis.cutting import run_edges
+from manygwas.analyses.cis.features import MIN_VARIANCE, Columns
 from manygwas.analyses.cis.layout import CisLayout
 from manygwas.analyses.cis.plan import RUN_VARIANTS
-from manygwas.analyses.cis.tables import OK
+from manygwas.analyses.cis.tables import OK, UNITS
 from manygwas.analyses.prepare.stored_matrix import StoredRelationship
 from manygwas.cohort.fit_failures import AT_BOUND
 from manygwas.compute.projection import Covariates, Projection
@@ -62,12 +63,16 @@ class Group:
 class Piece:
     """Traits that share a window. A trait in no group has a `status` that says why."""
 
-    units: dict[str, np.ndarray]  # columns of the plan, with `n_variants`
+    units: Columns  # views of its rows
     variants: pa.Table = field(default_factory=lambda: pa.table({}))
     dosages: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # of the whole cohort
     residuals: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # NaN where missing
     covariates: Covariates | None = None
     relatedness: "Relatedness | None" = None
+
+    def put(self, rows: np.ndarray | int, columns: dict[str, Any]) -> None:
+        for name, values in columns.items():
+            self.units[name][rows] = values
 
     def groups(self) -> Iterator[Group]:
         """One at a time, since each has its own copy of the window."""
@@ -124,16 +129,18 @@ class Windows(ExitStack):
         self._variants = lru_cache(1)(lambda chrom: pq.ParquetFile(layout.planned_variants(chrom)))
         self._runs: dict[tuple[int, int], Run] = {}
 
-    def units(self, first: int, last: int) -> pa.Table:
-        return read_rows(self.layout.planned_units, np.arange(first, last))
+    def units(self, first: int, last: int) -> Columns:
+        """Rows of the plan, with the results' columns still blank."""
+        planned = read_rows(self.layout.planned_units, np.arange(first, last))
+        blanks = {one.name: None if one.type == pa.string() else np.nan for one in UNITS}
+        units = {name: np.full(len(planned), blank) for name, blank in blanks.items()}
+        return units | {name: np.array(planned[name]) for name in planned.column_names}
 
-    def pieces(self, units: pa.Table) -> Iterator[Piece]:
-        columns = {name: np.array(units[name]) for name in units.column_names}
-        edges = [*np.flatnonzero(np.diff(columns["piece"], prepend=0)), len(units)]
-        for start, stop in pairwise(edges):
-            yield self._piece({name: values[start:stop] for name, values in columns.items()})
+    def pieces(self, units: Columns) -> Iterator[Piece]:
+        for start, stop in pairwise(run_edges(units["piece"])):
+            yield self._piece({name: values[start:stop] for name, values in units.items()})
 
-    def _piece(self, units: dict[str, np.ndarray]) -> Piece:
+    def _piece(self, units: Columns) -> Piece:
         if not len(rows := np.flatnonzero(units["status"] == OK)):
             return Piece(units)
         cohort, chromosome, first, last = (
@@ -145,8 +152,7 @@ class Windows(ExitStack):
             for key in ((chromosome, run) for run in wanted)
         }
         inside = [run.between(first, last) for run in self._runs.values()]
-        count = sum(len(run.numbers) for run in inside)
-        units["n_variants"] = np.full(len(units["status"]), count)
+        units["n_variants"][:] = count = sum(len(run.numbers) for run in inside)
         if count < self.settings.min_variants:
             units["status"][rows] = "too few variants"
             return Piece(units)
