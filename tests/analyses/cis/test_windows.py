@@ -216,7 +216,7 @@ def test_results_of_an_earlier_config_are_named(tmp_path):
     study.cis({"scan": {"enabled": True}})
     study.cis(fresh=False, until="write_report")
     assert "does not update: the scan's tables" in status_report(study.output)
-    assert open_results(study.output).traits == list(study.traits)
+    assert open_results(study.output, outdated=True).traits == list(study.traits)
 
 
 @pytest.mark.parametrize("carriers", [4, 6])
