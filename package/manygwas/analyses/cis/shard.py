@@ -48,7 +48,8 @@ def _write_part(
         for group in piece.groups():
             _describe(piece, group, job.config)
         if "elastic_net" in windows.settings.features:
-            waiting += [(piece, row) for row in np.flatnonzero(piece.units["status"] == OK)]
+            usable = np.flatnonzero(piece.units["status"] == OK).tolist()
+            waiting += [(piece, row) for row in usable]
     for (piece, row), found in zip(waiting, fit(job, waiting), strict=True):
         piece.put(row, found.features())
         labels = piece.variants.take(found.models[-1].variants)
