@@ -1,13 +1,15 @@
 """Summary statistics with a known genetic architecture, and a way to analyse them in process."""
 
 import json
-import shutil
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
+from manygwas.analyses.cross_trait.layout import CrossTraitLayout
+from manygwas.analyses.cross_trait.plan import EstimatesPlan
+from manygwas.system.files import read_json
 from studies import run_stages, write_plink
 
 PAIRS = ["AG", "GA", "AC", "CA", "TG", "GT", "TC", "CT"] * 2 + ["AT", "CG"]
@@ -33,7 +35,7 @@ def labels(random, variants):
 
 
 class World:
-    """A reference panel, and studies whose z scores follow its LD."""
+    """Reference genotypes, and studies whose z scores follow its LD."""
 
     def __init__(self, folder, samples=300, variants=4000, seed=0):
         self.folder, self.random = folder, np.random.default_rng(seed)
@@ -87,33 +89,11 @@ class World:
         return analyse(self.config(**settings))
 
 
-def analyse(given, threads=1):
+def analyse(given, threads=1, fresh=True):
     """What the workflow's rules do. The catalogue stays, if it is outside the results."""
-    from manygwas.analyses.cross_trait import estimates
-    from manygwas.analyses.cross_trait.local import local_estimates
-    from manygwas.analyses.cross_trait.merge import merge_estimates
-    from manygwas.analyses.cross_trait.outside import harmonise_batch
-    from manygwas.analyses.cross_trait.own import collect_own
-    from manygwas.analyses.cross_trait.plan import plan_estimates
-
-    shutil.rmtree(given["output"], ignore_errors=True)
-    run = run_stages(json.loads(json.dumps(given, default=str)), threads)
-    layout, config, tasks = run.layout, run.config, run.cross_trait
-    for number, batch in enumerate(tasks.batches):
-        harmonise_batch(layout, config, str(number), batch)
-    if config.correlates_scan:
-        collect_own(layout, config)
-    plan_estimates(layout, config, tasks.sources)
-    for step, work in {
-        "h2": estimates.heritabilities,
-        "rg": estimates.correlations,
-        "batched": lambda *job: estimates.batched_correlations(*job, threads),
-        "lava": local_estimates,
-    }.items():
-        for shard in tasks.jobs("plan")[step]:
-            work(layout, config, shard)
-    merge_estimates(layout, config, tasks.warnings)
-    return tables(layout.root, run=run)
+    run = run_stages(json.loads(json.dumps(given, default=str)), threads, fresh, "merge_estimates")
+    run.layout = CrossTraitLayout.of(run.layout)
+    return tables(run.layout.root, run=run)
 
 
 def tables(output, **more):
@@ -138,6 +118,5 @@ def tables(output, **more):
 
 def harmonised(found):
     """Each trait's z and n, by regression variant."""
-    from manygwas.analyses.cross_trait.plan import Plan
-
-    return {trait.name: trait.whole() for trait in Plan.load(found.run.layout).traits}
+    plan = read_json(found.run.layout.estimates_plan, EstimatesPlan)
+    return {trait.name: trait.whole() for trait in plan.traits}

@@ -17,7 +17,7 @@ def plain_scores(dosages, positions, width, values):
     return ((r2 - (1 - r2) / (x.shape[1] - 2)) * near) @ values
 
 
-class ArrayPanel:
+class ArrayGenotypes:
     def __init__(self, dosages, unit=1, height=16):
         self.dosages, self.unit, self.height = dosages, unit, height
 

@@ -12,6 +12,7 @@ import yaml
 
 import manygwas
 from manygwas.analyses.loci.layout import LociLayout
+from manygwas.errors import Causes
 from manygwas.pipeline.config import parse_config
 from manygwas.pipeline.registry import STEPS
 from manygwas.pipeline.run import Run
@@ -123,13 +124,37 @@ class Study:
 
 
 # An order that the rules allow. Each step is taken to come after all those before it.
-ORDER = (
-    "index_reference ld_scores gather_scores index_variants align_samples find_relatives "
-    "residualize check_inflation build_relationship plan_windows match_scan plan_shards fit_null "
-    "scan_shard merge_shards find_loci window_features bslmm merge_units harmonise_outside "
-    "harmonise_own plan_estimates heritabilities correlate_pairs correlate_tile local_estimates "
-    "merge_estimates write_report"
-).split()
+ORDER = [
+    "index_reference",
+    "ld_scores",
+    "gather_scores",
+    "index_variants",
+    "align_samples",
+    "find_relatives",
+    "residualize",
+    "check_inflation",
+    "build_relationship",
+    "plan_windows",
+    "match_scan",
+    "plan_shards",
+    "fit_null",
+    "scan_shard",
+    "merge_shards",
+    "find_loci",
+    "window_features",
+    "bslmm",
+    "merge_units",
+    "plan_outside",
+    "harmonise_outside",
+    "harmonise_own",
+    "plan_estimates",
+    "heritabilities",
+    "correlate_pairs",
+    "correlate_tile",
+    "local_estimates",
+    "merge_estimates",
+    "write_report",
+]
 
 
 def begin(given, fresh=True):
@@ -154,9 +179,11 @@ def run_step(run, name, threads=1):
         before = [STEPS[one] for one in ORDER[: ORDER.index(name)] if one in run.steps]
         done = [one.done(run.layout, numbers[one.name]) for one in before if not one.planner]
         return worker(run, name, threads).run_step([path for path in done if path.exists()])
-    for job in Schedule.load(run.layout, step).jobs:
-        if not step.done(run.layout, job).exists():
-            worker(run, name, threads).run_tasks(job)
+    with Causes() as causes:  # as under --keep-going
+        for job in Schedule.load(run.layout, step).jobs:
+            if not step.done(run.layout, job).exists():
+                with causes.gather():
+                    worker(run, name, threads).run_tasks(job)
 
 
 def run_stages(given, threads=1, fresh=True, until="merge_shards"):

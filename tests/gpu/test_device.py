@@ -40,7 +40,7 @@ from manygwas.kernels.summaries import histogram, kth_largest
 from manygwas.project.example import write_bed
 from manygwas.store.tiles import METHODS
 from oracle import assert_accurate, least_squares
-from plain_ld import ArrayPanel, plain_scores, windows_of
+from plain_ld import ArrayGenotypes, plain_scores, windows_of
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 
@@ -214,7 +214,7 @@ class OnEachDevice(unittest.TestCase):
         expected = plain_scores(dosages, positions, 25, values)
         for device in DEVICES:
             windows = windows_of(positions, 25, choose_backend(device).product, 2, device)
-            found = windows.scores(ArrayPanel(dosages).stretch(), values)
+            found = windows.scores(ArrayGenotypes(dosages).stretch(), values)
             np.testing.assert_allclose(found, expected, atol=1e-9)
 
     def test_the_sums_of_all_pairs_match_float64(self):

@@ -9,15 +9,16 @@ import pytest
 from manygwas import InputError
 from manygwas.analyses.cis.folds import read_folds
 from manygwas.analyses.cis.positions import read_positions
-from manygwas.analyses.cross_trait.config import CrossTrait, Sumstats
+from manygwas.analyses.cross_trait.config import CrossTrait
 from manygwas.analyses.cross_trait.lava_files import read_loci, read_overlap
 from manygwas.analyses.cross_trait.ld_files import read_annotations, read_scores, read_variant_list
 from manygwas.analyses.loci.genes import Genes
 from manygwas.cohort.unrelated import read_pairs
 from manygwas.genotypes.npy import _read_labels
+from manygwas.sumstats.config import Sumstats
 from manygwas.sumstats.matching import Matcher
 from manygwas.sumstats.reading import Rows, read_sumstats
-from manygwas.sumstats.sources import _manifest
+from manygwas.sumstats.studies import _manifest
 from manygwas.tables import sniff, text
 from manygwas.tables.ids import read_id_list, read_words
 from manygwas.tables.reader import Reader
@@ -42,7 +43,7 @@ def positions(path):
 
 def loci(path):
     reference = SimpleNamespace(column=lambda name: ["1"])
-    return [tuple(locus.values()) for locus in read_loci(path, reference, 22)]
+    return [tuple(vars(locus).values()) for locus in read_loci(path, reference, 22)]
 
 
 def folds(path):

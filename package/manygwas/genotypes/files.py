@@ -104,6 +104,12 @@ def by_chromosome(pattern: str) -> dict[str, str]:
     }
 
 
+def numbered(pattern: str) -> list[int]:
+    """The numbered chromosomes that a path has files for, if it is a {chrom} pattern."""
+    names = by_chromosome(pattern) if "{chrom}" in pattern else ()
+    return sorted(set(map(_number, names)) - {0})
+
+
 def _expand(pattern: str) -> dict[str, str]:
     found = by_chromosome(pattern)
     if not found:

@@ -10,6 +10,7 @@ NAMES = (
     "prepare",
     "scan",
     "loci",
+    "cross_trait",
     "cis",
 )
 ANALYSES: tuple[Analysis, ...] = (

@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 
 from manygwas.config import Config
-from manygwas.errors import InputError
+from manygwas.errors import Causes, InputError
 from manygwas.pipeline import upgrade
 from manygwas.pipeline.registry import ANALYSES
 from manygwas.steps.attempt import Attempt
@@ -50,7 +50,7 @@ class Run:
                 raise InputError(
                     f"{key}: {existing} is not a folder you can write in. Choose another."
                 )
-        for name in map(str, (layout.root, layout.private, *inputs)):
+        for name in map(str, (layout.root, layout.private)):
             if "{" in name or "}" in name:
                 raise InputError(f"{name}: Snakemake cannot take braces in a path. Rename it.")
         real, private = {path.resolve() for path in inputs}, layout.private.resolve()
@@ -102,8 +102,12 @@ class Run:
         return not any(map(review.is_due, self.steps.values()))
 
     def _inputs(self, steps: Iterable[Step]) -> list[Path]:
-        config = self.config
-        return [Path(path) for step in steps for path in (*step.bulk(config), *step.tables(config))]
+        paths: list[str | Path] = []
+        with Causes() as causes:
+            for step in steps:
+                with causes.gather():
+                    paths += [*step.bulk(self.config), *step.tables(self.config)]
+        return list(map(Path, paths))
 
 
 def layout_of(config: Config) -> Layout:

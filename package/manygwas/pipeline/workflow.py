@@ -127,6 +127,7 @@ class Rule:
         return [
             path if is_due and Path(path).stat().st_mtime < time.time() else ancient(path)
             for path in dict.fromkeys(map(str, paths))
+            if "{" not in path  # it would be a wildcard
         ]
 
     def task(self, wildcards: Any) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from manygwas.compute.gpu_needs import expects_gpu
@@ -13,7 +14,7 @@ from manygwas.steps.layout import Layout
 from manygwas.steps.origin import Origin
 from manygwas.steps.step import Step
 from manygwas.steps.tasks import Schedule
-from manygwas.system.files import read_json
+from manygwas.system.files import as_json, read_json
 
 if TYPE_CHECKING:
     from manygwas.config import Config
@@ -61,6 +62,9 @@ class Review:
         if why := next(origin.changes(earlier, steps), None) or journal.problem(earlier.key):
             self.notes.append(f"{step.name} will run again: {why}.")
             return None
+        if origin.inputs != earlier.inputs:  # they were copied or touched
+            journal.latest[earlier.key].origin = as_json(replace(earlier, inputs=origin.inputs))
+            journal.has_new_times = True
         self.notes += (spoilt := [note for one in steps[1:] for note in self._spoilt(one)])
         if spoilt or not follows or self.unfinished.intersection(earlier.gathered):
             return None

@@ -17,9 +17,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from manygwas.compute.gpu_needs import expects_gpu
-from manygwas.errors import AccuracyError, InputError
+from manygwas.errors import Causes, InputError
 from manygwas.steps.attempt import Attempt
-from manygwas.steps.journal import RECORD_FORMAT, WAITING, Journal, Record, remove
+from manygwas.steps.journal import (
+    RECORD_FORMAT,
+    WAITING,
+    Journal,
+    Receipt,
+    Record,
+    receipts,
+    remove,
+)
 from manygwas.steps.layout import Layout
 from manygwas.steps.origin import Origin
 from manygwas.steps.step import Step
@@ -76,18 +84,19 @@ class Worker:
 
     def run_tasks(self, first: str) -> None:
         """One that fails stops no other. The first one's `done` file stands for them all."""
-        failures, lead = [], Task.load(self.layout, self.step, first)
-        with self.stack:
+        lead = Task.load(self.layout, self.step, first)
+        others = [self.step.done(self.layout, name) for name in lead.others]
+        is_done = open_journal(self.layout, self.step, first).whole(lead.key)
+        if is_done and all(map(Path.exists, others)):  # so the job was forced
+            for path in others:
+                path.unlink()
+        with self.stack, Causes() as causes:
             for name in (first, *lead.others):
-                try:
+                with causes.gather():
                     with self._job(name) as job:
                         job.run()
                     if name != first:
                         _mark(self.step.done(self.layout, name), job.key)
-                except (InputError, AccuracyError) as error:
-                    failures.append(error)
-        if failures:
-            raise failures[0]
         _mark(self.step.done(self.layout, first), lead.key)
 
     @contextmanager
@@ -113,6 +122,7 @@ class Job(Generic[L]):
         self._parts: dict[str, None] = {}
         self._gathered: dict[Step, dict[str, tuple[Journal, str]]] = {}
         self._files: set[Path] = set()  # of its own parts, and of the tasks that it has gathered
+        self._watched: dict[str, Receipt] = {}
         self._lock = threading.Lock()
         tops = [replace(self.step, private=one).home(self.layout, name) for one in (False, True)]
         self._staging = [top / ".staging" for top in tops]
@@ -148,6 +158,10 @@ class Job(Generic[L]):
     def part(self, key: str, work: Callable[[L], Any], kind: Any = Any) -> Any:
         """The result of a part, as a `kind`. It is made only if no earlier job has made it."""
         return from_json(kind, (self.finished(key) or self.make(key, work)).result)
+
+    def watch(self, *paths: Path) -> None:
+        """Files that are not its own to delete. If one changes, this work is done again."""
+        self._watched |= receipts(self.layout, paths)
 
     def plan(self, step: Step, tasks: Sequence[Task], share: bool = True) -> list[Task]:
         """List a step's tasks, and pack them into jobs. Gives those that are not done."""
@@ -203,7 +217,7 @@ class Job(Generic[L]):
             result = pkgutil.resolve_name(self.step.run)(self)
             gathered = [step.name for step in self._gathered if step.name in self.worker.attempt]
             origin = None if self._task else replace(self.origin.result(), gathered=gathered)
-            record = Record(self.key, {}, result, list(self._parts), origin)
+            record = Record(self.key, {}, result, list(self._parts), origin, self._watched)
             self._require_current()
             self._make_room()
             self.journal.add(record, self.out, self._waits)

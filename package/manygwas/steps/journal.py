@@ -35,6 +35,7 @@ class Record:
     result: Any = None
     parts: list[str] = field(default_factory=list)  # the keys of other records that it needs
     origin: Any = None  # of a whole step: what it was made from
+    watched: dict[str, Receipt] = field(default_factory=dict)  # files that it needs, but not ours
     format_version: int = RECORD_FORMAT
 
 
@@ -56,7 +57,7 @@ class Journal:
         if not (record := self.latest.get(key)):
             foreign = any(one.parts for one in self.records)
             return "it comes from other inputs or settings" if foreign else "it has no record"
-        for name, receipt in record.files.items():
+        for name, receipt in (record.files | record.watched).items():
             if not self._matches(name, receipt):
                 return f"{name} is missing or damaged"
         return next(filter(None, map(self.problem, record.parts)), None)
@@ -165,6 +166,16 @@ class Journal:
         except OSError:
             return False
         return True
+
+
+def receipts(layout: Layout, paths: Iterable[Path]) -> dict[str, Receipt]:
+    """Of files that are in their places."""
+    found = {}
+    for path in map(Path.absolute, paths):
+        changed, receipt, root = path.stat(), receipt_of(path), layout.root.absolute()
+        name = path.relative_to(root) if path.is_relative_to(root) else path
+        found[str(name)] = [*receipt[:2], _changed(changed, receipt)]
+    return found
 
 
 def remove(layout: Layout, path: Path) -> None:

@@ -1,23 +1,64 @@
 """Harmonised traits on disk: for each, a sealed record and an array."""
 
 import hashlib
+import io
 import zlib
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from manygwas.analyses.cross_trait.tasks import record_name
 from manygwas.errors import InputError
-from manygwas.layout import FORMAT_VERSION
+from manygwas.sumstats.config import SOLE_POPULATION
+from manygwas.sumstats.studies import record_name
 from manygwas.system.files import atomic
-from manygwas.system.sealed import Record, read_record, write_record
+from manygwas.system.sealed import read_record, write_record
 
+CATALOGUE_FORMAT = 1
 HEADER_BYTES = 128  # of a .npy with two axes
+
+
+@dataclass(frozen=True)
+class Record:
+    """Its fields have the names that a catalogue stores. The first records lack some."""
+
+    n: float  # the mean
+    case_share: float | None = None
+    # What harmonising found.
+    format: str = ""
+    matched_by: str = ""
+    rows: int = 0
+    dropped: dict[str, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    columns: str = ""
+    not_found: str = ""
+    frequencies: str = ""  # a sketch
+    chromosomes: dict[str, int] = field(default_factory=dict)  # its rows on each, if it says
+    longest_absence: int | None = None  # if it does not
+    # What it was made from.
+    key: str = ""
+    harmonising: int = 0
+    inputs: dict[str, str] = field(default_factory=dict)
+    source: dict[str, Any] = field(default_factory=dict)  # its entry in the config
+    prevalence: float | None = None
+    population: str = SOLE_POPULATION
+    # Its arrays.
+    trait: str = ""
+    arrays: Sequence[str] = ()
+    variants: int = 0
+    kept: int = 0
+    pattern: str = ""  # a digest of which variants it has
+    checksum: int = 0
+    file: str = ""
+    format_version: int = CATALOGUE_FORMAT
+
+    def write(self, folder: Path) -> None:
+        omitted = {name for name in ("frequencies", "source") if not getattr(self, name)}
+        stored = {name: value for name, value in vars(self).items() if name not in omitted}
+        write_record(folder / record_name(self.trait), stored)
 
 
 @dataclass(frozen=True)
@@ -30,27 +71,36 @@ class Trait:
 
     @property
     def name(self) -> str:
-        return self.record["trait"]
+        return self.record.trait
 
-    @cached_property
+    @property
     def path(self) -> Path:
-        return Path(self.folder, self.record["file"])
+        return Path(self.folder, self.record.file)
+
+    @property
+    def is_scanned(self) -> bool:
+        return self.record.format == "scan"
+
+    def brief(self) -> "Trait":
+        """With only what an estimate depends on."""
+        names = ["n", "case_share", "trait", "arrays", "variants", "pattern", "checksum", "file"]
+        return replace(self, record=Record(**{key: getattr(self.record, key) for key in names}))
 
     def whole(self) -> dict[str, np.ndarray]:
         if (rows := self._checked()) is None:
             raise self._damaged()
         rows[0, list(self.disputed)] = np.nan
-        same = np.broadcast_to(np.float32(self.record["n"]), rows[0].shape)
-        return {"n": same} | dict(zip(self.record["arrays"], rows, strict=True))
+        same = np.broadcast_to(np.float32(self.record.n), rows[0].shape)
+        return {"n": same} | dict(zip(self.record.arrays, rows, strict=True))
 
     def read(self, start: int, z: np.ndarray, n: np.ndarray) -> None:
         """Fill two float32 arrays from a run of variants."""
-        if "n" not in self.record["arrays"]:
-            n.fill(self.record["n"])
+        if "n" not in self.record.arrays:
+            n.fill(self.record.n)
         try:
-            with self.path.open("rb", buffering=0) as stream:
-                for row, array in enumerate([z, n] if "n" in self.record["arrays"] else [z]):
-                    stream.seek(HEADER_BYTES + 4 * (row * self.record["variants"] + start))
+            with io.FileIO(f"{self.folder}/{self.record.file}") as stream:
+                for row, array in enumerate([z, n] if "n" in self.record.arrays else [z]):
+                    stream.seek(HEADER_BYTES + 4 * (row * self.record.variants + start))
                     if stream.readinto(array.data) != array.nbytes:
                         raise self._damaged()
         except OSError:
@@ -67,7 +117,7 @@ class Trait:
             rows = np.load(self.path)
         except (OSError, ValueError, EOFError):
             return None
-        return rows if zlib.crc32(rows.data) == self.record["checksum"] else None
+        return rows if zlib.crc32(rows.data) == self.record.checksum else None
 
     def _damaged(self) -> InputError:
         return InputError(
@@ -77,21 +127,26 @@ class Trait:
         )
 
 
-def save(folder: Path, name: str, arrays: dict[str, np.ndarray], about: dict[str, Any]) -> Trait:
+def save(folder: Path, name: str, arrays: dict[str, np.ndarray], record: Record) -> Record:
     """The array's name holds its checksum, so no other run's record can ever point at it."""
     rows, old = np.stack(list(arrays.values()), dtype=np.float32), find(folder, name)
-    present = ~np.isnan(rows[0])
-    record = about | {"format_version": FORMAT_VERSION, "trait": name, "arrays": list(arrays)}
-    record |= {"variants": rows.shape[1], "kept": int(present.sum())}
-    record["pattern"] = hashlib.sha256(np.packbits(present).data).hexdigest()[:16]
-    record["checksum"] = zlib.crc32(rows.data)
-    record["file"] = file = record_name(name).replace("json", f"{record['checksum']:08x}.npy")
-    with atomic(folder / file) as private, private.open("wb") as stream:
+    present, checksum = ~np.isnan(rows[0]), zlib.crc32(rows.data)
+    record = replace(
+        record,
+        trait=name,
+        arrays=list(arrays),
+        variants=rows.shape[1],
+        kept=int(present.sum()),
+        pattern=hashlib.sha256(np.packbits(present).data).hexdigest()[:16],
+        checksum=checksum,
+        file=record_name(name).replace("json", f"{checksum:08x}.npy"),
+    )
+    with atomic(folder / record.file) as private, private.open("wb") as stream:
         np.save(stream, rows)
-    write_record(folder / record_name(name), record)
-    if old and old.record["file"] != record["file"]:
+    record.write(folder)
+    if old and old.record.file != record.file:
         old.path.unlink(missing_ok=True)
-    return Trait(str(folder), record)
+    return record
 
 
 def find(folder: Path, name: str) -> Trait | None:
@@ -99,8 +154,9 @@ def find(folder: Path, name: str) -> Trait | None:
 
 
 def opened(path: Path) -> Trait | None:
-    if not (record := read_record(path)):
+    if not (stored := read_record(path)):
         return None
-    if record["format_version"] > FORMAT_VERSION:
+    if stored["format_version"] > CATALOGUE_FORMAT:
         raise InputError(f"{path} was written by a later manygwas. Upgrade, to use this catalogue.")
-    return Trait(str(path.parent), record)
+    known = stored.keys() & {one.name for one in fields(Record)}
+    return Trait(str(path.parent), Record(**{name: stored[name] for name in known}))

@@ -7,7 +7,7 @@ import shutil
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,9 @@ from urllib.error import HTTPError
 import tenacity
 import yaml
 
-from manygwas.analyses.cross_trait.config import ACCESSION
 from manygwas.errors import InputError
+from manygwas.sumstats.config import ACCESSION, is_remote
+from manygwas.sumstats.studies import METADATA
 from manygwas.system.files import atomic, digest_of
 
 logger = logging.getLogger(__name__)
@@ -34,22 +35,23 @@ class UnreachableError(InputError):
 class Fetched:
     path: Path
     name: str
-    metadata: dict[str, Any] = field(default_factory=dict)  # GWAS-SSF's
-
-
-def local(path: Path) -> Fetched:
-    beside = path.with_name(path.name + "-meta.yaml")
-    return Fetched(path, str(path), _metadata(beside, str(beside)) if beside.exists() else {})
+    metadata: dict[str, Any]  # GWAS-SSF's
 
 
 @contextmanager
-def downloaded(address: str, folder: Path, catalog: str) -> Iterator[Fetched]:
-    """The file stays in `folder` unless all goes well, so that a corrected config can reuse it."""
+def fetched(address: str, folder: Path, catalog: str) -> Iterator[Fetched]:
+    """A download stays in `folder` unless all goes well, for a corrected config to reuse."""
+    if not is_remote(address):
+        beside = Path(address + METADATA)
+        yield Fetched(
+            Path(address), address, _metadata(beside, str(beside)) if beside.exists() else {}
+        )
+        return
     metadata: dict[str, Any] = {}
     if ACCESSION.fullmatch(address):
         address, described = _in_catalog(address, catalog, folder)
         if described:
-            metadata = _metadata(path := fetch(address + "-meta.yaml", folder), address)
+            metadata = _metadata(path := fetch(address + METADATA, folder), address)
             path.unlink()
     path = fetch(address, folder)
     with path.open("rb") as stream:
@@ -124,7 +126,7 @@ def _in_catalog(accession: str, catalog: str, scratch: Path) -> tuple[str, bool]
             f"{accession}: {folder} has {len(files)} files of summary statistics. Give the address "
             "of the one you want."
         )
-    return folder + files[0], files[0] + "-meta.yaml" in names
+    return folder + files[0], files[0] + METADATA in names
 
 
 def _listing(address: str, scratch: Path) -> list[str]:

@@ -1,15 +1,14 @@
 """From a study's rows to z and N on the regression variants, by the filters of ldsc's munging."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from manygwas.analyses.cross_trait.config import CrossTrait, Sumstats
-from manygwas.analyses.cross_trait.coverage import longest_absence
 from manygwas.errors import Causes, InputError
 from manygwas.sumstats import frequencies
+from manygwas.sumstats.catalogue import Record
+from manygwas.sumstats.config import Outside, Sumstats
 from manygwas.sumstats.effects import check_signs, z_scores
 from manygwas.sumstats.matching import Matcher
 from manygwas.sumstats.reading import Rows
@@ -32,14 +31,9 @@ WANTED = {"p": ("p", "neg_log10_p", "z"), "eaf": ("eaf", "maf"), "info": ("info"
 WANTED["n"] = ("n", "n_effective", "half_n_effective", "n_cases")
 MOST_RETESTED = 0.05  # of the variants; two probes for one are rarer than that
 Values = Mapping[str, np.ndarray]
-
-
-@dataclass(frozen=True)
-class Harmonised:
-    # By regression variant: `z` for its A or T allele, NaN where absent; `n`, unless it is one
-    # number; and `kind`, where the reference has no alleles to check it by.
-    arrays: dict[str, np.ndarray]
-    about: dict[str, Any]
+# By regression variant: `z` for its A or T allele, NaN where absent; `n`, unless it is one number;
+# and `kind`, where the reference has no alleles to check it by.
+Harmonised = tuple[dict[str, np.ndarray], Record]
 
 
 class Sieve:
@@ -52,7 +46,7 @@ class Sieve:
         self.dropped[reason] += int(np.count_nonzero(self.kept & failing))
         self.kept &= ~failing
 
-    def drop_poor(self, values: Values, settings: CrossTrait) -> None:
+    def drop_poor(self, values: Values, settings: Outside) -> None:
         if "info" in values:
             self.drop("info", ~(values["info"] >= settings.min_info))
         if (frequency := values.get("eaf", values.get("maf"))) is not None:
@@ -68,13 +62,13 @@ class Sieve:
         self.drop("duplicate", repeated)
 
 
-def harmonise(rows: Rows, source: Sumstats, matcher: Matcher, settings: CrossTrait) -> Harmonised:
+def harmonise(rows: Rows, study: Sumstats, matcher: Matcher, settings: Outside) -> Harmonised:
     with Causes() as causes:
-        return _harmonise(rows, source, matcher, settings, causes)
+        return _harmonise(rows, study, matcher, settings, causes)
 
 
 def _harmonise(
-    rows: Rows, source: Sumstats, matcher: Matcher, settings: CrossTrait, causes: Causes
+    rows: Rows, study: Sumstats, matcher: Matcher, settings: Outside, causes: Causes
 ) -> Harmonised:
     name = rows.name
     if rows.read == rows.flagged:
@@ -92,7 +86,7 @@ def _harmonise(
     sieve.dropped["not_in_reference"] = usable - rows.unlabelled[way] - len(slots)
 
     z, needed = z_scores(values, rows, causes)
-    counts, share = sample_sizes(values, rows, source, causes)
+    counts, share = sample_sizes(values, rows, study, causes)
     needed += [*counts, *(values[key] for key in ("eaf", "maf") if key in values)]
     sieve.drop("missing_value", np.isnan(needed).any(axis=0) | ~values["has_alleles"])
     sieve.drop_poor(values, settings)
@@ -112,48 +106,63 @@ def _harmonise(
     if not (kept := sieve.kept).any():
         counted = ", ".join(f"{count:,} {why}" for why, count in sieve.dropped.items() if count)
         raise InputError(f"{name}: no row passed the filters ({counted}). Check its columns.")
-    size, weak = len(matcher.reference), None
     theirs = frequencies.in_reference(matcher.reference)
-    tests = ({} if theirs is None else {"maf": theirs[slots]}) | values | {"z": z, "n": n}
-    n = n * mixed_model_gain({k: v[kept] for k, v in tests.items()}, share, rows, source)
-    if "eaf" in values:
-        weak = frequencies.of_weak_allele(values["eaf"], orientation)
-        weak = spread(weak[kept], slots[kept], size)
-    if weak is not None and theirs is not None:
-        where = frequencies.mirrored_where(weak, theirs, matcher.chromosomes)
+    tests = ({} if theirs is None else {"maf": theirs[slots]}) | values
+    tests |= {"z": z, "n": n, "orientation": orientation, "slot": slots}
+    order = np.flatnonzero(kept)[np.argsort(slots[kept])]
+    tests = {key: column[order] for key, column in tests.items()}
+    tests["n"] = tests["n"] * mixed_model_gain(tests, share, rows, study)
+    arrays, record = on_reference(tests, matcher)
+    chromosomes, known = matcher.chromosomes[tests["slot"]], tests.get("eaf")
+    if theirs is not None:
+        known = frequencies.of_weak_allele(theirs[tests["slot"]], tests["orientation"])
+        where = "eaf" in tests and frequencies.mirrored_where(tests["eaf"], known, chromosomes)
         if where:
             causes.add(_mirrored(rows, where))
-    if not source.oriented:
-        order = np.flatnonzero(kept)[np.argsort(slots[kept])]
-        known, places = weak if theirs is None else theirs, slots[order]
-        eaf = (
-            None if known is None else frequencies.of_weak_allele(known[places], orientation[order])
-        )
-        check_signs(z[order], eaf, matcher.chromosomes[places], rows, causes)
+    if not study.oriented:
+        check_signs(tests["z"], known, chromosomes, rows, causes)
 
-    arrays = {"z": np.where(orientation < 0, -z, z)} | ({"n": n} if np.ptp(n[kept]) else {})
-    arrays |= {"kind": np.abs(orientation)} if matcher.orientation is None else {}
-    about = {
-        "format": rows.format.name,
-        "matched_by": way,
-        "rows": rows.read,
-        "dropped": sieve.dropped,
-    }
-    about |= {"n": float(n[kept].mean()), "case_share": share, "warnings": warnings}
-    about |= _columns(rows, values)
-    about |= {} if weak is None else {"frequencies": frequencies.sketch(weak)}
+    used = [f"{role}={heading}" for role, heading in rows.headings.items() if role in values]
+    lacking = [role for role, group in WANTED.items() if values.keys().isdisjoint(group)]
+    record = replace(record, format=rows.format.name, matched_by=way, rows=rows.read)
+    record = replace(record, dropped=sieve.dropped, case_share=share, warnings=warnings)
+    record = replace(record, columns=" ".join(sorted(used)), not_found=" ".join(lacking))
     if 2 * rows.chromosomes.total() > usable:
-        about["chromosomes"] = dict(rows.chromosomes)
-    else:
-        numbers = matcher.chromosomes[slots]
-        about["longest_absence"] = longest_absence(values["number"], slots, numbers, usable)
-    return Harmonised({k: spread(v[kept], slots[kept], size) for k, v in arrays.items()}, about)
+        return arrays, replace(record, chromosomes=dict(rows.chromosomes))
+    absence = _longest_absence(values["number"], slots, matcher.chromosomes[slots], usable)
+    return arrays, replace(record, longest_absence=absence)
 
 
-def spread(values: np.ndarray, slots: np.ndarray, size: int) -> np.ndarray:
-    whole = np.full(size, np.nan, np.float32)
-    whole[slots] = values + 0.0  # no negative zero, whose bits would depend on the allele order
-    return whole
+def on_reference(tests: Values, matcher: Matcher) -> Harmonised:
+    """`tests` has the kept rows' `slot`, `orientation`, `z` and `n`, and perhaps their `eaf`."""
+    orientation, n = tests["orientation"], tests["n"]
+
+    def spread(values: np.ndarray) -> np.ndarray:
+        whole = np.full(len(matcher.reference), np.nan, np.float32)
+        whole[tests["slot"]] = values + 0.0  # no negative zero, which would show the allele order
+        return whole
+
+    arrays = {"z": tests["z"] * np.sign(orientation)} | ({"n": n} if len(n) and np.ptp(n) else {})
+    arrays |= {"kind": np.abs(orientation)} if matcher.orientation is None else {}
+    record = Record(float(n.mean(dtype=np.float64)) if len(n) else 0.0)
+    if "eaf" in tests:
+        weak = spread(frequencies.of_weak_allele(tests["eaf"], orientation))
+        record = replace(record, frequencies=frequencies.sketch(weak))
+    return {key: spread(values) for key, values in arrays.items()}, record
+
+
+def _longest_absence(
+    numbers: np.ndarray, slots: np.ndarray, chromosomes: np.ndarray, rows: int
+) -> int | None:
+    """For a file that names no chromosomes: its longest run of unmatched rows between two of the
+    reference's chromosomes, or at an end. None unless it is in the genome's order.
+
+    The arrays are by matched row, and `numbers` are their places among the file's `rows`.
+    """
+    if len(slots) < 2 or np.mean(np.diff(slots) >= 0) < 0.9:
+        return None
+    between = np.diff(numbers)[np.diff(chromosomes) != 0] - 1
+    return int(max(numbers[0], rows - 1 - numbers[-1], between.max(initial=0)))
 
 
 def _from_one_allele(
@@ -179,12 +188,6 @@ def _require_one_test(variants: np.ndarray, z: np.ndarray, rows: Rows) -> None:
             f"or models. Name the column that marks the ADD rows in `{rows.entry}.columns.test`, "
             "or give a file with the wanted rows alone."
         )
-
-
-def _columns(rows: Rows, values: Values) -> dict[str, str]:
-    used = [f"{role}={heading}" for role, heading in rows.headings.items() if role in values]
-    lacking = [role for role, group in WANTED.items() if values.keys().isdisjoint(group)]
-    return {"columns": " ".join(sorted(used)), "not_found": " ".join(lacking)}
 
 
 def _other_build(found: Values, way: str, name: str) -> list[str]:

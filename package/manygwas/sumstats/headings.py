@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from manygwas.analyses.cross_trait.config import Sumstats
 from manygwas.errors import InputError, a_few, suggestion
+from manygwas.sumstats.config import Sumstats
 from manygwas.sumstats.formats import ADDITIVE, FORMATS, PASSES, VOCABULARY, Format
 
 EFFECTS = {"z", "beta", "odds_ratio", "hazard_ratio"}
@@ -45,11 +45,11 @@ class Header:
         return not form.only or len(self.places(listed)) == len(self.cells)
 
 
-def recognise(name: str, header: Header, source: Sumstats) -> Columns:
-    named = [form for form in FORMATS if source.format in (None, form.name)]
-    fallback = named[0] if source.format else Format("columns", "")
+def recognise(name: str, header: Header, study: Sumstats) -> Columns:
+    named = [form for form in FORMATS if study.format in (None, form.name)]
+    fallback = named[0] if study.format else Format("columns", "")
     form = next(filter(header.fits, named), fallback)
-    analysis = _analysis(name, header, form, source)
+    analysis = _analysis(name, header, form, study)
     roles, packed = _roles(header, form, analysis)
     if "keys" in roles:
         roles = {role: place for role, place in roles.items() if place <= roles["keys"]}
@@ -58,11 +58,11 @@ def recognise(name: str, header: Header, source: Sumstats) -> Columns:
             raise InputError(
                 f"{name} must hold exactly one trait. Choose it with bcftools view -s."
             )
-    given = {role: heading for role, heading in source.columns.items() if heading}
-    ignored = set[str](source.columns).union(*(g for g in (*GROUPS, SIZES) if g & given.keys()))
+    given = {role: heading for role, heading in study.columns.items() if heading}
+    ignored = set[str](study.columns).union(*(g for g in (*GROUPS, SIZES) if g & given.keys()))
     if given.keys() & {"p", "neg_log10_p"} and roles.keys() & (EFFECTS - {"z"}):
         ignored.add("z")  # which would be taken before them
-    if "n_effective" in source.columns:
+    if "n_effective" in study.columns:
         ignored.add("half_n_effective")
     if {"n_cases", "n_controls"} <= given.keys():
         ignored |= SIZES
@@ -80,11 +80,11 @@ def recognise(name: str, header: Header, source: Sumstats) -> Columns:
     return Columns(form, roles, packed, passes, ignored)
 
 
-def _analysis(name: str, header: Header, form: Format, source: Sumstats) -> str:
+def _analysis(name: str, header: Header, form: Format, study: Sumstats) -> str:
     """Which of a file's traits or populations is meant, as a pattern."""
     matches = [re.fullmatch(form.analyses, cell, re.I) for cell in header.cells if form.analyses]
     found = {match[0]: re.escape(match[1]) for match in matches if match}
-    if chosen := source.columns.get("beta"):
+    if chosen := study.columns.get("beta"):
         return found.get(chosen, "(?!)")
     if len(found) > 1:
         raise UnnamedError(

@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from manygwas.analyses.cross_trait.config import Sumstats
 from manygwas.errors import InputError, a_few
 from manygwas.genotypes.chromosomes import chromosome_name
+from manygwas.sumstats.config import Sumstats
 from manygwas.sumstats.formats import OTHER_GENETIC_TERMS, VCF_KEYS, WORDS, Format
 from manygwas.sumstats.headings import Columns, Header, recognise
 from manygwas.sumstats.matching import NO_LABEL, Matcher, orientations, places_within
@@ -58,10 +58,10 @@ class Rows:
         return {k: v for k, v in arrays.items() if v.dtype.kind != "f" or not np.isnan(v).all()}
 
 
-def read_sumstats(rows: Rows, path: Path, name: str, source: Sumstats, matcher: Matcher) -> None:
+def read_sumstats(rows: Rows, path: Path, name: str, study: Sumstats, matcher: Matcher) -> None:
     """`name` is what messages call the file."""
     if not re.search(r"\.(tar(\.gz)?|tgz)$", name):
-        _read_file(rows, path, name, source, matcher)
+        _read_file(rows, path, name, study, matcher)
         return
     try:
         with tarfile.open(path) as archive, tempfile.TemporaryDirectory() as folder:
@@ -70,20 +70,20 @@ def read_sumstats(rows: Rows, path: Path, name: str, source: Sumstats, matcher: 
                 if member.isfile() and not skipped:
                     with (copy := Path(folder, "member")).open("wb") as target:
                         shutil.copyfileobj(archive.extractfile(member), target)  # type: ignore[arg-type]
-                    _read_file(rows, copy, f"{name}, {member.name}", source, matcher)
+                    _read_file(rows, copy, f"{name}, {member.name}", study, matcher)
     except (tarfile.TarError, EOFError, zlib.error) as error:
         raise InputError(f"{name} is not a whole tar archive ({error}). Copy it again.") from None
 
 
-def _read_file(rows: Rows, path: Path, name: str, source: Sumstats, matcher: Matcher) -> None:
-    known = [*WORDS, *filter(None, source.columns.values())]
+def _read_file(rows: Rows, path: Path, name: str, study: Sumstats, matcher: Matcher) -> None:
+    known = [*WORDS, *filter(None, study.columns.values())]
     reader = Reader(path, known, name=name)
     header = [cell.lstrip("#") for cell in reader.header]
 
     def first_row() -> list[str]:
         return next(Reader(path, known, name=name).rows(), (0, header))[1]
 
-    columns = recognise(name, Header(header, first_row), source)
+    columns = recognise(name, Header(header, first_row), study)
     rows.format = columns.format
     rows.headings |= {role: header[place] for role, place in columns.roles.items()}
     for group, pattern in COUNTS.items():

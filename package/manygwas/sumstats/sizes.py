@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manygwas.analyses.cross_trait.config import Sumstats
 from manygwas.errors import Causes, InputError
+from manygwas.sumstats.config import Sumstats
 from manygwas.sumstats.reading import Rows
 
 # Of the cases and controls, what a variant's missing calls or a late exclusion may leave.
@@ -30,40 +30,40 @@ class Size:
 
 
 def sample_sizes(
-    values: Mapping[str, np.ndarray], rows: Rows, source: Sumstats, causes: Causes
+    values: Mapping[str, np.ndarray], rows: Rows, study: Sumstats, causes: Causes
 ) -> tuple[list[np.ndarray], float | None]:
     """N, or else cases and controls, by row; and the share of cases that goes with that N."""
     by_row = [values[key] for key in ("n_cases", "n_controls") if key in values]
     cases, controls = (
         given or rows.sizes.get(key) or np.nanmax(values.get(f"n_{key}", 0))
-        for key, given in (("cases", source.n_cases), ("controls", source.n_controls))
+        for key, given in (("cases", study.n_cases), ("controls", study.n_controls))
     )
     same = np.ones(len(values["orientation"]))
-    size = _given(values, rows, source, same)
-    if len(by_row) == 2 and not (source.n or source.columns.get("n") or (size and size.kind)):
+    size = _given(values, rows, study, same)
+    if len(by_row) == 2 and not (study.n or study.columns.get("n") or (size and size.kind)):
         counted = Size(
             by_row[0] + by_row[1], "total", "the sum of its columns of cases and controls"
         )
-        _share(counted, cases, controls, rows, source, causes)
+        _share(counted, cases, controls, rows, study, causes)
         # Counts that are the same in every row say less than an N that is not.
         if size is None or _varies(counted.n) or not _varies(size.n):
             if size:
-                _share(size, cases, controls, rows, source, causes)
+                _share(size, cases, controls, rows, study, causes)
             return by_row, None
     if size is None:
-        stated = rows.sizes.get("n", 0) if source.n_cases is None else 0
+        stated = rows.sizes.get("n", 0) if study.n_cases is None else 0
         if not (total := stated or cases + controls):
             raise InputError(
                 f"{rows.name} gives no sample size. Set `{rows.entry}.n`, or its n_cases and "
                 "n_controls."
             )
-        size = Size(total * same, (source.n_is or "") if stated else "total", "its metadata")
-    share = _share(size, cases, controls, rows, source, causes)
+        size = Size(total * same, (study.n_is or "") if stated else "total", "its metadata")
+    share = _share(size, cases, controls, rows, study, causes)
     return [size.n * (1 + (size.kind == "half-effective"))], share
 
 
 def mixed_model_gain(
-    tests: Mapping[str, np.ndarray], share: float | None, rows: Rows, source: Sumstats
+    tests: Mapping[str, np.ndarray], share: float | None, rows: Rows, study: Sumstats
 ) -> float:
     """The effective N of these tests over their `n`.
 
@@ -72,15 +72,15 @@ def mixed_model_gain(
     that, given the trait's variance: se^2 = variance / (2 f (1 - f) INFO N).
     """
     n, implied = float(np.median(tests["n"])), _implied_gain(tests)
-    if source.variance:
-        if not 1 / LARGEST_GAIN < (gain := source.variance * implied) < LARGEST_GAIN:
+    if study.variance:
+        if not 1 / LARGEST_GAIN < (gain := study.variance * implied) < LARGEST_GAIN:
             found = f"give an N of {gain * n:,.0f} beside its {n:,.0f}" if gain else "are not known"
             raise InputError(
                 f"{rows.name}: with `{rows.entry}.variance`, its errors and frequencies {found}. "
                 "Give the variance of the trait in the unit of its effects, or remove that key."
             )
         return gain
-    if source.n_is or not rows.format.is_mixed:
+    if study.n_is or not rows.format.is_mixed:
         return 1
     # The gain is 1 / (1 - r2) for a polygenic score from this study, which `signal` limits.
     signal = max(0, float(np.mean(tests["z"] ** 2)) - 1)
@@ -109,22 +109,22 @@ def _implied_gain(tests: Mapping[str, np.ndarray]) -> float:
 
 
 def _given(
-    values: Mapping[str, np.ndarray], rows: Rows, source: Sumstats, same: np.ndarray
+    values: Mapping[str, np.ndarray], rows: Rows, study: Sumstats, same: np.ndarray
 ) -> Size | None:
-    if source.n:
-        return Size(source.n * same, source.n_is or "", f"{rows.entry}.n")
+    if study.n:
+        return Size(study.n * same, study.n_is or "", f"{rows.entry}.n")
     for role in ("half_n_effective", "n_effective", "n"):
         if role in values:
             heading, kind = rows.headings[role], "effective" * (role != "n")
-            kind = source.n_is or ("half-effective" if HALVED.search(heading) else kind)
+            kind = study.n_is or ("half-effective" if HALVED.search(heading) else kind)
             # Releases differ in whether daner's Neff is halved, so naming it says that it is not.
-            is_named = rows.format.name == "daner" and bool(source.columns.get("n_effective"))
+            is_named = rows.format.name == "daner" and bool(study.columns.get("n_effective"))
             return Size(values[role], kind, f"its column {heading}", is_named)
     return None
 
 
 def _share(
-    size: Size, cases: float, controls: float, rows: Rows, source: Sumstats, causes: Causes
+    size: Size, cases: float, controls: float, rows: Rows, study: Sumstats, causes: Causes
 ) -> float | None:
     """The share of cases that goes with this N, which must fit them."""
     if not (cases and controls):
@@ -132,7 +132,7 @@ def _share(
     total, effective = cases + controls, 4 / (1 / cases + 1 / controls)
     largest, usual = np.nanmax(size.n), np.nanpercentile(size.n, 90, method="higher")
     is_exact_half = abs(largest / effective - 0.5) < 0.005
-    is_stated = bool(source.n_is) or (size.is_stated and not is_exact_half)
+    is_stated = bool(study.n_is) or (size.is_stated and not is_exact_half)
     ranges = {
         "total": (LEAST_TOTAL * total, MOST_TOTAL * total),
         "effective": (HALF * effective, MOST_EFFECTIVE * effective),

@@ -13,7 +13,7 @@ import pytest
 
 from architecture import World, analyse
 from manygwas import InputError
-from manygwas.config import parse_config
+from manygwas.pipeline.config import parse_config
 from manygwas.pipeline.run import Run
 from manygwas.sumstats import downloads
 
@@ -85,15 +85,17 @@ def test_a_catalogue_is_reused_extended_and_repaired(world):
 def test_downloads_are_retried_and_failures_lose_nothing(world, server):
     for name in "abc":
         publish(server, name, Path(world.write(name, world.study())).read_text())
-    server.faults = {"/a": [503, "cut"], "/b": [500] * 3}
+    server.faults = {"/a": [503, "cut"], "/b": [500] * 6}
     sumstats = {name: f"{server.address}/{name}" for name in ("a", "b", "c", "gone")}
     settings = {"sumstats": sumstats, "catalogue": world.folder / "catalogue"}
     with pytest.raises(InputError, match=r"b: .* in 3 attempts.* gone: .* refused .*404"):
+        world.run(**settings)
+    with pytest.raises(InputError, match=r"^b: .* in 3 attempts"):
         world.run(**settings, skip_faulty=True)
     with pytest.raises(InputError, match=r"^gone: "):
         world.run(**settings)
     found = world.run(**settings, skip_faulty=True)
-    assert server.requests == {"/a": 3, "/b": 4, "/c": 1, "/gone": 3}
+    assert server.requests == {"/a": 3, "/b": 7, "/c": 1, "/gone": 4}
     assert len(found.rg) == 3 and "404" in found.counts.loc["gone", "status"]
     assert "'gone' was left out" in found.warnings
     assert not list(world.folder.glob("catalogue/downloads/*"))
@@ -171,7 +173,7 @@ def test_a_catalogue_keeps_what_was_last_said_of_a_trait(world):
         named = world.run(sumstats={"a": source}, **settings)
     other_prevalence = world.config(sumstats={"a": source | {"prevalence": 0.3}}, **settings)
     changed = Run(parse_config(json.loads(json.dumps(other_prevalence, default=str)), ""))
-    assert changed.cross_trait.keys["outside"] != named.run.cross_trait.keys["outside"]
+    assert changed.review.is_due(changed.steps["harmonise_outside"])
     unnamed = world.run(**settings)
     assert unnamed.counts.loc["a", ["population", "n"]].tolist() == ["EAS", 5000]
     assert unnamed.h2["h2_liability"].item() == named.h2["h2_liability"].item()

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from architecture import World, analyse
-from manygwas.analyses.cross_trait import plan
+from manygwas.analyses.cross_trait import planner
 from manygwas.analyses.cross_trait.lava import Draws, _chi2_tail
 from manygwas.compute.statistics import false_discovery_rates, neg_log10_p, normal_deviate
 
@@ -57,8 +57,8 @@ def test_tiles_agree_with_ldsc_and_with_each_other(world, monkeypatch):
     tested = whole.dropna(subset="p")
     np.testing.assert_allclose(tested["q"], stats.false_discovery_control(tested["p"]), rtol=1e-6)
 
-    monkeypatch.setattr(plan, "BATCHED_TRAITS", 4)
-    monkeypatch.setattr(plan, "FEW_PAIRS", 5)
+    monkeypatch.setattr(planner, "BATCHED_TRAITS", 4)
+    monkeypatch.setattr(planner, "FEW_PAIRS", 5)
     pd.testing.assert_frame_equal(world.run(sumstats=files).rg, whole, atol=1e-5, rtol=1e-3)
     one = world.run(sumstats=files, against=["t0"]).rg.drop(columns="q")
     assert len(one) == 8

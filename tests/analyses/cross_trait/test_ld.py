@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from architecture import World, linked_genotypes
 from manygwas import InputError
 from manygwas.analyses.cross_trait.reference import Reference
-from plain_ld import ArrayPanel, plain_scores, windows_of
+from plain_ld import ArrayGenotypes, plain_scores, windows_of
 from products import PRODUCTS
 
 
@@ -28,7 +28,7 @@ def test_scores_are_those_of_the_plain_formula(product, seed, samples, variants,
     dosages[:, 2:][random.random((variants, samples - 2)) < gaps] = np.nan
     positions = np.sort(random.integers(0, 100, variants))
     values = random.random((variants, 2))
-    stretch = ArrayPanel(dosages, unit).stretch()
+    stretch = ArrayGenotypes(dosages, unit).stretch()
     found = [
         windows_of(positions, width, product, threads).scores(stretch, values) for threads in (1, 3)
     ]
@@ -88,7 +88,7 @@ def test_annotations_and_reading_the_scores_back(world):
         )
         counts = np.loadtxt(found.folder / f"ld_scores/{chrom}.l2.M")
         np.testing.assert_allclose(counts, values.sum(axis=0))
-    assert Reference(found.run.layout, 0).about["variants"] == 500
+    assert Reference(found.run.layout, 0).about.variants == 500
     saved = (found.folder / "ld_scores").rename(world.folder / "saved")
     again = world.run(sumstats=world.sumstats, ld_scores=saved)
     assert again.h2["h2"].item() == pytest.approx(found.h2["h2"].item(), abs=1e-6)

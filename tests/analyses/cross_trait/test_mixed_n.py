@@ -1,17 +1,22 @@
 """Heritability from the scan's mixed-model tests."""
 
+import json
 from itertools import product
 
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 import pytest
-from manygwas.store.export_n import ExportGains
 
 from architecture import analyse, harmonised, labels, linked_genotypes
 from families import Families, penalised_fit, projected_inverse, reml_share
 from manygwas import InputError
+from manygwas.store.gains import ExportGains
 from studies import Study
+
+
+def export_gains(folder):
+    return ExportGains(folder, json.loads((folder / "run.json").read_text()))
 
 
 def polygenic(folder, samples, variants, traits):
@@ -72,11 +77,11 @@ def test_a_failed_fit_changes_no_other_traits_effective_n(tmp_path, monkeypatch)
     study = Families(tmp_path, 160, 300, chromosomes=2)
     study.traits["b0"], study.traits["b1"] = study.disease(0.9, 0.1), study.disease(0.9, 0.4)
     study.mixed(phenotypes={"binary": "b*"})
-    expected = ExportGains(study.output)("b1")
+    expected = export_gains(study.output)("b1")
     without = lambda table: table.filter(pc.field("trait") != "b0")  # noqa: E731
     monkeypatch.setattr("manygwas.analyses.scan.merge.fitted_only", without)
     assert "b0" not in study.mixed(phenotypes={"binary": "b*"}).traits
-    assert ExportGains(study.output)("b1") == expected
+    assert export_gains(study.output)("b1") == expected
 
 
 def test_mixed_tests_that_give_no_h2_stop(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from pytest import approx
 
 from architecture import analyse, harmonised
-from manygwas.analyses.cross_trait.reference import Reference, popcorn_scores
+from manygwas.analyses.cross_trait.reference import Reference
 from outside import need_shared
 
 TRAITS = ("t1", "t2", "t3", "t4")
@@ -155,7 +155,7 @@ def test_sumher(peers, run, tmp_path, model):
         values |= {f"{names[key]}_se": one["se"] for key, one in theirs.items()}
         assert_row(found.rg.loc["sumher", *pair.split(",")], values, 1e-4, rg_se="se")
     reference = Reference(found.run.layout, 0)
-    assert reference.about["Q"] == approx(expected["Q"], abs=1e-3)
+    assert approx(expected["Q"], abs=1e-3) == reference.about.Q
     if thin:
         tagging = table(peers / "sumher/thin.tagging.gz")[:-2]
         np.testing.assert_allclose(
@@ -163,7 +163,7 @@ def test_sumher(peers, run, tmp_path, model):
         )
         found = run(window_cm=1, sumstats=files, methods="sumher", sumher={"thin": True})
         # The peer's list differs from the stated rule by 5 SNPs, whose shares are each below 0.6.
-        assert Reference(found.run.layout, 0).about["Q"] == approx(expected["Q"], abs=3)
+        assert approx(expected["Q"], abs=3) == Reference(found.run.layout, 0).about.Q
 
 
 def test_lava(peers, run):
@@ -224,7 +224,7 @@ def test_popcorn(peers, run, tmp_path, effects, key):
         methods=["ldsc", "popcorn"],
         popcorn={"effects": effects},
     )
-    ours, theirs = np.load(popcorn_scores(found.run.layout)), table(folder / "scores.tsv.gz")
+    ours, theirs = np.load(found.run.layout.popcorn_scores), table(folder / "scores.tsv.gz")
     assert (
         Reference(found.run.layout, 0).column("id")[ours["slots"][0]].tolist()
         == theirs["SNP"].tolist()

@@ -87,19 +87,26 @@ def test_a_run_without_a_scan_redoes_only_what_it_must(tmp_path):
     (tmp_path / "b.sumstats").write_text(text.replace("A1", "X1"))
     status, printed, _ = run()
     assert status == 1 and "Error: b: " in printed and "Traceback" not in printed
-    assert "cross_trait-outside-0 failed" in status_report(output)
+    assert re.search(r"\nb-\w+ failed: b: ", status_report(output))
 
     (tmp_path / "b.sumstats").write_text(text)
     status, printed, rules = run(methods=["ldsc", "lava"])
     assert status == 0, printed
-    assert "a is in the catalogue already" in printed and "ld_scores" not in rules
+    assert "b: kept" in printed and "a: kept" not in printed
+    assert not rules & {"index_reference", "ld_scores", "gather_scores"}
     assert "results: complete" in status_report(output)
     assert json.loads((output / "run.json").read_text())["format_version"] == 1
     with pytest.raises(InputError, match="holds no scan"):
         open_results(output)
     expected = (output / "cross_trait/correlation.tsv").read_bytes()
 
-    (output / "tasks/cross_trait-lava-0001/local_correlation.parquet").write_bytes(b"damaged")
+    (output / "tasks/local_estimates/0001/local_correlation0.parquet").write_bytes(b"damaged")
+    (output / "run.json").unlink()
+    (mine := output / "cross_trait/ld_scores/mine.txt").write_text("mine")
     status, printed, rules = run(methods=["ldsc", "lava"])
-    assert rules == {"local_estimates", "merge_estimates", "write_report", "results"}, printed
+    rules -= {"cross_trait_tables", "report_page", "results"}
+    assert rules == {"plan_estimates", "local_estimates", "merge_estimates", "write_report"}, (
+        printed
+    )
+    assert (output / "run.json").exists() and mine.exists()
     assert (output / "cross_trait/correlation.tsv").read_bytes() == expected

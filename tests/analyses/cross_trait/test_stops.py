@@ -6,16 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from manygwas.receipts import read_record, write_record
 
 from architecture import World, analyse, harmonised
 from manygwas import InputError
-from manygwas.analyses.cross_trait.outside import harmonise_batch
-from manygwas.analyses.cross_trait.plan import plan_estimates
 from manygwas.analyses.cross_trait.reference import Reference
-from manygwas.config import parse_config
-from manygwas.pipeline.run import Run
-from studies import Study, write_plink
+from manygwas.system.sealed import read_record, write_record
+from studies import Study, run_step, write_plink
 
 HEADINGS = {"id": "rsid", "effect": "effect_allele", "other": "other_allele", "p": "p_value"}
 USUAL = "chrom id effect other beta p eaf n"
@@ -195,7 +191,7 @@ def test_gaps_in_files_by_chromosome(world, tmp_path):
         world.run(**settings)
     found = world.run(**settings, chromosomes=[1, 3])
     assert found.h2["h2"].item() == world.h2
-    assert "{" not in "".join(found.run.cross_trait.warnings)  # Snakemake would see a wildcard
+    assert "{" not in found.warnings
     (tmp_path / "1.annot").touch()
     with pytest.raises(InputError, match=r"annotations: .* has no file for chromosome 3"):
         world.run(**settings, chromosomes=[1, 3], annotations=tmp_path / "{chrom}.annot")
@@ -275,17 +271,16 @@ def test_reference_samples_that_only_look_alike(world, tmp_path):
         analyse(given)
     for setting, count in (("same", 152), ("distinct", 150)):
         found = analyse(given | {"samples": {"lookalike_ids": setting}})
-        assert Reference(found.run.layout, 0).about["samples"] == count
+        assert Reference(found.run.layout, 0).about.samples == count
 
 
 def test_a_run_never_fits_another_projects_trait_of_the_same_name(world, tmp_path):
-    settings = {"ld_scores": str(world.scores), "catalogue": str(tmp_path)}
+    settings = {"ld_scores": str(world.scores), "catalogue": str(tmp_path / "catalogue")}
     ours = world.run(sumstats={"bmi": write(world, "ours", world.clean)}, **settings).run
     given = world.config(sumstats={"bmi": write(world, "theirs", world.clean[:999])}, **settings)
-    theirs = Run(parse_config(given | {"output": str(ours.layout.root)}, ""))
-    harmonise_batch(theirs.layout, theirs.config, "0", theirs.cross_trait.sources)
+    analyse(given | {"output": tmp_path / "theirs"})
     with pytest.raises(InputError, match="another run that shares the catalogue"):
-        plan_estimates(ours.layout, ours.config, ours.cross_trait.sources)
+        run_step(ours, "plan_estimates")
 
 
 def test_headings_that_mean_one_thing_count_in_any_format(world):

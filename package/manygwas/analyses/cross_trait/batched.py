@@ -4,7 +4,7 @@ Against ldsc's own estimator, the weights lack the square of the expected covari
 them a product of one factor for each trait; and all pairs share the jackknife's blocks.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
@@ -23,6 +23,7 @@ from manygwas.analyses.cross_trait.regression import (
 )
 from manygwas.kernels.all_pairs import add_pair_sums, factors, listed_sums, score_terms, slopes
 from manygwas.sumstats.catalogue import Trait
+from manygwas.system.progress import Progress
 from manygwas.system.threads import in_order
 
 CPU_RUN, GPU_RUN = 1280, 2**15  # SNPs in one product
@@ -33,15 +34,12 @@ ERRORS = {"rg": "se", "gcov": "gcov_se", "gcov_intercept": "gcov_intercept_se"}
 class Group:
     """The traits on one side of a tile."""
 
-    def __init__(
-        self, traits: Sequence[Trait], fits: Mapping[str, Sequence[float]], device: torch.device
-    ) -> None:
-        """`fits` has each trait's one-step h2 and intercept, which make its weights."""
-        self.traits, self.device = traits, device
-        h2, intercept = np.array([fits[trait.name] for trait in traits]).T
+    def __init__(self, traits: Sequence[Trait], fits: np.ndarray, device: torch.device) -> None:
+        """`fits` has a row for each: its one-step h2 and intercept, which make its weights."""
+        self.traits, self.device, (h2, intercept) = traits, device, fits.T
         self.weights = self.tensor(np.array([h2.clip(0, 1), intercept.clip(MIN_INTERCEPT)], "f4"))
         # Traits with the same SNPs, as a scan's usually are, share the sums over them.
-        patterns = [f"{trait.record['pattern']}{list(trait.disputed)}" for trait in traits]
+        patterns = [f"{trait.record.pattern}{list(trait.disputed)}" for trait in traits]
         _, self.distinct, self.pattern = np.unique(patterns, True, True)
 
     def tensor(self, array: np.ndarray) -> Tensor:
@@ -117,8 +115,11 @@ def all_pairs(
 
     torch.set_num_threads(1)
     edges = [ends for ends in pairwise(block_edges(len(scores)).tolist()) if ends[1] > ends[0]]
+    blocks, progress = [], Progress("blocks of SNPs", len(edges))
     with ThreadPoolExecutor(threads) as pool:
-        blocks = list(in_order(pool, lambda ends: _block(groups, terms, *ends), edges, threads))
+        for block in in_order(pool, lambda ends: _block(groups, terms, *ends), edges, threads):
+            blocks.append(block)
+            progress.advance(1)
     totals = [torch.zeros_like(one, dtype=torch.float64) for one in blocks[0].tensors]
     for block in blocks:
         for total, one in zip(totals, block.tensors, strict=True):

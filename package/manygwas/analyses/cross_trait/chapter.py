@@ -9,16 +9,15 @@ import pandas as pd
 import pyarrow as pa
 
 from manygwas.analyses.cross_trait.config import CrossTrait
-from manygwas.analyses.cross_trait.tasks import settings_of
-from manygwas.config import Config
+from manygwas.analyses.cross_trait.layout import CrossTraitLayout
 from manygwas.figures.chapter import Chapter, render
 from manygwas.figures.tables import INTEGER, REAL, TEXT, blocks, plain
-from manygwas.layout import Layout
+from manygwas.steps.job import Job
 from manygwas.system.files import read_json
 
 MAP_TRAITS, PARTNERS, MAX_PARTNERS, LOCAL_POINTS = 100, 40, 100_000, 5000
 PAIR = {"trait1": TEXT, "trait2": TEXT, "rg": REAL, "q": REAL, "neg_log10_p": REAL}
-SOURCES = {
+CITATIONS = {
     "ldsc": "LD score regression (Bulik-Sullivan et al. 2015)",
     "sumher": "SumHer (Speed and Balding 2019)",
     "lava": "LAVA (Werme et al. 2022)",
@@ -26,12 +25,10 @@ SOURCES = {
 }
 
 
-def cross_trait_chapter(layout: Layout, config: Config) -> Chapter:
-    folder, settings = layout.cross_trait, settings_of(config)
-    run, columns = (
-        read_json(folder / "run.json"),
-        dict.fromkeys(("trait", "method", "status"), TEXT),
-    )
+def cross_trait_chapter(job: Job) -> Chapter:
+    folder, settings = CrossTraitLayout.of(job.layout).results, job.config.section(CrossTrait)
+    run = read_json(folder / "run.json")
+    columns = dict.fromkeys(("trait", "method", "status"), TEXT)
     columns |= dict.fromkeys(("h2", "se", "intercept", "h2_liability", "n_snps"), REAL)
     own = pa.concat_tables(blocks(folder / "heritability.tsv", columns)).to_pandas()
     listed = pa.concat_tables(blocks(folder / "harmonisation.tsv", {"trait": TEXT}))
@@ -118,11 +115,9 @@ def _local(folder: Path, names: pd.Index) -> dict[str, Any]:
 
 def _methods(settings: CrossTrait, run: Mapping[str, Any]) -> str:
     variants = " and ".join(f"{one['variants']:,}" for one in run["references"].values())
-    window = f"{settings.window_bp or 1_000_000:,} bp"
-    window = f"{settings.window_cm:g} cM" if settings.window_cm else window
-    window = f"{settings.window_snps:,} variants" if settings.window_snps else window
+    window = "{:,.15g} {}".format(*settings.window)
     scores = "were given" if settings.ld_scores else f"were computed within {window} on each side"
-    used = [text for method, text in SOURCES.items() if settings.uses(method)]
+    used = [text for method, text in CITATIONS.items() if settings.uses(method)]
     return (
         f"Summary statistics of {run['traits']:,} traits were aligned to {variants} regression "
         f"variants, keeping SNPs that are not palindromic, with MAF above {settings.min_maf:g} and "

@@ -1,95 +1,15 @@
 """The `cross_trait` section of the config."""
 
-import re
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from manygwas.config.types import FilePath, Names, Paths, Section, as_list
-from manygwas.sumstats.formats import NAMES
+from manygwas.config import Config
+from manygwas.config.types import Addition, FilePath, Names, Paths, Section, as_list
+from manygwas.sumstats.config import SOLE_POPULATION, Outside, Share
 
-URL = re.compile(r"(?i)(https?|ftp)://")
-ACCESSION = re.compile(r"GCST\d+")
-SOLE_POPULATION = "reference"
-
-Build = Literal["GRCh37", "GRCh38"]
 Method = Literal["ldsc", "sumher", "lava", "popcorn"]
-Share = Annotated[float, Field(gt=0, lt=1)]
-Column = Literal[
-    "id",
-    "chrom",
-    "pos",
-    "effect_allele",
-    "other_allele",
-    "beta",
-    "odds_ratio",
-    "z",
-    "se",
-    "p",
-    "neg_log10_p",
-    "eaf",
-    "maf",
-    "info",
-    "n",
-    "n_effective",
-    "n_cases",
-    "n_controls",
-    "test",
-]
-FormatName = Literal[*NAMES]  # type: ignore[valid-type]
-
-
-def is_remote(path: str) -> bool:
-    return bool(URL.match(path) or ACCESSION.fullmatch(path))
-
-
-Place = Annotated[
-    str,
-    Field(min_length=1),
-    AfterValidator(lambda path: path if is_remote(path) else str(Path(path).expanduser())),
-]
-
-
-class Sumstats(Section):
-    path: Annotated[
-        list[Place],
-        Field(min_length=1),
-        BeforeValidator(as_list, json_schema_input_type=str | list[str]),
-    ] = Field(description="A file, a {chrom} pattern, a URL or an accession, or a list of files.")
-    format: FormatName | None = Field(None, description="By default recognised from the header.")
-    columns: dict[Column, str | None] = Field({}, description="Headings; null ignores a column.")
-    n: float | None = Field(None, gt=2, description="Takes the place of the file's sample size.")
-    n_cases: float | None = Field(None, gt=0, description="Of a binary trait.")
-    n_controls: float | None = Field(None, gt=0, description="Of a binary trait.")
-    n_is: Literal["total", "effective", "half-effective"] | None = Field(
-        None, description="What N counts, where the cases and controls leave that open."
-    )
-    variance: float | None = Field(None, gt=0, description="Of the trait; N then follows from se.")
-    oriented: bool = Field(False, description="Effect alleles were chosen to give one sign.")
-    prevalence: Share | None = Field(None, description="In the population, for liability h2.")
-    population: str | None = Field(None, description="Its reference; by default the first.")
-    genome_build: Build | None = Field(None, description="Of the file's positions.")
-    _pattern: str = ""  # the {chrom} pattern that `path` has come from
-
-    @model_validator(mode="before")
-    @classmethod
-    def _path_alone(cls, given: Any) -> Any:
-        return {"path": given} if isinstance(given, str | list) else given
-
-    @model_validator(mode="after")
-    def _cases_with_controls(self) -> "Sumstats":
-        if (self.n_cases is None) != (self.n_controls is None):
-            raise ValueError("give n_cases and n_controls together")
-        return self
-
-
-class Mirrors(Section):
-    gwas_catalog: str = Field(
-        "https://ftp.ebi.ac.uk/pub/databases/gwas/summary_statistics",
-        description="Where GWAS Catalog accessions are.",
-    )
-    opengwas: str = Field("https://gwas.mrcieu.ac.uk/files", description="Where its files are.")
+WINDOWS = {"window_bp": "bp", "window_cm": "cM", "window_snps": "variants"}
 
 
 class Ldsc(Section):
@@ -119,7 +39,9 @@ class Popcorn(Section):
     )
 
 
-class CrossTrait(Section):
+class CrossTrait(Outside, Addition):
+    """Heritabilities and correlations."""
+
     reference: Paths | dict[Annotated[str, Field(pattern=r"^\w+$")], Paths] | None = Field(
         None, description="Genotypes for LD, or those of each of two populations."
     )
@@ -135,13 +57,6 @@ class CrossTrait(Section):
     window_snps: int | None = Field(None, gt=0, description="Or in variants.")
     traits: Names | None = Field(None, description="Of the scan: names or globs; by default all.")
     prevalence: dict[str, Share] = Field({}, description="By the name of a binary trait.")
-    sumstats: dict[str, Sumstats] = Field({}, description="Outside statistics, by trait.")
-    manifest: Paths | None = Field(None, description="Tables that list more of them.")
-    skip_faulty: bool = Field(False, description="Go on without a file that cannot be used.")
-    mirrors: Mirrors = Mirrors.model_validate({})
-    catalogue: FilePath | None = Field(None, description="A lasting folder of harmonised traits.")
-    min_info: float = Field(0.9, ge=0, description="The least INFO, where there is one.")
-    min_maf: float = Field(0.01, ge=0, lt=0.5, description="A study's MAF must be above it.")
     against: Names | None = Field(None, description="Only pairs with one of these traits.")
     methods: Annotated[
         list[Method],
@@ -154,18 +69,29 @@ class CrossTrait(Section):
     popcorn: Popcorn = Popcorn.model_validate({})
 
     @property
-    def panels(self) -> dict[str, list[str]]:
+    def genotypes(self) -> dict[str, list[str]]:
         if isinstance(self.reference, dict):
             return self.reference
         return {SOLE_POPULATION: self.reference} if self.reference else {}
 
     @property
     def populations(self) -> list[str]:
-        return list(self.panels) or [SOLE_POPULATION]
+        return list(self.genotypes) or [SOLE_POPULATION]
 
     @property
-    def has_outside_traits(self) -> bool:
-        return bool(self.sumstats or self.manifest or self.catalogue)
+    def window(self) -> tuple[float, str]:
+        """Its reach on each side, and the unit of that."""
+        given = [(size, unit) for key, unit in WINDOWS.items() if (size := getattr(self, key))]
+        return given[0] if given else (1_000_000, "bp")
+
+    @property
+    def sumher_shares(self) -> tuple[float, bool | str] | None:
+        """What the LD scores depend on, if SumHer is used."""
+        return (self.sumher.alpha, self.sumher.thin) if self.uses("sumher") else None
+
+    @property
+    def popcorn_effects(self) -> str | None:
+        return self.popcorn.effects if self.uses("popcorn") else None
 
     def takes(self, chrom: object) -> bool:
         return not self.chromosomes or str(chrom) in map(str, self.chromosomes)
@@ -175,23 +101,31 @@ class CrossTrait(Section):
         for_lava = "lava" in self.methods and self.lava.overlap is True
         return method in self.methods or (method == "ldsc" and for_lava)
 
-    @field_validator("sumstats", "prevalence", mode="before")
-    @classmethod
-    def _nothing_listed(cls, given: Any) -> Any:
-        return {} if given is None else given
+    def check_with(self, config: Config) -> None:
+        if not (correlates_scan(config) or self.sumstats or self.manifest or self.catalogue):
+            raise ValueError(
+                "cross_trait has no traits; give cross_trait.sumstats, or genotypes.path and "
+                "phenotypes.path for a scan"
+            )
+        if correlates_scan(config) and config.is_mixed and not config.mixed.loco:
+            raise ValueError(
+                "With `mixed.loco: false` the model takes each variant's own signal for "
+                "background, and its tests give an h2 near 0. Set `mixed.loco: true`, or leave "
+                "the scan's traits out with `cross_trait.traits: []`"
+            )
 
     @model_validator(mode="after")
     def _fits_together(self) -> "CrossTrait":
-        if bool(self.panels) == bool(self.ld_scores):
+        if bool(self.genotypes) == bool(self.ld_scores):
             raise ValueError("give either reference, with genotypes for LD, or ld_scores")
-        windows = [key for key in ("window_bp", "window_cm", "window_snps") if getattr(self, key)]
+        windows = [key for key in WINDOWS if getattr(self, key)]
         if len(windows) > 1:
             raise ValueError(f"{' and '.join(windows)} are both given; keep one")
         needs: list[str] = [method for method in self.methods if method != "ldsc"]
         needs += [key for key in ("annotations", "reference_samples") if getattr(self, key)]
         if self.ld_scores and needs:
             raise ValueError(f"{needs[0]} needs genotypes; give reference in place of ld_scores")
-        if len(self.panels) > 2 or ("popcorn" in self.methods and len(self.panels) != 2):
+        if len(self.genotypes) > 2 or ("popcorn" in self.methods and len(self.genotypes) != 2):
             raise ValueError(
                 "popcorn needs two references, as in `reference: {EUR: eur.bed, EAS: eas.bed}`, "
                 "and no run takes more"
@@ -199,3 +133,8 @@ class CrossTrait(Section):
         if self.ldsc.estimator == "batched" and self.ldsc.two_step_rg and not self.ldsc.pairs:
             raise ValueError("ldsc.two_step_rg does not apply to the batched estimator; remove it")
         return self
+
+
+def correlates_scan(config: Config) -> bool:
+    """Whether the scan's own traits take part."""
+    return config.scans and config.section(CrossTrait).traits != []

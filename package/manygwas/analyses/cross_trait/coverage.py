@@ -2,48 +2,32 @@
 
 from collections.abc import Iterable, Mapping
 from statistics import median
-from typing import Any
 
-import numpy as np
-
-from manygwas.analyses.cross_trait.tasks import settings_of
+from manygwas.analyses.cross_trait.config import CrossTrait
+from manygwas.analyses.cross_trait.layout import About
 from manygwas.config import Config
 from manygwas.errors import InputError, a_few
+from manygwas.sumstats.catalogue import Record
 
 STRAY_SHARE, STRAY_ROWS = 0.003, 20  # the smallest human autosome has four times that share
 THIN = 0.1  # of the usual number of the reference's variants for each of the study's
-About = Mapping[str, Any]
 
 
-def longest_absence(
-    numbers: np.ndarray, slots: np.ndarray, chromosomes: np.ndarray, rows: int
-) -> int | None:
-    """For a file that names no chromosomes: its longest run of unmatched rows between two of the
-    reference's chromosomes, or at an end. None unless it is in the genome's order.
-
-    The arrays are by matched row, and `numbers` are their places among the file's `rows`.
-    """
-    if len(slots) < 2 or np.mean(np.diff(slots) >= 0) < 0.9:
-        return None
-    between = np.diff(numbers)[np.diff(chromosomes) != 0] - 1
-    return int(max(numbers[0], rows - 1 - numbers[-1], between.max(initial=0)))
-
-
-def require_chromosomes(studies: Iterable[tuple[str, About]], about: About, config: Config) -> None:
-    """`studies` are names with their records, and `about` is their reference's."""
-    settings, sizes = settings_of(config), about["sizes"]
+def require_chromosomes(records: Iterable[Record], about: About, config: Config) -> None:
+    """`about` is their reference's."""
+    settings, sizes = config.section(CrossTrait), about.sizes
     if settings.chromosomes or not any(map(settings.uses, ("ldsc", "sumher", "popcorn"))):
         return
     autosomes = [str(number) for number in range(1, config.genotypes.autosomes + 1)]
     absent = [chrom for chrom in autosomes if chrom not in sizes]
     names, lacking = [], set[str]()
-    for name, record in studies:
-        if counts := record.get("chromosomes"):
+    for record in records:
+        if counts := record.chromosomes:
             own = _lacking({chrom: counts[chrom] for chrom in autosomes if chrom in counts}, sizes)
-            names += [name] * bool(own)
+            names += [record.trait] * bool(own)
             lacking.update(own)
         elif absent and _seems_wider(record, about):
-            names.append(name)
+            names.append(record.trait)
     if not names:
         return
     key = "cross_trait.ld_scores" if settings.ld_scores else "cross_trait.reference"
@@ -67,10 +51,10 @@ def _lacking(counts: Mapping[str, int], sizes: Mapping[str, float]) -> list[str]
     return [chrom for chrom, one in density.items() if one < THIN * usual]
 
 
-def _seems_wider(record: About, about: About) -> bool:
+def _seems_wider(record: Record, about: About) -> bool:
     """Whether rows that name no chromosome exceed the reference by half a small one."""
-    if (beyond := record.get("longest_absence")) is None:
-        unmatched = record["dropped"]["not_in_reference"]
-        beyond = max(unmatched - about["unlisted"], min(unmatched, about["listed_in_vain"]))
-    smallest = max(min(about["sizes"].values()) / sum(about["sizes"].values()), 4 * STRAY_SHARE)
-    return bool(beyond >= max(STRAY_ROWS, smallest / 2 * (record["rows"] - beyond)))
+    if (beyond := record.longest_absence) is None:
+        unmatched = record.dropped["not_in_reference"]
+        beyond = max(unmatched - about.unlisted, min(unmatched, about.listed_in_vain))
+    smallest = max(min(about.sizes.values()) / sum(about.sizes.values()), 4 * STRAY_SHARE)
+    return bool(beyond >= max(STRAY_ROWS, smallest / 2 * (record.rows - beyond)))

@@ -1,46 +1,45 @@
-"""The jobs that estimate genome-wide heritabilities and correlations."""
+"""The tasks that estimate genome-wide heritabilities and correlations."""
 
-from collections.abc import Iterator
-from functools import cache, lru_cache
-from itertools import combinations, product
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from manygwas.analyses.cross_trait import ldsc, popcorn, sumher, tables
-from manygwas.analyses.cross_trait.plan import Plan
-from manygwas.analyses.cross_trait.reference import Reference, popcorn_scores
+from manygwas.analyses.cross_trait.config import CrossTrait
+from manygwas.analyses.cross_trait.layout import CrossTraitLayout
+from manygwas.analyses.cross_trait.plan import Block, Pairs, Tile
+from manygwas.analyses.cross_trait.reference import Reference
 from manygwas.analyses.cross_trait.regression import MIN_SNPS, OK, TOO_FEW
-from manygwas.analyses.cross_trait.tasks import NAME, settings_of
-from manygwas.config import Config
-from manygwas.layout import Layout
-from manygwas.system.files import read_json, write_json
-from manygwas.system.progress import Progress
+from manygwas.analyses.cross_trait.steps import H2
+from manygwas.steps.job import Job
+from manygwas.sumstats.catalogue import Trait
 
+PART_TRAITS, PART_PAIRS = 64, 64
 Row = dict[str, Any]
 
 
 class Estimator:
     """Traits, by their numbers in the plan, as each method takes them."""
 
-    def __init__(self, layout: Layout, config: Config) -> None:
-        self.layout, self.settings, self.plan = layout, settings_of(config), Plan.load(layout)
+    def __init__(self, job: Job[CrossTraitLayout], traits: dict[int, Trait]) -> None:
+        layout, self.settings, self.traits = job.layout, job.config.section(CrossTrait), traits
         self.references = [Reference(layout, n) for n in range(len(self.settings.populations))]
         self.column = cache(lambda population, name: self.references[population].column(name))
-        self.arrays = lru_cache(2)(lambda trait: self.plan.traits[trait].whole())
-        self.popcorn_scores = cache(lambda: dict(np.load(popcorn_scores(layout))))
+        self.arrays = lru_cache(2)(lambda trait: traits[trait].whole())
+        self.popcorn_scores = cache(lambda: dict(np.load(layout.popcorn_scores)))
 
     def ldsc(self, trait: int, rows: np.ndarray, kind: type = np.float64) -> ldsc.Heritability:
-        population = self.plan.traits[trait].population
+        population = self.traits[trait].population
         scores = self.column(population, "L2")[rows].astype(kind, copy=False)
-        common, free = self.references[population].about["M"], self.settings.ldsc.free_intercept
+        common, free = self.references[population].about.M, self.settings.ldsc.free_intercept
         return ldsc.Heritability(*self.values(trait, rows, kind), scores, common, free)
 
     def sumher(self, trait: int, rows: np.ndarray) -> sumher.Snps:
-        population = self.plan.traits[trait].population
+        population = self.traits[trait].population
         scores, tagging = (self.column(population, name)[rows] for name in ("L2", "tagging"))
-        total = self.references[population].about["Q"]
+        total = self.references[population].about.Q
         return sumher.Snps(*self.values(trait, rows), scores.clip(1), tagging / total)
 
     def values(
@@ -52,30 +51,33 @@ class Estimator:
     def present(self, trait: int) -> np.ndarray:
         return ~np.isnan(self.arrays(trait)["z"])
 
-    def heritabilities(self, number: int, fits: dict[str, list[float]]) -> Iterator[Row]:
-        """Also notes in `fits` what the batched estimator weights the trait by."""
-        trait, rows = self.plan.traits[number], self.present(number)
-        count, fits[trait.name] = int(np.count_nonzero(rows)), [0, 1]
-        for method in filter(self.settings.uses, ("ldsc", "sumher")):
-            row: Row = {"trait": number, "method": method, "n_snps": count, "n": trait.record["n"]}
+    def heritabilities(self, methods: list[str], number: int) -> dict[str, pa.Table]:
+        trait, rows, found = self.traits[number], self.present(number), []
+        count, weights = int(np.count_nonzero(rows)), {"trait": number, "h2": 0, "intercept": 1}
+        for method in methods:
+            row: Row = {"trait": number, "method": method, "n_snps": count, "n": trait.record.n}
             if count < MIN_SNPS:
-                yield row | {"status": TOO_FEW}
+                found.append(row | {"status": TOO_FEW})
                 continue
             row["status"] = OK
             if method == "ldsc":
                 model = self.ldsc(number, rows, np.float32)  # twice as fast, and within 1e-6
                 row, fit = row | model.row(), model.fit(two_step=False)
-                fits[trait.name] = np.nan_to_num([fit.slope.value, fit.intercept.value]).tolist()
+                weights["h2"], weights["intercept"] = np.nan_to_num(
+                    [fit.slope.value, fit.intercept.value]
+                )
             else:
                 row |= sumher.heritability(
                     self.sumher(number, rows), self.settings.sumher.inflation
                 )
             if trait.prevalence and "h2" in row:
-                factor = ldsc.liability_factor(trait.prevalence, trait.record["case_share"])
+                factor = ldsc.liability_factor(trait.prevalence, trait.record.case_share)
                 row |= {"h2_liability": factor * row["h2"], "se_liability": factor * row["se"]}
-            yield row
+            found.append(row)
+        return tables.from_rows(heritability=found, weights=[weights])
 
-    def correlation(self, method: str, first: int, second: int) -> Row:
+    def correlation(self, method: str, pair: tuple[int, int]) -> dict[str, pa.Table]:
+        first, second = pair
         if method == "popcorn":
             shared = self.popcorn_scores()
             slots = shared["slots"]
@@ -93,74 +95,65 @@ class Estimator:
             both = [self.values(first, slots[0, rows]), self.values(second, slots[1, rows])]
             z, n = np.stack(both, axis=1)
             row = popcorn.correlation(z, n, shared["scores"][:, rows], float(shared["M"]))
-        return row | {"trait1": first, "trait2": second, "n_snps": count}
+        row |= {"trait1": first, "trait2": second, "method": method, "estimator": method}
+        return tables.from_rows(correlation=[row | {"n_snps": count}])
 
 
-def heritabilities(layout: Layout, config: Config, shard: str) -> None:
-    estimator, fits, rows = Estimator(layout, config), dict[str, list[float]](), list[Row]()
-    numbers = estimator.plan.jobs["h2"][shard]["traits"]
-    progress = Progress("traits", len(numbers))
-    for number in numbers:
-        rows += estimator.heritabilities(number, fits)
-        progress.advance(1)
-    folder = layout.task(NAME, "h2", shard)
-    tables.write_piece(folder, "heritability", tables.from_rows("heritability", rows))
-    write_json(folder / "fits.json", fits)
+def heritabilities(job: Job[CrossTraitLayout]) -> int:
+    """It vouches for its traits' arrays, of which tiles and loci read stretches unchecked."""
+    block = job.spec(Block)
+    estimator, unread = Estimator(job, block.traits), dict(block.traits)
+
+    def work(number: int) -> dict[str, pa.Table]:
+        del unread[number]
+        return estimator.heritabilities(block.methods, number)
+
+    parts = tables.in_parts(job, "traits", list(block.traits), PART_TRAITS, work)
+    for trait in unread.values():
+        trait.whole()
+    job.watch(*(trait.path for trait in block.traits.values()))
+    return parts
 
 
-def correlations(layout: Layout, config: Config, shard: str) -> None:
-    estimator, found = Estimator(layout, config), []
-    job = estimator.plan.jobs["rg"][shard]
-    rows, columns = job.get("rows", []), job.get("columns", [])
-    pairs = job.get("pairs") or [
-        *(combinations(rows, 2) if rows == columns else product(rows, columns))
-    ]
-    progress, labels = Progress("pairs", len(pairs)), {k: job[k] for k in ("method", "estimator")}
-    for pair in pairs:
-        found.append(estimator.correlation(job["method"], *pair) | labels)
-        progress.advance(1)
-    table = tables.from_rows("correlation", found)
-    tables.write_piece(layout.task(NAME, "rg", shard), "correlation", table)
+def correlate_pairs(job: Job[CrossTraitLayout]) -> int:
+    task = job.spec(Pairs)
+    work = partial(Estimator(job, task.traits).correlation, task.method)
+    return tables.in_parts(job, "pairs", task.pairs, PART_PAIRS, work)
 
 
-def batched_correlations(
-    layout: Layout, config: Config, shard: str, threads: int = 1, scheduled_gpu: bool = False
-) -> None:
-    from manygwas.compute.backend import choose_backend  # only these jobs need torch
-    from manygwas.compute.devices import claim_device
-
-    with claim_device(config.scan.device, scheduled_gpu) as device:
-        table = _batched(Estimator(layout, config), shard, choose_backend(device).device, threads)
-    tables.write_piece(layout.task(NAME, "batched", shard), "correlation", table)
+def correlate_tile(job: Job[CrossTraitLayout]) -> int:
+    return tables.in_parts(job, "tiles", [job.spec(Tile)], 1, partial(_tile, job))
 
 
-def _batched(estimator: Estimator, shard: str, device: Any, threads: int) -> pa.Table:
-    from manygwas.analyses.cross_trait.batched import Group, all_pairs
+def _tile(job: Job[CrossTraitLayout], tile: Tile) -> dict[str, pa.Table]:
+    from manygwas.analyses.cross_trait.batched import Group, all_pairs  # only it needs torch
 
-    layout, traits, fits = estimator.layout, estimator.plan.traits, dict[str, list[float]]()
-    job = estimator.plan.jobs["batched"][shard]
-    for block in read_json(layout.task(NAME, "plan") / "jobs.json")["batched"][shard]["after"]:
-        fits |= read_json(layout.task(NAME, "h2", block) / "fits.json")
+    pieces = (tables.piece(job.layout, H2, block, "weights") for block in tile.blocks)
+    weights = pa.concat_tables(pieces).to_pandas().set_index("trait")
     left, right = (
-        Group([traits[number] for number in job[side]], fits, device)
-        for side in ("rows", "columns")
+        Group(
+            [tile.traits[n] for n in side], weights.loc[side].to_numpy(), job.worker.backend.device
+        )
+        for side in (tile.rows, tile.columns)
     )
-    is_square, population = job["rows"] == job["columns"], left.traits[0].population
+    is_square, reference = (
+        tile.rows == tile.columns,
+        Reference(job.layout, left.traits[0].population),
+    )
     found = all_pairs(
         left,
         left if is_square else right,
-        estimator.column(population, "L2"),
-        estimator.references[population].about["M"],
-        estimator.settings.ldsc.free_intercept,
-        threads,
+        reference.column("L2"),
+        reference.about.M,
+        job.config.section(CrossTrait).ldsc.free_intercept,
+        job.threads,
     )
-    first, second = np.meshgrid(job["rows"], job["columns"], indexing="ij")
+    first, second = np.meshgrid(tile.rows, tile.columns, indexing="ij")
     wanted = np.triu(np.ones(first.shape, bool), 1) if is_square else np.ones(first.shape, bool)
-    numbers = {trait.name: number for number, trait in enumerate(traits)}
-    for names in estimator.settings.ldsc.pairs:  # another job gives those
-        chosen = [numbers.get(name, -1) for name in names]
-        wanted &= ~(np.isin(first, chosen) & np.isin(second, chosen))
-    size = int(wanted.sum())
+    for pair in tile.named:
+        wanted &= ~(np.isin(first, pair) & np.isin(second, pair))
+    size, fields = int(wanted.sum()), tables.schema("correlation")
     columns = {k: v[wanted] for k, v in (found | {"trait1": first, "trait2": second}).items()}
-    columns |= {key: pa.repeat(job[key], size) for key in ("method", "estimator")}
-    return tables.from_columns("correlation", columns, size)
+    columns |= {"method": pa.repeat("ldsc", size), "estimator": pa.repeat("batched", size)}
+    arrays = [columns.get(name, pa.nulls(size)) for name in fields.names]
+    return {"correlation": pa.table(arrays, schema=fields)}

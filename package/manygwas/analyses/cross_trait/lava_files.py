@@ -1,8 +1,8 @@
 """LAVA's two inputs: a table of loci, and a matrix of sample overlap."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,20 +16,27 @@ from manygwas.tables.regions import RegionTable
 DEFAULT_LOCUS_BP = 1_000_000
 
 
-def read_loci(path: str | None, reference: Reference, autosomes: int) -> list[dict[str, Any]]:
+@dataclass(frozen=True)
+class Place:
+    locus: str
+    chrom: str
+    start: int
+    end: int
+
+
+def read_loci(path: str | None, reference: Reference, autosomes: int) -> list[Place]:
     if path is None:
         bins = (reference.column("pos") - 1) // DEFAULT_LOCUS_BP * DEFAULT_LOCUS_BP
         starts = dict.fromkeys(zip(reference.column("chrom"), bins.tolist(), strict=True))
         return [
-            {"locus": str(number), "chrom": chrom, "start": at + 1, "end": at + DEFAULT_LOCUS_BP}
+            Place(str(number), chrom, at + 1, at + DEFAULT_LOCUS_BP)
             for number, (chrom, at) in enumerate(starts, 1)
         ]
     loci = [
-        {"locus": one.name or str(number), "chrom": chromosome_name(one.chrom, autosomes)}
-        | {"start": one.start, "end": one.end}
+        Place(one.name or str(number), chromosome_name(one.chrom, autosomes), one.start, one.end)
         for number, one in enumerate(RegionTable(Path(path), ("loc", "locus")).regions(), 1)
     ]
-    if not {locus["chrom"] for locus in loci} & set(reference.column("chrom")):
+    if not {locus.chrom for locus in loci} & set(reference.column("chrom")):
         raise InputError(f"{path} has no locus on a chromosome of the reference. Check CHR.")
     return loci
 

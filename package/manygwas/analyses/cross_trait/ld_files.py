@@ -1,17 +1,17 @@
 """ldsc's files: LD scores with their counts, annotations, and lists of regression variants."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from manygwas.analyses.cross_trait.tasks import by_number, score_files
+from manygwas.analyses.cross_trait.inputs import by_number, score_files
 from manygwas.errors import InputError, a_few
 from manygwas.genotypes.chromosomes import chromosome_name
 from manygwas.genotypes.files import by_chromosome
-from manygwas.system.files import atomic
 from manygwas.tables.header import is_index
 from manygwas.tables.ids import read_words
 from manygwas.tables.numbers import Numbers
@@ -20,6 +20,16 @@ from manygwas.tables.tsv import write_tsv
 
 LABELS = ("chr", "snp", "bp", "cm", "maf")
 ID_HEADINGS = ("snp", "rsid", "id", "variant_id")
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Over a chromosome's variants."""
+
+    M: dict[str, float]  # by annotation. For Popcorn: each population's variances.
+    M_5_50: dict[str, float] = field(default_factory=dict)  # of the common ones
+    samples: int = 0
+    Q: float = 0  # of SumHer's shares
 
 
 def _numbers(cells: Cells, column: int) -> np.ndarray:
@@ -85,16 +95,16 @@ def read_scores(
     return pa.concat_tables(tables) if tables else pa.table({}), common
 
 
-def write_scores(folder: Path, chrom: str, variants: pa.Table, totals: Mapping) -> None:
-    names = list(totals["M"])
+def write_scores(folder: Path, chrom: str, variants: pa.Table, totals: Totals) -> None:
+    names = list(totals.M)
     table = variants.select(["chrom", "id", "pos", *names])
     headings = ["CHR", "SNP", "BP", "baseL2" if names[1:] else "L2", *names[1:]]
     write_tsv(
         folder / f"{chrom}.l2.ldscore.gz", [table.rename_columns(headings)], for_programs=True
     )
-    for kind in ("M", "M_5_50"):
-        with atomic(folder / f"{chrom}.l2.{kind}") as private:
-            private.write_text("\t".join(f"{one:.10g}" for one in totals[kind].values()) + "\n")
+    for kind, counts in (("M", totals.M), ("M_5_50", totals.M_5_50)):
+        text = "\t".join(f"{count:.10g}" for count in counts.values())
+        (folder / f"{chrom}.l2.{kind}").write_text(text + "\n")
 
 
 def read_annotations(

@@ -1,4 +1,4 @@
-"""The job that runs LAVA on some loci."""
+"""The task that runs LAVA on some loci."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -7,68 +7,63 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from manygwas.analyses.cross_trait import tables
+from manygwas.analyses.cross_trait.config import CrossTrait
+from manygwas.analyses.cross_trait.genotypes import LdGenotypes
 from manygwas.analyses.cross_trait.lava import LARGEST_RHO, Draws, Locus, marginal_correlations
-from manygwas.analyses.cross_trait.lava_files import read_overlap
+from manygwas.analyses.cross_trait.lava_files import Place, read_overlap
+from manygwas.analyses.cross_trait.layout import CrossTraitLayout
 from manygwas.analyses.cross_trait.ldsc import liability_factor
-from manygwas.analyses.cross_trait.panel import Panel
-from manygwas.analyses.cross_trait.plan import Plan
+from manygwas.analyses.cross_trait.plan import Loci
 from manygwas.analyses.cross_trait.reference import Reference
 from manygwas.analyses.cross_trait.regression import NOT_HERITABLE, OK, TOO_FEW
-from manygwas.analyses.cross_trait.tasks import NAME, settings_of
-from manygwas.config import Config
-from manygwas.layout import Layout
+from manygwas.steps.job import Job
+from manygwas.sumstats.catalogue import Trait
 from manygwas.sumstats.matching import orientations
-from manygwas.system.progress import Progress
 
 MAX_MISSING = 0.05
 MAX_COMPONENTS_A_SAMPLE = 0.1
 # A locus uses the SNPs that all its traits have, so a trait with few must not take part.
 MIN_COVERAGE = 0.5
 Row = dict[str, Any]
+PART_LOCI = 10
 
 
-def local_estimates(layout: Layout, config: Config, shard: str) -> None:
-    plan = Plan.load(layout)
-    job, own, pairs = plan.jobs["lava"][shard], list[pa.Table](), list[pa.Table]()
-    panel, overlap = Panel(layout, job["population"]), _overlap(layout, config, plan)
-    chromosome = lru_cache(1)(Reference(layout, job["population"]).table)
-    progress = Progress("loci", len(job["loci"]))
-    for place in job["loci"]:
-        variants = chromosome(place["chrom"])
-        start, stop = np.searchsorted(variants["pos"], [place["start"], place["end"] + 1])
-        rows = {number: place | {"trait": number, "status": TOO_FEW} for number in job["traits"]}
-        if fitted := _fit(panel, variants[start:stop], plan, rows):
-            locus, numbers = fitted
-            seed = config.seed, int(place["chrom"]), abs(place["start"])
-            least = -np.log10(job["p"])
+def local_estimates(job: Job[CrossTraitLayout]) -> int:
+    task = job.spec(Loci)
+    genotypes, overlap = LdGenotypes.load(job.layout, task.population), _overlap(job, task)
+    chromosome = lru_cache(1)(Reference(job.layout, task.population).table)
+
+    def work(place: Place) -> dict[str, pa.Table]:
+        variants, labels, pairs = chromosome(place.chrom), vars(place), list[Row]()
+        start, stop = np.searchsorted(variants["pos"], [place.start, place.end + 1])
+        rows = {number: labels | {"trait": number, "status": TOO_FEW} for number in task.traits}
+        if fitted := _fit(genotypes, variants[start:stop], task.traits, rows):
+            (locus, numbers), least = fitted, -np.log10(task.p)
             passed = [
                 (row, number)
                 for row, number in enumerate(numbers)
                 if rows[number]["status"] == OK and rows[number]["neg_log10_p"] >= least
             ]
-            found = _pairs(
-                locus, Draws(locus.components, *seed), passed, set(plan.against), overlap
+            draws = Draws(locus.components, job.config.seed, int(place.chrom), abs(place.start))
+            pairs += (
+                labels | row for row in _pairs(locus, draws, passed, set(task.against), overlap)
             )
-            pairs.append(tables.from_rows("local_correlation", (place | row for row in found)))
-        own.append(tables.from_rows("local_heritability", rows.values()))
-        progress.advance(1)
-    for name, parts in (("local_heritability", own), ("local_correlation", pairs)):
-        table = pa.concat_tables([tables.from_rows(name, []), *parts])
-        tables.write_piece(layout.task(NAME, "lava", shard), name, table)
+        return tables.from_rows(local_heritability=rows.values(), local_correlation=pairs)
+
+    return tables.in_parts(job, "loci", task.places, PART_LOCI, work)
 
 
 def _fit(
-    panel: Panel, variants: pa.Table, plan: Plan, rows: dict[int, Row]
+    genotypes: LdGenotypes, variants: pa.Table, every: dict[int, Trait], rows: dict[int, Row]
 ) -> tuple[Locus, list[int]] | None:
     """Fills in the traits' rows, and gives the locus with the numbers of its traits."""
     if len(variants) < 2:
         return None
     z, n = np.empty((2, len(rows), len(variants)), np.float32)
     for row, number in enumerate(rows):
-        plan.traits[number].read(variants["slot"][0].as_py(), z[row], n[row])
+        every[number].read(variants["slot"][0].as_py(), z[row], n[row])
     z, n = z.astype(np.float64), n.astype(np.float64)
     present = ~np.isnan(z) & (variants["missing"].to_numpy() <= MAX_MISSING)
     covered = present.sum(axis=1) >= max(2, MIN_COVERAGE * np.median(present.sum(axis=1)))
@@ -77,10 +72,11 @@ def _fit(
         return None
     numbers, variants = np.array(list(rows))[covered].tolist(), variants.take(used)
     z, n = z[covered][:, used] * np.sign(orientations(variants)), n[covered][:, used]
-    traits, eaf = [plan.traits[number] for number in numbers], variants["eaf"].to_numpy()
-    shares = [trait.record["case_share"] for trait in traits]
+    traits, eaf = [every[number] for number in numbers], variants["eaf"].to_numpy()
+    shares = [trait.record.case_share for trait in traits]
     marginal = [marginal_correlations(z[row], n[row], eaf, one) for row, one in enumerate(shares)]
-    dosages = np.vstack([one.dosages(np.arange(len(one))) for one in panel.blocks(variants, 1024)])
+    blocks = genotypes.blocks(variants, 1024)
+    dosages = np.vstack([one.dosages(np.arange(len(one))) for one in blocks])
     locus = Locus.of(dosages, np.array(marginal), n.mean(axis=1))
     if locus.components < 2:
         return None
@@ -127,15 +123,16 @@ def _pairs(
         }
 
 
-def _overlap(layout: Layout, config: Config, plan: Plan) -> np.ndarray | None:
+def _overlap(job: Job[CrossTraitLayout], task: Loci) -> np.ndarray | None:
     """The correlation of each two traits' errors."""
-    if isinstance(given := settings_of(config).lava.overlap, str):
-        return read_overlap(given, [trait.name for trait in plan.traits])
-    if not given:
+    if not (given := job.config.section(CrossTrait).lava.overlap):
         return None
-    matrix = np.full((len(plan.traits),) * 2, np.nan, np.float32)
-    for piece in tables.pieces(layout, plan.jobs, "correlation"):
-        table = piece.filter(pc.field("method") == "ldsc")
+    matrix = np.full((task.count,) * 2, np.nan, np.float32 if given is True else float)
+    if isinstance(given, str):
+        numbers, names = list(task.traits), [trait.name for trait in task.traits.values()]
+        matrix[np.ix_(numbers, numbers)] = read_overlap(given, names)
+    for step, name in ((step, name) for step, names in task.overlaps.items() for name in names):
+        table = tables.piece(job.layout, job.worker.steps[step], name, "correlation")
         keys = ("trait1", "trait2", "gcov_intercept", "intercept_1", "intercept_2")
         first, second, shared, *own = (table[key].to_numpy() for key in keys)
         scale = np.sqrt(np.where(np.minimum(*own) > 0, own[0] * own[1], np.nan))

@@ -1,33 +1,39 @@
-"""Joining the jobs' pieces into the tables users read, with false discovery rates."""
+"""Joining the tasks' pieces into the tables users read, with false discovery rates."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from manygwas.analyses.cross_trait import tables
-from manygwas.analyses.cross_trait.plan import Plan
-from manygwas.analyses.cross_trait.reference import Reference
+from manygwas.analyses.cross_trait.config import CrossTrait
+from manygwas.analyses.cross_trait.inputs import reference_files
+from manygwas.analyses.cross_trait.layout import CrossTraitLayout
+from manygwas.analyses.cross_trait.plan import EstimatesPlan
 from manygwas.analyses.cross_trait.regression import OK, two_sided
-from manygwas.analyses.cross_trait.tasks import NAME, settings_of
-from manygwas.analysis import write_analysis_record
+from manygwas.analyses.cross_trait.steps import H2, LOCAL, PAIRS, TILE
 from manygwas.compute.statistics import false_discovery_rates
-from manygwas.config import Config
 from manygwas.errors import a_few
-from manygwas.layout import Layout
+from manygwas.steps.job import Job
+from manygwas.steps.provenance import run_record
 from manygwas.sumstats.harmonise import REASONS
+from manygwas.system.files import read_json, write_json
 from manygwas.tables.tsv import write_tsv
 
 ENOUGH_SNPS = 200_000  # ldsc's own advice
+STEPS = {"heritability": [H2], "correlation": [TILE, PAIRS]}  # LOCAL gives the other tables
 
 
-def merge_estimates(layout: Layout, config: Config, warnings: Sequence[str]) -> None:
-    settings, plan, folder = settings_of(config), Plan.load(layout), layout.cross_trait
+def merge_estimates(job: Job[CrossTraitLayout]) -> None:
+    layout, config, settings = job.layout, job.config, job.config.section(CrossTrait)
+    plan, folder = read_json(layout.estimates_plan, EstimatesPlan), job.out.results
+    tasks = {step: job.gather(step) for step in (H2, PAIRS, TILE, LOCAL)}
 
     def read(name: str) -> Iterator[pa.Table]:
-        return map(_with_p, tables.pieces(layout, plan.jobs, name))
+        for step in STEPS.get(name, [LOCAL]):
+            yield from (_with_p(tables.piece(layout, step, task, name)) for task in tasks[step])
 
     own = pa.concat_tables(read("heritability")).sort_by("trait")
     write_tsv(folder / "heritability.tsv", [_named(own, plan)])
@@ -40,25 +46,25 @@ def merge_estimates(layout: Layout, config: Config, warnings: Sequence[str]) -> 
         pairs = _pairs(read, "local_correlation", plan, defaultdict(int))
         write_tsv(folder / "local_correlation.tsv.gz", pairs)
 
-    references = [Reference(layout, n).about for n in range(len(settings.populations))]
-    inputs = [about["inputs"] for about in [*references, *(one.record for one in plan.traits)]]
-    notes = [*warnings, *plan.warnings, *_warnings(plan, own)]
+    references = [layout.about(n) for n in range(len(settings.populations))]
+    inputs = [one.inputs for one in references] + [one.record.inputs for one in plan.traits]
+    notes = [*reference_files(config)[1], *plan.warnings, *_warnings(plan, own)]
     for about in references:
-        if about["chromosomes"] < config.genotypes.autosomes:
-            notes.append(f"h2 is that of chromosome {', '.join(about['sizes'])} alone.")
+        if about.chromosomes < config.genotypes.autosomes:
+            notes.append(f"h2 is that of chromosome {', '.join(about.sizes)} alone.")
     details = {
         "summary": f"{len(plan.traits):,} traits and {counts['pairs']:,} correlations, "
-        f"{counts['pairs_at_5%_fdr']:,} of them at q <= 0.05, in {folder}",
+        f"{counts['pairs_at_5%_fdr']:,} of them at q <= 0.05, in {layout.results}",
         "warnings": notes,
         "traits": len(plan.traits),
         **counts,
         "references": {
-            name: {key: value for key, value in about.items() if key != "inputs"}
+            name: {key: value for key, value in vars(about).items() if key != "inputs"}
             for name, about in zip(settings.populations, references, strict=True)
         },
         "inputs": {path: digest for some in inputs for path, digest in some.items()},
     }
-    write_analysis_record(layout, config, NAME, details)
+    write_json(folder / "run.json", run_record(config) | details)
 
 
 def _with_p(table: pa.Table) -> pa.Table:
@@ -70,7 +76,10 @@ def _with_p(table: pa.Table) -> pa.Table:
 
 
 def _pairs(
-    read: Callable[[str], Iterator[pa.Table]], name: str, plan: Plan, counts: dict[str, int]
+    read: Callable[[str], Iterator[pa.Table]],
+    name: str,
+    plan: EstimatesPlan,
+    counts: dict[str, int],
 ) -> Iterator[pa.Table]:
     """Read twice, so that only the p values are held. A method's tests share one FDR."""
 
@@ -84,7 +93,7 @@ def _pairs(
         key: iter(np.split(false_discovery_rates(np.hstack(some)), np.cumsum([*map(len, some)])))
         for key, some in p.items()
     }
-    yield _named(tables.from_rows(name, []), plan)
+    yield _named(tables.schema(name).empty_table(), plan)
     for table in filter(len, read(name)):
         rates = next(q[method(table)])
         counts["pairs"] += len(table)
@@ -95,7 +104,7 @@ def _pairs(
         yield _named(table, plan)
 
 
-def _in_config_order(table: pa.Table, plan: Plan) -> pa.Table:
+def _in_config_order(table: pa.Table, plan: EstimatesPlan) -> pa.Table:
     """The first trait is one of `against`, or else the earlier one."""
     ranks = np.arange(len(plan.traits))
     ranks[plan.against] -= len(ranks)
@@ -108,7 +117,7 @@ def _in_config_order(table: pa.Table, plan: Plan) -> pa.Table:
     return table
 
 
-def _named(table: pa.Table, plan: Plan) -> pa.Table:
+def _named(table: pa.Table, plan: EstimatesPlan) -> pa.Table:
     names = pa.array([trait.name for trait in plan.traits], pa.string())
     for key in {"trait", "trait1", "trait2"}.intersection(table.column_names):
         table = _set(table, key, names.take(table[key]))
@@ -120,17 +129,15 @@ def _set(table: pa.Table, name: str, values: object) -> pa.Table:
     return table.set_column(table.schema.get_field_index(name), name, column)
 
 
-def _harmonisation(plan: Plan, populations: list[str]) -> pa.Table:
+def _harmonisation(plan: EstimatesPlan, populations: list[str]) -> pa.Table:
     rows = []
     for trait in plan.traits:
         record, outvoted = trait.record, len(trait.disputed)
         row: dict = {"trait": trait.name, "status": OK, "population": populations[trait.population]}
-        row |= {key: record[key] for key in ("format", "matched_by")}
-        row |= {key: record.get(key) or None for key in ("columns", "not_found")}
-        row |= {key: record[key] for key in ("n", "case_share", "rows")}
-        row |= {"kept": record["kept"] - outvoted} | {
-            key: record["dropped"][key] for key in REASONS
-        }
+        row |= {"format": record.format, "matched_by": record.matched_by}
+        row |= {"columns": record.columns or None, "not_found": record.not_found or None}
+        row |= {"n": record.n, "case_share": record.case_share, "rows": record.rows}
+        row |= {"kept": record.kept - outvoted} | {key: record.dropped[key] for key in REASONS}
         row["allele_mismatch"] += outvoted
         rows.append(row)
     table = pa.Table.from_pylist(
@@ -141,14 +148,14 @@ def _harmonisation(plan: Plan, populations: list[str]) -> pa.Table:
     return table
 
 
-def _warnings(plan: Plan, heritabilities: pa.Table) -> list[str]:
-    found = [text for trait in plan.traits for text in trait.record["warnings"]]
+def _warnings(plan: EstimatesPlan, heritabilities: pa.Table) -> list[str]:
+    found = [text for trait in plan.traits for text in trait.record.warnings]
     again = "To try it again unchanged, add --forcerun harmonise_outside."
     found += [f"'{name}' was left out. {why} {again}" for name, why in plan.skipped.items()]
     weak = heritabilities.filter(pc.invert(pc.greater(pc.field("h2"), pc.field("se") * 4)))
     groups = {
         f"have fewer than {ENOUGH_SNPS:,} regression variants, so their estimates are rough": [
-            trait.name for trait in plan.traits if trait.record["kept"] < ENOUGH_SNPS
+            trait.name for trait in plan.traits if trait.record.kept < ENOUGH_SNPS
         ],
         "have an h2 below 4 standard errors, so their correlations are unreliable": [
             plan.traits[number].name for number in pc.unique(weak["trait"]).to_pylist()

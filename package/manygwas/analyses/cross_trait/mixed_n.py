@@ -3,25 +3,24 @@
 import numpy as np
 
 from manygwas.analyses.cross_trait.config import CrossTrait
+from manygwas.analyses.cross_trait.layout import CrossTraitLayout
 from manygwas.errors import InputError, a_few
-from manygwas.layout import Layout
-from manygwas.system.files import read_json
 from manygwas.tables.table import Selection
 
 MOST_LEFT_OUT = 0.08  # the mean share of a variant's chromosome, which is 0.055 in humans
 
 
-def require_left_out(layout: Layout, settings: CrossTrait) -> None:
+def require_left_out(layout: CrossTraitLayout, settings: CrossTrait) -> None:
     """A chromosome that is in K for its own tests has its signal taken for background. One that is
     left out stays in their noise, and inflates them by its share, for which LAVA has no term."""
-    for about in filter(None, read_json(layout.relationship)["cohorts"]):
-        for chrom in about["fits"].keys() & about["chromosomes"].keys() - {*about["left_out"]}:
+    for matrix in layout.matrices().cohorts.values():
+        for chrom in matrix.fits.keys() & matrix.chromosomes.keys() - {*matrix.left_out}:
             raise InputError(
                 f"Chromosome {chrom} holds nearly all of the relationship matrix and cannot be "
                 "left out for its own tests, whose h2 is then near 0. Name genome-wide genotypes "
                 "in `mixed.genotypes`, or set `scan.model: fixed` or `cross_trait.traits: []`."
             )
-        counts = np.array(list(about["chromosomes"].values()))
+        counts = np.array(list(matrix.chromosomes.values()))
         if settings.uses("lava") and (share := counts @ counts / counts.sum() ** 2) > MOST_LEFT_OUT:
             raise InputError(
                 f"A chromosome is typically {share:.0%} of the relationship matrix, and leaving "
@@ -31,7 +30,7 @@ def require_left_out(layout: Layout, settings: CrossTrait) -> None:
             )
 
 
-def require_intercepts(layout: Layout, settings: CrossTrait) -> None:
+def require_intercepts(layout: CrossTraitLayout, settings: CrossTrait) -> None:
     """Penalised quasi-likelihood leaves null scores with a variance below 1, by an amount that only
     a fitted intercept shows. Without one, it is taken off h2."""
     prep, selection = layout.prepared(), Selection(settings.traits)

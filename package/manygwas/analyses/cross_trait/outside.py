@@ -1,126 +1,141 @@
-"""The job that brings a batch of outside traits into the catalogue."""
+"""The steps that bring the outside traits into the catalogue."""
 
 import logging
-import os
+import re
 from collections.abc import Mapping
-from contextlib import ExitStack, nullcontext
-from functools import cache
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from manygwas.analyses.cross_trait.config import Sumstats, is_remote
+from manygwas.analyses.cross_trait.config import CrossTrait
 from manygwas.analyses.cross_trait.coverage import require_chromosomes
-from manygwas.analyses.cross_trait.reference import Reference
-from manygwas.analyses.cross_trait.tasks import NAME, record_name, settings_of
-from manygwas.config import Config
+from manygwas.analyses.cross_trait.inputs import studies
+from manygwas.analyses.cross_trait.layout import CrossTraitLayout
+from manygwas.analyses.cross_trait.reference import matcher_of
+from manygwas.analyses.cross_trait.steps import OUTSIDE
 from manygwas.errors import Causes, InputError
-from manygwas.layout import Layout
+from manygwas.steps.job import Job
+from manygwas.steps.tasks import Cost, Task
 from manygwas.sumstats import catalogue
-from manygwas.sumstats.downloads import UnreachableError, downloaded, local
-from manygwas.sumstats.harmonise import harmonise
-from manygwas.sumstats.matching import Matcher
+from manygwas.sumstats.catalogue import Record
+from manygwas.sumstats.config import Sumstats, is_remote
+from manygwas.sumstats.downloads import UnreachableError, fetched
+from manygwas.sumstats.harmonise import Harmonised, harmonise
 from manygwas.sumstats.reading import Rows, read_sumstats
-from manygwas.sumstats.sources import HARMONISING, require_parts, source_key
-from manygwas.system.files import sampled_digest, write_json
-from manygwas.system.sealed import write_record
+from manygwas.sumstats.studies import (
+    HARMONISING,
+    record_name,
+    require_parts,
+    study_files,
+    study_key,
+    study_paths,
+)
+from manygwas.system.files import digest_of, sampled_digest
 
 logger = logging.getLogger(__name__)
 
 IN_MANIFEST = " In a manifest, what follows the trait's name in such a key is a column's heading."
+BYTES_A_SECOND, DOWNLOAD_SECONDS = 5e6, 200
 
 
-def catalogue_folder(layout: Layout, config: Config, population: int) -> Path:
-    """Each set of regression variants has its own."""
-    root = Path(settings_of(config).catalogue or layout.cross_trait / "catalogue")
-    return root / Reference(layout, population).about["digest"]
+@dataclass(frozen=True)
+class Study:
+    """A task."""
+
+    name: str
+    key: str  # in the catalogue
+    entry: dict[str, Any]  # as `Sumstats`
 
 
-def harmonise_batch(
-    layout: Layout, config: Config, batch: str, sources: Mapping[str, Sumstats]
-) -> None:
-    """A file that fails stops no other."""
-    settings, task = settings_of(config), layout.task(NAME, "outside", batch)
-    task.mkdir(parents=True, exist_ok=True)
-    failures: dict[str, InputError] = {}
-    records: list[dict[str, Any]] = [{} for _ in settings.populations]
-
-    @cache
-    def matcher(population: int) -> Matcher:
-        return Matcher(Reference(layout, population).table(), config.genotypes.autosomes)
-
-    for name, source in sources.items():
-        population = settings.populations.index(str(source.population))
-        folder = catalogue_folder(layout, config, population)
-        key, trait = source_key(source, settings, config.genome_build), catalogue.find(folder, name)
-        described = {"prevalence": source.prevalence, "population": source.population}
-        if trait and trait.record["key"] == key and trait.is_whole():
-            logger.info(f"{name} is in the catalogue already")
-            if trait.record | described != trait.record:
-                write_record(folder / record_name(name), trait.record | described)
-        else:
-            try:
-                arrays, about = read_and_harmonise(
-                    name, source, matcher(population), config, folder.parent
-                )
-            except InputError as error:
-                failures[name] = error
-                continue
-            about |= {"key": key, "harmonising": HARMONISING, **described}
-            trait = catalogue.save(folder, name, arrays, about)
-            logger.info(f"{name}: kept {trait.record['kept']:,} of {about['rows']:,} rows")
-        records[population][name] = trait.record
-        for path in (trait.path, folder / record_name(name)):  # so that the stamp vouches for them
-            (task / path.name).unlink(missing_ok=True)
-            (task / path.name).symlink_to(os.path.relpath(path.resolve(), task.resolve()))
-    lasting = not any(isinstance(error, UnreachableError) for error in failures.values())
-    with Causes() as causes:
-        for name, failure in () if settings.skip_faulty and lasting else failures.items():
-            for cause in failure.causes or [str(failure)]:
-                is_listed = name not in settings.sumstats and f"sumstats.{name}." in cause
-                causes.add(f"{name}: {cause}" + IN_MANIFEST * is_listed)
-        for population, some in enumerate(records):  # the reference's fault, so never skipped
-            with causes.gather():
-                require_chromosomes(some.items(), Reference(layout, population).about, config)
-    write_json(task / "skipped.json", {name: str(error) for name, error in failures.items()})
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    record: Record | None
+    fault: str = ""  # for which it was skipped
 
 
-def read_and_harmonise(
-    trait: str, source: Sumstats, matcher: Matcher, config: Config, root: Path, **sizes: float
-) -> tuple[dict, dict[str, Any]]:
+def plan_outside(job: Job[CrossTraitLayout]) -> None:
+    config, settings, digests, tasks = job.config, job.config.section(CrossTrait), job.digests, []
+    for name, study in studies(config).items():
+        key = study_key(study, digests, settings, config.genome_build)
+        spec = Study(name, key, study.model_dump())
+        about = job.layout.about(settings.populations.index(str(study.population)))
+        seconds = sum(Path(path).stat().st_size for path in study_files(study)) / BYTES_A_SECOND
+        seconds += DOWNLOAD_SECONDS * sum(map(is_remote, study.path))
+        label = re.sub(r"(?a)\W", "_", name[:40]) + f"-{digest_of(name)[:8]}"
+        key = digest_of([spec, about, settings.skip_faulty, settings.mirrors])
+        tasks.append(Task(label, key, spec, Cost(seconds, disk_bytes=8 * about.variants)))
+    job.plan(OUTSIDE, tasks)
+
+
+def harmonise_outside(job: Job[CrossTraitLayout]) -> Outcome:
+    settings, task = job.config.section(CrossTrait), job.spec(Study)
+    name, study = task.name, Sumstats.model_validate(task.entry)
+    population = settings.populations.index(str(study.population))
+    folder = job.layout.catalogue(settings, population)
+    if (
+        (trait := catalogue.find(folder, name))
+        and trait.record.key == task.key
+        and trait.is_whole()
+    ):
+        logger.info(f"{name} is in the catalogue already")
+        if (record := _described(trait.record, study)) != trait.record:
+            record.write(folder)
+    else:
+        try:
+            arrays, record = harmonise_study(job, name, study, population)
+        except InputError as error:
+            if settings.skip_faulty and not isinstance(error, UnreachableError):
+                return Outcome(name, None, str(error))
+            with Causes() as causes:
+                for cause in error.causes or [str(error)]:
+                    is_listed = name not in settings.sumstats and f"sumstats.{name}." in cause
+                    causes.add(f"{name}: {cause}" + IN_MANIFEST * is_listed)
+        record = _described(replace(record, key=task.key), study)
+        record = catalogue.save(folder, name, arrays, record)
+        logger.info(f"{name}: kept {record.kept:,} of {record.rows:,} rows")
+    job.watch(folder / record.file, folder / record_name(name))
+    # The reference's fault, so never skipped.
+    require_chromosomes([record], job.layout.about(population), job.config)
+    return Outcome(name, record)
+
+
+def harmonise_study(
+    job: Job[CrossTraitLayout], name: str, study: Sumstats, population: int, **sizes: float
+) -> Harmonised:
     """`sizes` stand in for metadata that the files lack."""
-    settings, rows, inputs = (
-        settings_of(config),
-        Rows(f"cross_trait.sumstats.{trait}", sizes=sizes),
-        {},
-    )
-    require_parts(source, rows.entry, np.unique(matcher.chromosomes).tolist())
+    settings, matcher = job.config.section(CrossTrait), matcher_of(job, population)
+    rows, paths, inputs = Rows(f"cross_trait.sumstats.{name}", sizes=sizes), study_paths(study), {}
+    require_parts(study, rows.entry, np.unique(matcher.chromosomes).tolist())
+    downloads = job.layout.catalogue(settings, population).with_name("downloads")
     with ExitStack() as stack:
-        for path in source.path:
-            file = stack.enter_context(
-                downloaded(path, root / "downloads", settings.mirrors.gwas_catalog)
-                if is_remote(path)
-                else nullcontext(local(Path(path)))
-            )
+        for path in paths:
+            file = stack.enter_context(fetched(path, downloads, settings.mirrors.gwas_catalog))
             rows.sizes |= _sizes(file.metadata)
-            read_sumstats(rows, file.path, file.name, source, matcher)
+            read_sumstats(rows, file.path, file.name, study, matcher)
             inputs[file.name] = sampled_digest(file.path)
-        rows.name = name = next(iter(inputs)) + " and its others" * (len(inputs) > 1)
-        found = harmonise(rows, source, matcher, settings)
-        build = source.genome_build or file.metadata.get("genome_assembly")
-        if (
-            found.about["matched_by"] == "position"
-            and len({build, config.genome_build} - {None}) > 1
-        ):
+        rows.name = next(iter(inputs)) + " and its others" * (len(inputs) > 1)
+        arrays, record = harmonise(rows, study, matcher, settings)
+        theirs, ours = (
+            study.genome_build or file.metadata.get("genome_assembly"),
+            job.config.genome_build,
+        )
+        if record.matched_by == "position" and len({theirs, ours} - {None}) > 1:
             raise InputError(
-                f"{name} is on {build} and genome_build is {config.genome_build}, so their "
-                "positions cannot be matched. Give both rsIDs, or lift one over."
+                f"{rows.name} is on {theirs} and genome_build is {ours}, so their positions cannot "
+                "be matched. Give both rsIDs, or lift one over."
             )
     # So that a later version can read them again. An address may hold a token, and is left out.
-    files = [str(Path(path).resolve()) for path in source.path if not is_remote(path)]
-    given = source.model_dump(exclude_defaults=True) | {"path": files}
-    return found.arrays, found.about | {"inputs": inputs, "source": given}
+    files = [str(Path(path).resolve()) for path in paths if not is_remote(path)]
+    entry = study.model_dump(exclude_defaults=True) | {"path": files}
+    return arrays, replace(record, inputs=inputs, source=entry, harmonising=HARMONISING)
+
+
+def _described(record: Record, study: Sumstats) -> Record:
+    return replace(record, prevalence=study.prevalence, population=str(study.population))
 
 
 def _sizes(metadata: Mapping[str, Any]) -> dict[str, float]:

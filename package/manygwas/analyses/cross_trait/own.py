@@ -1,8 +1,10 @@
 """The scan's own traits, from its tiles to the form that outside traits are harmonised to."""
 
-import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
@@ -11,34 +13,36 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from manygwas.analyses.cross_trait import mixed_n
+from manygwas.analyses.cross_trait.config import CrossTrait
 from manygwas.analyses.cross_trait.coverage import require_chromosomes
+from manygwas.analyses.cross_trait.genotypes import counted_variants
+from manygwas.analyses.cross_trait.layout import About, CrossTraitLayout
 from manygwas.analyses.cross_trait.ld_files import read_scores
-from manygwas.analyses.cross_trait.panel import counted_variants
-from manygwas.analyses.cross_trait.reference import Reference
-from manygwas.analyses.cross_trait.tasks import NAME, settings_of
+from manygwas.analyses.cross_trait.reference import matcher_of
 from manygwas.compute.statistics import normal_deviate
-from manygwas.config import Config
 from manygwas.errors import Causes
 from manygwas.genotypes.index import IndexedFile
-from manygwas.layout import Layout
+from manygwas.steps.job import Job
+from manygwas.store import gains
 from manygwas.store.tiles import Store
-from manygwas.sumstats import catalogue, frequencies
-from manygwas.sumstats.harmonise import Sieve, spread
-from manygwas.sumstats.matching import Matcher, orientations
-from manygwas.system.files import read_json, write_json
+from manygwas.sumstats import catalogue
+from manygwas.sumstats.catalogue import Record
+from manygwas.sumstats.harmonise import Harmonised, Sieve, on_reference
+from manygwas.sumstats.matching import orientations
+from manygwas.system.files import digest_of, read_json, write_json
 from manygwas.system.progress import Progress
 from manygwas.tables.table import Selection
 
 HELD_VALUES = 2**26
 FILLS = {"z": np.nan, "n": np.nan, "eaf": np.nan, "info": np.inf}  # hard calls have no INFO
-BY_TEST, BY_PATTERN = ("t", "se"), ("eaf", "info", "genotype_ss")
+Entry = dict[str, Any]  # a row of the store's table of traits
 
 
 class Matches:
     """The scan's variants that are regression variants."""
 
-    def __init__(self, layout: Layout, config: Config, index: Sequence[IndexedFile]) -> None:
-        self.matcher = Matcher(Reference(layout, 0).table(), config.genotypes.autosomes)
+    def __init__(self, job: Job[CrossTraitLayout], index: Sequence[IndexedFile]) -> None:
+        self.matcher, self.total = matcher_of(job, 0), sum(file.variants for file in index)
         found, parts, examples = defaultdict[str, dict](dict), [], list[str]()
         for file in index:
             for batch in pq.ParquetFile(file.table).iter_batches(2**18):
@@ -58,128 +62,121 @@ class Matches:
         self.slots, self.orientation = ways[self.way][self.variants], orientation[self.variants]
 
 
-def check_scan(layout: Layout, config: Config, index: Sequence[IndexedFile]) -> None:
-    """Whether its tests can give an h2. It needs no shard and no other cross-trait step."""
-    counts, settings = Counter[str](), settings_of(config)
-    for file in index:
-        counts.update(file.chromosomes)
-    if settings.ld_scores:
-        _, sizes = read_scores(Path(settings.ld_scores), config.genotypes.autosomes, settings.takes)
+def match_scan(job: Job[CrossTraitLayout]) -> None:
+    """Before the scan: check it, and mark the tests that a store of hits must keep too."""
+    config, settings, index = job.config, job.config.section(CrossTrait), job.layout.files()
+    if config.scan.store == "hits":
+        _check_scan(job, job.layout.about(0).sizes)
+        matches = Matches(job, index)
+        marks = np.zeros(matches.total, bool)
+        marks[matches.variants] = True
+        for file in index:
+            (path := job.out.kept_variants(file.number)).parent.mkdir(parents=True, exist_ok=True)
+            np.save(path, marks[file.first_variant :][: file.variants])
+    elif folder := settings.ld_scores:
+        _check_scan(job, read_scores(Path(folder), config.genotypes.autosomes, settings.takes)[1])
     else:
-        sizes = dict(counted_variants(config))
+        _check_scan(job, counted_variants(config))
+
+
+def _check_scan(job: Job[CrossTraitLayout], sizes: dict[str, float]) -> None:
+    """Whether its tests can give an h2. `sizes` are the reference's chromosomes'."""
+    counts, settings = Counter[str](), job.config.section(CrossTrait)
+    for file in job.layout.files():
+        counts.update(file.chromosomes)
     with Causes() as causes:
-        if config.is_mixed:
+        for check in (mixed_n.require_left_out, mixed_n.require_intercepts) * job.config.is_mixed:
             with causes.gather():
-                mixed_n.require_left_out(layout, settings)
-            with causes.gather():
-                mixed_n.require_intercepts(layout, settings)
-        require_chromosomes([("genotypes.path", {"chromosomes": counts})], {"sizes": sizes}, config)
+                check(job.layout, settings)
+        record = Record(0, trait="genotypes.path", chromosomes=counts)
+        require_chromosomes([record], About(0, sizes, 0, {}), job.config)
 
 
-def mark_kept_variants(layout: Layout, config: Config, index: Sequence[IndexedFile]) -> str:
-    """For a scan that stores only its hits. Gives a digest of the marks."""
-    marks = np.zeros(sum(file.variants for file in index), bool)
-    marks[Matches(layout, config, index).variants] = True
-    for file in index:
-        np.save(layout.kept_variants(file.number), marks[file.first_variant :][: file.variants])
-    return hashlib.sha256(marks.data).hexdigest()[:16]
-
-
-def collect_own(layout: Layout, config: Config) -> None:
-    settings, run, index = settings_of(config), read_json(layout.run), layout.files()
-    check_scan(layout, config, index)
-    gains = mixed_n.Gains(layout) if config.is_mixed else None
-    matches, store = Matches(layout, config, index), Store(layout.store, run["run_key"])
-    entries, selection = defaultdict[str, dict](dict), Selection(settings.traits)
-    for entry in store.read(store.traits).sort_by("number").to_pylist():
+def harmonise_own(job: Job[CrossTraitLayout]) -> None:
+    layout, settings = job.layout, job.config.section(CrossTrait)
+    run, index, about = read_json(layout.run), layout.files(), layout.about(0)
+    _check_scan(job, about.sizes)
+    matches, store = Matches(job, index), Store(layout.store, run["run_key"])
+    entries, selection = defaultdict[str, dict[int, Entry]](dict), Selection(settings.traits)
+    for entry in store.read(store.traits).sort_by("place").to_pylist():
         if selection.takes(entry["trait"]):
             entries[entry["trait"]][entry["cohort"]] = entry
     selection.require_all("cross_trait.traits", [layout.traits])
-    names, folder = list(entries), layout.task(NAME, "own")
-    progress, height = Progress("traits", len(names)), HELD_VALUES // len(matches.variants) + 1
-    for top in range(0, len(names), height):
-        block = [entries[name] for name in names[top : top + height]]
-        tests = _tests(layout, run, matches, block, gains)
-        for name, values in zip(names[top:], tests, strict=False):
-            arrays, about = _harmonised(values, matches, config)
+
+    def work(names: list[str], out: CrossTraitLayout) -> list[Record]:
+        records, tests = [], _tests(job, run["shards"], matches, [entries[name] for name in names])
+        for name, values in zip(names, tests, strict=True):
+            arrays, record = _harmonised(values, matches, settings)
             largest = max(entries[name].values(), key=lambda entry: entry["n"])
-            about |= {"rows": sum(file.variants for file in index), "format": "scan"}
-            about |= {"case_share": largest.get("cases", 0) / largest["n"] or None}
-            about["dropped"]["not_in_reference"] = about["rows"] - len(matches.variants)
-            catalogue.save(folder, name, arrays, about)
-        progress.advance(len(block))
-    write_json(folder / "names.json", names)
+            record = replace(record, case_share=largest.get("cases", 0) / largest["n"] or None)
+            records.append(catalogue.save(out.own, name, arrays, record))
+        progress.advance(len(names))
+        return records
+
+    scan = [run["run_key"], [one["key"] for one in run["shards"]], [f.fingerprint for f in index]]
+    key = digest_of([job.step.version, scan, about.digest, settings.min_info, settings.min_maf])
+    names, height = list(entries), HELD_VALUES // len(matches.variants) + 1
+    blocks = (names[top : top + height] for top in range(0, len(names), height))
+    parts = {digest_of([key, block]): block for block in blocks}
+    progress = Progress("traits", sum(len(parts[key]) for key in parts if not job.finished(key)))
+    found = [job.part(key, partial(work, block)) for key, block in parts.items()]
+    write_json(job.out.own / "records.json", list(chain(*found)))
 
 
 def _tests(
-    layout: Layout,
-    run: dict[str, Any],
+    job: Job[CrossTraitLayout],
+    shards: list[dict[str, Any]],
     matches: Matches,
-    traits: list[dict[int, dict]],
-    gains: mixed_n.Gains | None,
+    traits: list[dict[int, Entry]],
 ) -> list[dict[str, np.ndarray]]:
     """For each trait z, n, eaf and info, by matched variant."""
-    size = len(matches.variants)
-    found = [{key: np.full(size, fill, np.float32) for key, fill in FILLS.items()} for _ in traits]
-    by_test, by_pattern = (BY_TEST, BY_PATTERN) if gains else (BY_TEST[:1], BY_PATTERN[:2])
-    for values in found if gains else ():
-        values["gain"] = np.full(size, np.nan, np.float32)
-    for shard in run["shards"]:
-        store, panels = Store(layout.store, shard["key"]), defaultdict(list)
+    size, is_mixed = len(matches.variants), job.config.is_mixed
+    fills = FILLS | ({"gain": np.nan} if is_mixed else {})
+    found = [{key: np.full(size, fill, np.float32) for key, fill in fills.items()} for _ in traits]
+    by_test, by_pattern = (gains.BY_TEST, gains.BY_PATTERN) if is_mixed else (["t"], ["eaf"])
+    for shard in shards:
+        panels = defaultdict(list)
         for values, cohorts in zip(found, traits, strict=True):
             if entry := cohorts.get(shard["cohort"]):
-                panels[entry["panel"]].append((values, entry))
-        for panel, members in panels.items():
-            headings = [
-                {key: f"{key}_{entry['number']}" for key in by_test}
-                | {k: f"{k}_{entry['pattern']}" for k in by_pattern}
-                for _, entry in members
-            ]
-            wanted = ["variant", *{name for one in headings for name in one.values()}]
-            for path in _tiles(layout, store, run, shard, panel):
-                tile = store.read(path, wanted)
-                columns = dict(zip(tile.column_names, map(np.asarray, tile.columns), strict=True))
-                places = np.searchsorted(matches.variants, columns["variant"]).clip(max=size - 1)
-                rows = np.flatnonzero(matches.variants[places] == columns["variant"])
-                for (values, entry), named in zip(members, headings, strict=True):
-                    own = {
-                        key: columns[name][rows] for key, name in named.items() if name in columns
-                    }
-                    if gains and len(rows):
-                        own["gain"] = gains.by_test(entry, shard["chrom"], own)
-                    own |= {"z": normal_deviate(own["t"], entry["df"]), "n": entry["n"]}
-                    for key in own.keys() & values.keys():
-                        values[key][places[rows]] = own[key]
-    for values in found if gains else ():
+                named = {key: f"{key}_{entry['number']}" for key in by_test}
+                named |= {key: f"{key}_{entry['pattern']}" for key in (*by_pattern, "info")}
+                panels[entry["panel"], entry["key"]].append((values, entry, named))
+        for ((panel, key), members), part in product(panels.items(), range(shard["parts"])):
+            store, place = (
+                Store(job.layout.store, shard["key"]).of_panel(key),
+                (shard["name"], part, panel),
+            )
+            is_kept = job.config.scan.store == "hits"
+            path = job.layout.beside_tile(*place, "kept.parquet") if is_kept else store.tile(*place)
+            tile = store.read(path, ["variant", *{n for *_, one in members for n in one.values()}])
+            columns = dict(zip(tile.column_names, map(np.asarray, tile.columns), strict=True))
+            places = np.searchsorted(matches.variants, columns["variant"]).clip(max=size - 1)
+            rows = np.flatnonzero(matches.variants[places] == columns["variant"])
+            for values, entry, named in members:
+                own = {key: columns[name][rows] for key, name in named.items() if name in columns}
+                if is_mixed and len(rows):
+                    own["gain"] = gains.gains_by_test(entry, shard, own)
+                own |= {"z": normal_deviate(own["t"], entry["df"]), "n": entry["n"]}
+                for name in own.keys() & values.keys():
+                    values[name][places[rows]] = own[name]
+    for values in found if is_mixed else ():
         chromosomes = matches.matcher.chromosomes[matches.slots]
         values["n"] *= mixed_n.by_chromosome(values.pop("gain"), chromosomes)
     return found
 
 
-def _tiles(
-    layout: Layout, store: Store, run: dict[str, Any], shard: dict[str, Any], panel: int
-) -> Iterator[Path]:
-    where = layout.kept_tile if run["config"]["scan"]["store"] == "hits" else store.tile
-    return (where(shard["name"], part, panel) for part in range(shard["parts"]))
-
-
 def _harmonised(
-    values: dict[str, np.ndarray], matches: Matches, config: Config
-) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    values: dict[str, np.ndarray], matches: Matches, settings: CrossTrait
+) -> Harmonised:
     slots, orientation, matcher = matches.slots, matches.orientation, matches.matcher
     sieve, agrees = Sieve(len(slots)), matcher.agrees(slots, orientation)
+    sieve.dropped["not_in_reference"] = matches.total - len(slots)
     sieve.drop("missing_value", ~np.isfinite(values["z"] + values["n"]))
-    sieve.drop_poor(values, settings_of(config))
+    sieve.drop_poor(values, settings)
     sieve.drop("not_snp_or_palindromic", orientation == 0)
     sieve.drop_repeats(slots, agrees)
     sieve.drop("allele_mismatch", ~agrees)
-    kept, n = sieve.kept, values["n"][sieve.kept]
-    arrays = {"z": values["z"] * np.sign(orientation)}
-    arrays |= {"n": values["n"]} if len(n) and np.ptp(n) else {}
-    arrays |= {"kind": np.abs(orientation)} if matcher.orientation is None else {}
-    about: dict[str, Any] = {"matched_by": matches.way, "dropped": sieve.dropped}
-    about |= {"warnings": [], "inputs": {}}
-    about["n"] = float(n.mean(dtype=np.float64)) if len(n) else 0.0
-    size, weak = len(matcher.reference), frequencies.of_weak_allele(values["eaf"], orientation)
-    about["frequencies"] = frequencies.sketch(spread(weak[kept], slots[kept], size))
-    return {key: spread(column[kept], slots[kept], size) for key, column in arrays.items()}, about
+    tests = values | {"slot": slots, "orientation": orientation}
+    arrays, record = on_reference({key: one[sieve.kept] for key, one in tests.items()}, matcher)
+    record = replace(record, format="scan", matched_by=matches.way, rows=matches.total)
+    return arrays, replace(record, dropped=sieve.dropped)

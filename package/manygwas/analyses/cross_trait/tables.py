@@ -1,15 +1,19 @@
-"""The columns of the cross-trait tables, and the pieces of them that jobs leave for the merge."""
+"""The columns of the cross-trait tables, and the pieces of them that tasks leave for the merge."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from manygwas.analyses.cross_trait.tasks import NAME
-from manygwas.layout import Layout
-from manygwas.system.files import atomic
+from manygwas.analyses.cross_trait.layout import CrossTraitLayout
+from manygwas.steps.job import Job, task_result
+from manygwas.steps.step import Step
+from manygwas.system.progress import Progress
 
+T = TypeVar("T")
 # Until the merge, traits are their numbers in the plan.
 INTEGERS = ("trait", "trait1", "trait2", "n_snps", "start", "end", "components")
 TEXTS = ("method", "estimator", "status", "locus", "chrom")
@@ -22,9 +26,8 @@ COLUMNS = {
     "n_snps components n",
     "local_correlation": "locus chrom start end trait1 trait2 rg rg_lower rg_upper p q "
     "neg_log10_p status gcov",
+    "weights": "trait h2 intercept",  # of the batched estimator
 }
-STEPS = {"heritability": ["h2"], "correlation": ["batched", "rg"]}
-STEPS |= {"local_heritability": ["lava"], "local_correlation": ["lava"]}
 
 
 def schema(name: str) -> pa.Schema:
@@ -32,22 +35,43 @@ def schema(name: str) -> pa.Schema:
     return pa.schema([(key, kinds.get(key, pa.float64())) for key in COLUMNS[name].split()])
 
 
-def from_rows(name: str, rows: Iterable[Mapping[str, object]]) -> pa.Table:
-    return pa.Table.from_pylist(list(rows), schema(name))
+def from_rows(**rows: Iterable[Mapping[str, object]]) -> dict[str, pa.Table]:
+    """By the name of each table."""
+    return {name: pa.Table.from_pylist(list(some), schema(name)) for name, some in rows.items()}
 
 
-def from_columns(name: str, columns: Mapping[str, object], size: int) -> pa.Table:
-    fields = schema(name)
-    return pa.table([columns.get(one.name, pa.nulls(size)) for one in fields], schema=fields)
+def write_table(path: Path, table: pa.Table) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table, path)
 
 
-def write_piece(folder: Path, name: str, table: pa.Table) -> None:
-    with atomic(folder / f"{name}.parquet") as private:
-        pq.write_table(table, private)
+def in_parts(
+    job: Job[CrossTraitLayout],
+    what: str,
+    items: Sequence[T],
+    size: int,
+    work: Callable[[T], Mapping[str, pa.Table]],
+) -> int:
+    """Do a task, `size` items to a part. `work` gives rows by table. Gives the count of parts."""
+    parts = [items[top : top + size] for top in range(0, len(items), size)]
+    left = [number for number in range(len(parts)) if not job.finished(f"{job.key}-{number}")]
+    progress = Progress(what, sum(len(parts[number]) for number in left))
+
+    def write(number: int, out: CrossTraitLayout) -> None:
+        found = []
+        for item in parts[number]:
+            found.append(work(item))
+            progress.advance(1)
+        for name in found[0]:
+            table = pa.concat_tables(one[name] for one in found).combine_chunks()
+            write_table(job.step.home(out, job.name) / f"{name}{number}.parquet", table)
+
+    for number in left:
+        job.make(f"{job.key}-{number}", partial(write, number))
+    return len(parts)
 
 
-def pieces(layout: Layout, jobs: Mapping[str, Iterable[str]], name: str) -> Iterator[pa.Table]:
-    """Of one table. `jobs` has the shards of each step."""
-    for step in STEPS[name]:
-        for shard in jobs[step]:
-            yield pq.read_table(layout.task(NAME, step, shard) / f"{name}.parquet")
+def piece(layout: CrossTraitLayout, step: Step, task: str, name: str) -> pa.Table:
+    """A finished task's rows of one table."""
+    home, parts = step.home(layout, task), range(task_result(layout, step, task))
+    return pa.concat_tables(pq.read_table(home / f"{name}{number}.parquet") for number in parts)

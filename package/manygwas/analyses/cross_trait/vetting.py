@@ -4,34 +4,30 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from manygwas.analyses.cross_trait.config import CrossTrait
 from manygwas.analyses.cross_trait.coverage import require_chromosomes
 from manygwas.analyses.cross_trait.earlier import renewed
+from manygwas.analyses.cross_trait.layout import CrossTraitLayout
 from manygwas.analyses.cross_trait.reference import Reference
-from manygwas.analyses.cross_trait.tasks import settings_of
-from manygwas.config import Config
 from manygwas.errors import Causes, a_few
-from manygwas.layout import Layout
+from manygwas.steps.job import Job
 from manygwas.sumstats import frequencies
 from manygwas.sumstats.catalogue import Trait
 
 
-def vetted(
-    layout: Layout, config: Config, traits: list[Trait], skipped: dict[str, str]
-) -> list[Trait]:
+def vetted(job: Job[CrossTraitLayout], traits: list[Trait], skipped: dict[str, str]) -> list[Trait]:
     """Those that can be used. With `skip_faulty`, the others are added to `skipped`."""
-    settings = settings_of(config)
+    settings = job.config.section(CrossTrait)
     faults: dict[str, str] = {}
-    traits = list(renewed(layout, config, traits, faults))
+    traits = list(renewed(job, traits, faults))
     with Causes() as causes:
         for population in range(len(settings.populations)):
             group = [one for one in traits if one.population == population]
-            reference = Reference(layout, population)
+            reference = Reference(job.layout, population)
             faults |= _mirrored(group, reference, causes)
             with causes.gather():
-                studies = (
-                    (one.name, one.record) for one in group if one.record["format"] != "scan"
-                )
-                require_chromosomes(studies, reference.about, config)
+                records = (one.record for one in group if not one.is_scanned)
+                require_chromosomes(records, reference.about, job.config)
         for fault in () if settings.skip_faulty else faults.values():
             causes.add(fault)
     skipped |= faults
@@ -41,13 +37,13 @@ def vetted(
 def _mirrored(traits: Sequence[Trait], reference: Reference, causes: Causes) -> dict[str, str]:
     """Outside traits whose frequencies mirror the reference's, or else the scan's, or else those of
     most traits. What no trait can be blamed for is added to `causes`."""
-    known = [one for one in traits if "frequencies" in one.record]
-    own = {one.name for one in known if one.record["format"] == "scan"}
+    known = [one for one in traits if one.record.frequencies]
+    own = {one.name for one in known if one.is_scanned}
     if not known or len(own) == len(traits):
         return {}
     table = reference.table()
     chromosomes = frequencies.sketched(table["chrom"].to_numpy())
-    sketches = {one.name: frequencies.from_sketch(one.record["frequencies"]) for one in known}
+    sketches = {one.name: frequencies.from_sketch(one.record.frequencies) for one in known}
     fullest = min(sketches, key=lambda name: (name not in own, np.isnan(sketches[name]).sum()))
     given = frequencies.in_reference(table)
     standard = sketches[fullest] if given is None else frequencies.sketched(given)

@@ -18,7 +18,7 @@ from manygwas.system.progress import Progress
 from manygwas.system.threads import in_order
 
 if TYPE_CHECKING:  # the GPU tests run without the config's libraries
-    from manygwas.analyses.cross_trait.panel import Panel
+    from manygwas.analyses.cross_trait.genotypes import LdGenotypes
 
 CPU_HEIGHT, GPU_HEIGHT = 384, 4096  # a tile then stays in the cache, or fills the device
 
@@ -52,20 +52,22 @@ class Frequencies:
 class Stretch:
     """Polymorphic variants of one chromosome, in order."""
 
-    panel: "Panel"
+    genotypes: "LdGenotypes"
     variants: pa.Table
     frequencies: Frequencies
     samples: int
 
     @staticmethod
-    def of(panel: "Panel", chrom: str) -> "Stretch":
-        variants, samples = panel.variants(chrom), len(panel.samples(chrom))
-        frequencies = Frequencies.of(panel.blocks(variants, 2**20 // samples + 1))
-        whole = Stretch(panel, variants, frequencies, samples)
+    def of(genotypes: "LdGenotypes", chrom: str) -> "Stretch":
+        variants, samples = genotypes.variants(chrom), len(genotypes.samples(chrom))
+        frequencies = Frequencies.of(genotypes.blocks(variants, 2**20 // samples + 1))
+        whole = Stretch(genotypes, variants, frequencies, samples)
         return whole[np.flatnonzero(whole.frequencies.centred_ss > 1e-6)]
 
     def __getitem__(self, rows: np.ndarray) -> "Stretch":
-        return Stretch(self.panel, self.variants.take(rows), self.frequencies[rows], self.samples)
+        return Stretch(
+            self.genotypes, self.variants.take(rows), self.frequencies[rows], self.samples
+        )
 
     def __len__(self) -> int:
         return len(self.variants)
@@ -98,8 +100,8 @@ class Windows:
     def cross_scores(
         self, stretches: Sequence[Stretch], signs: np.ndarray, values: np.ndarray
     ) -> np.ndarray:
-        """As `scores`, for the product of two panels' correlations. `signs` is -1 where the
-        panels count different alleles."""
+        """As `scores`, for the product of two references' correlations. `signs` is -1 where the
+        references count different alleles."""
         first, second = stretches
         degrees = ((first.samples - 2) * (second.samples - 2)) ** 0.5
         scales = [first.precision**0.5, signs * second.precision**0.5]
@@ -169,7 +171,7 @@ class Windows:
         height = GPU_HEIGHT if backend.is_gpu and stretches[0].samples < 2**16 else CPU_HEIGHT
         held: deque[tuple[slice, list[Left]]] = deque()
         progress = Progress("variants' LD", len(self.reach))
-        readers = [one.panel.blocks(one.variants, height) for one in stretches]
+        readers = [one.genotypes.blocks(one.variants, height) for one in stretches]
         for blocks in zip(*readers, strict=True):
             columns, lefts, rights = slice(start, start := start + len(blocks[0])), [], []
             with backend.stream():

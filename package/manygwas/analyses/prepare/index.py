@@ -1,25 +1,28 @@
 """The step that indexes each genotype file."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from manygwas.analyses.prepare.layout import PrepareLayout
 from manygwas.analyses.prepare.steps import genotype_files
 from manygwas.genotypes.files import GenotypeFile
-from manygwas.genotypes.index import IndexedFile, index_file, write_index
-from manygwas.steps.job import Job
+from manygwas.genotypes.index import IndexedFile, index_file, read_index, write_index
+from manygwas.steps.job import Job, L
 
 
 def index_variants(job: Job[PrepareLayout]) -> None:
     files, others, _ = genotype_files(job.config)
-    _index(job, files, lambda layout: layout.index.parent)
+    index_files(job, files, lambda layout: layout.index.parent)
     if others:
-        _index(job, others, lambda layout: layout.matrix_index)
+        index_files(job, others, lambda layout: layout.matrix_index)
 
 
-def _index(
-    job: Job[PrepareLayout], files: list[GenotypeFile], folder: Callable[[PrepareLayout], Path]
-) -> None:
+def index_files(
+    job: Job[L], files: list[GenotypeFile], folder: Callable[[L], Path]
+) -> list[IndexedFile]:
+    """Each as a part. The step must have them among its inputs."""
+
     def indexed(number: int, file: GenotypeFile) -> IndexedFile:
         seen = [job.origin.result().inputs[str(path)].digest for path in file.parts]
         key = job.step.key(job.config, folder(job.layout).name, number, file, seen)
@@ -29,3 +32,4 @@ def _index(
         )
 
     write_index(folder(job.out), [indexed(*numbered) for numbered in enumerate(files)])
+    return [replace(file, folder=str(folder(job.layout))) for file in read_index(folder(job.out))]

@@ -3,48 +3,58 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from manygwas.analyses.cross_trait.config import CrossTrait
-from manygwas.analyses.cross_trait.tasks import NAME, find_panel, settings_of
+from manygwas.analyses.cross_trait.inputs import ld_tables, reference_files
+from manygwas.analyses.cross_trait.layout import CrossTraitLayout
+from manygwas.analyses.cross_trait.steps import LD
+from manygwas.analyses.prepare.index import index_files
 from manygwas.cohort.matching import in_list
 from manygwas.config import Config
 from manygwas.errors import Causes, InputError
-from manygwas.genotypes.chromosomes import chromosome_name
-from manygwas.genotypes.files import GenotypeFile
-from manygwas.genotypes.index import IndexedFile, index_variants, read_in_any_order
+from manygwas.genotypes.files import GenotypeFile, numbered
+from manygwas.genotypes.index import IndexedFile, index_file, read_in_any_order, read_index
 from manygwas.genotypes.plink_tables import read_distances
 from manygwas.genotypes.source import Block, open_source
-from manygwas.layout import Layout
-from manygwas.sumstats.sources import gap_error, numbered
-from manygwas.system.files import write_json
+from manygwas.steps.job import Job
+from manygwas.steps.tasks import Cost, Task
+from manygwas.sumstats.studies import gap_error
+from manygwas.system.files import digest_of
 from manygwas.tables.ids import read_id_list
 
 MIN_SAMPLES = 20
-DEFAULT_WINDOW_BP = 1_000_000
 
 
-class Panel:
-    def __init__(self, layout: Layout, population: int) -> None:
-        self.layout = _folder(layout, population)
-        self.files = self.layout.files()
+@dataclass(frozen=True)
+class Chromosome:
+    """A task of the LD scores."""
+
+    chrom: str
+    populations: list[int]  # one, or both for Popcorn
+
+
+@dataclass(frozen=True)
+class LdGenotypes:
+    folder: Path  # of the samples and genetic positions of each file
+    files: list[IndexedFile]
+
+    @staticmethod
+    def load(layout: CrossTraitLayout, population: int) -> "LdGenotypes":
+        folder = layout.reference_index(population)
+        return LdGenotypes(folder, read_index(folder))
 
     @property
     def chromosomes(self) -> list[str]:
         """The numbered ones: scaffolds and sex chromosomes have no place in these methods."""
         names = {name for file in self.files for name in file.autosomes}
         return sorted((name for name in names if name.isdecimal() and name != "0"), key=int)
-
-    @property
-    def sizes(self) -> dict[str, int]:
-        """The variants on each of them."""
-        return {chrom: self.file(chrom).chromosomes[chrom] for chrom in self.chromosomes}
 
     def file(self, chrom: str) -> IndexedFile:
         first, *others = (file for file in self.files if chrom in file.chromosomes)
@@ -56,12 +66,11 @@ class Panel:
         return first
 
     def samples(self, chrom: str) -> np.ndarray:
-        return np.load(self.layout.root / f"samples{self.file(chrom).number}.npy")
+        return np.load(self.folder / f"samples{self.file(chrom).number}.npy")
 
     def variants(self, chrom: str) -> pa.Table:
         """Rows of the index, in order of position."""
-        path = self.layout.variants(self.file(chrom).number)
-        return pq.read_table(path, filters=[("chrom", "=", chrom)]).sort_by("pos")
+        return pq.read_table(self.file(chrom).table, filters=[("chrom", "=", chrom)]).sort_by("pos")
 
     def blocks(self, variants: pa.Table, height: int) -> Iterator[Block]:
         chrom = variants["chrom"][0].as_py()
@@ -71,18 +80,17 @@ class Panel:
 
     def reach(self, variants: pa.Table, settings: CrossTrait) -> np.ndarray:
         """For each variant, the first later one that is beyond its window."""
-        if settings.window_snps:
-            places, width = np.arange(len(variants)), float(settings.window_snps)
-        elif settings.window_cm:
-            places, width = self._centimorgans(variants), settings.window_cm * (1 + 1e-12)
-        else:
-            places, width = variants["pos"].to_numpy(), settings.window_bp or DEFAULT_WINDOW_BP
+        (width, unit), places = settings.window, variants["pos"].to_numpy()
+        if unit == "variants":
+            places = np.arange(len(variants))
+        elif unit == "cM":
+            places, width = self._centimorgans(variants), width * (1 + 1e-12)
         return np.searchsorted(places, places + width, side="right")
 
     def _centimorgans(self, variants: pa.Table) -> np.ndarray:
         chrom, positions = variants["chrom"][0].as_py(), variants["pos"].to_numpy()
         file = self.file(chrom)
-        saved = self.layout.root / f"distances{file.number}.npy"
+        saved = self.folder / f"distances{file.number}.npy"
         places = np.load(saved)[variants["record"].to_numpy()] if saved.exists() else np.zeros(1)
         if not np.ptp(places) > 0:
             problem = "has no genetic positions"
@@ -99,42 +107,52 @@ class Panel:
         )
 
 
-def index_reference(
-    layout: Layout, config: Config, panels: Sequence[Sequence[GenotypeFile]]
-) -> None:
-    """Check the references, and plan a job for the LD of each of their chromosomes."""
-    settings, jobs = settings_of(config), {}
-    for population, files in enumerate(panels):
-        folder = _folder(layout, population)
-        index_variants(folder, files, config.genotypes.autosomes)
-        for number, file in enumerate(files):
-            np.save(folder.root / f"samples{number}.npy", _chosen(file, config))
-            if settings.window_cm and file.path.endswith((".bed", ".pgen")):
-                distances = read_distances(Path(str(file.variants)))
-                if distances is not None:
-                    np.save(folder.root / f"distances{number}.npy", distances)
-        panel = Panel(layout, population)
-        if not panel.chromosomes:
-            raise InputError(f"{files[0].path} has no numbered autosome. Give another reference.")
-        for chrom in filter(settings.takes, panel.chromosomes):
-            jobs[f"{population}_{chrom}"] = _size(panel, chrom, settings)
-    _check_chromosomes([Panel(layout, n).chromosomes for n in range(len(panels))], settings)
-    for chrom in Panel(layout, 0).chromosomes if settings.uses("popcorn") else ():
-        if other := jobs.get(f"1_{chrom}"):
-            jobs[f"both_{chrom}"] = {key: jobs[f"0_{chrom}"][key] + other[key] for key in other}
-    write_json(layout.task(NAME, "index") / "jobs.json", jobs)
+def index_reference(job: Job[CrossTraitLayout]) -> None:
+    """Check the references, and plan a task for the LD of each of their chromosomes."""
+    config, settings, tasks = job.config, job.config.section(CrossTrait), dict[str, Task]()
+    references = [_indexed(job, *one) for one in enumerate(reference_files(config)[0])]
+    inputs = job.origin.result().inputs
+    tables = [inputs[path].digest for path in ld_tables(config)]
+    for population, genotypes in enumerate(references):
+        for chrom in filter(settings.takes, genotypes.chromosomes):
+            file, name = genotypes.file(chrom), f"{population}_{chrom}"
+            seen = [inputs[str(path)].digest for path in file.file.parts]
+            key = digest_of([seen, file.file.reader, genotypes.samples(chrom).tolist(), tables])
+            cost = _cost(genotypes, chrom, settings)
+            tasks[name] = Task(name, key, Chromosome(chrom, [population]), cost)
+    _check_chromosomes([one.chromosomes for one in references], settings)
+    for chrom in filter(
+        settings.takes, references[0].chromosomes if settings.uses("popcorn") else ()
+    ):
+        first, second, name = tasks[f"0_{chrom}"], tasks[f"1_{chrom}"], f"both_{chrom}"
+        key = digest_of([first.key, second.key, settings.popcorn_effects])
+        cost = Cost(
+            first.cost.seconds + second.cost.seconds, first.cost.mem_mb + second.cost.mem_mb
+        )
+        tasks[name] = Task(name, key, Chromosome(chrom, [0, 1]), cost)
+    job.plan(LD, list(tasks.values()))
 
 
-def counted_variants(config: Config) -> dict[str, int]:
+def _indexed(job: Job[CrossTraitLayout], population: int, files: list[GenotypeFile]) -> LdGenotypes:
+    indexed = index_files(job, files, lambda layout: layout.reference_index(population))
+    genotypes = LdGenotypes(job.out.reference_index(population), indexed)
+    for number, file in enumerate(files):
+        np.save(genotypes.folder / f"samples{number}.npy", _chosen(file, job.config))
+        if job.config.section(CrossTrait).window_cm and file.path.endswith((".bed", ".pgen")):
+            distances = read_distances(Path(str(file.variants)))
+            if distances is not None:
+                np.save(genotypes.folder / f"distances{number}.npy", distances)
+    if not genotypes.chromosomes:
+        raise InputError(f"{files[0].path} has no numbered autosome. Give another reference.")
+    return genotypes
+
+
+def counted_variants(config: Config) -> dict[str, float]:
     """The first reference's on each numbered chromosome, without waiting for its index."""
-    patterns, counts = next(iter(settings_of(config).panels.values())), Counter[str]()
-    for file in find_panel(patterns, [], config)[0]:
-        with TemporaryDirectory() as notes:
-            for table in open_source(file).variants(Path(notes)):
-                for one in pc.value_counts(table["chrom"]).to_pylist():
-                    counts[chromosome_name(one["values"], config.genotypes.autosomes)] += one[
-                        "counts"
-                    ]
+    counts = Counter[str]()
+    for file in reference_files(config)[0][0]:
+        with TemporaryDirectory() as folder:
+            counts.update(index_file(Path(folder), 0, file, config.genotypes.autosomes).chromosomes)
     return {chrom: n for chrom, n in counts.items() if chrom.isdecimal() and chrom != "0"}
 
 
@@ -146,10 +164,10 @@ def require_listed(present: Collection[str], settings: CrossTrait, key: str) -> 
         )
 
 
-def _check_chromosomes(panels: Sequence[Sequence[str]], settings: CrossTrait) -> None:
-    used = [{int(chrom) for chrom in present if settings.takes(chrom)} for present in panels]
+def _check_chromosomes(references: Sequence[Sequence[str]], settings: CrossTrait) -> None:
+    used = [{int(chrom) for chrom in present if settings.takes(chrom)} for present in references]
     with Causes() as causes:
-        for present in panels:
+        for present in references:
             with causes.gather():
                 require_listed(present, settings, "cross_trait.reference")
         if settings.uses("popcorn") and used[0] != used[1]:
@@ -165,7 +183,7 @@ def _check_chromosomes(panels: Sequence[Sequence[str]], settings: CrossTrait) ->
 
 
 def _chosen(file: GenotypeFile, config: Config) -> np.ndarray:
-    samples, settings = open_source(file).samples(), settings_of(config)
+    samples, settings = open_source(file).samples(), config.section(CrossTrait)
     chosen = np.arange(len(samples.ids))
     if settings.reference_samples:
         listed = read_id_list(Path(settings.reference_samples))
@@ -179,14 +197,9 @@ def _chosen(file: GenotypeFile, config: Config) -> np.ndarray:
     return chosen
 
 
-def _size(panel: Panel, chrom: str, settings: CrossTrait) -> dict[str, int]:
-    variants, samples = panel.variants(chrom), len(panel.samples(chrom))
-    ahead = panel.reach(variants, settings) - np.arange(len(variants))
-    work = 20 if panel.file(chrom).has_dosages else 4
+def _cost(genotypes: LdGenotypes, chrom: str, settings: CrossTrait) -> Cost:
+    variants, samples = genotypes.variants(chrom), len(genotypes.samples(chrom))
+    ahead = genotypes.reach(variants, settings) - np.arange(len(variants))
+    work = 20 if genotypes.file(chrom).has_dosages else 4
     held = work * samples * (int(ahead.max()) + 4096) + 4000 * len(variants)
-    seconds = float(ahead.sum()) * (samples + 1000) * work * 2e-11
-    return {"mem_mb": 2000 + held // 2**20, "minutes": 20 + int(seconds // 60)}
-
-
-def _folder(layout: Layout, population: int) -> Layout:
-    return Layout(layout.task(NAME, "index") / f"population{population}")
+    return Cost(float(ahead.sum()) * (samples + 1000) * work * 5e-12, held // 2**20)

@@ -1,75 +1,74 @@
-"""The outside traits that a config names, one by one or in manifests."""
+"""The outside studies that a config names, one by one or in manifests."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
-from itertools import chain
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, filterfalse
 from math import isnan
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from manygwas.analyses.cross_trait.config import CrossTrait, Sumstats, is_remote
 from manygwas.errors import Causes, InputError, a_few
-from manygwas.genotypes.files import by_chromosome, require_file
-from manygwas.system.files import digest_of, fingerprint
+from manygwas.genotypes.files import by_chromosome, numbered
+from manygwas.sumstats.config import Outside, Sumstats, is_remote
+from manygwas.system.files import digest_of, require_file
 
-# Raise it with any change to what harmonising gives: catalogues then harmonise their files again.
-HARMONISING = 3
+# Any change to what harmonising gives adds a sentence: catalogues then harmonise their files again.
+CHANGES: tuple[str, ...] = ()
+HARMONISING = 3 + len(CHANGES)
+METADATA = "-meta.yaml"  # GWAS-SSF's, beside a file
 HEADINGS = (("trait", "path"), ("phenotype code", "file"), ("id", "nsnp"), ("id", "sample_size"))
-STATED = (
-    "n",
-    "n_cases",
-    "n_controls",
-    "n_is",
-    "variance",
-    "oriented",
-)  # as columns of any manifest
+# As columns of any manifest.
+STATED = ("n", "n_cases", "n_controls", "n_is", "variance", "oriented")
 NUMBERS = ("n", "n_cases", "n_controls", "variance", "prevalence", "ncase", "ncontrol")
 
 
-def named_sources(settings: CrossTrait, wanted: Collection[int]) -> dict[str, Sumstats]:
-    """With every population named, and every {chrom} pattern turned into its files. `wanted` has
-    the chromosomes that no pattern may skip."""
+def named_studies(
+    settings: Outside, populations: Sequence[str], wanted: Collection[int]
+) -> dict[str, Sumstats]:
+    """Each with its population. `wanted` has the chromosomes that no {chrom} pattern may skip."""
     given = [(f"cross_trait.sumstats.{name}", name, one) for name, one in settings.sumstats.items()]
     for path in settings.manifest or ():
         require_file(path, "cross_trait.manifest")
         given += _manifest(Path(path), settings)
-    sources: dict[str, Sumstats] = {}
+    studies: dict[str, Sumstats] = {}
     with Causes() as causes:
-        for place, name, source in given:
-            if name in sources:
+        for place, name, study in given:
+            if name in studies:
                 causes.add(f"{place}: there is another trait named '{name}'. Rename one.")
-            population = source.population or settings.populations[0]
-            if population not in settings.populations:
+            if (population := study.population or populations[0]) not in populations:
                 causes.add(
                     f"{place}: the population '{population}' has no reference. Name one under "
-                    f"cross_trait.reference, as in `reference: {{{population}: panel.bed}}`."
+                    f"cross_trait.reference, as in `reference: {{{population}: ld.bed}}`."
                 )
-            paths, alone = [], ""
-            for pattern in source.path:
+            for pattern in filterfalse(is_remote, study.path):
                 with causes.gather():
-                    paths += [pattern] if is_remote(pattern) else files_of(pattern, place)
-                    is_alone = source.path == [pattern] and not is_remote(pattern)
-                    gaps = gaps_of(pattern, wanted) if is_alone else []
-                    alone = pattern if is_alone and numbered(pattern) else ""
-                    if gaps and not settings.skip_faulty:
-                        raise gap_error(place, pattern, gaps)
-            sources[name] = source.model_copy(update={"path": paths, "population": population})
-            sources[name]._pattern = alone
-    return sources
+                    files_of(pattern, place)
+            gaps = [] if study.path[1:] else gaps_of(study.path[0], wanted)
+            if gaps and not settings.skip_faulty:
+                causes.add(gap_error(place, study.path[0], gaps))
+            studies[name] = study.model_copy(update={"population": population})
+    return studies
 
 
-def numbered(pattern: str) -> list[int]:
-    """The chromosomes that a {chrom} pattern has files for."""
-    names = by_chromosome(pattern) if "{chrom}" in pattern else ()
-    return sorted(
-        {
-            int(found[0])
-            for name in names
-            if (found := re.search(r"\d+", name)) and "PAR" not in name.upper()
-        }
+def study_paths(study: Sumstats) -> list[str]:
+    """Its addresses and files."""
+    found = (
+        [one] if is_remote(one) else files_of(one, "cross_trait.sumstats") for one in study.path
     )
+    return list(chain(*found))
+
+
+def study_files(study: Sumstats) -> list[str]:
+    """All that is read from disk for it."""
+    files = list(filterfalse(is_remote, study_paths(study)))
+    return files + [beside for path in files if Path(beside := path + METADATA).exists()]
+
+
+def record_name(trait: str) -> str:
+    """In a catalogue."""
+    return f"{digest_of(trait)}.json"
 
 
 def gaps_of(pattern: str, wanted: Collection[int]) -> list[int]:
@@ -87,19 +86,21 @@ def gap_error(place: str, pattern: str, gaps: Iterable[int]) -> InputError:
     )
 
 
-def require_parts(source: Sumstats, place: str, chromosomes: Iterable[int]) -> None:
+def require_parts(study: Sumstats, place: str, chromosomes: Iterable[int]) -> None:
     """A {chrom} pattern needs a file for each of the reference's `chromosomes`."""
-    if source._pattern and (gaps := sorted(set(chromosomes) - {0, *numbered(source._pattern)})):
-        raise gap_error(place, source._pattern, gaps)
+    present = [] if study.path[1:] else numbered(study.path[0])
+    if present and (gaps := sorted(set(chromosomes) - {0, *present})):
+        raise gap_error(place, study.path[0], gaps)
 
 
-def source_key(source: Sumstats, settings: CrossTrait, build: str | None) -> str:
-    """Changes with whatever decides the harmonised trait, except for the reference."""
-    files = [path if is_remote(path) else fingerprint(Path(path)) for path in source.path]
-    beside = [Path(f"{path}-meta.yaml") for path in source.path if not is_remote(path)]
-    files += [fingerprint(path) for path in beside if path.exists()]
-    given = source.model_dump(exclude={"path", "prevalence", "population"})
-    names = [Path(path).name for path in source.path]
+def study_key(
+    study: Sumstats, digests: Mapping[str, str], settings: Outside, build: str | None
+) -> str:
+    """Of all that decides the harmonised trait but the reference. `digests` are by file."""
+    paths = study_paths(study)
+    files = [*filter(is_remote, paths), *(digests[path] for path in study_files(study))]
+    given = study.model_dump(exclude={"path", "prevalence", "population"})
+    names = [Path(path).name for path in paths]
     return digest_of([HARMONISING, files, names, given, settings.min_info, settings.min_maf, build])
 
 
@@ -110,7 +111,7 @@ def files_of(pattern: str, place: str) -> list[str]:
     return [pattern]
 
 
-def _manifest(path: Path, settings: CrossTrait) -> Iterator[tuple[str, str, Sumstats]]:
+def _manifest(path: Path, settings: Outside) -> Iterator[tuple[str, str, Sumstats]]:
     from manygwas.tables.reader import Reader  # a dry run without a manifest is spared its imports
 
     reader = Reader(path, [*chain(*HEADINGS), *Sumstats.model_fields], ragged=True)
@@ -156,7 +157,7 @@ def _columns(row: dict[str, Any], place: str) -> dict[str, str | None]:
     return {role: None if cell == "null" else cell for role, cell in given.items()}
 
 
-def _entry(header: list[str], row: dict[str, Any], settings: CrossTrait) -> dict[str, Any] | None:
+def _entry(header: list[str], row: dict[str, Any], settings: Outside) -> dict[str, Any] | None:
     if "path" in header:
         known = {"trait", *Sumstats.model_fields} - {"columns"}
         return {key: cell for key, cell in row.items() if key in known}

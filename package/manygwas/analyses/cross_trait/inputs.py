@@ -1,0 +1,126 @@
+"""The files that a config names for each step. The Snakefile loads this, so it stays light."""
+
+from pathlib import Path
+
+from manygwas.analyses.cross_trait.config import CrossTrait
+from manygwas.config import Config
+from manygwas.errors import Causes, InputError
+from manygwas.genotypes.files import FORMATS, GenotypeFile, find_other_genotypes, numbered
+from manygwas.sumstats.config import Sumstats
+from manygwas.sumstats.studies import (
+    files_of,
+    gap_error,
+    gaps_of,
+    named_studies,
+    record_name,
+    study_files,
+)
+from manygwas.system.files import require_file
+
+
+def reference_files(config: Config) -> tuple[list[list[GenotypeFile]], list[str]]:
+    """By population, and warnings."""
+    key, found, warnings = "cross_trait.reference", [], []
+    with Causes() as causes:
+        for patterns in config.section(CrossTrait).genotypes.values():
+            wanted = [] if patterns[1:] else _wanted(config)  # one item may fill another's gap
+            with causes.gather():
+                paths = [path for one in patterns for path in _without_gaps(one, wanted, key)]
+                files, more = find_other_genotypes(paths, config.genotypes.reader, key)
+                found.append(files)
+                warnings += more
+    return found, warnings
+
+
+def reference_parts(config: Config) -> list[Path]:
+    return [path for files in reference_files(config)[0] for file in files for path in file.parts]
+
+
+def ld_tables(config: Config) -> list[str]:
+    settings = config.section(CrossTrait)
+    thin = config.paths("cross_trait.sumher.thin") if settings.uses("sumher") else []
+    pattern = settings.annotations
+    return thin + (files_of(pattern, "cross_trait.annotations") if pattern else [])
+
+
+def score_tables(config: Config) -> list[str | Path]:
+    folder = config.section(CrossTrait).ld_scores
+    ours = Path(config.output, "cross_trait", "ld_scores").resolve()
+    if folder and Path(folder).resolve().is_relative_to(ours):
+        raise InputError(
+            f"cross_trait.ld_scores: {folder} is among this run's own results, which it would "
+            "replace. Move that folder, or choose another `output`."
+        )
+    scores = score_files(Path(folder)) if folder else []
+    return [*config.paths("cross_trait.regression_variants"), *scores]
+
+
+def studies(config: Config) -> dict[str, Sumstats]:
+    settings = config.section(CrossTrait)
+    return named_studies(settings, settings.populations, _wanted(config))
+
+
+def outside_files(config: Config) -> list[str]:
+    files = [path for study in studies(config).values() for path in study_files(study)]
+    return config.paths("cross_trait.manifest") + files
+
+
+def other_records(config: Config) -> list[Path]:
+    """Of a lasting catalogue's traits that the config does not name."""
+    if not (folder := config.section(CrossTrait).catalogue):
+        return []
+    ours = set(map(record_name, studies(config)))
+    return [path for path in sorted(Path(folder).glob("*/*.json")) if path.name not in ours]
+
+
+def plan_tables(config: Config) -> list[str | Path]:
+    lava = config.paths("cross_trait.lava.loci", "cross_trait.lava.overlap")
+    return [*lava, *other_records(config)]
+
+
+def _wanted(config: Config) -> list[int]:
+    """The chromosomes that no {chrom} pattern may skip."""
+    settings = config.section(CrossTrait)
+    wanted = settings.chromosomes or list(range(1, config.genotypes.autosomes + 1))
+    scored = (
+        set(map(by_number, score_files(Path(settings.ld_scores)))) if settings.ld_scores else wanted
+    )
+    return [number for number in wanted if number in scored]
+
+
+def _without_gaps(pattern: str, wanted: list[int], key: str) -> list[str]:
+    """The pattern, or its files if it skips only chromosomes that are not wanted."""
+    endings = [""] if Path(pattern).suffix in FORMATS else FORMATS  # PLINK users give a prefix
+    whole = next((pattern + end for end in endings if numbered(pattern + end)), pattern)
+    if gaps := gaps_of(whole, wanted):
+        raise gap_error(key, whole, gaps)
+    found = numbered(whole)
+    return files_of(whole, key) if found and len(found) <= found[-1] - found[0] else [pattern]
+
+
+def score_files(folder: Path) -> list[Path]:
+    """In ldsc's layout: for each chromosome the scores, and then the count of common variants."""
+    scores = [path for path in sorted(folder.glob("*.l2.ldscore*")) if path.name[0] != "."]
+    scores = [path for path in scores if by_number(path)]
+    if not scores:
+        raise InputError(
+            f"cross_trait.ld_scores: {folder} is not a folder with files such as 22.l2.ldscore.gz. "
+            "Give the folder that holds them."
+        )
+    files, numbers = [], [by_number(path) for path in scores]
+    for path in sorted(scores, key=by_number):
+        if numbers.count(by_number(path)) > 1:
+            raise InputError(
+                f"cross_trait.ld_scores: {path} is one of several files for its chromosome. Give "
+                "each set of scores a folder of its own."
+            )
+        counts = path.with_name(path.name.partition(".l2.")[0] + ".l2.M_5_50")
+        require_file(str(counts), "cross_trait.ld_scores")
+        files += [path, counts]
+    return files
+
+
+def by_number(path: Path) -> int:
+    """The chromosome that ends a file's stem, or 0, as for the 6_old that ldsc's own set has."""
+    stem = path.name.partition(".l2.")[0]
+    return int(stem[len(stem.rstrip("0123456789")) :] or 0)

@@ -1,0 +1,112 @@
+"""The config's keys for outside summary statistics."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from manygwas.config.types import FilePath, Paths, Section, as_list
+from manygwas.sumstats.formats import NAMES
+
+URL = re.compile(r"(?i)(https?|ftp)://")
+ACCESSION = re.compile(r"GCST\d+")
+SOLE_POPULATION = "reference"
+
+Build = Literal["GRCh37", "GRCh38"]
+Share = Annotated[float, Field(gt=0, lt=1)]
+Column = Literal[
+    "id",
+    "chrom",
+    "pos",
+    "effect_allele",
+    "other_allele",
+    "beta",
+    "odds_ratio",
+    "z",
+    "se",
+    "p",
+    "neg_log10_p",
+    "eaf",
+    "maf",
+    "info",
+    "n",
+    "n_effective",
+    "n_cases",
+    "n_controls",
+    "test",
+]
+FormatName = Literal[*NAMES]  # type: ignore[valid-type]
+
+
+def is_remote(path: str) -> bool:
+    return bool(URL.match(path) or ACCESSION.fullmatch(path))
+
+
+Place = Annotated[
+    str,
+    Field(min_length=1),
+    AfterValidator(lambda path: path if is_remote(path) else str(Path(path).expanduser())),
+]
+
+
+class Sumstats(Section):
+    path: Annotated[
+        list[Place],
+        Field(min_length=1),
+        BeforeValidator(as_list, json_schema_input_type=str | list[str]),
+    ] = Field(description="A file, a {chrom} pattern, a URL or an accession, or a list of files.")
+    format: FormatName | None = Field(None, description="By default recognised from the header.")
+    columns: dict[Column, str | None] = Field({}, description="Headings; null ignores a column.")
+    n: float | None = Field(None, gt=2, description="Takes the place of the file's sample size.")
+    n_cases: float | None = Field(None, gt=0, description="Of a binary trait.")
+    n_controls: float | None = Field(None, gt=0, description="Of a binary trait.")
+    n_is: Literal["total", "effective", "half-effective"] | None = Field(
+        None, description="What N counts, where the cases and controls leave that open."
+    )
+    variance: float | None = Field(None, gt=0, description="Of the trait; N then follows from se.")
+    oriented: bool = Field(False, description="Effect alleles were chosen to give one sign.")
+    prevalence: Share | None = Field(None, description="In the population, for liability h2.")
+    population: str | None = Field(None, description="Its reference; by default the first.")
+    genome_build: Build | None = Field(None, description="Of the file's positions.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _path_alone(cls, given: Any) -> Any:
+        return {"path": given} if isinstance(given, str | list) else given
+
+    @model_validator(mode="after")
+    def _cases_with_controls(self) -> "Sumstats":
+        if (self.n_cases is None) != (self.n_controls is None):
+            raise ValueError("give n_cases and n_controls together")
+        return self
+
+
+class Mirrors(Section):
+    gwas_catalog: str = Field(
+        "https://ftp.ebi.ac.uk/pub/databases/gwas/summary_statistics",
+        description="Where GWAS Catalog accessions are.",
+    )
+    opengwas: str = Field("https://gwas.mrcieu.ac.uk/files", description="Where its files are.")
+
+
+class Outside(Section):
+    """Which studies there are, and how they are harmonised."""
+
+    sumstats: dict[str, Sumstats] = Field({}, description="Outside statistics, by trait.")
+    manifest: Paths | None = Field(None, description="Tables that list more of them.")
+    skip_faulty: bool = Field(False, description="Go on without a file that cannot be used.")
+    mirrors: Mirrors = Mirrors.model_validate({})
+    catalogue: FilePath | None = Field(None, description="A lasting folder of harmonised traits.")
+    min_info: float = Field(0.9, ge=0, description="The least INFO, where there is one.")
+    min_maf: float = Field(0.01, ge=0, lt=0.5, description="A study's MAF must be above it.")
+
+    @property
+    def order(self) -> list[str]:
+        """That of the results, which a digest of `sumstats` does not show."""
+        return list(self.sumstats)
+
+    @field_validator("sumstats", "prevalence", mode="before", check_fields=False)
+    @classmethod
+    def _nothing_listed(cls, given: Any) -> Any:
+        return {} if given is None else given
