@@ -67,7 +67,7 @@ def export_results(
         for name, path in paths.items():
             notes, cases = Counter[str](), results._cases(name)
             scan = Scan(autosomes, interaction, cases > 0, gains(name) if gains else None)
-            table = form.convert(_as_table(results.trait(name)), scan, notes)
+            table = form.convert(results._table(None, [name]), scan, notes)
             # The metadata comes last, and never describes an earlier file of this name.
             _metadata_of(path).unlink(missing_ok=True)
             with record.writing(path) as private:
@@ -148,15 +148,6 @@ def _check_output(output: Path, paths: Iterable[Path], run: Mapping[str, Any]) -
     for path in paths:
         if path.resolve() in inputs:
             raise InputError(f"{path} is an input of this run. Give --output another folder.")
-
-
-def _as_table(frame: Any) -> pa.Table:
-    """With one string type, whichever pandas made the frame."""
-    table = pa.Table.from_pandas(frame, preserve_index=False)
-    for number, field in enumerate(table.schema):
-        if pa.types.is_large_string(field.type) or pa.types.is_null(field.type):
-            table = table.set_column(number, field.name, table[number].cast(pa.string()))
-    return table
 
 
 def _ssf_metadata(

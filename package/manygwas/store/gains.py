@@ -18,7 +18,6 @@ from manygwas.errors import InputError
 from manygwas.store.tiles import Store
 
 COMMON = 0.01  # rarer variants have a variance ratio of their own
-BY_TEST, BY_PATTERN = ("t", "se"), ("eaf", "genotype_ss")
 
 
 def gains_by_test(
@@ -64,9 +63,7 @@ class ExportGains:
 
     def _of(self, entry: dict[str, Any], shard: dict[str, Any], part: int) -> pd.Series:
         store, place = Store(self.store.folder, shard["key"]), (shard["name"], part)
-        names = {key: f"{key}_{entry['number']}" for key in BY_TEST}
-        names |= {key: f"{key}_{entry['pattern']}" for key in BY_PATTERN}
-        path = store.tile(*place, entry["panel"])
-        tile = store.of_panel(entry.get("key")).read(path, list(names.values()))
-        gains = gains_by_test(entry, shard, {key: np.asarray(tile[n]) for key, n in names.items()})
+        tiles, path = store.of_panel(entry.get("key")), store.tile(*place, entry["panel"])
+        stored = tiles.read_tile(path, [entry["number"]], [entry["pattern"]])
+        gains = gains_by_test(entry, shard, {name: rows[0] for name, rows in stored.items()})
         return pd.Series(gains, store.read(store.variants(*place), ["chrom"])["chrom"].to_pandas())

@@ -21,7 +21,7 @@ Span = tuple[str, int, int]  # a chromosome, and both ends
 def write_index(store: Store, parts: Iterable[pa.Table]) -> None:
     """`parts` have each one's `chrom`, `pos` and `id`, in the order of run.json's shards."""
     options = {"use_dictionary": ["part"], "column_encoding": {"key": "DELTA_BINARY_PACKED"}}
-    with store.writer(store.index, SCHEMA, {}, **options) as write:
+    with store.writer(store.index, SCHEMA, **options) as write:
 
         def write_run(run: dict[int, np.ndarray]) -> None:
             keys = np.hstack(list(run.values()))

@@ -50,9 +50,9 @@ def query_results(
             )
     if results.run["config"]["scan"].get("store") == "hits":
         logger.info("This run has scan.store: hits, so only its hits are shown.")
-    elif found.empty:
+    elif not len(found):
         logger.info("The run has no test of these traits there.")
-    return pa.Table.from_pandas(found, preserve_index=False)
+    return found
 
 
 def parse_region(text: str) -> tuple[str, int, int]:

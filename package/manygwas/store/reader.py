@@ -17,15 +17,12 @@ from manygwas.genotypes.chromosomes import chromosome_name
 from manygwas.genotypes.source import LABELS
 from manygwas.store.index import Span, overlapping, parts_with
 from manygwas.store.tiles import (
-    BY_PATTERN,
-    BY_TEST,
     EARLIER_SCAN,
     STORE_FORMAT,
     Store,
     in_column_order,
     is_reported,
     result_table,
-    stacked,
 )
 from manygwas.system.files import read_json
 
@@ -105,34 +102,34 @@ class Results:
 
     def trait(self, name: str) -> pd.DataFrame:
         """A row for each variant that was tested against this trait, in file order."""
-        return self._frame(None, [name]).drop(columns="trait")
+        return self._table(None, [name]).drop_columns("trait").to_pandas()
 
     def variant(self, id: str, traits: Sequence[str] | None = None) -> pd.DataFrame:
         """A row for each trait that was tested against the variant, or variants, with this ID."""
-        frame, unknown = self._chosen([str(id)], [], traits)
+        table, unknown = self._chosen([str(id)], [], traits)
         if unknown:
             raise InputError(f"No variant of this run is named '{id}'. Check the ID.")
-        return frame
+        return table.to_pandas()
 
     def region(
         self, chrom: str, start: int, end: int, traits: Sequence[str] | None = None
     ) -> pd.DataFrame:
         """Every test from `start` to `end`, both included, by variant and then by trait."""
-        return self._chosen([], [(str(chrom), start, end)], traits)[0]
+        return self._chosen([], [(str(chrom), start, end)], traits)[0].to_pandas()
 
     def _chosen(
         self, ids: Sequence[str], regions: Sequence[Span], traits: Sequence[str] | None
-    ) -> tuple[pd.DataFrame, set[str]]:
+    ) -> tuple[pa.Table, set[str]]:
         """Each test of these variants and regions once, in one pass, and the unknown IDs."""
         choice = Choice(ids, regions, self.run["config"]["genotypes"]["autosomes"])
-        return self._frame(choice, traits), choice.unseen
+        return self._table(choice, traits), choice.unseen
 
     def _cases(self, name: str) -> int:
         """On the sample list that has most of the trait, and 0 for a quantitative one."""
         entries = self._entries([name]).sort_by([("n", "descending")])
         return entries["cases"][0].as_py() if "cases" in entries.column_names else 0
 
-    def _frame(self, choice: Choice | None, traits: Sequence[str] | None) -> pd.DataFrame:
+    def _table(self, choice: Choice | None, traits: Sequence[str] | None) -> pa.Table:
         entries = self._entries([traits] if isinstance(traits, str) else traits)
         parts = self._parts_with(choice) if choice else self._parts
         tables = [table for part in parts for table in self._tests(*part, choice, entries)]
@@ -146,7 +143,7 @@ class Results:
             order = np.lexsort((self._names["place"].to_numpy()[rows], variants))
             table, rows = table.take(order), rows[order]
         names = self._names["trait"].take(rows)
-        return in_column_order(table).add_column(0, "trait", names).to_pandas()
+        return in_column_order(table).add_column(0, "trait", names)
 
     def _entries(self, traits: Sequence[str] | None) -> pa.Table:
         if traits is None:
@@ -177,13 +174,13 @@ class Results:
         """With `variant` and `trait` as numbers. Only the tiles and columns needed are read."""
         store = Store(self._store.folder, shard["key"])
         path = store.variants(shard["name"], part)
-        rows = choice.rows(store.read(path, choice.columns)) if choice else None
-        if skip_empty and rows is not None and not len(rows):
+        rows = choice.rows(store.read(path, choice.columns)) if choice else slice(None)
+        if skip_empty and isinstance(rows, np.ndarray) and not len(rows):
             return
         entries = entries.filter(pc.equal(entries["cohort"], shard["cohort"]))
         if self.run["config"]["scan"]["store"] == "hits":
-            own = Store(store.folder, shard.get("hits_key", store.key))
-            hits = own.read(own.hits(shard["name"], part))
+            store = Store(store.folder, shard.get("hits_key", store.key))
+            hits = store.read(store.hits(shard["name"], part))
             hits = hits.filter(pc.is_in(hits["trait"], entries["number"].cast(pa.int64())))
             yield self._reported(hits.take(choice.rows(hits)) if choice else hits)
             return
@@ -193,9 +190,19 @@ class Results:
             self._labels[path] = labels
         for panel in pc.unique(entries["panel"]).to_pylist():
             members = entries.filter(pc.equal(entries["panel"], panel))
+            numbers, patterns = members["number"].to_pylist(), members["pattern"].to_pylist()
             tiles = store.of_panel(members[:1].to_pylist()[0].get("key"))
-            tile, methods = store.tile(shard["name"], part, panel), self.run.get("methods", False)
-            yield _dense_tests(tiles, tile, labels, rows, members, methods)
+            arrays = tiles.read_tile(
+                store.tile(shard["name"], part, panel), numbers, patterns, rows
+            )
+            trait, variant = np.nonzero(~np.isnan(arrays["t"]))
+            values = {name: array[trait, variant] for name, array in arrays.items()}
+            values |= {name: members[name].to_numpy()[trait] for name in ("n", "df", "scale")}
+            is_whole = len(members) == 1 and len(variant) == len(labels)
+            own = labels if is_whole else labels.take(np.arange(len(labels))[rows][variant])
+            table = result_table(own, values, self.run.get("methods", False))
+            table = table.append_column("variant", own["variant"])
+            yield table.append_column("trait", members["number"].take(trait))
 
     def _reported(self, hits: pa.Table) -> pa.Table:
         """A part also holds its own best variants, of which only some are the trait's top_k."""
@@ -205,30 +212,6 @@ class Results:
         return hits.filter(
             is_reported(hits, last["last_p"].to_numpy(), last["last_variant"].to_numpy())
         )
-
-
-def _dense_tests(
-    store: Store,
-    tile: Path,
-    labels: pa.Table,
-    rows: np.ndarray | None,
-    traits: pa.Table,
-    methods: bool,
-) -> pa.Table:
-    numbers, patterns = traits["number"].to_numpy(), traits["pattern"].to_numpy()
-    keys = dict.fromkeys(BY_TEST, numbers) | dict.fromkeys(BY_PATTERN, patterns)
-    wanted = {f"{name}_{key}": None for name, each in keys.items() for key in each.tolist()}
-    stored = store.read(tile, list(wanted))
-    columns = dict(zip(stored.column_names, stored.columns, strict=True))
-    chosen = np.arange(len(labels)) if rows is None else rows
-    arrays = stacked(columns, {name: each.tolist() for name, each in keys.items()}, chosen)
-    trait, variant = np.nonzero(~np.isnan(arrays["t"]))
-    values = {name: array[trait, variant] for name, array in arrays.items()}
-    values |= {name: traits[name].to_numpy()[trait] for name in ("n", "df", "scale")}
-    if len(traits) > 1 or len(variant) < len(labels):
-        labels = labels.take(chosen[variant])
-    table = result_table(labels, values, methods).append_column("variant", labels["variant"])
-    return table.append_column("trait", [numbers[trait]])
 
 
 def open_results(folder: str | os.PathLike[str], outdated: bool = False) -> Results:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import repeat
+from itertools import chain, repeat
 from pathlib import Path
 
 import numpy as np
@@ -126,28 +126,35 @@ class Store:
             writer.write_table(pa.Table.from_arrays(columns, schema=schema))
 
     def read_tile(
-        self, path: Path, traits: np.ndarray, patterns: int
-    ) -> list[dict[str, np.ndarray]]:
-        """The arrays by test, and those by pattern."""
-        table = self.read(path)
-        columns = dict(zip(table.column_names, table.columns, strict=True))
-        return [
-            stacked(columns, dict.fromkeys(names, keys))
-            for names, keys in ((BY_TEST, traits.tolist()), (BY_PATTERN, range(patterns)))
-        ]
+        self,
+        path: Path,
+        traits: Sequence[int],
+        patterns: Sequence[int],
+        rows: np.ndarray | slice = slice(None),
+    ) -> dict[str, np.ndarray]:
+        """Each array that it has, as (traits, rows) or (patterns, rows)."""
+        keys = dict.fromkeys(BY_TEST, traits) | dict.fromkeys(BY_PATTERN, patterns)
+        headings = {name: [f"{name}_{key}" for key in each] for name, each in keys.items()}
+        table = self.read(path, list(dict.fromkeys(chain(*headings.values()))))
+        columns = (column.to_numpy()[rows] for column in table.columns)
+        held = dict(zip(table.column_names, columns, strict=True))
+        nothing = np.full(len(table), np.nan, np.float32)[rows]
+        return {
+            name: np.stack([held.get(heading, nothing) for heading in each])
+            for name, each in headings.items()
+            if held.keys() & each
+        }
 
-    def write(
-        self, path: Path, table: pa.Table, contents: Mapping[str, object] = {}, **options: object
-    ) -> None:
-        with self.writer(path, table.schema, contents, **options) as write:
+    def write(self, path: Path, table: pa.Table) -> None:
+        with self.writer(path, table.schema) as write:
             write(table)
 
     @contextmanager
     def writer(
-        self, path: Path, schema: pa.Schema, contents: Mapping[str, object] = {}, **options: object
+        self, path: Path, schema: pa.Schema, **options: object
     ) -> Iterator[Callable[[pa.Table], None]]:
         schema = pa.schema([field.with_nullable(False) for field in schema])
-        with self._open(path, schema, contents, **options) as writer:
+        with self._open(path, schema, {}, **options) as writer:
             yield lambda table: writer.write_table(pa.table(table.columns, schema=schema))
 
     @contextmanager
@@ -206,21 +213,6 @@ def _half_precision(values: np.ndarray, name: str) -> np.ndarray:
         rounded = values.astype(np.float16)
     beyond = np.isinf(rounded) | ((values < 2**-14) & (name == "se"))
     return np.where(beyond, values, rounded) if beyond.any() else rounded
-
-
-def stacked(
-    columns: Mapping[str, pa.ChunkedArray],
-    keys: Mapping[str, Sequence[int]],
-    rows: np.ndarray | slice = slice(None),
-) -> dict[str, np.ndarray]:
-    """Some rows of a tile's columns NAME_KEY, as (keys, rows), for each name that it has."""
-    found = {}
-    for name, each in keys.items():
-        held = [columns.get(f"{name}_{key}") for key in each]
-        if (any_one := next((one for one in held if one is not None), None)) is not None:
-            nothing = np.full(len(any_one), np.nan, np.float32)[rows]
-            found[name] = np.stack([nothing if x is None else x.to_numpy()[rows] for x in held])
-    return found
 
 
 def with_effects(stored: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

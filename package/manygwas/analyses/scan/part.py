@@ -21,7 +21,7 @@ from manygwas.compute.statistics import HISTOGRAM_BINS, f2_cut, t_cut
 from manygwas.genotypes.source import LABELS
 from manygwas.kernels.planes import TorchProduct
 from manygwas.kernels.summaries import explained_share, histogram, peaks, reaching
-from manygwas.store.tiles import Store, joint_column, result_table
+from manygwas.store.tiles import BY_PATTERN, BY_TEST, Store, joint_column, result_table
 from manygwas.system.files import digest_of
 
 STATUSES = [outcome.name.lower() for outcome in Outcome]
@@ -89,9 +89,11 @@ class Part:
 
     def select_again(self, number: int, panel: Panel, tile: Path, out: ScanLayout) -> None:
         """From a tile of the full store, which is all that a new threshold takes."""
-        stored = self._store(number, out).read_tile(tile, self.numbers[panel.traits], len(panel.df))
+        traits, patterns = self.numbers[panel.traits].tolist(), range(len(panel.df))
+        stored = self._store(number, out).read_tile(tile, traits, patterns)
         by_test, by_pattern = (
-            {name: torch.from_numpy(rows) for name, rows in group.items()} for group in stored
+            {name: torch.from_numpy(stored[name]) for name in names if name in stored}
+            for names in (BY_TEST, BY_PATTERN)
         )
         host = Backend(torch.device("cpu"), TorchProduct(False))
         self._save_hits(number, self._hits(panel, by_test, by_pattern, host), out)

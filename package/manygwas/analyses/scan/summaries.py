@@ -7,8 +7,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from manygwas.system.files import atomic
-
 
 @dataclass(frozen=True)
 class Summary:
@@ -25,9 +23,9 @@ class Summary:
         data = io.BytesIO()
         for array in (self.counts.astype(np.uint16), self.bins, self.peaks, self.variants):
             np.save(data, array)
-        with atomic(path) as private:
-            packed = pa.compress(data.getbuffer(), "zstd", asbytes=True)
-            private.write_bytes(data.tell().to_bytes(8, "little") + packed)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        packed = pa.compress(data.getbuffer(), "zstd", asbytes=True)
+        path.write_bytes(data.tell().to_bytes(8, "little") + packed)
 
     @staticmethod
     def load(path: Path) -> "Summary":

@@ -89,7 +89,7 @@ def _data(layout: LociLayout, found: Findings, plots: traits.TraitPlots) -> dict
         "plots": {
             "traits": plots.traits,
             "bins": vars(plots.bins),
-            "qqPoints": found.traits.qq_points,
+            "qqPoints": traits.QQ_POINTS,
             "packTraits": traits.PACK_TRAITS,
             "manhattanSteps": traits.MANHATTAN_STEPS,
             "qqSteps": traits.QQ_STEPS,

@@ -15,7 +15,6 @@ from manygwas.analyses.loci.chapter.peaks import Peaks
 from manygwas.analyses.loci.chapter.traits import read_qq
 from manygwas.analyses.loci.layout import LociLayout
 from manygwas.figures.axes import KNEE, LINEAR_UP_TO, folded
-from manygwas.system.files import atomic
 
 WIDTH, DPI = 7.2, 300
 MAX_LABEL, MAX_NAMED_LOCI, MAX_QQ_TRAITS = 32, 12, 100
@@ -41,22 +40,19 @@ def write_figures(layout: LociLayout, found: Findings, folder: Path) -> None:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         # The PNG shows a box for such a letter, and the SVG keeps it.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figures = {
-            "manhattan": _manhattan(found),
-            "calibration": _calibration(layout, found),
-            "loci": _heat_map(found) if len(found.heat_map.traits) else None,
-            "multivariate": _joint(found, found.joint) if found.joint else None,
-        }
-        for name, figure in figures.items():
-            if figure:
-                _save(figure, folder / name)
+        folder.mkdir(parents=True, exist_ok=True)
+        _save(_manhattan(found), folder / "manhattan")
+        _save(_calibration(layout, found), folder / "calibration")
+        if len(found.heat_map.traits):
+            _save(_heat_map(found), folder / "loci")
+        if found.joint:
+            _save(_joint(found, found.joint), folder / "multivariate")
 
 
 def _save(figure: Figure, stem: Path) -> None:
-    for kind, metadata in (("png", None), ("svg", {"Date": None})):
-        with atomic(stem.with_suffix(f".{kind}")) as private:
-            figure.savefig(private, format=kind, dpi=DPI, metadata=metadata)
-        figure.set_layout_engine(None)  # laying out is slow, and once is enough
+    figure.savefig(stem.with_suffix(".png"), dpi=DPI)
+    figure.set_layout_engine(None)  # laying out is slow, and once is enough
+    figure.savefig(stem.with_suffix(".svg"), dpi=DPI, metadata={"Date": None})
 
 
 def _manhattan(found: Findings) -> Figure:

@@ -5,16 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from manygwas.analyses.loci.layout import LociLayout
+from manygwas.analyses.scan.distributions import QQ_POINTS
 from manygwas.figures.axes import KNEE, Bins, Genome
 from manygwas.figures.chapter import packed
 from manygwas.figures.tables import INTEGER, REAL, TEXT, blocks, plain
 
 MAX_PLOTTED, MAX_VALUES, MAX_BYTES, LEAST_BINS = 30_000, 11_000_000, 14_000_000, 256
 PACK_TRAITS = 256
+CURVES = ("qq_expected", "qq_observed")
 MANHATTAN_STEPS, QQ_STEPS, LOG_STEPS = 20, 100, 500
 COLUMNS = {"trait": TEXT, "status": TEXT, "n": INTEGER, "lambda_gc": REAL, "hits": INTEGER}
 COLUMNS |= {"cases": REAL, "h2": REAL}  # all missing, unless the run has such models
@@ -30,7 +31,6 @@ class Traits:
     best_bin: np.ndarray  # (traits,)
     skyline: np.ndarray  # (bins,)
     skyline_trait: np.ndarray  # (bins,)
-    qq_points: int
 
     @property
     def written(self) -> pa.Array:
@@ -57,27 +57,25 @@ def read_traits(layout: LociLayout, genome: Genome) -> Traits:
     names = [plain(name) for name in table["trait"].to_pylist()]
     best, best_bin = np.full(len(names), np.nan), np.zeros(len(names), np.int64)
     width = len(genome.bins.chrom)
-    skyline, skyline_trait, qq_points = np.full(width, -1.0), np.zeros(width, np.int64), 1
+    skyline, skyline_trait = np.full(width, -1.0), np.zeros(width, np.int64)
     for batch in _batches(layout):
         numbers = batch["number"].to_numpy()
         for number, name in zip(numbers, batch["trait"].to_pylist(), strict=True):
             names[number] = name
-        heights = np.nan_to_num(_matrix(batch["manhattan"], width), nan=-1)
+        heights = np.nan_to_num(_matrix(batch["manhattan"]), nan=-1)
         best[numbers], best_bin[numbers] = heights.max(axis=1), heights.argmax(axis=1)
         higher = heights.max(axis=0) > skyline
         skyline[higher] = heights.max(axis=0)[higher]
         skyline_trait[higher] = numbers[heights.argmax(axis=0)][higher]
-        qq_points = max(qq_points, pc.max(pc.list_value_length(batch["qq_expected"])).as_py())
     best[best < 0], skyline[skyline < 0] = np.nan, np.nan
-    return Traits(names, table, best, best_bin, skyline, skyline_trait, qq_points)
+    return Traits(names, table, best, best_bin, skyline, skyline_trait)
 
 
 def read_qq(layout: LociLayout, traits: Traits, chosen: np.ndarray) -> np.ndarray:
-    """(chosen, 2, points): expected and observed, padded with NaN."""
-    curves = np.empty((len(chosen), 2, traits.qq_points))
-    for slots, batch in _chosen_rows(layout, traits, chosen, "qq_expected", "qq_observed"):
-        for side, column in enumerate(("qq_expected", "qq_observed")):
-            curves[slots, side] = _matrix(batch[column], traits.qq_points)
+    """(chosen, 2, points): expected and observed."""
+    curves = np.empty((len(chosen), 2, QQ_POINTS))
+    for slots, rows in _chosen_rows(layout, traits, chosen, *CURVES):
+        curves[slots] = np.stack(rows, axis=1)
     return curves
 
 
@@ -87,12 +85,9 @@ def pack_plots(layout: LociLayout, genome: Genome, traits: Traits) -> TraitPlots
     factor = min(-(-len(chosen) * width // MAX_VALUES), width // LEAST_BINS)
     bins, first = genome.bins.merged(max(1, factor))
     chosen = chosen[: 2 * MAX_VALUES // len(first)]
-    codes = np.empty((len(chosen), len(first) + 2 * traits.qq_points), np.uint16)
-    for slots, batch in _chosen_rows(
-        layout, traits, chosen, "manhattan", "qq_expected", "qq_observed"
-    ):
-        heights = np.fmax.reduceat(_matrix(batch["manhattan"], width), first, axis=1)
-        curves = [_matrix(batch[name], traits.qq_points) for name in ("qq_expected", "qq_observed")]
+    codes = np.empty((len(chosen), len(first) + 2 * QQ_POINTS), np.uint16)
+    for slots, (peaks, *curves) in _chosen_rows(layout, traits, chosen, "manhattan", *CURVES):
+        heights = np.fmax.reduceat(peaks, first, axis=1)
         codes[slots] = np.hstack(
             [_encode(heights, MANHATTAN_STEPS), _encode(np.hstack(curves), QQ_STEPS)]
         )
@@ -116,24 +111,19 @@ def _encode(values: np.ndarray, steps: int) -> np.ndarray:
 
 def _batches(layout: LociLayout, *columns: str) -> Iterator[pa.RecordBatch]:
     with pq.ParquetFile(layout.trait_plots, pre_buffer=False, buffer_size=2**20) as file:
-        for batch in file.iter_batches(1024, columns=list(columns) or None):
-            if batch.num_rows:
-                yield batch
+        yield from filter(len, file.iter_batches(1024, columns=list(columns) or None))
 
 
 def _chosen_rows(
     layout: LociLayout, traits: Traits, chosen: np.ndarray, *columns: str
-) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
+) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
     """The chosen traits' rows, with their places in `chosen`."""
     slot = np.full(len(traits.names), -1)
     slot[chosen] = np.arange(len(chosen))
     for batch in _batches(layout, "number", *columns):
         slots = slot[batch["number"].to_numpy()]
-        yield slots[slots >= 0], batch.filter(pa.array(slots >= 0))
+        yield slots[slots >= 0], [_matrix(batch[name])[slots >= 0] for name in columns]
 
 
-def _matrix(lists: pa.Array, width: int) -> np.ndarray:
-    matrix = np.full((len(lists), width), np.nan, np.float32)
-    filled = np.arange(width) < pc.list_value_length(lists).to_numpy()[:, None]
-    matrix[filled] = lists.flatten().to_numpy(zero_copy_only=False)
-    return matrix
+def _matrix(lists: pa.Array) -> np.ndarray:
+    return lists.flatten().to_numpy(zero_copy_only=False).reshape(len(lists), -1)
