@@ -113,6 +113,17 @@ def store(inputs: Inputs) -> Iterator[Row]:
         yield name, f"{share:.1%} of the bytes, in {seconds:.3f} s; p values alone {alone:.3f} s"
 
 
+def contigs(inputs: Inputs) -> Iterator[Row]:
+    """Whole runs on the same variants, whose contigs are numbered."""
+    small, seconds = Inputs(inputs.folder, samples=1100), []
+    for count in (2, 2000):
+        settings = config(small, small.bed(4000, chromosomes=count), small.traits(4))
+        settings["genotypes"]["autosomes"] = count
+        seconds.append(workflow(small.folder, settings).cost.cpu)
+        yield f"4,000 variants on {count:,} contigs", f"{seconds[-1]:.1f} s"
+    yield "ratio", f"{seconds[1] / seconds[0]:.2f}", "3"
+
+
 def many_hits(inputs: Inputs) -> Iterator[Row]:
     small = Inputs(inputs.folder, samples=1100)
     settings = config(small, small.bed(10**6), small.traits(TRAITS))
@@ -165,6 +176,7 @@ CASES: dict[str, Callable[[Inputs], Iterator[Row]]] = {
     "more-traits": more_traits,
     "dry-run": dry_run,
     "store": store,
+    "contigs": contigs,
     "many-hits": many_hits,
 }
 

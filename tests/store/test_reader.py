@@ -69,12 +69,15 @@ def test_a_damaged_or_foreign_tile_is_never_read(study):
         results.trait("y0")
 
 
-@pytest.mark.parametrize("version", ["1", "2"])
+@pytest.mark.parametrize("version", ["1", "2", "3"])
 @pytest.mark.parametrize("store", ["full", "compact", "hits"])
 def test_results_in_each_format_keep_opening(store, version):
     """The folders were written once, by the release that introduced the format. Never redo them."""
     folder = ROOT / "tests/store/formats" / version
     expected = pd.read_csv(folder / "expected.tsv", sep="\t", dtype={"chrom": str})
-    found = open_results(folder / store).region("1", 0, 1000)
+    results = open_results(folder / store)
+    regions = [results.region(chrom, 0, 1000) for chrom in expected["chrom"].unique()]
+    found = pd.concat(regions, ignore_index=True)
+    assert results.variant("v1").equals(found.query("id == 'v1'").reset_index(drop=True))
     tolerance = 2e-3 if store == "compact" else 1e-6
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, rtol=tolerance)

@@ -11,6 +11,7 @@ from families import Families
 from manygwas import InputError, open_results
 from manygwas.cli import main
 from manygwas.store.export_formats import FORMATS
+from molecular import Molecular
 from outside import ROOT
 from studies import run_stages, snapshot
 
@@ -94,3 +95,16 @@ def test_an_outdated_scan_is_read_only_on_purpose(tmp_path, capsys, version):
         assert not out and "--outdated" in err and not (tmp_path / "out").exists()
         assert main([*command, "--outdated"]) == 0
         capsys.readouterr()
+
+
+def test_a_scan_stays_flagged_through_a_run_that_stops_before_its_report(tmp_path):
+    study = Molecular(tmp_path, variants=100, traits=2)
+    study.run()
+    for window_bp, until in ((1000, "write_report"), (2000, "merge_units")):
+        study.cis({"scan": {"enabled": False}}, fresh=False, until=until, window_bp=window_bp)
+        with pytest.raises(InputError, match="outdated"):
+            open_results(study.output)
+    assert not (study.output / "report.html").exists()
+    run_stages(study.config(), fresh=False, until="write_report")
+    assert "cis/" in (study.output / "OUTDATED.txt").read_text()
+    assert open_results(study.output).traits
