@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from manygwas.store.tiles import Store
 
-RUN_KEYS, GROUP_KEYS, POSITION_BITS = 2**23, 2**14, 40
+RUN_KEYS, GROUP_KEYS, POSITION_BITS = 2**23, 2**15, 40
 SCHEMA = pa.schema([("key", pa.int64()), ("part", pa.int32())])
 
 Span = tuple[str, int, int]  # a chromosome, and both ends
