@@ -100,7 +100,7 @@ def simulate(tmp_path, monkeypatch):
 
         results = SimpleNamespace(region=region)
         monkeypatch.setattr(
-            "manygwas.analyses.loci.chapter.loci.open_results", lambda folder: results
+            "manygwas.analyses.loci.chapter.loci.open_results", lambda *_, **__: results
         )
         run.heights, run.tests = heights, tests
         return run
