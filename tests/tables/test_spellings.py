@@ -14,6 +14,7 @@ from manygwas.analyses.cross_trait.lava_files import read_loci, read_overlap
 from manygwas.analyses.cross_trait.ld_files import read_annotations, read_scores, read_variant_list
 from manygwas.analyses.loci.genes import Genes
 from manygwas.cohort.unrelated import read_pairs
+from manygwas.config import TableSection
 from manygwas.genotypes.npy import _read_labels
 from manygwas.sumstats.config import Sumstats
 from manygwas.sumstats.matching import Matcher
@@ -22,7 +23,7 @@ from manygwas.sumstats.studies import _manifest
 from manygwas.tables import sniff, text
 from manygwas.tables.ids import read_id_list, read_words
 from manygwas.tables.reader import Reader
-from manygwas.tables.table import Selection, Table, TableFile
+from manygwas.tables.table import Selection, Table
 from spellings import SPELLINGS
 
 VARIANTS = pa.table(
@@ -31,7 +32,7 @@ VARIANTS = pa.table(
 
 
 def traits(path):
-    table = Table(TableFile(path, "phenotypes"), Selection(None))
+    table = Table(path, "phenotypes", TableSection(), Selection(None))
     values = np.hstack([piece.values for piece in table.rectangles()])
     return table.samples.ids, table.names, np.nan_to_num(values, nan=-1).tolist()
 
@@ -94,7 +95,7 @@ KINDS = {
     ),
     "genes": (
         "chrom start end name|1 100 200 Aé|1 300 400 B|2 1 9 C",
-        lambda path: Genes(path, ["1"], 22).nearest("1", np.array([100, 401])),
+        lambda path: [Genes(path, ["1"], 22).nearest("1", pos) for pos in (100, 401)],
         [("Aé", 1), ("B", 1)],
     ),
     "samples": (

@@ -15,10 +15,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from manygwas import InputError
+from manygwas.config import TableSection
 from manygwas.tables import columnar, delimited, parquet, table, text
 from manygwas.tables.ids import read_id_list
 from manygwas.tables.spool import Spool
-from manygwas.tables.table import Selection, Table, TableFile
+from manygwas.tables.table import Selection, Table
 
 IDS = ["007", "1e5", "NA12878", "12345.0", "NA"]
 CLEAN = pd.DataFrame(
@@ -26,8 +27,13 @@ CLEAN = pd.DataFrame(
 ).rename_axis("IID")
 
 
-def read(path, select=None, **options):
-    opened = Table(TableFile(path, "phenotypes", **options), Selection(select))
+def open_table(path, select=None, traits_in_rows=False, **options):
+    given = TableSection(layout=f"{'traits' if traits_in_rows else 'samples'}-in-rows", **options)
+    return Table(path, "phenotypes", given, Selection(select))
+
+
+def read(path, **options):
+    opened = open_table(path, **options)
     spool = Spool.write(path.with_name("spool"), opened.rectangles())
     values = spool.read(0, len(opened.names), np.arange(len(opened.samples.ids)))
     return pd.DataFrame(values.T, opened.samples.ids, opened.names).rename_axis("IID")
@@ -193,11 +199,11 @@ def test_binary_formats(tmp_path, monkeypatch, kind, transposed):
         frame.to_excel(path, startrow=2, na_rep="")
     else:
         np.save(path, np.array(frame, order="F" if "fortran" in kind else "C"))
-        options = {"samples": tmp_path / "ids", "names": tmp_path / "names"}
-        options["samples"].write_text("\n".join(IDS))
-        options["names"].write_text("\n".join(CLEAN), encoding="utf-8")
+        options = {"sample": str(tmp_path / "ids"), "names": str(tmp_path / "names")}
+        (tmp_path / "ids").write_text("\n".join(IDS))
+        (tmp_path / "names").write_text("\n".join(CLEAN), encoding="utf-8")
     same(read(path, traits_in_rows=transposed, **options))
-    as_text = Table(TableFile(path, "covariates", transposed, **options), Selection(["height"]))
+    as_text = open_table(path, ["height"], transposed, **options)
     assert [float(cell or "nan") for cell in as_text.cells()[0]][2:] == [-0.5, 1e-7, 1234.5]
 
 
@@ -235,7 +241,7 @@ def test_truncated_binary_tables_are_refused(tmp_path, kind):
     writers.get(kind, lambda path: np.save(path, CLEAN))(path)
     path.write_bytes(path.read_bytes()[:-30])
     with pytest.raises(InputError, match=path.name):
-        read(path, samples=tmp_path / "ids")
+        read(path, sample=str(tmp_path / "ids"))
 
 
 def test_too_many_traits_are_refused_at_the_header(tmp_path, monkeypatch):

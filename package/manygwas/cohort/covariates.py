@@ -50,7 +50,7 @@ def read_covariates(
 def _read_column(
     table: Table, column: int, cells: list[str], settings: Covariates, sentinels: Sentinels
 ) -> Covariate:
-    path, numbers = str(table.file.path), table.numbers
+    path, numbers = str(table.path), table.numbers
     name, place = table.names[column], partial(table.place, column)
 
     def where(sample: int) -> str:
@@ -94,7 +94,7 @@ def _text_levels(
     for level in levels:
         if (other := spelling.setdefault(level.casefold().rstrip("."), level)) != level:
             raise InputError(
-                f"{table.file.path}, {table.place(column, cells.index(level))}: '{level}' and "
+                f"{table.path}, {table.place(column, cells.index(level))}: '{level}' and "
                 f"'{other}' differ only in case or a full stop. Spell them alike, or rename one "
                 "if they are different categories."
             )

@@ -9,10 +9,10 @@ from pathlib import Path
 from manygwas.cohort.covariates import Covariate, read_covariates
 from manygwas.cohort.sentinels import Sentinels
 from manygwas.cohort.value_checks import TraitTable
-from manygwas.config import Config, TableSection
+from manygwas.config import Config
 from manygwas.errors import Causes, InputError, a_few
 from manygwas.tables.ids import SampleIds
-from manygwas.tables.table import Selection, Table, TableFile
+from manygwas.tables.table import Selection, Table
 
 logger = logging.getLogger(__name__)
 
@@ -29,21 +29,6 @@ class Tables:
     @property
     def samples(self) -> list[SampleIds]:
         return [table.samples for table in self.traits] + [ids for ids, _ in self.covariates]
-
-
-def open_table(path: str, section: str, settings: TableSection, selection: Selection) -> Table:
-    samples, names = settings.lists_of(path)
-    file = TableFile(
-        Path(path),
-        section,
-        traits_in_rows=settings.layout == "traits-in-rows",
-        id_column=settings.id_column,
-        missing_codes=settings.missing_codes,
-        sheet=settings.sheet,
-        samples=Path(samples) if samples else None,
-        names=Path(names) if names else None,
-    )
-    return Table(file, selection)
 
 
 @contextmanager
@@ -64,12 +49,12 @@ def _require_layout(table: Table, genotyped: set[str]) -> None:
     if is_transposed and genotyped.isdisjoint(table.samples.ids):
         where, layout = ("rows", "samples") if table.traits_in_rows else ("columns", "traits")
         raise InputError(
-            f"{table.file.path} has its samples in {where}, such as {a_few(found, 3)}. Set "
-            f"{table.file.section}.layout: {layout}-in-rows."
+            f"{table.path} has its samples in {where}, such as {a_few(found, 3)}. Set "
+            f"{table.section}.layout: {layout}-in-rows."
         ) from None
     if table.traits_in_rows and table.id_columns[0] in genotyped:
         raise InputError(
-            f"{table.file.path}: the sample '{table.id_columns[0]}' heads the column of names, as "
+            f"{table.path}: the sample '{table.id_columns[0]}' heads the column of names, as "
             "when R's row names have no heading. Start the header with one, such as 'trait'."
         ) from None
 
@@ -79,12 +64,12 @@ def read_covariate_tables(config: Config, tables: Tables, causes: Causes) -> int
     selection, sentinels = Selection(settings.columns), Sentinels("covariates", settings)
     for path in settings.path or []:
         with causes.gather():
-            table = open_table(path, "covariates", settings, selection)
+            table = Table(Path(path), "covariates", settings, selection)
             with _right_way_up(table, tables.genotyped):
                 columns = table.cells()
             covariates = read_covariates(table, columns, settings, sentinels, causes)
             tables.covariates.append((table.samples, covariates))
-            tables.id_columns[table.file.path] = table.id_columns
+            tables.id_columns[table.path] = table.id_columns
             opened.append(table)
     for message in sentinels.messages():
         causes.add(message)
@@ -101,19 +86,19 @@ def read_trait_tables(config: Config, tables: Tables, folder: Path, causes: Caus
     selection = Selection(settings.traits)
     for number, path in enumerate(settings.path):
         with causes.gather():
-            table = open_table(path, "phenotypes", settings, selection)
+            table = Table(Path(path), "phenotypes", settings, selection)
             spool = folder / f"traits{number}.f64"
             with _right_way_up(table, tables.genotyped):
                 traits = TraitTable.read(table, spool, settings.binary)
             tables.traits.append(traits)
             logger.info(f"{path}: {len(table.names):,} traits, {len(table.samples.ids):,} samples")
-            tables.id_columns[table.file.path] = table.id_columns
+            tables.id_columns[table.path] = table.id_columns
             opened.append(table)
     if len(opened) < len(settings.path):
         return 0
     _require_named("phenotypes.binary", settings.binary, selection.offered, opened, causes)
     if not (settings.traits or any(table.names for table in opened)):
-        causes.add(f"{opened[0].file.path} has no trait beside its IDs. Add some columns.")
+        causes.add(f"{opened[0].path} has no trait beside its IDs. Add some columns.")
     return _check_names(opened, selection, "phenotypes.traits", causes)
 
 
@@ -124,19 +109,18 @@ def _require_named(
     for name in names if patterns else ():
         selection.takes(name)
     with causes.gather():
-        selection.require_all(key, [table.file.path for table in tables])
+        selection.require_all(key, [table.path for table in tables])
 
 
 def _check_names(tables: list[Table], selection: Selection, key: str, causes: Causes) -> int:
     """Refuse a name that is in no table or in two; count the ones left unselected."""
     with causes.gather():
-        selection.require_all(key, [table.file.path for table in tables])
+        selection.require_all(key, [table.path for table in tables])
     home: dict[str, Table] = {}
     for table in tables:
         if twice := [name for name in table.names if home.setdefault(name, table) is not table]:
             more = f", as are {len(twice) - 1:,} more" * (len(twice) > 1)
             causes.add(
-                f"'{twice[0]}' is in both {home[twice[0]].file.path} and {table.file.path}{more}. "
-                "Rename one."
+                f"'{twice[0]}' is in both {home[twice[0]].path} and {table.path}{more}. Rename one."
             )
     return len(selection.offered) - len(home)

@@ -163,13 +163,11 @@ class Config(Section):
 
     def study(self) -> dict[str, Any]:
         """As the scan's run.json has it. Each addition has a run.json of its own."""
-        return {key: value for key, value in self.model_dump().items() if key not in self._optional}
-
-    @property
-    def _optional(self) -> set[str]:
         fields = type(self).model_fields.items()
         kinds = ((name, kind) for name, field in fields for kind in get_args(field.annotation))
-        return {name for name, kind in kinds if Addition in getattr(kind, "__mro__", ())}
+        return self.model_dump(
+            exclude={name for name, kind in kinds if Addition in getattr(kind, "__mro__", ())}
+        )
 
     def section(self, kind: type[S]) -> S:
         """That of an analysis which is in this run."""

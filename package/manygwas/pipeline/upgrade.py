@@ -5,18 +5,16 @@ Only files on that release's own record are touched. Its results stay until they
 
 import logging
 import shutil
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from manygwas.analyses.prepare.layout import PrepareLayout
-from manygwas.errors import InputError
 from manygwas.pipeline.registry import STEPS
 from manygwas.steps.job import open_journal
 from manygwas.steps.journal import Receipt, Record, receipt_of, remove
 from manygwas.steps.layout import PRIVATE, Layout
 from manygwas.steps.logs import is_job_log
-from manygwas.system.files import digest_of, read_json
+from manygwas.system.files import read_json
+from manygwas.system.sealed import read_record
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +34,7 @@ RECORDS = ("shards/*/*.json", "nulls/*/*.json", "shards/*.json", "nulls/*.json",
 
 def is_earlier(layout: Layout) -> bool:
     """The stamps go last, so an upgrade that is cut short goes on in the next run."""
-    return any(map(_sealed, layout.root.glob(STAMPS)))
+    return any(map(read_record, layout.root.glob(STAMPS)))
 
 
 def notice(layout: Layout) -> str:
@@ -50,7 +48,7 @@ def notice(layout: Layout) -> str:
 def take_over(layout: Layout) -> None:
     root = layout.root
     records = {
-        path: found for one in RECORDS for path in root.glob(one) if (found := _sealed(path))
+        path: found for one in RECORDS for path in root.glob(one) if (found := read_record(path))
     }
     _keep_sample_list(PrepareLayout.of(layout))
     if layout.run.exists() and "run_key" not in (run := read_json(layout.run)) and "config" in run:
@@ -75,14 +73,6 @@ def take_over(layout: Layout) -> None:
             f"What is left in {', '.join(left)} was not on the earlier release's record. Before "
             "you publish the results, see that it holds nothing about individuals."
         )
-
-
-def _sealed(path: Path) -> dict[str, Any]:
-    with suppress(OSError, InputError):
-        record = read_json(path)
-        if isinstance(record, dict) and record.pop("seal", None) == digest_of(record):
-            return record
-    return {}
 
 
 def _keep_sample_list(layout: PrepareLayout) -> None:

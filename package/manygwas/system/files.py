@@ -70,9 +70,8 @@ def _builder(kind: Any) -> Callable[[Any], Any] | None:
 
 def digest_of(content: Any) -> str:
     """A short digest of anything JSON can hold, with objects as their attributes."""
-    return hashlib.sha256(json.dumps(content, sort_keys=True, default=vars).encode()).hexdigest()[
-        :16
-    ]
+    text = json.dumps(content, sort_keys=True, default=vars)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def file_digest(path: Path) -> str:

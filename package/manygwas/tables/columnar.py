@@ -23,15 +23,15 @@ class MatrixSheet:
     row_word = "row"
 
     def __init__(
-        self, path: Path, samples: Path, names: Path | None, traits_in_rows: bool, numbers: Numbers
+        self, path: Path, samples: str, names: str | None, traits_in_rows: bool, numbers: Numbers
     ) -> None:
         self.numbers, self._matrix, self.preamble = numbers, Matrix(path), list[str]()
         count, traits = self._matrix.shape[:: -1 if traits_in_rows else 1]
-        listed = read_id_list(samples)
+        listed = read_id_list(Path(samples))
         stem = "trait" if numbers.section == "phenotypes" else "covariate"
         labels = [f"{stem}{number + 1}" for number in range(traits)]
         if names is not None:
-            labels = [line.strip() for _, line in numbered_lines(names)]
+            labels = [line.strip() for _, line in numbered_lines(Path(names))]
         for file, found, wanted in ((samples, listed.ids, count), (names, labels, traits)):
             if len(found) != wanted:
                 raise InputError(

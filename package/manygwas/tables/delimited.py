@@ -60,7 +60,7 @@ class DelimitedSheet:
                 for line, row in self._checked_records(first_line, run)
             )
             while batch := list(itertools.islice(records, CELLS_PER_RUN // width + 1)):
-                yield rows_from_cells(batch, self, text, numeric, self.numbers)
+                yield rows_from_cells(batch, self, text, numeric)
 
     def records(self) -> Iterator[tuple[int, list[str]]]:
         """In place of `rows`, for a list: each line's number and cells, however many."""

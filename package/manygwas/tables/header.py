@@ -8,19 +8,10 @@ from itertools import takewhile
 from manygwas.tables.numbers import NUMBER
 
 USUAL_ID_NAMES = ("iid", "eid", "id", "sample")  # in order of preference
-# From UK Biobank, Olink, All of Us, FinnGen, BIDS, dbGaP, NDA and GENESIS, or after R's read.table.
 EXPORTED_ID_NAMES = (
-    *(
-        "participant.eid",
-        "f.eid",
-        "n_eid",
-        "finngenid",
-        "src_subject_id",
-        "subjid",
-        "x.iid",
-        "x_iid",
-    ),
-    *(
+    *("participant.eid", "f.eid", "n_eid", "finngenid"),  # UK Biobank and FinnGen
+    *("src_subject_id", "subjid", "x.iid", "x_iid"),  # NDA, dbGaP, and after R's read.table
+    *(  # Olink, All of Us, BIDS and GENESIS
         f"{noun}{gap}id"
         for noun in ("participant", "sample", "subject", "person", "individual", "donor", "scan")
         for gap in ("", "_", ".", " ", "-")

@@ -26,17 +26,14 @@ class Rows:
 class Sheet(Protocol):
     header: list[str]
     preamble: list[str]  # the lines above the header
+    numbers: Numbers
     row_word: str  # "line" or "row"
 
     def rows(self, text: Sequence[int], numeric: Sequence[int]) -> Iterator[Rows]: ...
 
 
 def rows_from_cells(
-    records: list[tuple[int, list[str]]],
-    sheet: Sheet,
-    text: Sequence[int],
-    numeric: Sequence[int],
-    numbers: Numbers,
+    records: list[tuple[int, list[str]]], sheet: Sheet, text: Sequence[int], numeric: Sequence[int]
 ) -> Rows:
     """For formats whose cells arrive as text, in rows as wide as the header."""
     width = len(records[0][1])
@@ -49,7 +46,7 @@ def rows_from_cells(
         column, row = divmod(index, len(records))
         return f"{sheet.row_word} {records[row][0]}, column '{sheet.header[numeric[column]]}'"
 
-    values = numbers.parse(chosen, place).reshape(len(numeric), len(records))
+    values = sheet.numbers.parse(chosen, place).reshape(len(numeric), len(records))
     columns = [pc.utf8_trim_whitespace(cells[column::width]) for column in text]
     return Rows(np.array([number for number, _ in records]), columns, iter([values]))
 

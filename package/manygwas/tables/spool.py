@@ -49,6 +49,5 @@ class Spool:
         """Erase the values of every other sample."""
         for _, traits, first, samples, offset in self.pieces:
             if traits and len(others := np.setdiff1d(np.arange(samples), rows - first)):
-                np.memmap(self.path, np.float64, "r+", offset, (traits, samples))[:, others] = (
-                    np.nan
-                )
+                piece = np.memmap(self.path, np.float64, "r+", offset, (traits, samples))
+                piece[:, others] = np.nan

@@ -10,31 +10,18 @@ from pathlib import Path
 
 import numpy as np
 
+from manygwas.config import TableSection
 from manygwas.errors import Causes, InputError, a_few, suggestion
 from manygwas.tables.columnar import MatrixSheet
-from manygwas.tables.formats import magic_of, open_sheet
 from manygwas.tables.header import EXPORTED_ID_NAMES, FAMILY_NAMES, ID_NAMES, is_index, plain_name
 from manygwas.tables.ids import SampleIds
 from manygwas.tables.numbers import Numbers
 from manygwas.tables.parquet import ParquetSheet
+from manygwas.tables.reader import magic_of, open_sheet
 from manygwas.tables.sheet import Rows, Sheet
 
-OTHER_ID_NAMES = (*FAMILY_NAMES, "sid")
-
-
+ANY_ID_NAMES = (*ID_NAMES, *FAMILY_NAMES, "sid")
 MAX_TRAITS = 2_000_000
-
-
-@dataclass(frozen=True)
-class TableFile:
-    path: Path
-    section: str  # of the config, for messages
-    traits_in_rows: bool = False
-    id_column: str | None = None
-    missing_codes: Sequence[float | str] = ()
-    sheet: str | None = None  # of a workbook
-    samples: Path | None = None  # the lists that label a .npy
-    names: Path | None = None
 
 
 @dataclass
@@ -82,16 +69,17 @@ class Rectangle:
 class Table:
     """Read once, by `rectangles` or by `cells`; `names` and `samples` are complete after that."""
 
-    def __init__(self, file: TableFile, selection: Selection) -> None:
-        self.file, self.selection = file, selection
-        self.numbers = Numbers(file.path, file.section, file.missing_codes)
-        id_names = [plain_name(file.id_column)] if file.id_column else list(ID_NAMES)
-        self.sheet = _open_sheet(file, id_names, self.numbers)
+    def __init__(self, path: Path, section: str, given: TableSection, selection: Selection) -> None:
+        """`given` is that `section` of the config."""
+        self.path, self.section, self.selection = path, section, selection
+        self.numbers = Numbers(path, section, given.missing_codes)
+        id_names = [plain_name(given.id_column)] if given.id_column else list(ID_NAMES)
+        self.sheet = _open_sheet(path, given, id_names, self.numbers)
         header = self.sheet.header
         annotations = _bed_annotations(header)
-        self.traits_in_rows = file.traits_in_rows or bool(annotations)
-        self._labels = self._label_columns(id_names, annotations)
-        others = [n for n in range(len(annotations), len(header)) if n not in self._labels]
+        self.traits_in_rows = given.layout == "traits-in-rows" or bool(annotations)
+        self._labels = self._label_columns(given.id_column, id_names, annotations)
+        others = [n for n in range(annotations, len(header)) if n not in self._labels]
         if isinstance(self.sheet, ParquetSheet):  # there, only pandas' row index has no name
             others = [n for n in others if header[n]]
         self._unnamed = [n for n in others if not header[n] and n > min(self._labels)]
@@ -101,7 +89,7 @@ class Table:
             self.names: list[str] = []
             self.id_columns = [header[self._labels[0]]]
             named, places = [header[n] for n in self._columns], [n + 1 for n in self._columns]
-            self.samples = SampleIds(file.path, "column", named, places)
+            self.samples = SampleIds(self.path, "column", named, places)
         else:
             ids = _id_block(header, self._labels[0])
             self.id_columns = [
@@ -113,16 +101,14 @@ class Table:
                 if header[n] not in self.id_columns and selection.takes(header[n])
             ]
             self.names = [header[n] for n in self._columns]
-            self.samples = SampleIds(file.path, self.sheet.row_word)
+            self.samples = SampleIds(self.path, self.sheet.row_word)
             self._require_within_limit()
 
     def rectangles(self) -> Iterator[Rectangle]:
         """The selected values as numbers, a piece at a time, so that no panel is held whole."""
         for rows in self.sheet.rows([*self._labels, *self._unnamed], self._columns):
-            first_row, first_column = (
-                len(self.names if self.traits_in_rows else self.samples.ids),
-                0,
-            )
+            first_row = len(self.names if self.traits_in_rows else self.samples.ids)
+            first_column = 0
             unlabelled, kept = self._add_labels(rows)
             for values in rows.numbers:
                 if not kept.all():
@@ -158,27 +144,27 @@ class Table:
             row, heading = self.samples.places[sample], self.names[name]
         return f"{self.sheet.row_word} {row}, column '{heading}'"
 
-    def _label_columns(self, id_names: Sequence[str], annotations: Sequence[str]) -> list[int]:
+    def _label_columns(self, chosen: str | None, id_names: list[str], leading: int) -> list[int]:
         """The column that names each row, then the family column if there is one."""
-        header, file = self.sheet.header, self.file
+        header = self.sheet.header
         plain = [plain_name(name) for name in header]
-        if self.traits_in_rows and not file.id_column:
+        if self.traits_in_rows and not chosen:
             stored_index = isinstance(self.sheet, ParquetSheet) and not header[-1]
-            return [3 if annotations else len(header) - 1 if stored_index else 0]
+            return [3 if leading else len(header) - 1 if stored_index else 0]
         found = [plain.index(name) for name in id_names if name in plain]
-        if file.id_column in header:
-            found = [header.index(file.id_column)]
-        if not found and (file.id_column or not is_index(header[0])):
-            wanted = f"'{file.id_column}'" if file.id_column else "IID, eid, ID or sample"
+        if chosen in header:
+            found = [header.index(chosen)]
+        if not found and (chosen or not is_index(header[0])):
+            wanted = f"'{chosen}'" if chosen else "IID, eid, ID or sample"
             raise InputError(
-                f"{file.path}: no column is named {wanted}; the header reads {a_few(header, 6)}. "
-                f"Name the column of sample IDs in {file.section}.id_column, add a header, or "
-                f"set {file.section}.layout: traits-in-rows if the samples are in columns."
+                f"{self.path}: no column is named {wanted}; the header reads {a_few(header, 6)}. "
+                f"Name the column of sample IDs in {self.section}.id_column, add a header, or "
+                f"set {self.section}.layout: traits-in-rows if the samples are in columns."
             )
         if len(found) > 1 and plain[found[0]] in EXPORTED_ID_NAMES:
             raise InputError(
-                f"{file.path}: any of {a_few([header[n] for n in found])} may hold the sample IDs. "
-                f"Name the one that the genotypes use in {file.section}.id_column."
+                f"{self.path}: any of {a_few([header[n] for n in found])} may hold the sample IDs. "
+                f"Name the one that the genotypes use in {self.section}.id_column."
             )
         column = found[0] if found else 0
         return [column, *[n for n in _id_block(header, column) if plain[n] in FAMILY_NAMES][:1]]
@@ -188,7 +174,7 @@ class Table:
         for column, cells in zip(self._unnamed, rows.text[len(self._labels) :], strict=False):
             if any(cells.to_pylist()):
                 raise InputError(
-                    f"{self.file.path}: column {column + 1} holds values but has no name. "
+                    f"{self.path}: column {column + 1} holds values but has no name. "
                     "Name it in the header, or delete it."
                 )
         labels = rows.text[0].to_pylist()
@@ -209,19 +195,19 @@ class Table:
     def _require_within_limit(self) -> None:
         if len(self.names) > MAX_TRAITS:
             raise InputError(
-                f"{self.file.path} has more than {MAX_TRAITS:,} traits, the limit for one table. "
+                f"{self.path} has more than {MAX_TRAITS:,} traits, the limit for one table. "
                 "Split it, or select some with phenotypes.traits."
             )
 
     def _require_empty(self, rows: Rows, offending: np.ndarray) -> None:
         if offending.any():
             raise InputError(
-                f"{self.file.path}, {self.sheet.row_word} {rows.places[offending.argmax()]}: "
+                f"{self.path}, {self.sheet.row_word} {rows.places[offending.argmax()]}: "
                 "there are values but no ID. Add the ID, or delete the row."
             )
 
     def _finish(self) -> None:
-        path, ids = self.file.path, self.samples.ids
+        path, ids = self.path, self.samples.ids
         if not ids:
             raise InputError(f"{path} has a header but no rows. Export the table again.")
         for name, count in Counter(self.names).items():
@@ -232,24 +218,22 @@ class Table:
         if by_index and ids in row_numbers:
             raise InputError(
                 f"{path}: the unnamed first column only counts the rows. Name the column of "
-                f"sample IDs in {self.file.section}.id_column, or head it IID."
+                f"sample IDs in {self.section}.id_column, or head it IID."
             )
 
 
-def _open_sheet(file: TableFile, id_names: Sequence[str], numbers: Numbers) -> Sheet:
-    if file.samples and magic_of(file.path) == b"\x93NUMPY":
-        return MatrixSheet(file.path, file.samples, file.names, file.traits_in_rows, numbers)
-    return open_sheet(file.path, id_names, numbers, file.sheet)
+def _open_sheet(path: Path, given: TableSection, id_names: list[str], numbers: Numbers) -> Sheet:
+    samples, names = given.lists_of(str(path))
+    if samples and magic_of(path) == b"\x93NUMPY":
+        return MatrixSheet(path, samples, names, given.layout == "traits-in-rows", numbers)
+    return open_sheet(path, id_names, numbers, given.sheet)
 
 
 def _id_block(header: Sequence[str], column: int) -> range:
     """The ID column and its neighbours with names such as FID. Elsewhere those are traits."""
 
     def is_id(other: int) -> bool:
-        return 0 <= other < len(header) and plain_name(header[other]) in (
-            *ID_NAMES,
-            *OTHER_ID_NAMES,
-        )
+        return 0 <= other < len(header) and plain_name(header[other]) in ANY_ID_NAMES
 
     first = last = column
     while is_id(first - 1):
@@ -259,9 +243,9 @@ def _id_block(header: Sequence[str], column: int) -> range:
     return range(first, last + 1)
 
 
-def _bed_annotations(header: Sequence[str]) -> Sequence[str]:
-    """The leading columns of a phenotype BED, as tensorQTL and QTLtools write it, if it is one."""
+def _bed_annotations(header: Sequence[str]) -> int:
+    """The columns before the samples of a tensorQTL or QTLtools phenotype BED, if it is one."""
     plain = [plain_name(name) for name in header[:6]]
     if len(plain) < 5 or not plain[0].startswith("chr") or plain[1:3] != ["start", "end"]:
-        return []
-    return plain if plain[-1] == "strand" else plain[:4]
+        return 0
+    return len(plain) if plain[-1] == "strand" else 4

@@ -28,15 +28,11 @@ def write_tsv(
         stream: Any = stack.enter_context(private.open("wb"))
         if path.suffix == ".gz":
             stream = stack.enter_context(gzip.GzipFile("", "wb", 2, stream, mtime=0))
-        write_rows(stream, tables, separator, for_programs=for_programs)
+        write_rows(stream, tables, separator, for_programs)
 
 
 def write_rows(
-    stream: BinaryIO,
-    tables: Iterable[pa.Table],
-    separator: str = "\t",
-    *,
-    for_programs: bool = False,
+    stream: BinaryIO, tables: Iterable[pa.Table], separator: str = "\t", for_programs: bool = False
 ) -> None:
     """Cells are quoted for tabs only, so they must not hold any other separator."""
     for number, table in enumerate(tables):

@@ -56,7 +56,7 @@ class WorkbookSheet:
                         "the header. Name that column, or delete the value."
                     )
                 row[:] = row[:width] + [""] * (width - len(row))
-            yield rows_from_cells(batch, self, text, numeric, self.numbers)
+            yield rows_from_cells(batch, self, text, numeric)
         self._values.close()
         self._formulas.close()
 

@@ -13,7 +13,7 @@ from manygwas.analyses.scan.cutting import shard_seconds
 from manygwas.analyses.scan.mixed.plan import null_tasks
 from manygwas.analyses.scan.steps import FIT_NULL, SCAN
 from manygwas.analyses.scan.workload import Workload
-from manygwas.cohort.reading import Tables, open_table, read_covariate_tables
+from manygwas.cohort.reading import Tables, read_covariate_tables
 from manygwas.compute.filters import Keep
 from manygwas.compute.panel import panel_traits
 from manygwas.config import Config
@@ -21,7 +21,7 @@ from manygwas.errors import Causes, a_few
 from manygwas.genotypes.source import open_source
 from manygwas.steps.tasks import Cost
 from manygwas.tables.ids import read_words
-from manygwas.tables.table import Selection
+from manygwas.tables.table import Selection, Table
 
 logger = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ def _traits(config: Config, genotyped: set[str]) -> tuple[int, int, float]:
     settings, counts, gaps, are_all_named = config.phenotypes, np.zeros(2), 0.0, True
     selection, binary = Selection(settings.traits), Selection(settings.binary)
     for path in settings.path:
-        table = open_table(path, "phenotypes", settings, selection)
+        table = Table(Path(path), "phenotypes", settings, selection)
         first = next((piece.values for piece in table.rectangles() if piece.values.size), [0.0])
         gaps, ids = max(gaps, float(np.isnan(first).mean())), table.samples.ids
         if genotyped.isdisjoint(ids):
