@@ -30,6 +30,8 @@ def need_triton():
 
 
 def need_shared(name):
+    if not (ROOT.parent / "shared").is_dir():  # CI can install all else, but not this
+        pytest.skip(f"needs {name}, from a folder ../shared beside the checkout")
     return need_path(ROOT.parent / "shared" / name, "the shared reference folder")
 
 

@@ -44,13 +44,18 @@ def fixed(folder):
     study.traits["y"] += 0.7 * study.genotypes[:, 7]
     study.traits["skewed"] = np.exp(study.random.normal(size=400)).round(6)
     study.traits.loc[::7, "y"] = study.genotypes[::31, ::5] = np.nan
-    config = study.config(samples={"unrelated": True}, scan={"hit_p": 1e-3, "max_inflation": 9})
+    config = study.config(samples={"unrelated": True}, scan={"hit_p": 1e-3})
     found = prepared(layout := run_stages(config, until="find_loci").layout)
     pairs = pd.read_csv(layout.relatives.with_name("pairs.tsv"), sep="\t")
     residuals = {"residualize": found.pop("residualize")}
     found |= {"find_relatives": pairs} | residuals
-    found["check_inflation"] = study.read("inflation/traits.tsv").sort_values("trait")
     return found | scanned(study) | {"find_loci": study.read("clumps.tsv.gz")}
+
+
+def inflated(folder):
+    study = Families(folder, samples=400, variants=2000)
+    run = run_stages(study.config(scan={"max_inflation": 9}), until="check_inflation")
+    return prepared(run.layout) | {"check_inflation": study.read("inflation/traits.tsv")}
 
 
 def interaction(folder):
@@ -82,11 +87,10 @@ def cis(folder):
     study = Molecular(folder, traits=3)
     units = study.cis(features=["geometry", "he", "elastic_net"])
     planned = pd.read_parquet(study.layout.planned_units)
-    merged = [name for name in units if name.endswith(("_q", "qvalue")) or name == "q"]
     return prepared(study.layout) | {
         "plan_windows": planned.filter(["window_start", "window_end"]),
-        "window_features": units.drop(columns=merged),
-        "merge_units": units[merged],
+        "window_features": units.drop(columns="q"),
+        "merge_units": units[["q"]],
     }
 
 
@@ -112,7 +116,7 @@ def differences(found, stored):
     ]
 
 
-@pytest.mark.parametrize("case", [fixed, interaction, mixed, mixed_by_ratio, cis])
+@pytest.mark.parametrize("case", [fixed, inflated, interaction, mixed, mixed_by_ratio, cis])
 def test_numbers_change_only_with_a_method_version(case, tmp_path):
     found = {name: summarised(columns) for name, columns in case(tmp_path).items()}
     versions = {name: STEPS[name].version for name in found}
