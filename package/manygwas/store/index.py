@@ -43,11 +43,10 @@ def write_index(store: Store, parts: Iterable[pa.Table]) -> None:
 
 def parts_with(store: Store, ids: pa.Array, spans: Sequence[Span]) -> set[int]:
     """Keys can collide, so a part's own labels have the last word."""
-    chroms = _checksums(pa.array([chrom for chrom, _, _ in spans], pa.string()))
-    lows, highs = (
-        np.hstack([-1 - _checksums(ids), _place_keys(chroms, [span[end] for span in spans])])
-        for end in (1, 2)
-    )
+    named = -1 - _checksums(ids)
+    chroms = _checksums(pa.array([span[0] for span in spans], pa.string()))
+    lows = np.hstack([named, _place_keys(chroms, [span[1] for span in spans])])
+    highs = np.hstack([named, _place_keys(chroms, [span[2] for span in spans])])
 
     def groups(file: pq.FileMetaData) -> list[int]:
         keys = [file.row_group(n).column(0).statistics for n in range(file.num_row_groups)]

@@ -134,8 +134,8 @@ class Results:
         parts = self._parts_with(choice) if choice else self._parts
         tables = [table for part in parts for table in self._tests(*part, choice, entries)]
         if not tables:  # no rows, but the run's columns
-            nothing = self._tests(*self._parts[0], Choice([], [], 0), self._traits, False)
-            tables = [next(nothing)]
+            first, nothing = self.run["shards"][0], Choice([], [], 0)
+            tables = [next(self._tests(first, 0, nothing, self._traits, skip_empty=False))]
         table = pa.concat_tables(tables, promote_options="default")
         variants, numbers = table["variant"].to_numpy(), table["trait"].to_numpy()
         rows = np.searchsorted(self._names["number"].to_numpy(), numbers)
