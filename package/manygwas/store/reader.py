@@ -132,7 +132,7 @@ class Results:
     def _table(self, choice: Choice | None, traits: Sequence[str] | None) -> pa.Table:
         entries = self._entries([traits] if isinstance(traits, str) else traits)
         parts = self._parts_with(choice) if choice else self._parts
-        tables = [table for part in parts for table in self._tests(*part, choice, entries)]
+        tables = [one for shard, part in parts for one in self._tests(shard, part, choice, entries)]
         if not tables:  # no rows, but the run's columns
             first, nothing = self.run["shards"][0], Choice([], [], 0)
             tables = [next(self._tests(first, 0, nothing, self._traits, skip_empty=False))]
