@@ -10,10 +10,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from manygwas import open_results
+from manygwas import InputError, open_results
 from manygwas.store.tiles import STORE_FORMAT
 from outside import ROOT
-from studies import command, run_stages, state_of
+from studies import begin, command, run_stages, state_of
 
 OWN_RULE = """
 rule mine:
@@ -24,8 +24,11 @@ rule mine:
 # One start of Python serves them all.
 EACH = """
 import json, os, sys
-from snakemake.cli import main
-import manygwas.pipeline.workflow
+import snakemake.api, snakemake.workflow, manygwas.pipeline.workflow
+import manygwas.pipeline.slurm.executor
+from snakemake.cli import get_argument_parser, main
+
+get_argument_parser()
 
 for arguments in json.loads(sys.argv[1]):
     if not os.fork():
@@ -148,8 +151,10 @@ def test_a_named_config_stands_alone_and_a_dry_run_is_light(study):
     assert not study.output.exists()
 
 
-def test_no_spelling_of_a_dry_run_changes_a_file(study):
-    run_stages(study.config(), until="write_report")
+def test_no_spelling_of_a_dry_run_changes_a_file(study, monkeypatch):
+    monkeypatch.setattr("manygwas.pipeline.run.keep_fresh", lambda marker: None)
+    run_stages(study.config())
+    (study.output / ".manygwas").write_text("")  # this process is no longer its driver
     os.truncate(study.output / "store/chr1-0001/part0.panel0.parquet", 100)
     (study.output / "traits.tsv").touch()  # its journal would be given the new time
     path, here = study.save_config(loci={"r2": 0.3}), study.folder / "here"
@@ -172,11 +177,13 @@ def test_no_spelling_of_a_dry_run_changes_a_file(study):
 
 
 def test_a_run_never_overwrites_the_users_files(study):
-    assert "would overwrite" in study.refusal(output=study.folder)
+    with pytest.raises(InputError, match="would overwrite"):
+        begin(study.config(output=study.folder), fresh=False)
     assert (study.folder / "traits.tsv").read_text().startswith("IID\ty0")
     (study.folder / "other").mkdir()
     (study.folder / "other/qc.json").write_text("{}")
-    assert "would overwrite" in study.refusal(output=study.folder / "other")
+    with pytest.raises(InputError, match="would overwrite"):
+        begin(study.config(output=study.folder / "other"), fresh=False)
 
 
 def test_importing_the_package_is_light():
