@@ -211,12 +211,11 @@ def test_the_workflow_fits_once_and_repairs_a_damaged_model(panel):
     expected, tiles = snapshot(panel.output), tile_ids(panel.output)
     records = {path: path.stat().st_mtime_ns for path in panel.private.glob("nulls/*/with*")}
 
+    gpu = run("--dry-run", "--forcerun", "fit_null", env=os.environ | {"MANYGWAS_REQUEST_GPU": "1"})
+    assert re.search(r"rule fit_null:\n(    .*\n)*?    resources: .*gres=gpu:1", gpu)
     (panel.private / "nulls/cohort1-0002/without1.risks").write_bytes(b"damaged")
     assert "cohort1-0002 failed" in status_report(panel.output)
-    gpu = run("--dry-run", "--forcerun", "fit_null", env=os.environ | {"MANYGWAS_REQUEST_GPU": "1"})
-    assert "Null model cohort1-0002 will run again" in gpu
-    assert re.search(r"rule fit_null:\n(    .*\n)*?    resources: .*gres=gpu:1", gpu)
-    run()
+    assert "Null model cohort1-0002 will run again" in run()
     assert (snapshot(panel.output), tile_ids(panel.output)) == (expected, tiles)
     changed = [path.name for path, time in records.items() if path.stat().st_mtime_ns != time]
     assert changed == ["without1.risks"]
