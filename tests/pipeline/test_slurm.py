@@ -34,6 +34,10 @@ def project(study, **scan):
     (study.folder / "config/config.yaml").write_text(yaml.safe_dump(config))
 
 
+def planned(study):
+    assert command("manygwas", "run", "--until", "plan_shards", cwd=study.folder)[0] == 1
+
+
 def without_slurm(folder):
     (folder / "bin").mkdir()
     for name in ("bash", "which"):
@@ -122,8 +126,7 @@ def test_slurm_gpu_survives_a_bad_day_and_matches_a_local_run(study, slurm):
 
 def test_a_refusal_stops_the_run_at_once(study, slurm, monkeypatch):
     project(study)
-    early = ("--until", "plan_shards", "find_relatives")
-    assert command("manygwas", "run", *early, cwd=study.folder)[0] == 1
+    planned(study)
     counted = slurm.wrapped(study.folder, sbatch='echo "$SBATCH_QOS" >>sent; exec $real "$@"')
 
     def last_words(*arguments, **variables):
@@ -154,7 +157,7 @@ def test_a_refusal_stops_the_run_at_once(study, slurm, monkeypatch):
 
 def test_what_each_profile_asks_for(study):
     project(study)
-    assert command("manygwas", "run", "--until", "plan_shards", cwd=study.folder)[0] == 1
+    planned(study)
     site = {"MANYGWAS_GPU_PARTITION": "big", "MANYGWAS_GPU_TYPE": "a100", "MANYGWAS_ACCOUNT": "007"}
     site |= {
         "MANYGWAS_GPU_QOS": "high",

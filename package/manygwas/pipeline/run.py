@@ -25,8 +25,8 @@ from manygwas.system.locks import is_alive, keep_fresh, this_process, try_lock
 
 
 class Run:
-    def __init__(self, config: Config) -> None:
-        self.config, self.layout = config, layout_of(config)
+    def __init__(self, config: Config, is_dry: bool = False) -> None:
+        self.config, self.layout, self._is_dry = config, layout_of(config), is_dry
         self.analyses = [analysis for analysis in ANALYSES if analysis.is_in(config)]
         steps = (step for analysis in self.analyses for step in analysis.steps)
         self.steps = {step.name: step for step in steps if step.when(config)}
@@ -34,7 +34,7 @@ class Run:
 
     @cached_property
     def review(self) -> Review:
-        return Review(self.layout, self.config, self.steps)
+        return Review(self.layout, self.config, self.steps, self._is_dry)
 
     @property
     def notes(self) -> list[str]:

@@ -42,7 +42,8 @@ class Workflow:
         with _stopping():
             for origin in origins or ([] if workflow.config else ["config/config.yaml"]):
                 read_config_file(Path(origin))  # for the faults that Snakemake lets through
-            self.run = Run(parse_config(workflow.config, ", ".join(origins) or "The config"))
+            config = parse_config(workflow.config, ", ".join(origins) or "The config")
+            self.run = Run(config, workflow.output_settings.dryrun)
             self.config, self.layout = self.run.config, self.run.layout
             self.example = example_files(self.config.genotypes.path)  # that are still to be made
             gpu_request()  # for the faults in its variables

@@ -21,16 +21,18 @@ if TYPE_CHECKING:
 
 
 class Review:
-    def __init__(self, layout: Layout, config: "Config", steps: Mapping[str, Step]) -> None:
+    def __init__(
+        self, layout: Layout, config: "Config", steps: Mapping[str, Step], is_dry: bool = False
+    ) -> None:
         """`steps` are those of this run."""
-        self.layout, self.config, self.steps = layout, config, steps
+        self.layout, self.config, self.steps, self._is_dry = layout, config, steps, is_dry
         self.notes: list[str] = []  # on finished work that will be done again
         self._journals: list[Journal] = []
         self._keys: dict[str, str | None] = {}
         earlier: dict[str, int] = {}
         with suppress(OSError, InputError):
             earlier = Attempt.load(layout).numbers
-        for path in layout.records.glob("*.*.done"):
+        for path in layout.records.glob("*.[0-9]*.done"):
             name, number, _ = path.name.split(".")
             earlier[name] = max(earlier.get(name, 0), int(number))
         self._earlier = earlier
@@ -86,7 +88,11 @@ class Review:
         on_gpu = expects_gpu(step.device(self.config))
         if step.name in self.unfinished and schedule.on_gpu != on_gpu:
             device = "GPU" if on_gpu else "CPU"
-            yield f"The {step.title.lower()} left will be put in jobs for a {device}."
+            note = f"The {step.title.lower()} left will be put in jobs for a {device}."
+            if self._is_dry:  # behind a plan that is due, it could show none of their requests
+                self.notes.append(note)
+            else:
+                yield note
 
     def _journal(self, step: Step, task: str = "") -> Journal:
         journal = open_journal(self.layout, step, task)
