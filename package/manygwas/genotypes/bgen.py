@@ -1,20 +1,25 @@
-"""BGEN 1.1 to 1.3: its samples and its index. `bgen_reader` reads the genotypes."""
+"""BGEN 1.1 to 1.3: its samples, its index, and the choice of a decoder."""
 
 import itertools
 import logging
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from manygwas.errors import InputError
+from manygwas.genotypes.bgen_decoders import LibraryReader
 from manygwas.genotypes.bgen_layout import BgenFile, Record
-from manygwas.genotypes.bgen_reader import BgenReader, Wanted
+from manygwas.genotypes.bgen_usual import UsualReader
 from manygwas.genotypes.chromosomes import chromosome_name
 from manygwas.genotypes.files import GenotypeFile
-from manygwas.genotypes.source import VARIANT_SCHEMA, Reading
+from manygwas.genotypes.isolated import IsolatedReader
+from manygwas.genotypes.source import VARIANT_SCHEMA, Block, Reading
+from manygwas.kernels.compiled import library
 from manygwas.system.progress import Progress
 from manygwas.tables.ids import SEXES, SampleIds
 from manygwas.tables.reader import Reader
@@ -59,7 +64,8 @@ class Source:
 
     def variants(self, notes: Path) -> Iterator[pa.Table]:
         with self._open() as bgen:
-            records = self._from_index(bgen) if self._index_fits(bgen) else _walk(bgen)
+            indexed = (_indexed(bgen, row) for row in self._index_rows())
+            records = indexed if self._index_fits(bgen) else _walk(bgen)
             progress = Progress(f"variants of {self.path.name} indexed", bgen.records)
             while batch := list(itertools.islice(records, 2**16)):
                 rows = [
@@ -82,10 +88,8 @@ class Source:
     def has_dosages(self) -> bool:
         return True
 
-    def reader(self, reading: Reading) -> BgenReader:
-        marks_haploids = (reading.notes / MARKS_HAPLOIDS).exists()
-        wanted = Wanted(self.path, self.file.reader, reading.positions, marks_haploids)
-        return BgenReader(wanted, reading.allocate)
+    def reader(self, reading: Reading) -> "BgenReader":
+        return BgenReader(self.path, self.file.reader, reading)
 
     @contextmanager
     def _open(self) -> Iterator[BgenFile]:
@@ -106,9 +110,7 @@ class Source:
             for row in self._index_rows():
                 if row[0] != end:
                     break
-                if count % stride == 0 and _labels(_indexed(bgen, row)) != _labels(
-                    bgen.record(end)
-                ):
+                if count % stride == 0 and _indexed(bgen, row) != bgen.record(end):
                     break
                 end, count = end + row[6], count + 1
         except (sqlite3.Error, InputError, TypeError):
@@ -118,8 +120,32 @@ class Source:
             logger.info(f"{self.path}.bgi does not describe {self.path.name}, so it is not used")
         return fits
 
-    def _from_index(self, bgen: BgenFile) -> Iterator[Record]:
-        return (_indexed(bgen, row) for row in self._index_rows())
+
+class BgenReader:
+    """The compiled decoder runs in the caller's thread. NumPy and the libraries hold Python's lock
+    too much for threads to scale, so they run in a process, which starts only if it is needed."""
+
+    def __init__(self, path: Path, package: str, reading: Reading) -> None:
+        self.path, self.allocate, code = path, reading.allocate, library.for_decoding()
+        wanted = reading.positions, (reading.notes / MARKS_HAPLOIDS).exists()
+        is_direct = package == "bgen"  # whoever asks for bgen-reader gets it for every variant
+        self._arguments = path, package, is_direct and not code, *wanted
+        with ExitStack() as stack:
+            file = BgenFile(path, stack.enter_context(path.open("rb")))
+            self._usual = UsualReader(file, *wanted, code) if is_direct and code else None
+            self._open = stack.pop_all()
+
+    def read(self, records: np.ndarray, alleles: np.ndarray) -> Block:
+        block = self._usual.read(records, self.allocate) if self._usual else None
+        return self._isolated.read(records, alleles) if block is None else block
+
+    def close(self) -> None:
+        self._open.close()
+
+    @cached_property
+    def _isolated(self) -> IsolatedReader:
+        reader = IsolatedReader(self.path, LibraryReader, self._arguments, self.allocate)
+        return self._open.enter_context(closing(reader))
 
 
 def _out_of_order(embedded: list[str], names: list[str]) -> bool:
@@ -136,10 +162,6 @@ def _indexed(bgen: BgenFile, row: tuple) -> Record:
     if alleles != 2 or rsid in (None, "", "."):  # the index lacks further alleles and names
         return bgen.record(start)
     return Record(start, rsid, chrom, position, [first, second], 0, start + size)
-
-
-def _labels(record: Record) -> tuple:
-    return record.name, record.chrom, record.position, record.alleles, record.end
 
 
 def _walk(bgen: BgenFile) -> Iterator[Record]:

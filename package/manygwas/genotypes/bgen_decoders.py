@@ -1,4 +1,4 @@
-"""BGEN genotypes of any layout as dosages, through either of two libraries."""
+"""BGEN genotypes without the compiled decoder: by NumPy, or through either of two libraries."""
 
 import logging
 import os
@@ -6,23 +6,22 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from itertools import repeat
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from manygwas.errors import InputError
 from manygwas.genotypes.bgen_layout import BgenFile
+from manygwas.genotypes.bgen_usual import UsualReader
 from manygwas.genotypes.haploids import Haploids
 from manygwas.genotypes.source import Allocator, Block, fixed_point, quantise
 
 # What 8-bit and 16-bit probabilities count in. Any other depth is kept as it was decoded.
 UNITS = (255, 65535)
-
-
-class Decoder(Protocol):
-    def decode(self, start: int, allele: int) -> tuple[np.ndarray, np.ndarray]:
-        """An allele's copies in each sample, NaN if missing, and each sample's ploidy."""
+LIBRARY_ERRORS = (ValueError, RuntimeError, IndexError, MemoryError)
 
 
 class BgenPackage:
@@ -36,6 +35,7 @@ class BgenPackage:
             self._make, (self._stream, _, *self._format) = next(self._reader).__reduce__()
 
     def decode(self, start: int, allele: int) -> tuple[np.ndarray, np.ndarray]:
+        """An allele's copies in each sample, NaN if missing, and each sample's ploidy."""
         variant: Any = self._make(self._stream, start, *self._format)
         alleles = len(variant.alleles)
         if alleles == 2 and self.file.layout == 2:
@@ -98,28 +98,20 @@ class _Malformed(logging.Handler):
 
 
 class LibraryReader:
+    """For a process of its own, whose end closes the file."""
+
     def __init__(
-        self, file: BgenFile, library: str, positions: np.ndarray, marks_haploids: bool
+        self, path: Path, library: str, try_usual: bool, positions: np.ndarray, marks_haploids: bool
     ) -> None:
-        logging.getLogger().addHandler(_Malformed(logging.WARNING))
-        self.file = file
-        try:
-            self.decoder: Decoder = (BgenPackage if library == "bgen" else BgenReaderCore)(
-                self.file
-            )
-        except InputError:
-            raise
-        except (ValueError, RuntimeError, IndexError, MemoryError) as error:
-            raise self.file.damaged(str(error)) from None
-        self.positions, self.samples, self.marks_haploids = (
-            positions,
-            len(positions),
-            marks_haploids,
-        )
-        self.subset = positions if self.samples < self.file.samples else slice(None)
+        self.file, self.library = BgenFile(path, path.open("rb")), library
+        self.positions, self.marks_haploids = positions, marks_haploids
+        self.subset = positions if len(positions) < self.file.samples else slice(None)
+        self._usual = UsualReader(self.file, positions, marks_haploids, None) if try_usual else None
 
     def read(self, records: np.ndarray, alleles: np.ndarray, allocate: Allocator) -> Block:
         """In the first unit that holds every variant, each rounded while it is in the cache."""
+        if self._usual and (usual := self._usual.read(records, allocate)) is not None:
+            return usual
         haploids = Haploids(len(records), self.positions, self.marks_haploids)
 
         def dosages() -> Iterator[np.ndarray]:
@@ -132,19 +124,30 @@ class LibraryReader:
                 yield copies
 
         for unit in UNITS:
-            block = Block.empty(len(records), self.samples, unit, allocate)
+            block = Block.empty(len(records), len(self.positions), unit, allocate)
             if all(map(quantise, dosages(), repeat(unit), block.codes)):
                 break
         else:
             block = fixed_point(np.stack(list(dosages())), allocate)
         return replace(block, haploid=haploids.marks())
 
+    @cached_property
+    def _decoder(self) -> BgenPackage | BgenReaderCore:
+        logging.getLogger().addHandler(_Malformed(logging.WARNING))
+        try:
+            return (BgenPackage if self.library == "bgen" else BgenReaderCore)(self.file)
+        except InputError:
+            raise
+        except LIBRARY_ERRORS as error:
+            raise self.file.damaged(str(error)) from None
+
     def _decode(self, start: int, allele: int) -> tuple[np.ndarray, np.ndarray]:
         """The wanted samples' copies, and every sample's ploidy."""
+        decoder = self._decoder
         try:
-            copies, ploidy = self.decoder.decode(start, allele)
+            copies, ploidy = decoder.decode(start, allele)
             if (most := ploidy.max()) > 2:
                 raise ValueError(f"it has ploidy {most}, and only 1 and 2 are supported")
-        except (ValueError, RuntimeError, IndexError, MemoryError) as error:
+        except LIBRARY_ERRORS as error:
             raise self.file.undecodable(start, str(error)) from None
         return copies[self.subset].astype(np.float32, copy=False), ploidy

@@ -6,7 +6,7 @@ Parsed here, with every length checked, so that a damaged file is refused before
 import os
 import struct
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
@@ -24,7 +24,7 @@ class Record:
     chrom: str
     position: int
     alleles: list[str]
-    data: int  # where its genotype block begins
+    data: int = field(compare=False)  # where its genotype block begins, which a .bgi does not say
     end: int
 
 

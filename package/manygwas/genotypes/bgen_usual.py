@@ -57,6 +57,8 @@ class UsualReader:
 
     def read(self, records: np.ndarray, allocate: Allocator) -> Block | None:
         """None if any of the variants is not usual."""
+        if self.file.layout != 2:
+            return None
         file, positions, records = self.file, self.positions, records.astype(np.int64)
         block = Block.empty(len(records), len(positions), UNIT, allocate)
         haploids = Haploids(len(records), positions, self.marks_haploids)

@@ -18,6 +18,8 @@ COMPANIONS = {
 }
 FORMATS = tuple(COMPANIONS)
 NEEDS_COMPANIONS = (".bed", ".pgen")
+# The keys of the config that name those tables, and the formats that take them.
+NAMED_TABLES = {"sample": (".bgen", ".npy"), "variants": (".npy",)}
 # What {chrom} may stand for. Anything wider would take chr1_raw.bed along with chr1.bed.
 CHROMOSOME = r"(?i:(?:chr)?(?:\d+[A-Z]?|[XYZW]|XY|MT?|PAR[12]?|[IVX]+))"
 
@@ -62,10 +64,7 @@ def find_genotypes(
             with causes.gather():
                 files.append(GenotypeFile(path, *_companions(path, given), reader))
         _require_no_gap(expanded)
-    for key, table, takers in (
-        ("sample", sample, (".bgen", ".npy")),
-        ("variants", variants, (".npy",)),
-    ):
+    for (key, takers), table in zip(NAMED_TABLES.items(), (sample, variants), strict=True):
         if table and not any(file.path.endswith(takers) for file in files):
             raise InputError(
                 f"genotypes.{key} is only for {' and '.join(takers)} files. Remove it."
@@ -158,12 +157,12 @@ def _companions(path: str, given: list[str | None]) -> tuple[str | None, str | N
     require_file(path, "genotypes.path")
     ending = Path(path).suffix
     tables = []
-    for key, table, endings in zip(("sample", "variants"), given, COMPANIONS[ending], strict=True):
+    for key, table, endings in zip(NAMED_TABLES, given, COMPANIONS[ending], strict=True):
         names = [path.removesuffix(ending) + other for other in endings]
         beside = next((name for name in names if Path(name).is_file()), None)
         if ending in NEEDS_COMPANIONS and beside is None:
             raise InputError(f"{path} needs {names[0]} beside it. Copy or link that file there.")
-        if table and endings and ending not in NEEDS_COMPANIONS:
+        if table and ending in NAMED_TABLES[key]:
             require_file(table, f"genotypes.{key}")
             beside = table
         tables.append(beside)

@@ -54,9 +54,8 @@ class PackedReader:
 
     def read(self, records: np.ndarray, alleles: np.ndarray) -> PackedBlock:
         data = self.allocate(len(records) * self.width).reshape(-1, self.width)
-        for start, stop in pairwise(
-            [0, *(np.flatnonzero(np.diff(records) != 1) + 1), len(records)]
-        ):
+        breaks = np.flatnonzero(np.diff(records) != 1) + 1
+        for start, stop in pairwise([0, *breaks, len(records)]):
             self.stream.seek(3 + int(records[start]) * self.width)
             if self.stream.readinto(data[start:stop].data) != data[start:stop].size:
                 raise InputError(

@@ -10,10 +10,13 @@ import pyarrow as pa
 from manygwas.genotypes.files import GenotypeFile
 from manygwas.genotypes.packed import PackedReader
 from manygwas.genotypes.pgen import ALLELE_OFFSETS, PgenReader
-from manygwas.genotypes.plink_headers import BED, SAMPLE_COUNT, check_fit, read_extent, read_header
+from manygwas.genotypes.plink_headers import BED, DOSAGE_BITS, check_fit, index_blocks, read_header
 from manygwas.genotypes.plink_tables import read_samples, read_variants
 from manygwas.genotypes.source import Reading
 from manygwas.tables.ids import SampleIds
+
+# A .bed does not state its number of samples, so indexing leaves it in a note of this name.
+SAMPLE_COUNT = "samples.txt"
 
 
 class Source:
@@ -42,7 +45,7 @@ class Source:
         return stated or (self.path.stat().st_size - 3) // -(-len(self.samples().ids) // 4)
 
     def has_dosages(self) -> bool:
-        return read_extent(self.path, read_header(self.path)).has_dosages
+        return any((block.kinds & DOSAGE_BITS).any() for block in index_blocks(self.path))
 
     def reader(self, reading: Reading) -> Any:
         samples = int((reading.notes / SAMPLE_COUNT).read_text())

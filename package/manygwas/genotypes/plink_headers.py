@@ -2,6 +2,7 @@
 
 import os
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -16,8 +17,6 @@ FIXED_KINDS = {FIXED_CALLS: 0x00, FIXED_DOSAGES: 0x40, FIXED_PHASED_DOSAGES: 0xC
 RECORDS_PER_BLOCK = 2**16
 MULTIALLELIC_BIT, DOSAGE_BITS = 0x08, 0x60  # of a record's kind
 PROBED_RECORDS = 512
-# A .bed does not state its number of samples, so indexing leaves it in a note of this name.
-SAMPLE_COUNT = "samples.txt"
 
 
 @dataclass(frozen=True)
@@ -44,12 +43,6 @@ class IndexBlock:
     kinds: np.ndarray  # uint8
     offsets: np.ndarray  # int64: where each record starts, and where the last one ends
     longest: int
-
-
-@dataclass(frozen=True)
-class Extent:
-    size: int  # of the whole file, as its index implies
-    has_dosages: bool
 
 
 def read_header(path: Path) -> Header:
@@ -109,14 +102,11 @@ def read_index_block(stream: BinaryIO, header: Header, block: int) -> IndexBlock
     return IndexBlock(kinds, offsets.cumsum(), longest)
 
 
-def read_extent(path: Path, header: Header) -> Extent:
-    size, has_dosages = 0, False
+def index_blocks(path: Path) -> Iterator[IndexBlock]:
+    header = read_header(path)
     with path.open("rb") as stream:
         for number in range(header.blocks if header.has_index else 0):
-            block = read_index_block(stream, header, number)
-            size = max(size, int(block.offsets[-1]))
-            has_dosages |= bool((block.kinds & DOSAGE_BITS).any())
-    return Extent(size, has_dosages)
+            yield read_index_block(stream, header, number)
 
 
 def _cut_short(path: Path) -> InputError:
@@ -148,7 +138,7 @@ def check_fit(
             f"{sample_table} lists {samples:,} and {variant_table} lists {records:,}. "
             "Restore the tables that came with the genotypes."
         )
-    elif size < (promised := read_extent(path, header).size):
+    elif size < (promised := max((one.offsets[-1] for one in index_blocks(path)), default=0)):
         raise InputError(
             f"{path} has {size:,} bytes where its header promises {promised:,}. "
             "It is cut short: copy it again."
