@@ -61,9 +61,10 @@ class Workflow:
         return lambda wildcards: [path for rule in rules for path in rule.outputs()]
 
     @property
-    def results(self) -> list[Path]:
+    def results(self) -> list[str]:
+        """With the `done` files, which need no record of Snakemake's to be missed."""
         rules = (getattr(self.steps, name) for name in self.run.steps)
-        return [rule.listed for rule in rules if rule.published]
+        return [path for rule in rules if rule.published for path in (rule.done, str(rule.listed))]
 
     @property
     def before_report(self) -> list[str]:
@@ -109,7 +110,7 @@ class Rule:
         self.done = str(step.done(layout, task or flow.numbers.get(step.name, 0)))
         self.log, self.benchmark = step.log(layout, task), step.benchmark(layout, task)
         self.published = [layout.root / name for name in step.publishes]
-        self.listed = Path(self.done).with_suffix(".listed")  # by the rule that offers those
+        self.listed = step.home(layout) / "listed"  # by the rule that offers those as targets
         given = workflow.resource_settings.overwrite_resources.get(step.name, {})
         overrides = {key: str(value.raw).strip("'\"") for key, value in given.items()}
         self._request = Request(step, layout, flow.config, overrides, workflow.is_main_process)

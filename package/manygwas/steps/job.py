@@ -78,7 +78,7 @@ class Worker:
             earlier, job.after = Origin.latest(job.journal), after
             job.origin = pool.submit(Origin.of, steps, self.config, after, earlier)
             job.run()
-            for path in self.layout.records.glob(f"{self.step.name}.[0-9]*.*"):
+            for path in self.layout.records.glob(f"{self.step.name}.[0-9]*.done"):
                 path.unlink()
             _mark(self.step.done(self.layout, self.attempt[self.step.name]), job.key)
 
