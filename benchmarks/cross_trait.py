@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from manygwas.layout import Layout
 
-from manygwas.analyses.cross_trait.reference import Reference, gather_scores
-from manygwas.config import parse_config
+from manygwas.analyses.cross_trait.layout import CrossTraitLayout
 from manygwas.project import bundled
 from manygwas.sumstats import catalogue
 from manygwas.sumstats.harmonise import REASONS
+from manygwas.sumstats.studies import HARMONISING
 from manygwas.tables.tsv import write_tsv
 from measure import Cost, Row, baseline, save_config, timed
 from synthetic import Inputs
@@ -34,18 +33,20 @@ def library(inputs: Inputs, traits: int) -> dict[str, Any]:
     (folder / "ld/1.l2.M_5_50").write_text("6000000\n")
     alleles = {"A1": pa.repeat("A", SNPS), "A2": pa.repeat("G", SNPS)}
     write_tsv(folder / "list", [pa.table({"SNP": ids} | alleles)])
-    gather_scores(layout := Layout(folder / "scratch"), parse_config({"cross_trait": settings}, ""))
-    target = Path(settings["catalogue"], Reference(layout, 0).about["digest"])
-    about: dict[str, Any] = {"format": "ldsc", "matched_by": "ID", "rows": SNPS, "n": 1e5}
-    about |= {"dropped": dict.fromkeys(REASONS, 0), "warnings": [], "inputs": {}}
-    about |= {"case_share": None, "prevalence": None, "population": "reference"}
+    run(inputs, settings, "--until", "gather_scores")
+    layout = CrossTraitLayout(inputs.folder / "results", inputs.folder / "results-private")
+    target = Path(settings["catalogue"], layout.about(0).digest)
+    found: dict[str, Any] = {"format": "ldsc", "matched_by": "ID", "rows": SNPS}
+    record = catalogue.Record(
+        1e5, dropped=dict.fromkeys(REASONS, 0), harmonising=HARMONISING, **found
+    )
     shared, noise = random.normal(size=SNPS), random.normal(size=(2, SNPS + traits))
     for number in range(traits):
         n = 1e5 - 2e4 * random.random(SNPS, np.float32)
         genetic = 0.6 * shared + 0.8 * noise[0, number:][:SNPS]
         z = genetic * np.sqrt(n * scores * 0.3 / 6e6) + noise[1, number:][:SNPS]
         z[random.random(SNPS, np.float32) < 0.03] = np.nan
-        catalogue.save(target, f"y{number}", {"z": z, "n": n}, about)
+        catalogue.save(target, f"y{number}", {"z": z, "n": n}, record)
     return settings
 
 
@@ -76,10 +77,10 @@ def one_against_all(inputs: Inputs) -> Iterator[Row]:
 def ld_scores(inputs: Inputs) -> Iterator[Row]:
     """For each further variant. The baseline multiplies each pair within a window once."""
     for samples, ahead, more in ((503, 3000, 2**19), (5000, 3000, 2**17), (503, 300, 2**19)):
-        panel, costs = Inputs(inputs.folder, samples), []
+        reference, costs = Inputs(inputs.folder, samples), []
         for size in (2**13, 2**13 + more):
             settings = {
-                "reference": str(panel.bed(size)),
+                "reference": str(reference.bed(size)),
                 "window_snps": ahead,
                 "catalogue": "none",
             }

@@ -25,6 +25,7 @@ class Everything(Molecular):
             "samples": {"unrelated": self.folder / "pairs.txt"},
             "scan": {"enabled": True, "model": "mixed", "hit_p": 1e-3},
         }
+        usual["cross_trait"] = {"reference": self.folder / "g.bed", "window_bp": 10_000}
         changed = {name: usual.get(name, {}) | keys for name, keys in sections.items()}
         config = self.settings(usual | changed, features=["geometry", "he"])
         return {name: section for name, section in config.items() if name not in without}
@@ -33,7 +34,7 @@ class Everything(Molecular):
         return run_stages(self.whole(without, **sections), fresh=False, until=until)
 
     def results(self):
-        names = ("loci.tsv", "cis/units.tsv.gz")
+        names = ("loci.tsv", "cis/units.tsv.gz", "cross_trait/correlation.tsv")
         return snapshot(self.output), [(self.output / name).read_bytes() for name in names]
 
     def traces(self, people=slice(None)):

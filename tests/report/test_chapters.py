@@ -1,11 +1,11 @@
 import pytest
-from manygwas.report.write import write_report
 
 from architecture import World
 from manygwas.figures.chapter import Chapter, render
 from manygwas.report.page import page_html
 from manygwas.report.paths import without_folders
 from molecular import Molecular
+from studies import run_step
 
 
 def toy_chapter(folder, name, **more):
@@ -59,7 +59,7 @@ def test_the_page_of_a_run_without_a_scan(tmp_path, visit):
         name: world.write(n, world.study(rg=rg)) for n, (name, rg) in enumerate(loadings.items())
     }
     found = world.run(sumstats=files, methods=["ldsc", "lava"])
-    write_report(found.run.layout, found.run.config)
+    run_step(found.run, "write_report")
     page = visit(found.run.layout.report)
     assert page.locator("#genome").count() == 0
     assert page.locator("#h2-plot .point").count() == 4

@@ -57,6 +57,7 @@ class Review:
         if not (earlier := Origin.latest(journal)):
             return None
         follows = {name: self.key(name) for name in earlier.after} == earlier.after
+        follows &= all(n in earlier.after for n, s in self.steps.items() if step.name in s.precedes)
         try:
             origin = Origin.of(steps, self.config, earlier.after, earlier)
         except InputError:  # an input that a rule is still to make

@@ -140,7 +140,7 @@ class Journal:
 
     def _is_ours(self, name: str, coming: Receipt | None = None) -> bool:
         earlier = [one for one in self._receipts.get(name, ()) if one is not coming]
-        if self.careful and not name.startswith(PRIVATE):
+        if self.careful and not name.startswith(PRIVATE) and not name.endswith(UNCHECKED):
             return any(self._matches(name, receipt) for receipt in earlier)
         return bool(earlier)
 

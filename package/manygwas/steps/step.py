@@ -36,6 +36,7 @@ class Step:
     private: bool = False  # it handles individuals, so its journal and its errors are private
     publishes: tuple[str, ...] = ()  # what users read, which no other folder's files may be
     withdraws: tuple[str, ...] = ("write_report",)  # the steps that describe what it publishes
+    precedes: tuple[str, ...] = ()  # steps of earlier analyses whose rules wait for it
     recalls: tuple[str, ...] = ()  # what it reads of an earlier run, as `Layout.path` takes it
 
     # Its cost, to which that of a job's tasks is added.

@@ -62,23 +62,14 @@ class Sieve:
         self.drop("duplicate", repeated)
 
 
-def harmonise(rows: Rows, study: Sumstats, matcher: Matcher, settings: Outside) -> Harmonised:
-    with Causes() as causes:
-        return _harmonise(rows, study, matcher, settings, causes)
-
-
-def _harmonise(
+def harmonise(
     rows: Rows, study: Sumstats, matcher: Matcher, settings: Outside, causes: Causes
 ) -> Harmonised:
     name = rows.name
     if rows.read == rows.flagged:
         raise InputError(f"{name} has {rows.read:,} rows, and no usable test. Give another file.")
-    values, usable = rows.columns(), rows.read - rows.flagged
-    found = {key[3:]: values.pop(key) for key in list(values) if key.startswith("by ")}
-    way = matcher.choose(found, values["orientation"], usable, name, rows.examples)
-    matched = found[way] >= 0
-    slots, values = found[way][matched], {key: column[matched] for key, column in values.items()}
-    orientation, warnings = values["orientation"], _other_build(found, way, name)
+    (way, values), usable = rows.matched(matcher), rows.read - rows.flagged
+    slots, orientation = values["slot"], values["orientation"]
     if "base" in values:
         orientation = _from_one_allele(values.pop("base"), slots, matcher, name)
     agrees, sieve = matcher.agrees(slots, orientation), Sieve(len(slots))
@@ -108,7 +99,7 @@ def _harmonise(
         raise InputError(f"{name}: no row passed the filters ({counted}). Check its columns.")
     theirs = frequencies.in_reference(matcher.reference)
     tests = ({} if theirs is None else {"maf": theirs[slots]}) | values
-    tests |= {"z": z, "n": n, "orientation": orientation, "slot": slots}
+    tests |= {"z": z, "n": n, "orientation": orientation}
     order = np.flatnonzero(kept)[np.argsort(slots[kept])]
     tests = {key: column[order] for key, column in tests.items()}
     tests["n"] = tests["n"] * mixed_model_gain(tests, share, rows, study)
@@ -125,7 +116,9 @@ def _harmonise(
     used = [f"{role}={heading}" for role, heading in rows.headings.items() if role in values]
     lacking = [role for role, group in WANTED.items() if values.keys().isdisjoint(group)]
     record = replace(record, format=rows.format.name, matched_by=way, rows=rows.read)
-    record = replace(record, dropped=sieve.dropped, case_share=share, warnings=warnings)
+    record = replace(
+        record, dropped=sieve.dropped, case_share=share, warnings=_other_build(values, way, name)
+    )
     record = replace(record, columns=" ".join(sorted(used)), not_found=" ".join(lacking))
     if 2 * rows.chromosomes.total() > usable:
         return arrays, replace(record, chromosomes=dict(rows.chromosomes))
@@ -190,11 +183,8 @@ def _require_one_test(variants: np.ndarray, z: np.ndarray, rows: Rows) -> None:
         )
 
 
-def _other_build(found: Values, way: str, name: str) -> list[str]:
-    if way != "ID" or "position" not in found:
-        return []
-    matched = found["ID"] >= 0
-    if np.mean(found["position"][matched] == found["ID"][matched]) > 0.5:
+def _other_build(values: Values, way: str, name: str) -> list[str]:
+    if way != "ID" or np.mean(values.get("by position", values["slot"]) == values["slot"]) > 0.5:
         return []
     return [f"{name} is on another genome build than the reference, and was matched by ID."]
 

@@ -47,6 +47,28 @@ class Rows:
     sizes: dict[str, float] = field(default_factory=dict)  # `cases` and `controls`, from a header
     parts: list[dict[str, np.ndarray]] = field(default_factory=list)
 
+    def add(self, labels: pa.Table, usable: np.ndarray, matcher: Matcher) -> np.ndarray:
+        """Locate a run of rows, and begin a part with those that are found. Gives their places."""
+        orientation = orientations(labels)
+        found = matcher.locate(labels, orientation)
+        if "chrom" in labels.column_names:
+            self._count(labels["chrom"].filter(usable), matcher.autosomes)
+        elif "the position within the ID" in found:
+            chrom, _ = places_within(labels["id"].combine_chunks())
+            self._count(chrom.filter(usable), matcher.autosomes)
+        numbers = self.read - self.flagged + np.cumsum(usable) - 1
+        self.read += len(usable)
+        self.flagged += int((~usable).sum())
+        self.unlabelled.update({w: int((s[usable] == NO_LABEL).sum()) for w, s in found.items()})
+        self.examples = self.examples or [
+            " ".join(str(row[key]) for key in LABELS[:3] if key in row)
+            for row in labels[:2].to_pylist()
+        ]
+        kept = np.flatnonzero(usable & (np.max(list(found.values()), axis=0) >= 0))
+        part = {f"by {way}": slots[kept] for way, slots in found.items()}
+        self.parts.append(part | {"orientation": orientation[kept], "number": numbers[kept]})
+        return kept
+
     def columns(self) -> dict[str, np.ndarray]:
         """Joined, without those that hold nothing. A way of matching is named `by ...`."""
         joined = defaultdict(list)
@@ -56,6 +78,20 @@ class Rows:
                 joined[name].append(part.get(name, absent))
         arrays = {name: np.concatenate(parts) for name, parts in joined.items()}
         return {k: v for k, v in arrays.items() if v.dtype.kind != "f" or not np.isnan(v).all()}
+
+    def matched(self, matcher: Matcher) -> tuple[str, dict[str, np.ndarray]]:
+        """The best way of matching, and the columns of the rows that it finds, with each `slot`."""
+        values = self.columns()
+        found = {key[3:]: slots for key, slots in values.items() if key.startswith("by ")}
+        usable = self.read - self.flagged
+        way = matcher.choose(found, values["orientation"], usable, self.name, self.examples)
+        values["slot"] = found[way]
+        return way, {key: column[found[way] >= 0] for key, column in values.items()}
+
+    def _count(self, chromosomes: pa.Array, autosomes: int) -> None:
+        for one in pc.value_counts(chromosomes.drop_null()).to_pylist():
+            if (name := chromosome_name(one["values"], autosomes)).isdecimal():
+                self.chromosomes[name] += one["counts"]
 
 
 def read_sumstats(rows: Rows, path: Path, name: str, study: Sumstats, matcher: Matcher) -> None:
@@ -101,24 +137,8 @@ def _keep(rows: Rows, name: str, cells: Cells, columns: Columns, matcher: Matche
         usable &= np.asarray(pc.is_in(cells.text[place], good))
         _require_marginal(name, seen)
     labels = _labels(cells, columns)
-    orientation = orientations(labels)
-    found = matcher.locate(labels, orientation)
-    if "chrom" in labels.column_names:
-        _count(rows, labels["chrom"].filter(usable), matcher.autosomes)
-    elif "the position within the ID" in found:
-        chrom, _ = places_within(labels["id"].combine_chunks())
-        _count(rows, chrom.filter(usable), matcher.autosomes)
-    numbers = rows.read - rows.flagged + np.cumsum(usable) - 1
-    rows.read += len(usable)
-    rows.flagged += int((~usable).sum())
-    rows.unlabelled.update({w: int((s[usable] == NO_LABEL).sum()) for w, s in found.items()})
-    rows.examples = rows.examples or [
-        " ".join(str(row[key]) for key in LABELS[:3] if key in row)
-        for row in labels[:2].to_pylist()
-    ]
-    kept = np.flatnonzero(usable & (np.max(list(found.values()), axis=0) >= 0))
-    part = {f"by {way}": slots[kept] for way, slots in found.items()}
-    part |= {"orientation": orientation[kept], "number": numbers[kept]}
+    kept = rows.add(labels, usable, matcher)
+    part = rows.parts[-1]
     alleles = [labels[role].take(kept) for role in LABELS[3:]]
     if "other_allele" in columns.roles or columns.roles.keys() >= {"ref", "alt"}:
         part["has_alleles"] = np.asarray(pc.and_(*(one.is_valid() for one in alleles)))
@@ -126,7 +146,7 @@ def _keep(rows: Rows, name: str, cells: Cells, columns: Columns, matcher: Matche
         part["has_alleles"] = np.asarray(alleles[0].is_valid())
         weak, strong = (pc.is_in(alleles[0], pa.array([*bases])) for bases in ("ATat", "CGcg"))
         part["base"] = np.asarray(weak).astype(np.int8) - np.asarray(strong)
-    rows.parts.append(part | _values(cells.take(kept), columns, rows.headings))
+    part |= _values(cells.take(kept), columns, rows.headings)
 
 
 def _values(cells: Cells, columns: Columns, headings: dict[str, str]) -> dict[str, np.ndarray]:
@@ -169,12 +189,6 @@ def _require_marginal(name: str, tests: list[str]) -> None:
             "adjusted for further genetic terms, and are not the additive test. Give the output of "
             "a plain --glm. If its ADD rows are from a model of their own, give those rows alone."
         )
-
-
-def _count(rows: Rows, chromosomes: pa.Array, autosomes: int) -> None:
-    for one in pc.value_counts(chromosomes.drop_null()).to_pylist():
-        if (name := chromosome_name(one["values"], autosomes)).isdecimal():
-            rows.chromosomes[name] += one["counts"]
 
 
 def _labels(cells: Cells, columns: Columns) -> pa.Table:

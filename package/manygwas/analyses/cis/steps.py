@@ -44,6 +44,7 @@ PLAN = Step(
     settings=("cis.shard_traits", "cis.bslmm.program"),
     tables=lambda config: config.paths("cis.positions", "cis.elastic_net.folds", *VARIANT_LISTS),
     private=True,
+    precedes=("merge_shards",),
     mem_mb=6000,
 )
 WINDOWS = Step(

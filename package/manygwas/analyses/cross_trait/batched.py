@@ -141,9 +141,8 @@ def all_pairs(
     for name, sums in moments.items():
         total, squares = sums.cpu().numpy()
         with np.errstate(invalid="ignore"):
-            columns[ERRORS[name]] = np.sqrt(
-                (1 - 1 / filled) * (squares - total**2 / filled).clip(0)
-            )
+            spread = (squares - total**2 / filled).clip(0)
+            columns[ERRORS[name]] = np.sqrt((1 - 1 / filled) * spread)
     if not free_intercept:
         del columns["gcov_intercept_se"]
     enough = (snps >= MIN_SNPS) & (filled >= MIN_BLOCKS)

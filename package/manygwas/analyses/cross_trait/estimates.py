@@ -63,13 +63,10 @@ class Estimator:
             if method == "ldsc":
                 model = self.ldsc(number, rows, np.float32)  # twice as fast, and within 1e-6
                 row, fit = row | model.row(), model.fit(two_step=False)
-                weights["h2"], weights["intercept"] = np.nan_to_num(
-                    [fit.slope.value, fit.intercept.value]
-                )
+                weights |= {"h2": fit.slope.value, "intercept": fit.intercept.value}
             else:
-                row |= sumher.heritability(
-                    self.sumher(number, rows), self.settings.sumher.inflation
-                )
+                inflation = self.settings.sumher.inflation
+                row |= sumher.heritability(self.sumher(number, rows), inflation)
             if trait.prevalence and "h2" in row:
                 factor = ldsc.liability_factor(trait.prevalence, trait.record.case_share)
                 row |= {"h2_liability": factor * row["h2"], "se_liability": factor * row["se"]}
@@ -130,24 +127,15 @@ def _tile(job: Job[CrossTraitLayout], tile: Tile) -> dict[str, pa.Table]:
 
     pieces = (tables.piece(job.layout, H2, block, "weights") for block in tile.blocks)
     weights = pa.concat_tables(pieces).to_pandas().set_index("trait")
+    device, is_square = job.worker.backend.device, tile.rows == tile.columns
     left, right = (
-        Group(
-            [tile.traits[n] for n in side], weights.loc[side].to_numpy(), job.worker.backend.device
-        )
+        Group([tile.traits[n] for n in side], np.nan_to_num(weights.loc[side]), device)
         for side in (tile.rows, tile.columns)
     )
-    is_square, reference = (
-        tile.rows == tile.columns,
-        Reference(job.layout, left.traits[0].population),
-    )
-    found = all_pairs(
-        left,
-        left if is_square else right,
-        reference.column("L2"),
-        reference.about.M,
-        job.config.section(CrossTrait).ldsc.free_intercept,
-        job.threads,
-    )
+    reference = Reference(job.layout, left.traits[0].population)
+    scores, free = reference.column("L2"), job.config.section(CrossTrait).ldsc.free_intercept
+    right = left if is_square else right
+    found = all_pairs(left, right, scores, reference.about.M, free, job.threads)
     first, second = np.meshgrid(tile.rows, tile.columns, indexing="ij")
     wanted = np.triu(np.ones(first.shape, bool), 1) if is_square else np.ones(first.shape, bool)
     for pair in tile.named:

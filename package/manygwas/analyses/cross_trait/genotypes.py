@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -121,14 +121,12 @@ def index_reference(job: Job[CrossTraitLayout]) -> None:
             cost = _cost(genotypes, chrom, settings)
             tasks[name] = Task(name, key, Chromosome(chrom, [population]), cost)
     _check_chromosomes([one.chromosomes for one in references], settings)
-    for chrom in filter(
-        settings.takes, references[0].chromosomes if settings.uses("popcorn") else ()
-    ):
+    shared = references[0].chromosomes if settings.uses("popcorn") else []
+    for chrom in filter(settings.takes, shared):
         first, second, name = tasks[f"0_{chrom}"], tasks[f"1_{chrom}"], f"both_{chrom}"
         key = digest_of([first.key, second.key, settings.popcorn_effects])
-        cost = Cost(
-            first.cost.seconds + second.cost.seconds, first.cost.mem_mb + second.cost.mem_mb
-        )
+        cost = Cost.together([first.cost, second.cost])
+        cost = replace(cost, mem_mb=2 * cost.mem_mb)  # it holds both at once
         tasks[name] = Task(name, key, Chromosome(chrom, [0, 1]), cost)
     job.plan(LD, list(tasks.values()))
 

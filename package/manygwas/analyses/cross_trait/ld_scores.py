@@ -108,7 +108,7 @@ def _scores(stretch: Stretch, config: Config, chrom: str, sums: Sums) -> tuple[p
         totals = replace(totals, Q=float(values["tagging"].sum()))
     reach = stretch.genotypes.reach(variants, settings)
     scores = sums.scores("scores", reach, stretch, np.column_stack(list(values.values())))
-    columns = {"eaf": eaf, "missing": stretch.frequencies.missing}
+    columns = {"eaf": eaf, "missing": stretch.missing}
     for name, column in (columns | dict(zip(values, scores.T, strict=True))).items():
         variants = variants.append_column(name, [column])
     return variants, totals

@@ -76,9 +76,8 @@ class Regression:
 
     def _start(self, null: float) -> np.ndarray:
         if null not in self._first:
-            self._first[null] = self._sums(
-                self._slope(null), null, self.floored, _fewer(self.edges)
-            ).sum(1)
+            blocks = self._sums(self._slope(null), null, self.floored, _fewer(self.edges))
+            self._first[null] = blocks.sum(1)
         return self._first[null]
 
     def _fit(

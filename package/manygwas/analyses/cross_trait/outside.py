@@ -118,7 +118,8 @@ def harmonise_study(
             read_sumstats(rows, file.path, file.name, study, matcher)
             inputs[file.name] = sampled_digest(file.path)
         rows.name = next(iter(inputs)) + " and its others" * (len(inputs) > 1)
-        arrays, record = harmonise(rows, study, matcher, settings)
+        with Causes() as causes:
+            arrays, record = harmonise(rows, study, matcher, settings, causes)
         theirs, ours = (
             study.genome_build or file.metadata.get("genome_assembly"),
             job.config.genome_build,

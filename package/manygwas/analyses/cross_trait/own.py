@@ -28,7 +28,7 @@ from manygwas.store.tiles import Store
 from manygwas.sumstats import catalogue
 from manygwas.sumstats.catalogue import Record
 from manygwas.sumstats.harmonise import Harmonised, Sieve, on_reference
-from manygwas.sumstats.matching import orientations
+from manygwas.sumstats.reading import Rows
 from manygwas.system.files import digest_of, read_json, write_json
 from manygwas.system.progress import Progress
 from manygwas.tables.table import Selection
@@ -43,23 +43,13 @@ class Matches:
 
     def __init__(self, job: Job[CrossTraitLayout], index: Sequence[IndexedFile]) -> None:
         self.matcher, self.total = matcher_of(job, 0), sum(file.variants for file in index)
-        found, parts, examples = defaultdict[str, dict](dict), [], list[str]()
+        rows = Rows("genotypes.path", index[0].file.path)
         for file in index:
             for batch in pq.ParquetFile(file.table).iter_batches(2**18):
-                table = pa.Table.from_batches([batch])
-                parts.append(orientations(table))
-                for way, slots in self.matcher.locate(table, parts[-1]).items():
-                    found[way][len(parts) - 1] = slots.astype(np.int32)
-                rows = table[:2].to_pylist()
-                examples = examples or [f"{r['id']} at {r['chrom']}:{r['pos']}" for r in rows]
-        ways = {
-            way: np.hstack([some.get(n, np.full(len(p), -1)) for n, p in enumerate(parts)])
-            for way, some in found.items()
-        }
-        orientation, name = np.hstack(parts), index[0].file.path
-        self.way = self.matcher.choose(ways, orientation, len(orientation), name, examples)
-        self.variants = np.flatnonzero(ways[self.way] >= 0)
-        self.slots, self.orientation = ways[self.way][self.variants], orientation[self.variants]
+                rows.add(pa.Table.from_batches([batch]), np.ones(len(batch), bool), self.matcher)
+        self.way, found = rows.matched(self.matcher)
+        self.variants, self.slots = found["number"], found["slot"]
+        self.orientation = found["orientation"]
 
 
 def match_scan(job: Job[CrossTraitLayout]) -> None:
@@ -131,6 +121,7 @@ def _tests(
 ) -> list[dict[str, np.ndarray]]:
     """For each trait z, n, eaf and info, by matched variant."""
     size, is_mixed = len(matches.variants), job.config.is_mixed
+    is_kept = job.config.scan.store == "hits"
     fills = FILLS | ({"gain": np.nan} if is_mixed else {})
     found = [{key: np.full(size, fill, np.float32) for key, fill in fills.items()} for _ in traits]
     by_test, by_pattern = (gains.BY_TEST, gains.BY_PATTERN) if is_mixed else (["t"], ["eaf"])
@@ -142,11 +133,8 @@ def _tests(
                 named |= {key: f"{key}_{entry['pattern']}" for key in (*by_pattern, "info")}
                 panels[entry["panel"], entry["key"]].append((values, entry, named))
         for ((panel, key), members), part in product(panels.items(), range(shard["parts"])):
-            store, place = (
-                Store(job.layout.store, shard["key"]).of_panel(key),
-                (shard["name"], part, panel),
-            )
-            is_kept = job.config.scan.store == "hits"
+            store = Store(job.layout.store, shard["key"]).of_panel(key)
+            place = shard["name"], part, panel
             path = job.layout.beside_tile(*place, "kept.parquet") if is_kept else store.tile(*place)
             tile = store.read(path, ["variant", *{n for *_, one in members for n in one.values()}])
             columns = dict(zip(tile.column_names, map(np.asarray, tile.columns), strict=True))

@@ -29,15 +29,9 @@ from manygwas.tables.table import Selection
 
 FEW_PAIRS = 200  # up to here, ldsc's own estimator is the default
 H2_TRAITS, BATCHED_TRAITS, TASK_PAIRS, TASK_LOCI = 512, 512, 1024, 100
-# Roughly, for each regression variant: a pair by each method, a locus, and a tile's pair and trait.
-SECONDS = {
-    "ldsc": 4e-7,
-    "sumher": 2e-6,
-    "popcorn": 2e-7,
-    "locus": 2e-6,
-    "cell": 2e-10,
-    "side": 2e-8,
-}
+# Roughly, for each regression variant.
+PAIR_SECONDS = {"ldsc": 4e-7, "sumher": 2e-6, "popcorn": 2e-7}
+LOCUS_SECONDS, TILE_PAIR_SECONDS, TILE_TRAIT_SECONDS = 2e-6, 2e-10, 2e-8
 
 
 def plan_estimates(job: Job[CrossTraitLayout]) -> None:
@@ -169,7 +163,7 @@ class Planner:
     def add_blocks(self) -> None:
         methods = list(filter(self.settings.uses, ("ldsc", "sumher")))
         for some in (some for group in self.groups for some in _cut(group, H2_TRAITS)):
-            seconds = len(some) * self.variants * sum(SECONDS[one] / 2 for one in methods)
+            seconds = len(some) * self.variants * sum(PAIR_SECONDS[one] / 2 for one in methods)
             self._add(H2, Block(self._some(some), methods), seconds)
 
     def add_pairs(self, numbers: Mapping[str, int]) -> None:
@@ -216,26 +210,23 @@ class Planner:
             for some in _cut(loci, TASK_LOCI) if group else ():
                 p = settings.p or 0.05 / len(loci)
                 spec = Loci(self._some(group), population, some, p, against, count, overlaps)
-                seconds = len(some) * (SECONDS["locus"] * self.variants + len(group) / 100)
+                seconds = len(some) * (LOCUS_SECONDS * self.variants + len(group) / 100)
                 self._add(LOCAL, spec, seconds, len(group), keys)
 
     def _named_pairs(self, numbers: Mapping[str, int]) -> list[tuple[int, int]]:
-        named, traits = (
-            sorted({tuple(sorted(one)) for one in self.settings.ldsc.pairs}),
-            self.traits,
-        )
+        named = sorted({tuple(sorted(pair)) for pair in self.settings.ldsc.pairs})
         pairs = [(numbers[a], numbers[b]) for a, b in named if {a, b} <= numbers.keys()]
-        for a, b in pairs:
-            if a == b or traits[a].population != traits[b].population:
+        for a, b in ((self.traits[a], self.traits[b]) for a, b in pairs):
+            if a is b or a.population != b.population:
                 raise InputError(
-                    f"cross_trait.ldsc.pairs: '{traits[a].name}' and '{traits[b].name}' are not "
-                    "two traits of one population. Remove that pair."
+                    f"cross_trait.ldsc.pairs: '{a.name}' and '{b.name}' are not two traits of one "
+                    "population. Remove that pair."
                 )
         return pairs
 
     def _add_listed(self, method: str, pairs: list[tuple[int, int]]) -> None:
         for some in _cut(pairs, TASK_PAIRS):
-            seconds = len(some) * self.variants * SECONDS[method]
+            seconds = len(some) * self.variants * PAIR_SECONDS[method]
             self._add(PAIRS, Pairs(self._some(chain(*some)), method, some), seconds)
 
     def _add_tile(self, rows: list[int], columns: list[int], named: list[tuple[int, int]]) -> None:
@@ -243,7 +234,7 @@ class Planner:
         blocks = [task for task in self.tasks[H2] if task.spec.traits.keys() & traits.keys()]
         named = [pair for pair in named if set(pair) <= traits.keys()]
         spec = Tile(traits, rows, columns, named, [task.name for task in blocks])
-        seconds = self.variants * (SECONDS["cell"] * cells + SECONDS["side"] * len(traits))
+        seconds = self.variants * (TILE_PAIR_SECONDS * cells + TILE_TRAIT_SECONDS * len(traits))
         self._add(TILE, spec, seconds, cells // 50, [H2.version])  # it holds the blocks' sums
 
     def _some(self, numbers: Iterable[int]) -> dict[int, Trait]:

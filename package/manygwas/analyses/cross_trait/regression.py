@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import log_ndtr
+
+from manygwas.compute.statistics import NORMAL, neg_log10_p
 
 BLOCKS = 200
 MIN_SNPS = BLOCKS
@@ -73,4 +74,4 @@ def correlation_row(covariance: Estimate, first: Estimate, second: Estimate) -> 
 
 def two_sided(estimate: np.ndarray, se: np.ndarray) -> np.ndarray:
     """-log10 p. The floor is for a trait against itself, whose error is zero."""
-    return np.abs(log_ndtr(-np.abs(estimate) / np.maximum(se, 1e-9)) + np.log(2)) / np.log(10)
+    return neg_log10_p(estimate / np.maximum(se, 1e-9), NORMAL)

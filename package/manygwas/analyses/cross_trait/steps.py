@@ -35,9 +35,9 @@ INDEX = step(
     f"{HERE}.genotypes:index_reference",
     when=_has_genotypes,
     settings=(
-        *("cross_trait.reference", "cross_trait.chromosomes", "cross_trait.popcorn_effects"),
+        *("cross_trait.reference", "cross_trait.populations", "cross_trait.popcorn_effects"),
         *("genotypes.autosomes", "genotypes.reader", "samples.lookalike_ids"),
-        "cross_trait.populations",
+        "cross_trait.chromosomes",
     ),
     tables=lambda config: config.paths("cross_trait.reference_samples") + inputs.ld_tables(config),
     bulk=inputs.reference_parts,
@@ -69,6 +69,7 @@ MATCH = step(
     when=correlates_scan,
     # Its checks are only early ones, which harmonise_own repeats. More keys would replan the scan.
     settings=("scan.store",),
+    precedes=("plan_shards",),
     mem_mb=6000,
 )
 PLAN_OUTSIDE = step(

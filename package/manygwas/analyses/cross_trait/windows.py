@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from manygwas.compute.backend import Backend
-from manygwas.genotypes.source import Block
 from manygwas.kernels.ld import Left, covariances, keep_window, unbiased_product
 from manygwas.system.progress import Progress
 from manygwas.system.threads import in_order
@@ -24,62 +23,44 @@ CPU_HEIGHT, GPU_HEIGHT = 384, 4096  # a tile then stays in the cache, or fills t
 
 
 @dataclass(frozen=True)
-class Frequencies:
-    """By variant, with each missing call at the mean."""
+class Stretch:
+    """Polymorphic variants of one chromosome, in order. A missing call counts as the mean."""
 
+    genotypes: "LdGenotypes"
+    samples: int
+    variants: pa.Table
     total: np.ndarray  # copies of the effect allele
     centred_ss: np.ndarray
     missing: np.ndarray  # the share of calls
 
     @staticmethod
-    def of(blocks: Iterator[Block]) -> "Frequencies":
-        parts = []
-        for block in blocks:
-            samples, codes = block.samples, block.codes.clip(0)
-            called = samples - np.count_nonzero(block.codes < 0, axis=1)
+    def of(genotypes: "LdGenotypes", chrom: str) -> "Stretch":
+        variants, samples, parts = genotypes.variants(chrom), len(genotypes.samples(chrom)), []
+        for block in genotypes.blocks(variants, 2**20 // samples + 1):
+            called, codes = samples - np.count_nonzero(block.codes < 0, axis=1), block.codes.clip(0)
             total = codes.sum(axis=1, dtype=np.float64)
             mean = total / called.clip(1)
             squares = np.einsum("ij,ij->i", codes, codes, dtype=np.float64) - total * mean
             total = np.where(called == samples, total, samples * mean)
             parts.append([total / block.unit, squares / block.unit**2, 1 - called / samples])
-        return Frequencies(*np.hstack(parts))
-
-    def __getitem__(self, rows: np.ndarray | slice) -> "Frequencies":
-        return Frequencies(self.total[rows], self.centred_ss[rows], self.missing[rows])
-
-
-@dataclass(frozen=True)
-class Stretch:
-    """Polymorphic variants of one chromosome, in order."""
-
-    genotypes: "LdGenotypes"
-    variants: pa.Table
-    frequencies: Frequencies
-    samples: int
-
-    @staticmethod
-    def of(genotypes: "LdGenotypes", chrom: str) -> "Stretch":
-        variants, samples = genotypes.variants(chrom), len(genotypes.samples(chrom))
-        frequencies = Frequencies.of(genotypes.blocks(variants, 2**20 // samples + 1))
-        whole = Stretch(genotypes, variants, frequencies, samples)
-        return whole[np.flatnonzero(whole.frequencies.centred_ss > 1e-6)]
+        whole = Stretch(genotypes, samples, variants, *np.hstack(parts))
+        return whole[np.flatnonzero(whole.centred_ss > 1e-6)]
 
     def __getitem__(self, rows: np.ndarray) -> "Stretch":
-        return Stretch(
-            self.genotypes, self.variants.take(rows), self.frequencies[rows], self.samples
-        )
+        sums = (one[rows] for one in (self.total, self.centred_ss, self.missing))
+        return Stretch(self.genotypes, self.samples, self.variants.take(rows), *sums)
 
     def __len__(self) -> int:
         return len(self.variants)
 
     @property
     def eaf(self) -> np.ndarray:
-        return self.frequencies.total / (2 * self.samples)
+        return self.total / (2 * self.samples)
 
     @property
     def precision(self) -> np.ndarray:
         """A tile's square, times this for its row and for its column, is r2."""
-        return 1 / (self.samples * self.frequencies.centred_ss)
+        return 1 / (self.samples * self.centred_ss)
 
 
 @dataclass(frozen=True)
@@ -160,11 +141,8 @@ class Windows:
         torch.set_num_threads(1)
         with ThreadPoolExecutor(self.threads) as pool:
             pairs = self._pairs(stretches)
-            yield from (
-                map(work, pairs)
-                if self.threads == 1
-                else in_order(pool, work, pairs, 2 * self.threads)
-            )
+            ahead = 2 * self.threads
+            yield from map(work, pairs) if self.threads == 1 else in_order(pool, work, pairs, ahead)
 
     def _pairs(self, stretches: Sequence[Stretch]) -> Iterator[Any]:
         backend, start = self.backend, 0
@@ -177,7 +155,7 @@ class Windows:
             with backend.stream():
                 for block, stretch in zip(blocks, stretches, strict=True):
                     codes = backend.tensor(block.signed)
-                    total = backend.tensor(stretch.frequencies.total[columns])
+                    total = backend.tensor(stretch.total[columns])
                     lefts.append(Left.of(codes, block.unit, total, backend.product))
                     planes = backend.product.genotypes(codes, block.unit)
                     rights.append((planes, total, stretch.samples))
