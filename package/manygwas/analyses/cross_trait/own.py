@@ -23,7 +23,7 @@ from manygwas.compute.statistics import normal_deviate
 from manygwas.errors import Causes
 from manygwas.genotypes.index import IndexedFile
 from manygwas.steps.job import Job
-from manygwas.store import gains
+from manygwas.store.gains import gains_by_test
 from manygwas.store.tiles import Store
 from manygwas.sumstats import catalogue
 from manygwas.sumstats.catalogue import Record
@@ -124,26 +124,26 @@ def _tests(
     is_kept = job.config.scan.store == "hits"
     fills = FILLS | ({"gain": np.nan} if is_mixed else {})
     found = [{key: np.full(size, fill, np.float32) for key, fill in fills.items()} for _ in traits]
-    by_test, by_pattern = (gains.BY_TEST, gains.BY_PATTERN) if is_mixed else (["t"], ["eaf"])
     for shard in shards:
         panels = defaultdict(list)
         for values, cohorts in zip(found, traits, strict=True):
             if entry := cohorts.get(shard["cohort"]):
-                named = {key: f"{key}_{entry['number']}" for key in by_test}
-                named |= {key: f"{key}_{entry['pattern']}" for key in (*by_pattern, "info")}
-                panels[entry["panel"], entry["key"]].append((values, entry, named))
+                panels[entry["panel"], entry["key"]].append((values, entry))
         for ((panel, key), members), part in product(panels.items(), range(shard["parts"])):
             store = Store(job.layout.store, shard["key"]).of_panel(key)
             place = shard["name"], part, panel
             path = job.layout.beside_tile(*place, "kept.parquet") if is_kept else store.tile(*place)
-            tile = store.read(path, ["variant", *{n for *_, one in members for n in one.values()}])
-            columns = dict(zip(tile.column_names, map(np.asarray, tile.columns), strict=True))
-            places = np.searchsorted(matches.variants, columns["variant"]).clip(max=size - 1)
-            rows = np.flatnonzero(matches.variants[places] == columns["variant"])
-            for values, entry, named in members:
-                own = {key: columns[name][rows] for key, name in named.items() if name in columns}
+            variants = store.read(path, ["variant"])["variant"].to_numpy()
+            places = np.searchsorted(matches.variants, variants).clip(max=size - 1)
+            rows = np.flatnonzero(matches.variants[places] == variants)
+            numbers, patterns = (
+                [one[name] for _, one in members] for name in ("number", "pattern")
+            )
+            tile = store.read_tile(path, numbers, patterns, rows)
+            for row, (values, entry) in enumerate(members):
+                own = {name: stored[row] for name, stored in tile.items()}
                 if is_mixed and len(rows):
-                    own["gain"] = gains.gains_by_test(entry, shard, own)
+                    own["gain"] = gains_by_test(entry, shard, own)
                 own |= {"z": normal_deviate(own["t"], entry["df"]), "n": entry["n"]}
                 for name in own.keys() & values.keys():
                     values[name][places[rows]] = own[name]
