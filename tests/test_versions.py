@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from architecture import World, harmonised
 from families import Families
 from manygwas import open_results
 from manygwas.pipeline.registry import STEPS
@@ -94,6 +95,25 @@ def cis(folder):
     }
 
 
+def cross_trait(folder, estimator="ldsc"):
+    world = World(folder, samples=150, variants=2000)
+    files = {name: world.write(name, world.study(rg=0.8)) for name in "ab"}
+    every = {"methods": ["ldsc", "sumher", "lava"], "lava": {"p": 1}}
+    methods = every if estimator == "ldsc" else {}
+    found = world.run(sumstats=files, ldsc={"estimator": estimator}, **methods)
+    scores = pd.read_csv(sorted(found.folder.rglob("*.l2.ldscore.gz"))[0], sep="\t")
+    return {
+        "ld_scores": scores,
+        "harmonise_outside": dict(zip("zn", harmonised(found)["a"], strict=True)),
+        "heritabilities": found.h2,
+        "correlate_pairs" if methods else "correlate_tile": found.rg,
+    } | ({"local_estimates": found.local_h2} if methods else {})
+
+
+def batched(folder):
+    return cross_trait(folder, "batched")
+
+
 def summarised(columns):
     """Of each column of numbers: how many are finite, their size, and a sum that sees any order."""
     found = {}
@@ -116,7 +136,9 @@ def differences(found, stored):
     ]
 
 
-@pytest.mark.parametrize("case", [fixed, inflated, interaction, mixed, mixed_by_ratio, cis])
+@pytest.mark.parametrize(
+    "case", [fixed, inflated, interaction, mixed, mixed_by_ratio, cis, cross_trait, batched]
+)
 def test_numbers_change_only_with_a_method_version(case, tmp_path):
     found = {name: summarised(columns) for name, columns in case(tmp_path).items()}
     versions = {name: STEPS[name].version for name in found}

@@ -8,6 +8,7 @@ import tempfile
 import numpy as np
 import pytest
 
+from architecture import World
 from cluster import running_cluster
 from manygwas.analyses.scan.estimate import estimate
 from manygwas.analyses.scan.steps import FIT_NULL, SCAN
@@ -28,6 +29,7 @@ def check(study, capsys, monkeypatch):
         return {
             path: path.is_file() and (path.stat().st_ctime_ns, path.read_bytes())
             for path in study.folder.rglob("*")
+            if path.name != ".manygwas"  # a run in this process keeps touching it
         }
 
     def run(config, *flags):
@@ -82,6 +84,19 @@ def test_it_stops_for_another_study_and_a_full_disk(study, check, monkeypatch):
     free = shutil.disk_usage(".")._replace(free=10)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: free)
     assert any("has room for" in error for error in check("study.yaml", "--output", "new")[3])
+
+
+def test_further_analyses_are_planned_too(study, check):
+    world = World(study.folder, samples=100, variants=1000)
+    outside = {"a": world.write("a", world.study())}
+    cross_trait = world.config(sumstats=outside, catalogue="catalogue")["cross_trait"]
+    (study.folder / "sites.tsv").write_text("trait\tchrom\tstart\tend\ny0\t1\t100\t101\n")
+    cis = {"positions": "sites.tsv", "min_variants": 10}
+    status, rows, _, errors = check(study.save_config(cross_trait=cross_trait, cis=cis))
+    assert (status, errors) == (0, [])
+    assert [rows[name][0] for name in ("ld_scores", "window_features", "heritabilities")] == [
+        *"11?"
+    ]
 
 
 def test_inputs_that_take_too_long_are_estimated(study, check):

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -64,7 +65,7 @@ class Check:
         for why, names in rehearsal.left_out.items():
             self.unchecked.append(f"{', '.join(names)}, {why}")
         if due:
-            self.unchecked.append("what only later jobs read, such as every variant's genotypes")
+            self.unchecked.append("what only later jobs read: each variant, and outside statistics")
         return estimates
 
     def _jobs(
@@ -109,7 +110,7 @@ class Check:
         estimates: dict[str, list[Cost]],
     ) -> Iterator[str]:
         yield ROW.format("step", "jobs", "one core", "one GPU", "disk", "largest request")
-        rows, disk = [], dict.fromkeys((self.run.layout.root, self.run.layout.private), 0)
+        rows, disk = [], Counter[Path]()
         for step, costs in jobs.items():
             on_gpu = Request(step, self.run.layout, self.run.config, {}).on_gpu
             gpus = [cost.gpu for cost in costs or () if cost.gpu and on_gpu]
@@ -124,13 +125,18 @@ class Check:
             yield "~ From headers and file sizes alone, so it may be off severalfold."
         if None in jobs.values():
             yield "? Not known until earlier steps have run, and left out of the sums."
-        for folder, size in disk.items():
+        self._require_space(disk)
+
+    def _require_space(self, needs: Counter[Path]) -> None:
+        taken = Counter[int]()  # by file system, which the two folders may share
+        for folder, size in needs.items():
             existing = next(path for path in (folder, *folder.parents) if path.exists())
-            if size > (free := shutil.disk_usage(existing).free):
-                self.causes.add(
-                    f"{folder} needs about {size_text(size)} more, and has room for "
-                    f"{size_text(free)}. Free some space, choose another folder, or keep less, "
-                    "as with `scan.store: hits`."
+            taken[system := existing.stat().st_dev] += size
+            if taken[system] > (free := shutil.disk_usage(existing).free):
+                return self.causes.add(
+                    f"The run needs about {size_text(taken[system])} where {folder} is, which has "
+                    f"room for {size_text(free)}. Free some space, choose another folder, or keep "
+                    "less, as with `scan.store: hits`."
                 )
 
     def _try_devices(self, requests: dict[Step, list[dict]]) -> Iterator[str]:
