@@ -104,7 +104,7 @@ def cross_trait(folder, estimator="ldsc"):
     scores = pd.read_csv(sorted(found.folder.rglob("*.l2.ldscore.gz"))[0], sep="\t")
     return {
         "ld_scores": scores,
-        "harmonise_outside": dict(zip("zn", harmonised(found)["a"], strict=True)),
+        "harmonise_outside": harmonised(found)["a"],
         "heritabilities": found.h2,
         "correlate_pairs" if methods else "correlate_tile": found.rg,
     } | ({"local_estimates": found.local_h2} if methods else {})
@@ -118,6 +118,8 @@ def summarised(columns):
     """Of each column of numbers: how many are finite, their size, and a sum that sees any order."""
     found = {}
     for name, column in columns.items():
+        if name in ("p", "q") and "neg_log10_p" in columns:  # a tiny p magnifies any rounding
+            continue
         if (values := np.ravel(column)).dtype.kind in "fiu" and (kept := np.isfinite(values)).any():
             values, weights = values[kept].astype(float), np.cos(np.flatnonzero(kept))
             sums = np.mean(values**2) ** 0.5, values @ weights / kept.sum() ** 0.5

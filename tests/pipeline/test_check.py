@@ -13,6 +13,8 @@ from cluster import running_cluster
 from manygwas.analyses.scan.estimate import estimate
 from manygwas.analyses.scan.steps import FIT_NULL, SCAN
 from manygwas.cli import main
+from manygwas.compute import choice
+from manygwas.compute.backend import choose_backend
 from manygwas.compute.gpu_needs import GPU_VARIABLE
 from manygwas.steps.tasks import Schedule, Task
 from studies import run_stages, worker
@@ -64,26 +66,29 @@ def test_it_counts_the_jobs_that_are_left(study, check):
 
 def test_it_lists_every_cause_at_once(study, check, monkeypatch):
     study.traits.iloc[::9, 1] = -9
-    config = study.save_config(loci={"genes": "genes.gtf"}, covariates={"columns": ["aeg"]})
+    sections = {"loci": {"genes": "genes.gtf"}, "covariates": {"columns": ["aeg"]}}
+    config = study.save_config(scan={"device": "cuda"}, **sections)
     os.truncate(study.folder / "g.bed", 1000)
-    monkeypatch.setenv("MANYGWAS_KERNELS", "fastest")
     monkeypatch.setenv("PATH", "")
     status, _, out, errors = check(config, "--profile", "slurm-cpu")
     assert status == 1
-    for cause in ("genes.gtf", "cut short", "'aeg'", "-9", "no Slurm to submit to"):
+    for cause in ("genes.gtf", "cut short", "'aeg'", "-9", "no GPU", "no Slurm to submit to"):
         assert any(cause in error for error in errors), cause
     assert "scratch" not in "".join(errors)
     assert re.search("Not checked: .*residualize.*earlier step", out)
 
 
-def test_it_stops_for_another_study_and_a_full_disk(study, check, monkeypatch):
+def test_it_stops_for_another_study_a_full_disk_and_an_unusable_device(study, check, monkeypatch):
     study.run()
     study.ids = [f"other{name}" for name in study.ids]
     [error] = check(study.save_config())[3]
     assert error.startswith(f"{study.output} holds a finished study of other people")
     free = shutil.disk_usage(".")._replace(free=10)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: free)
-    assert any("has room for" in error for error in check("study.yaml", "--output", "new")[3])
+    monkeypatch.setattr(choice, "choose_backend", lambda device: choose_backend("cuda:99"))
+    disk, device = check("study.yaml", "--output", "new", "--seconds", "0")[3]
+    assert "has room for" in disk
+    assert device.startswith("A GPU was asked for")
 
 
 def test_further_analyses_are_planned_too(study, check):

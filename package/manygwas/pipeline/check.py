@@ -10,6 +10,7 @@ from typing import Any
 
 from snakemake.iocontainers import InputFiles, Wildcards
 
+from manygwas.compute.gpu_needs import expects_gpu
 from manygwas.errors import AccuracyError, Causes, InputError
 from manygwas.pipeline.rehearsal import Rehearsal
 from manygwas.pipeline.resources import Request, asked_for_gpu
@@ -112,7 +113,7 @@ class Check:
         yield ROW.format("step", "jobs", "one core", "one GPU", "disk", "largest request")
         rows, disk = [], Counter[Path]()
         for step, costs in jobs.items():
-            on_gpu = Request(step, self.run.layout, self.run.config, {}).on_gpu
+            on_gpu = expects_gpu(step.device(self.run.config))
             gpus = [cost.gpu for cost in costs or () if cost.gpu and on_gpu]
             seconds = sum(one.host_seconds for one in gpus) or sum(c.seconds for c in costs or ())
             size = sum(cost.disk_bytes for cost in costs or ())
@@ -146,6 +147,14 @@ class Check:
             for step, device in devices.items()
             if not self._is_local and (device == "cuda" or asked_for_gpu(requests[step][0]))
         }
+        for step in (step for step, device in devices.items() if device == "cuda"):
+            asked = requests[step][0]
+            has_gpu = asked_for_gpu(asked) or "gpu" in str(asked.get("slurm_extra"))
+            if self.flags.executor == "slurm" and not has_gpu:
+                self.causes.add(
+                    f"The config has {step.name} compute on cuda, but its jobs would ask Slurm for "
+                    "no GPU. Use --profile slurm-gpu, or set that `device` to cpu."
+                )
         for device in sorted(set(filter(None, devices.values()))):
             from manygwas.compute.choice import tried_device
 
