@@ -15,7 +15,6 @@ from torch import Tensor
 
 from manygwas.compute.devices import resolve_device
 from manygwas.compute.gpu_needs import GPU_BLOCK_BYTES, GPU_BLOCK_VARIANTS, SPARE_BLOCKS, WRITERS
-from manygwas.compute.panel import BASIS_LIMBS
 from manygwas.errors import InputError
 from manygwas.kernels.compiled import library
 from manygwas.kernels.compiled.planes import CompiledProduct
@@ -105,9 +104,6 @@ class Backend:
     def weights(self, integers: np.ndarray, limbs: int) -> Weights:
         return self.product.weights(self.tensor(integers), limbs)
 
-    def basis_weights(self, integers: np.ndarray) -> Weights:
-        return self.weights(below_ones(integers), BASIS_LIMBS)
-
     def crew(self, threads: int, has_dosages: bool, tests_on_host: bool) -> Crew:
         """Together they hold at most `threads` + SPARE_BLOCKS blocks on a GPU's host."""
         if not self.is_gpu:  # hard calls decode and tiles are written far faster than tested
@@ -151,11 +147,6 @@ class Backend:
         free, total = torch.cuda.mem_get_info(self.device)
         cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
         return free + cached, total
-
-
-def below_ones(basis: np.ndarray) -> np.ndarray:
-    """A rounded basis below a row of ones, which counts the alleles."""
-    return np.vstack([np.ones((1, basis.shape[1]), np.int32), basis])
 
 
 @cache

@@ -66,10 +66,8 @@ def _chosen(backend: Backend, has_dosages: bool, demanded: bool) -> Backend:
 
 
 def _fused(backend: Backend, demanded: bool) -> Backend:
-    if (
-        backend.is_gpu
-        and (own := torch.cuda.get_device_capability(backend.device)) < MIN_CAPABILITY
-    ):
+    own = torch.cuda.get_device_capability(backend.device) if backend.is_gpu else MIN_CAPABILITY
+    if own < MIN_CAPABILITY:
         raise RuntimeError("they need compute capability 8.0, and it has {}.{}".format(*own))
     try:
         from manygwas.kernels.fused.planes import FusedProduct

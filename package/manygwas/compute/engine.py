@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -10,11 +11,10 @@ from torch import Tensor
 from manygwas.compute.backend import Backend
 from manygwas.compute.filters import Filters
 from manygwas.compute.interaction import Interaction
-from manygwas.compute.models import Model, Tested
-from manygwas.compute.operands import PanelOperands
-from manygwas.compute.panel import Dither, Panel
+from manygwas.compute.operands import PanelOperands, below_ones
+from manygwas.compute.panel import BASIS_LIMBS, Dither, Panel
 from manygwas.compute.projection import Covariates
-from manygwas.compute.recompute import CHECKED_VARIANTS, Columns, Recomputer
+from manygwas.compute.recompute import CHECKED_VARIANTS, Columns, check_spread, redo
 from manygwas.compute.screen import Screen
 from manygwas.compute.sums import BlockSums, Variants
 from manygwas.compute.tails import Tails
@@ -48,9 +48,33 @@ class Tests:
 
 
 @dataclass(frozen=True)
+class Tested:
+    """A block against a panel of scores. `sums` and `variants` may have columns to spare."""
+
+    block: Block | PackedBlock
+    sums: BlockSums
+    variants: Variants
+    operands: PanelOperands
+    score: Tensor  # (traits, variants): g'P y, and NaN where there is no test
+    genotype_ss: Tensor  # (patterns, variants)
+    check: bool
+
+
+class Model(Protocol):
+    """A null model. Its scores P y are scanned as any trait is. That gives g'P y, filtered and
+    checked, and the model turns it into its own test."""
+
+    @property
+    def gives_student(self) -> bool:
+        """Whether its t assumes normal residuals, and so is corrected where they are not."""
+
+    def test(self, tested: Tested) -> dict[str, Tensor]:
+        """`t`, `se` and `method`, shaped like the score."""
+
+
+@dataclass(frozen=True)
 class LoadedPanel:
     operands: PanelOperands
-    recomputer: Recomputer
     reported: Panel  # the traits that the results are about
     tails: Tails | None
     screen: Screen | None = None
@@ -75,7 +99,8 @@ class Scanner:
     ) -> None:
         """INFO is computed if `haploid` is given: by sample, for blocks that do not say."""
         self.dither, self.filters, self.backend, self.haploid = dither, filters, backend, haploid
-        self.recomputer, self.interaction = Recomputer(covariates, read_residuals), interaction
+        self.covariates, self.read_residuals = covariates, read_residuals
+        self.interaction = interaction
         self.basis = dither.round_basis(covariates.basis)[0]
         self._kind = BlockSums
         if backend.is_fused:
@@ -84,30 +109,31 @@ class Scanner:
             self._kind = FusedSums
         self.most_variants = 2**31  # lowered when the device runs out of memory
         with backend.stream():
-            self.basis_weights = backend.basis_weights(self.basis)
+            self.basis_weights = backend.weights(below_ones(self.basis), BASIS_LIMBS)
 
     def load(self, panel: Panel, screen_p: float | None = None) -> LoadedPanel:
         """With `screen_p`, a test that cannot reach that p value may be left rough."""
-        backend, dither = self.backend, self.dither
-        with backend.stream():
-            read_residuals = self.recomputer.read_residuals
-            operands = PanelOperands(panel, read_residuals, self.basis, dither, backend)
-            screen = Screen.of(operands, screen_p, dither, backend) if screen_p else None
-            return LoadedPanel(
-                operands, self.recomputer, panel, self._tails(operands, self.recomputer), screen
-            )
+        return self._load(panel, self.covariates, self.read_residuals, panel, screen_p)
 
     def load_scores(
         self, panel: Panel, read_scores: Callable[[np.ndarray], np.ndarray], reported: Panel
     ) -> LoadedPanel:
         """A panel of null models' scores, which still lacks its model."""
-        recomputer = Recomputer(self.recomputer.covariates.filled, read_scores)
-        with self.backend.stream():
-            operands = PanelOperands(panel, read_scores, self.basis, self.dither, self.backend)
-            return LoadedPanel(operands, recomputer, reported, self._tails(operands, recomputer))
+        return self._load(panel, self.covariates.filled, read_scores, reported, None)
 
-    def _tails(self, operands: PanelOperands, recomputer: Recomputer) -> Tails | None:
-        return Tails(operands, recomputer, self.backend) if operands.panel.skewed.any() else None
+    def _load(
+        self,
+        panel: Panel,
+        covariates: Covariates,
+        read: Callable[[np.ndarray], np.ndarray],
+        reported: Panel,
+        screen_p: float | None,
+    ) -> LoadedPanel:
+        with self.backend.stream():
+            operands = PanelOperands(panel, covariates, read, self.basis, self.dither, self.backend)
+            screen = Screen.of(operands, screen_p, self.dither) if screen_p else None
+            tails = Tails(operands) if panel.skewed.any() else None
+            return LoadedPanel(operands, reported, tails, screen)
 
     def test(
         self, block: Block | PackedBlock, panels: Sequence[LoadedPanel], check: bool
@@ -131,13 +157,13 @@ class Scanner:
     ) -> list[Tests]:
         sums, found = self._sums(block), []
         for panel in panels:
-            given = block, sums, sums.variants(panel.operands, self.filters)
+            variants = sums.variants(panel.operands, self.filters)
             if panel.screen:
-                tests = self._screened(*given, panel, panel.screen, check)
+                tests = self._screened(sums, variants, panel, panel.screen, check)
             else:
-                tests = self._exact(*given, panel, check)[0]
+                tests = self._exact(sums, variants, panel, check)[0]
             if panel.tails:
-                panel.tails.correct(tests.by_test, tests.by_pattern["genotype_ss"], *given)
+                panel.tails.correct(tests.by_test, tests.by_pattern["genotype_ss"], sums, variants)
             found.append(tests)
         return found
 
@@ -145,16 +171,10 @@ class Scanner:
         return self._kind(block, self.backend, self.basis_weights, self.haploid)
 
     def _exact(
-        self,
-        block: Block | PackedBlock,
-        sums: BlockSums,
-        variants: Variants,
-        panel: LoadedPanel,
-        check: bool,
+        self, sums: BlockSums, variants: Variants, panel: LoadedPanel, check: bool
     ) -> tuple[Tests, Tensor]:
         """Also gives each pattern's outcomes."""
-        operands, recomputer = panel.operands, panel.recomputer
-        by_trait = operands.by_trait
+        block, operands, by_trait = sums.block, panel.operands, panel.operands.by_trait
         t, doubtful = sums.t_statistics(operands, variants)
         t, outcome, doubtful = (x[:, : len(block)] for x in (t, variants.outcome, doubtful))
         by_pattern = _narrowed(variants.reported, len(block))
@@ -162,10 +182,10 @@ class Scanner:
         wanted = (doubtful.view(torch.int8).amax(0) | check).nonzero()[:, 0]
         if len(wanted):
             arrays, host = (t, by_pattern["genotype_ss"], outcome), self.backend.host
-            found = Columns(host(wanted), *(host(array[:, wanted]) for array in arrays))
-            recomputer.redo(block, operands, found, host(doubtful[:, wanted]))
+            found = Columns(block, host(wanted), *(host(array[:, wanted]) for array in arrays))
+            redo(found, operands, host(doubtful[:, wanted]))
             if check:
-                recomputer.check(block, operands, found)
+                check_spread(found, operands)
             corrected = found.t, found.genotype_ss, found.outcome
             for array, values in zip(arrays, corrected, strict=True):
                 array[:, wanted] = self.backend.tensor(values.copy())
@@ -174,34 +194,26 @@ class Scanner:
             genotype_ss, ordinary = by_pattern["genotype_ss"].double(), t.double()
             share = operands.df * by_trait(genotype_ss) / (operands.df + ordinary * ordinary)
             score = linear.root(share).mul_(ordinary).mul_(operands.scale)
-            given = block, sums, variants, operands, recomputer.covariates
-            by_test = panel.model.test(Tested(*given, score, genotype_ss, check))
+            tested = Tested(block, sums, variants, operands, score, genotype_ss, check)
+            by_test = panel.model.test(tested)
         if self.interaction and not operands.panel.joint:
             by_test |= self.interaction.test(block, operands, t, self.backend)
         return Tests(by_test, by_pattern, outcome.amax(0)), outcome
 
     def _screened(
-        self,
-        block: Block | PackedBlock,
-        sums: BlockSums,
-        variants: Variants,
-        panel: LoadedPanel,
-        screen: Screen,
-        check: bool,
+        self, sums: BlockSums, variants: Variants, panel: LoadedPanel, screen: Screen, check: bool
     ) -> Tests:
+        block = sums.block
         t, survives = (x[:, : len(block)] for x in screen.rough(sums, variants))
         t, outcome = t.float(), variants.outcome[:, : len(block)]
-        by_pattern, wanted = (
-            _narrowed(variants.reported, len(block)),
-            survives.view(torch.int8).amax(0),
-        )
+        by_pattern = _narrowed(variants.reported, len(block))
+        wanted = survives.view(torch.int8).amax(0)
         if check:
             wanted[:: -(-len(block) // CHECKED_VARIANTS)] = 1
         if len(wanted := wanted.nonzero()[:, 0]):
-            some = block[self.backend.host(wanted)]
-            own = self._sums(some)
-            given = some, own, own.variants(panel.operands, self.filters)
-            exact, outcome[:, wanted] = self._exact(*given, panel, check)
+            own = self._sums(block[self.backend.host(wanted)])
+            own_variants = own.variants(panel.operands, self.filters)
+            exact, outcome[:, wanted] = self._exact(own, own_variants, panel, check)
             screen.check(t[:, wanted], exact.t, survives[:, wanted])
             # Test by test, so that a value depends neither on other traits nor on the check.
             t[:, wanted] = torch.where(survives[:, wanted], exact.t, t[:, wanted])

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from manygwas.compute.backend import Backend, below_ones
+from manygwas.compute.backend import Backend
 from manygwas.compute.panel import BASIS_LIMBS, Dither, Panel
+from manygwas.compute.projection import Covariates, Projection
 
 
 class PanelOperands:
@@ -17,13 +18,15 @@ class PanelOperands:
     def __init__(
         self,
         panel: Panel,
+        covariates: Covariates,
         read_residuals: Callable[[np.ndarray], np.ndarray],
         basis: np.ndarray,
         dither: Dither,
         backend: Backend,
     ) -> None:
         """`read_residuals` gives rows of the cohort's residuals; `basis` is its rounded basis."""
-        self.panel, self._read_residuals, self._backend = panel, read_residuals, backend
+        self.panel, self.covariates, self.backend = panel, covariates, backend
+        self._read_residuals = read_residuals
         self._float_traits: dict[int, Tensor] = {}
         integers = np.empty((len(panel.traits), basis.shape[1]), np.int32)
         self.present = np.empty((len(panel.df), basis.shape[1]), bool)
@@ -68,12 +71,19 @@ class PanelOperands:
         self.df = backend.column(panel.df[panel.pattern])
         self.min_residual_ss = backend.column(panel.min_residual_ss)
 
+    def read(self, rows: slice | list[int] | np.ndarray) -> np.ndarray:
+        """The residuals of some of the panel's traits, with NaN where missing."""
+        return self._read_residuals(self.panel.traits[rows])
+
     def residuals(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Of a few traits at a time, with their rows in the panel."""
-        traits, height = self.panel.traits, max(1, 2**18 // self.present.shape[1])
-        for start in range(0, len(traits), height):
-            rows = slice(start, min(len(traits), start + height))
-            yield rows, self._read_residuals(traits[rows])
+        count, height = len(self.panel.traits), max(1, 2**18 // self.present.shape[1])
+        for start in range(0, count, height):
+            rows = slice(start, min(count, start + height))
+            yield rows, self.read(rows)
+
+    def projection(self, pattern: int) -> Projection:
+        return self.covariates.on(self.present[pattern])
 
     def pattern_sums(self, planes: Any, cohort_sums: Tensor) -> Tensor:
         """(patterns, 1 + covariates, variants): the sum of the planes, then of their basis."""
@@ -85,11 +95,16 @@ class PanelOperands:
     def float_traits(self, pattern: int) -> Tensor:
         """A pattern's traits on its own samples, in float64, for the tests that need them so."""
         if pattern not in self._float_traits:
-            rows = self._read_residuals(self.panel.traits[self.panel.pattern == pattern])
+            rows = self.read(self.panel.pattern == pattern)
             present = torch.from_numpy(rows.compress(self.present[pattern], axis=1))
-            self._float_traits[pattern] = present.to(self._backend.device)  # waits for the copy
+            self._float_traits[pattern] = present.to(self.backend.device)  # waits for the copy
         return self._float_traits[pattern]
 
     def by_trait(self, by_pattern: Tensor) -> Tensor:
         """A pattern's row for each of its traits; a single pattern is left to broadcast."""
         return by_pattern if len(by_pattern) == 1 else by_pattern.index_select(0, self.pattern)
+
+
+def below_ones(basis: np.ndarray) -> np.ndarray:
+    """A rounded basis below a row of ones, which counts the alleles."""
+    return np.vstack([np.ones((1, basis.shape[1]), np.int32), basis])

@@ -154,9 +154,8 @@ class PanelBuilder:
             return None
         columns = {name: np.concatenate([part[name] for part in by_trait]) for name in by_trait[0]}
         order = np.argsort(columns["traits"])
-        cuts = columns.pop("cuts")[
-            np.argsort(columns["traits"][np.isfinite(columns["least_class"])])
-        ]
+        skewed = columns["traits"][np.isfinite(columns["least_class"])]
+        cuts = columns.pop("cuts")[np.argsort(skewed)]
         columns = {name: column[order] for name, column in columns.items()} | {"cuts": cuts}
         columns |= {name: np.stack([part[name] for part in by_pattern]) for name in by_pattern[0]}
         return Panel(**columns, own_bases=np.hstack(self._own_bases), joint=joint)
@@ -174,11 +173,7 @@ class PanelBuilder:
 
 
 def build_panel(
-    values: np.ndarray,
-    first_trait: int,
-    covariates: Covariates,
-    dither: Dither,
-    joint: int = 0,
+    values: np.ndarray, first_trait: int, covariates: Covariates, dither: Dither, joint: int = 0
 ) -> Panel | None:
     """For traits that are in memory anyway. As `PanelBuilder.add`, it changes them in place."""
     builder = PanelBuilder(covariates, dither, with_tails=not joint)

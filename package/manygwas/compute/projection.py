@@ -16,6 +16,8 @@ from manygwas.errors import InputError
 ROUNDING = 5e-14
 # A covariate is collinear when the earlier ones leave less than this share of its length.
 COLLINEAR = 1e-9
+# Covariates explain a variant when they leave less than this share of its sum of squares.
+COLLINEAR_SHARE = 1e-10
 # A subset reuses the cohort's basis while it keeps this share of each direction's squared length.
 MIN_SHARE = 0.01
 
@@ -85,6 +87,17 @@ class Projection:
     def residuals(self, centred: np.ndarray) -> np.ndarray:
         """Residuals of centred rows. A second call removes what the first one's rounding left."""
         return self.centre(centred - self.coordinates(centred) @ self.whitening @ self.basis)
+
+    def variant_residuals(self, dosages: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of dosages (variants, samples), with their sums of squares, NaN if collinear."""
+        called = ~np.isnan(dosages) & self.present
+        dosages = np.where(called, dosages, 0.0)
+        mean = dosages.sum(axis=1, keepdims=True) / called.sum(axis=1, keepdims=True).clip(1)
+        centred = np.where(called, dosages - mean, 0.0)
+        residuals = self.residuals(self.residuals(centred))
+        genotype_ss = np.square(residuals).sum(axis=1)
+        collinear = genotype_ss <= COLLINEAR_SHARE * np.square(centred).sum(axis=1)
+        return residuals, np.where(collinear, np.nan, genotype_ss)
 
 
 @dataclass(frozen=True)

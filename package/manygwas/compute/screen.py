@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from manygwas.compute.backend import Backend
 from manygwas.compute.operands import PanelOperands
 from manygwas.compute.panel import SIGMAS, Dither
 from manygwas.compute.statistics import t_cut
@@ -34,11 +33,9 @@ class Screen:
     cut: Tensor  # the correlation that a hit reaches, times the trait's length
 
     @staticmethod
-    def of(
-        operands: PanelOperands, hit_p: float, dither: Dither, backend: Backend
-    ) -> "Screen | None":
+    def of(operands: PanelOperands, hit_p: float, dither: Dither) -> "Screen | None":
         """None for a panel that needs full precision, or that a screen would not speed up."""
-        panel, present = operands.panel, operands.present
+        panel, present, backend = operands.panel, operands.present, operands.backend
         count, df = len(panel.traits), panel.df[panel.pattern]
         if panel.joint or df.min() < MIN_DF or 4 * len(present) > count:
             return None
@@ -62,10 +59,8 @@ class Screen:
         rows = mean if len(mean) == 1 else torch.cat([by_trait(mean), mean])
         cross = sums.cross(self.weights, self.totals, rows)
         cross = cross[:count].sub_(by_trait(cross[count:] / 256)).div_(by_trait(variants.length))
-        reach = (
-            self.cut * by_trait(linear.root(variants.unexplained))
-            - SIGMAS * ERROR_SD * STEPS_PER_SD
-        )
+        slack = SIGMAS * ERROR_SD * STEPS_PER_SD
+        reach = self.cut * by_trait(linear.root(variants.unexplained)) - slack
         least = variants.min_unexplained.clamp(min=MIN_UNEXPLAINED / 2) * 2
         survives = (cross.abs() >= reach) | by_trait(variants.unexplained < least)
         t, _ = linear.t_statistics(

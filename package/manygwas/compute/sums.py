@@ -57,9 +57,10 @@ class BlockSums:
             if haploid is not None:
                 marks = haploid[None].astype(np.int8) if block.haploid is None else block.haploid
                 if marks.any():
-                    self._haploid = product.marks(haploid_calls(tensor(marks), codes, block.unit))
+                    plane = haploid_calls(tensor(marks), codes, block.unit)
+                    self._haploid = product.genotypes(plane, 1).called
         self._basis, self._called = basis, self.genotypes.called.times(basis)
-        self._backend = backend
+        self.block, self._backend = block, backend
         self._samples = len(block.positions) if isinstance(block, PackedBlock) else block.samples
 
     def like(self, block: Block) -> "BlockSums":
@@ -80,10 +81,8 @@ class BlockSums:
     def typical_squares(self) -> Tensor:
         """Of dosages, by variant: the sum of their deviations' fourth powers over that of their
         squares. It is near 1 for a rare variant whose carriers are sure, and less otherwise."""
-        unit, (mean, centred_ss) = (
-            self.genotypes.unit,
-            (x[0, : len(self._codes)] for x in self.cohort),
-        )
+        unit = self.genotypes.unit
+        mean, centred_ss = (x[0, : len(self._codes)] for x in self.cohort)
         height, fourth = max(1, 2**17 // self._samples) if mean.is_cpu else len(mean), []
         for codes, centre in zip(self._codes.split(height), mean.split(height), strict=True):
             deviations = (codes := signed(codes, unit)).float().sub_(centre.float()[:, None])
@@ -92,9 +91,8 @@ class BlockSums:
             step = deviations.abs_().amax(1, keepdim=True) / 64
             # Whole numbers up to 64, so that their fourth powers add up exactly.
             whole = deviations.div_(step).round_().square_().square_()
-            fourth.append(
-                whole.sum(1, dtype=torch.float64) * step[:, 0].double().square_().square_()
-            )
+            place = step[:, 0].double().square_().square_()
+            fourth.append(whole.sum(1, dtype=torch.float64) * place)
         return linear.divided(torch.cat(fourth) / centred_ss, unit**2)
 
     def cross(self, weights: Weights, totals: Tensor, mean: Tensor) -> Tensor:

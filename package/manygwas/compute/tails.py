@@ -4,47 +4,33 @@ Most tests that need it take it from a table, on the device, by arithmetic that 
 everywhere. The few beyond the table's end get a saddlepoint of their own, on the host.
 """
 
-from functools import lru_cache
+from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from manygwas.compute import float64
-from manygwas.compute.backend import Backend
 from manygwas.compute.filters import SADDLEPOINT
 from manygwas.compute.operands import PanelOperands
-from manygwas.compute.recompute import Recomputer
 from manygwas.compute.sums import BlockSums, Variants
-from manygwas.genotypes.packed import PackedBlock
-from manygwas.genotypes.source import Block
 from manygwas.kernels import linear, tails
 
 
 class Tails:
     """Of a panel with at least one such trait."""
 
-    def __init__(self, operands: PanelOperands, recomputer: Recomputer, backend: Backend) -> None:
-        self.operands, self.recomputer, self.backend = operands, recomputer, backend
-        panel, tensor = operands.panel, backend.tensor
-        self._least_t = tensor(
-            np.where(panel.skewed, tails.SADDLEPOINT_T, np.inf).astype("f4")[:, None]
-        )
+    def __init__(self, operands: PanelOperands) -> None:
+        self.operands, panel, tensor = operands, operands.panel, operands.backend.tensor
+        least_t = np.where(panel.skewed, tails.SADDLEPOINT_T, np.inf)
+        self._least_t = tensor(least_t.astype("f4")[:, None])
         self._least_class = tensor(panel.least_class)
         self._cuts = tensor(tails.with_ends(panel.cuts)).flatten(0, 1)
         self._first_row = tensor((np.cumsum(panel.skewed) - 1) * (tails.CLASSES + 1))
         self._targets = tensor(panel.targets)
-        self._cumulants = lru_cache(maxsize=None)(
-            lambda row: tails.Cumulants.of(recomputer.read_residuals(panel.traits[[row]]))
-        )
+        self._cumulants = cache(lambda row: tails.Cumulants.of(operands.read([row])))
 
     def correct(
-        self,
-        by_test: dict[str, Tensor],
-        genotype_ss: Tensor,
-        block: Block | PackedBlock,
-        sums: BlockSums,
-        variants: Variants,
+        self, by_test: dict[str, Tensor], genotype_ss: Tensor, sums: BlockSums, variants: Variants
     ) -> None:
         """In place. A corrected test keeps its beta, so it gains an `se` if it had none."""
         t, operands = by_test["t"], self.operands
@@ -61,8 +47,8 @@ class Tails:
         needs = classes >= self._least_class[rows]
         size, beyond = self._from_table(rows, classes, plain.abs())
         if len(far := (needs & beyond).nonzero()[:, 0]):
-            tests = (self.backend.host(x[far]) for x in (rows, columns, plain.abs()))
-            size[far] = self.backend.tensor(self._one_by_one(block, *tests))
+            tests = (operands.backend.host(x[far]) for x in (rows, columns, plain.abs()))
+            size[far] = operands.backend.tensor(self._one_by_one(sums, *tests))
 
         # Student's p stands wherever it is the larger.
         chosen = (needs & (size.float() < plain.abs().float())).nonzero()[:, 0]
@@ -95,24 +81,21 @@ class Tails:
         return y0 + (y1 - y0) * (size - x0) / (x1 - x0).clamp_(min=1e-9), beyond
 
     def _one_by_one(
-        self, block: Block | PackedBlock, rows: np.ndarray, columns: np.ndarray, size: np.ndarray
+        self, sums: BlockSums, rows: np.ndarray, columns: np.ndarray, size: np.ndarray
     ) -> np.ndarray:
         """From the variant itself, freed of the covariates on each trait's own samples."""
         panel, found = self.operands.panel, np.empty(len(rows))
         patterns = panel.pattern[rows]
         for pattern, column in np.unique(np.column_stack([patterns, columns]), axis=0):
-            present, tests = (
-                self.operands.present[pattern],
-                (patterns == pattern) & (columns == column),
-            )
-            projection = self.recomputer.covariates.on(present)
-            [adjusted], _ = float64.variant_residuals(block.dosages(column[None]), projection)
+            tests = (patterns == pattern) & (columns == column)
+            projection, present = self.operands.projection(pattern), self.operands.present[pattern]
+            [adjusted], _ = projection.variant_residuals(sums.block.dosages(column[None]))
             df, members = panel.df[pattern], rows[tests]
             cumulants = tails.Cumulants.joined([self._cumulants(row) for row in members])
             z, genotypes = tails.score_of(size[tests], df), adjusted[present]
             own = tails.t_of_deviate(cumulants.of_tests(genotypes[None], z), df)
             for test in np.flatnonzero(tails.is_large_effect(own, size[tests], df)):
-                trait = self.recomputer.read_residuals(panel.traits[members[[test]]])[0, present]
+                trait = self.operands.read(members[[test]])[0, present]
                 own[test] = np.inf if tails.made_the_tails(trait, genotypes) else own[test]
             found[tests] = own
         return found

@@ -17,10 +17,7 @@ def factors(z: Tensor, n: Tensor, scores: Tensor, weights: Tensor) -> Iterator[t
     the trait's own h2. z and n are (traits, SNPs), with NaN for absent; `scores` come from
     `score_terms`; `weights` are h2 and intercept by trait.
     """
-    z, n = (
-        z.T.clone(memory_format=torch.contiguous_format),
-        n.T.clone(memory_format=torch.contiguous_format),
-    )
+    z, n = (x.T.clone(memory_format=torch.contiguous_format) for x in (z, n))
     plain = torch.mul(n, scores[1]).mul_(weights[0]).addcmul_(scores[0], weights[1])
     plain.reciprocal_().add_(z, alpha=0).nan_to_num_()  # 0 where z is NaN
     yield 0, plain

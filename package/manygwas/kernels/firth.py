@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid, pad
+from torch.nn.functional import pad
 
 from manygwas.kernels.saddlepoint import CHUNK
 
@@ -41,11 +41,6 @@ class Firth:
     def information(self, beta: Tensor) -> Tensor:
         risks = self._logits(beta).sigmoid_()
         return self._gram(risks * (1 - risks))
-
-    def penalised_likelihood(self, beta: Tensor) -> Tensor:
-        """Its logarithm, up to a constant."""
-        signed = self._logits(beta) * (2 * self.cases.double() - 1)
-        return logsigmoid(signed).sum(1) + self.information(beta).logdet() / 2
 
     def _step(self, beta: Tensor) -> Tensor:
         risks = self._logits(beta).sigmoid_()

@@ -9,9 +9,8 @@ def unpack(packed: Tensor, samples: Tensor) -> Tensor:
 
     packed: (variants, bytes) of uint8; samples: the places in the file of the ones wanted.
     """
-    pairs = torch.arange(256, device=packed.device)[:, None] >> torch.arange(
-        0, 8, 2, device=packed.device
-    )
+    shifts = torch.arange(0, 8, 2, device=packed.device)
+    pairs = torch.arange(256, device=packed.device)[:, None] >> shifts
     low, high = pairs & 1, (pairs >> 1) & 1
     # (high, low) is 00 for two copies, 01 if missing, 10 for one copy and 11 for none.
     fours = (2 - high - low * (3 - 2 * high)).to(torch.int8).view(torch.int32)[:, 0]

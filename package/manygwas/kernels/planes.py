@@ -118,10 +118,6 @@ class TorchProduct:
         digits = signed_digits(-codes, 8, dosage_levels(unit))[0] if self.use_int8 else [-codes]
         return Genotypes(unit, TorchPlanes(tuple(digits), codes), missing, incomplete)
 
-    def marks(self, plane: Tensor) -> TorchPlanes:
-        """From int8 zeros and ones."""
-        return TorchPlanes((pad_to(plane, padded(len(plane)), padded(plane.shape[1])),))
-
 
 def dosage_levels(unit: int) -> int:
     """Signed bytes for a negated dosage. They reach further below zero than above it, which saves

@@ -42,8 +42,8 @@ class Overflow:
     samples: Tensor | None  # None when too many samples have an outlier to be worth gathering
 
 
-def padded(size: int) -> int:
-    return -(-size // MULTIPLE) * MULTIPLE
+def padded(size: int, step: int = MULTIPLE) -> int:
+    return -(-size // step) * step
 
 
 def pad_to(matrix: Tensor, rows: int, columns: int) -> Tensor:

@@ -67,9 +67,8 @@ class Systems:
 
     space: Space
     roots: Tensor  # (models, samples)
-    whitening: (
-        Tensor  # (models, frame, frame): makes D x frame orthonormal, with rows of 0 to spare
-    )
+    # (models, frame, frame): makes D x frame orthonormal, with rows of 0 to spare
+    whitening: Tensor
     noise: Tensor
     genetic: Tensor
     left_out: Tensor
@@ -128,10 +127,8 @@ class Systems:
         found = self.spectra(
             len(probes), lambda models, numbers: probes[numbers] * self.roots[models].sign()
         )
-        size, trace = (
-            self.whitening.shape[1],
-            self.roots.square() @ self.space.relationship.diagonal,
-        )
+        size = self.whitening.shape[1]
+        trace = self.roots.square() @ self.space.relationship.diagonal
         pairs = torch.arange(len(trace) * size, device=trace.device)
         removed = []
         for run in self._runs(len(pairs)):

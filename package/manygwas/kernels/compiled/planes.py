@@ -214,9 +214,6 @@ class CompiledProduct:
         wide = codes.dtype == torch.int32
         return self._split("split_dosages", (*source, wide, 2 * unit), samples, unit)
 
-    def marks(self, plane: Tensor) -> Planes:
-        return self.genotypes(plane, 1).called  # type: ignore[return-value]
-
     def _split(self, function: str, source: tuple, samples: int, unit: int) -> Genotypes:
         variants, stride = len(source[0]), _stride(samples)
         bits, levels = _digits(self.library, 2 * unit)

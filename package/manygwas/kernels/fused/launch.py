@@ -24,10 +24,6 @@ def tile_of(variants: int, usual: int = TILE) -> int:
     return min(max(TILE, triton.next_power_of_2(variants)), INTERPRETED_TILE)
 
 
-def whole(size: int, step: int) -> int:
-    return -(-size // step) * step
-
-
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
     """On the current stream. A fused multiply-add would round once where a CPU rounds twice."""
     with _launching, np.errstate(all="ignore"):

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from manygwas.kernels.fused import layout, product
-from manygwas.kernels.fused.launch import RUN, SEGMENT, launch, tile_of, whole
+from manygwas.kernels.fused.launch import RUN, SEGMENT, launch, tile_of
 from manygwas.kernels.fused.sets import ROWS, SET_RUN
 from manygwas.kernels.planes import Genotypes, dosage_levels
-from manygwas.kernels.product import Weights, signed_digits
+from manygwas.kernels.product import Weights, padded, signed_digits
 from manygwas.kernels.sets import in_pieces
 
 # Missing calls are summed from a list up to this share of them, and while a tile of the weights
@@ -155,9 +155,9 @@ class FusedProduct:
         if samples <= SPARSE_SAMPLES and integers.dtype != torch.int8:  # masks meet no gaps
             kind = torch.int16 if int(integers.abs().max()) < 2**15 else torch.int32
             by_sample = pad(integers.T.to(kind), (0, -rows % product.GAP_ROWS.value)).contiguous()
-        padded = pad(torch.cat(digits), (0, -samples % RUN.value)).contiguous()
+        stacked = pad(torch.cat(digits), (0, -samples % RUN.value)).contiguous()
         order = torch.cat(targets), torch.cat(places).double()
-        return Limbs(padded, rows, len(digits), None, None, *order, by_sample)
+        return Limbs(stacked, rows, len(digits), None, None, *order, by_sample)
 
     def sets(self, sets: Sequence[tuple[Tensor, Tensor]], limbs: int, device: torch.device) -> Sets:
         samples, digits, pieces = in_pieces(sets, SET_RUN.value, limbs, device)
@@ -170,9 +170,6 @@ class FusedProduct:
     def genotypes(self, codes: Tensor, unit: int) -> Genotypes:
         return _split(codes, None, codes.shape[1], unit)
 
-    def marks(self, plane: Tensor) -> Planes:
-        return self.genotypes(plane, 1).called  # type: ignore[return-value]
-
 
 def _dosage_places(levels: int) -> tuple[float, ...]:
     return tuple(-(256.0**level) for level in range(levels))
@@ -180,7 +177,7 @@ def _dosage_places(levels: int) -> tuple[float, ...]:
 
 def _split(source: Tensor, positions: Tensor | None, samples: int, unit: int) -> Genotypes:
     source, variants = source.contiguous(), len(source)
-    height, width = whole(variants, tile_of(variants)), whole(samples, RUN.value)
+    height, width = padded(variants, tile_of(variants)), padded(samples, RUN.value)
     bits, places = (2, (1.0,)) if unit == 1 else (8, _dosage_places(dosage_levels(unit)))
     called = source.new_empty((len(places), height, width * bits // 8), dtype=torch.int8)
     marks = called.new_empty((1, height, width // 4))

@@ -1,4 +1,4 @@
-"""Kernels from exact sums to t, twins of ../linear.py as scan/sums.py applies it.
+"""Kernels from exact sums to t, twins of ../linear.py as compute/sums.py applies it.
 
 Each rounds where its twin rounds and nowhere else, so the order of the operations matters here.
 """

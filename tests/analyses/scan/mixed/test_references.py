@@ -252,7 +252,12 @@ def test_regenie_firth_rows_from_the_same_kernel():
     g = torch.tensor(adjusted(genotypes, risks, covariates).T)
     fits = Firth(g[:, None], offset.expand_as(g), cases.expand_as(g))
     beta = fits.estimates()
-    gain = fits.penalised_likelihood(beta) - fits.penalised_likelihood(0 * beta)
+
+    def penalised_likelihood(beta):
+        signed = (beta * g + offset) * (2 * cases - 1)
+        return signed.sigmoid().log().sum(1) + fits.information(beta).logdet() / 2
+
+    gain = penalised_likelihood(beta) - penalised_likelihood(0 * beta)
     assert_allclose(beta[:, 0], expected["BETA"], rtol=1e-4)
     assert_allclose(fits.information(beta)[:, 0, 0].rsqrt(), expected["SE"], rtol=1e-4)
     assert_allclose(2 * gain, expected["CHISQ"], rtol=1e-4)

@@ -22,8 +22,7 @@ from manygwas.analyses.scan.plan import NullBlock, Plan
 from manygwas.analyses.scan.steps import FIT_NULL
 from manygwas.cohort.axes import Axes
 from manygwas.compute.backend import Backend
-from manygwas.compute.engine import LoadedPanel, Scanner
-from manygwas.compute.models import Model, Tested
+from manygwas.compute.engine import LoadedPanel, Model, Scanner, Tested
 from manygwas.compute.operands import PanelOperands
 from manygwas.compute.panel import Panel
 from manygwas.kernels.solver import Space, Systems
@@ -77,7 +76,7 @@ def _load(
     scores = partial(read_columns, [stored.scores(left_out)])
     loaded = scanner.load_scores(Panel.load(stored.panel(left_out)), scores, reported)
     with backend.stream():
-        frame, count = backend.tensor(loaded.recomputer.covariates.frame), len(reported.traits)
+        frame, count = backend.tensor(loaded.operands.covariates.frame), len(reported.traits)
         ratios = backend.column(np.array(constants.get("ratio", np.ones((2, count)))))
         errors = backend.column(np.array(constants["errors"])) if constants["errors"] else None
         variance: Quadratic | Ratio = Ratio(ratios[0], ratios[1], errors)
@@ -97,7 +96,7 @@ def _load(
                     backend.tensor(operands.present).double(), operands.panel.pattern, noise
                 )
             if is_exact:
-                variance = _linear_forms(scanner, loaded, matrices, left_out, genetic)
+                variance = _linear_forms(loaded.operands, matrices, left_out, genetic)
             return loaded.under(Wald(backend.column(np.array(constants["total"])), variance))
         risks = backend.tensor(np.load(stored.risks(left_out)).T)
         weighted = Weighted.of(risks, frame)
@@ -149,15 +148,9 @@ def _binary_rows(
 
 
 def _linear_forms(
-    scanner: Scanner,
-    loaded: LoadedPanel,
-    matrices: StoredRelationship,
-    left_out: int,
-    shares: list[float],
+    operands: PanelOperands, matrices: StoredRelationship, left_out: int, shares: list[float]
 ) -> Quadratic:
-    backend, covariates = scanner.backend, loaded.recomputer.covariates
-    operands: PanelOperands = loaded.operands
-    panel = operands.panel
+    backend, covariates, panel = operands.backend, operands.covariates, operands.panel
     # A trait that has lost half the samples, or a level of a covariate, needs its own factor.
     full_rank = panel.samples - panel.df - 2 == len(covariates.basis)
     borrows, shared = (panel.shared & full_rank)[panel.pattern], None

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from manygwas.compute import float64
 from manygwas.compute.backend import Backend
-from manygwas.compute.models import Tested
+from manygwas.compute.engine import Tested
 from manygwas.compute.sums import BlockSums
 from manygwas.genotypes.source import fixed_point
 from manygwas.kernels import linear
@@ -102,10 +101,8 @@ class Quadratic:
             whole = torch.maximum(whole, sums.cohort[1] / sums.genotypes.unit**2)
         doubtful = tested.genotype_ss < MIN_KEPT * whole[:, : len(tested.block)]
         for pattern, column in doubtful.nonzero().tolist():
-            projection = tested.covariates.on(operands.present[pattern])
-            residuals = float64.variant_residuals(
-                tested.block.dosages(np.array([column])), projection
-            )[0]
+            dosages = tested.block.dosages(np.array([column]))
+            residuals = operands.projection(pattern).variant_residuals(dosages)[0]
             size = np.abs(residuals).max()
             alone = sums.like(fixed_point(1 + residuals / size))
             members = operands.pattern == pattern

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from manygwas.analyses.prepare.stored_matrix import RARE
 from manygwas.analyses.scan.mixed.quadratic import Quadratic
-from manygwas.compute.models import Tested
+from manygwas.compute.engine import Tested
 
 MIN_LEFT = 0.01  # below this, the error in the axes would decide
 # Errors of calling may be this share of a variant. They count where covariates leave under half.

@@ -11,7 +11,7 @@ from manygwas.analyses.scan.mixed.quadratic import STEPS, Quadratic
 from manygwas.analyses.scan.mixed.ratio import Ratio
 from manygwas.analyses.scan.mixed.terms import Uncorrected
 from manygwas.compute.backend import Backend
-from manygwas.compute.models import Tested
+from manygwas.compute.engine import Tested
 from manygwas.compute.panel import BASIS_LIMBS, BASIS_STEPS, SIGMAS, SS_TOLERANCE, Dither
 from manygwas.compute.recompute import ACCURACY, CHECKED_TRAITS
 from manygwas.errors import AccuracyError

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from manygwas.analyses.scan.mixed.quadratic import Quadratic
 from manygwas.analyses.scan.mixed.ratio import Ratio
+from manygwas.compute.engine import Tested
 from manygwas.compute.filters import METHODS
-from manygwas.compute.models import Tested
 from manygwas.kernels.linear import root
 
 # The least share of a trait that a variant is taken to leave: below it, the error in g'P g decides.
