@@ -20,6 +20,7 @@ from triton.runtime.interpreter import InterpretedFunction
 from manygwas.compute.backend import Backend
 from manygwas.kernels.fused import launch
 from manygwas.kernels.fused.planes import FusedProduct
+from manygwas.kernels.product import padded
 
 H100_BYTES = 80 * 2**30
 
@@ -111,7 +112,7 @@ def counted(run_first: bool = False) -> Iterator[Counter[str]]:
 def arithmetic(kernel: str, given: dict[str, Any]) -> dict[str, int]:
     """Of one launch, padding included. A test holds it to what the interpreter multiplies."""
     if kernel == "multiply":
-        rows = launch.whole(given["limb_rows"], given["ROWS"])
+        rows = padded(given["limb_rows"], given["ROWS"])
         return {"multiply_adds": len(given["planes"]) * given["height"] * rows * given["width"]}
     if kernel == "patterns":
         rows = 3 * given["size"] * (given["levels"] + given["missing_levels"])
