@@ -8,6 +8,8 @@ if FLOW.example:
         """Simulate the cohort that the config names."""
         output:
             FLOW.example,
+        log:
+            FLOW.layout.logs / "example_data.log",
         localrule: True
         run:
             FLOW.write_example()
