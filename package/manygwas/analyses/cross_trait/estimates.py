@@ -53,7 +53,7 @@ class Estimator:
 
     def heritabilities(self, methods: list[str], number: int) -> dict[str, pa.Table]:
         trait, rows, found = self.traits[number], self.present(number), []
-        count, weights = int(np.count_nonzero(rows)), {"trait": number, "h2": 0, "intercept": 1}
+        count, weights = int(np.count_nonzero(rows)), {"trait": number, "h2": 0.0, "intercept": 1.0}
         for method in methods:
             row: Row = {"trait": number, "method": method, "n_snps": count, "n": trait.record.n}
             if count < MIN_SNPS:

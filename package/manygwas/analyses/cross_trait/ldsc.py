@@ -182,6 +182,8 @@ def correlation(first: Heritability, second: Heritability, two_step: bool) -> di
     return row
 
 
-def liability_factor(prevalence: float, case_share: float) -> float:
+def liability_factor(prevalence: float | None, case_share: float | None) -> float:
+    if not (prevalence and case_share):
+        return np.nan
     density = NormalDist().pdf(NormalDist().inv_cdf(prevalence))
     return (prevalence * (1 - prevalence) / density) ** 2 / (case_share * (1 - case_share))

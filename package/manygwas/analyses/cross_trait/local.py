@@ -89,8 +89,7 @@ def _fit(
             h2 = locus.components * locus.variances[row]
             found |= {"neg_log10_p": log_p[row], "status": OK if h2 > 0 else NOT_HERITABLE}
             if locus.components <= MAX_COMPONENTS_A_SAMPLE * locus.n[row]:
-                factor = liability_factor(trait.prevalence, share) if trait.prevalence else np.nan
-                found |= {"h2": h2, "h2_liability": h2 * factor}
+                found |= {"h2": h2, "h2_liability": h2 * liability_factor(trait.prevalence, share)}
         rows[number] |= found
     return locus, numbers
 
