@@ -12,7 +12,7 @@ from manygwas.cohort.unrelated import samples_to_drop
 from manygwas.kernels.kinship import Counts, kinship_bound
 from manygwas.kernels.kinship import kinship as exact_kinship
 from outside import peer
-from studies import Study, write_plink
+from studies import Study, run_stages, write_plink
 
 
 @pytest.fixture
@@ -43,17 +43,47 @@ def test_kinship_agrees_with_plink2_and_keeps_the_most_samples(families, monkeyp
         "--out",
         prefix,
     )
-    theirs, ours = pd.read_csv(f"{prefix}.kin0", sep="\t"), families.read("../results-private/kinship/pairs.tsv")
+    theirs, ours = (
+        pd.read_csv(f"{prefix}.kin0", sep="\t"),
+        families.read("../results-private/kinship/pairs.tsv"),
+    )
     expected = {(row.IID2, row.IID1): row.KINSHIP for row in theirs.itertuples()}
     assert len(expected) == 13
     assert {(r.IID1, r.IID2): r.KINSHIP for r in ours.itertuples()} == pytest.approx(
         expected, abs=2e-6
     )
 
-    kept = families.read("../results-private/prepared/samples.tsv")["IID"].str[1:].astype(int).to_numpy()
+    kept = (
+        families.read("../results-private/prepared/samples.tsv")["IID"]
+        .str[1:]
+        .astype(int)
+        .to_numpy()
+    )
     assert sorted(set(range(150)) - set(kept)) == [2, 5, 6, 8, 10, 11]
     assert families.qc()["samples"][0]["dropped"]["related"] == 6
     assert (results.trait("y0")["n"] == 144).all()
+
+
+def test_kinship_resumes_at_the_row_of_tiles_that_was_interrupted(families, monkeypatch):
+    monkeypatch.setattr(kinship, "TILE_SAMPLES", 8)
+    config = families.config(samples={"unrelated": True})
+    run_stages(config, until="find_relatives")
+    whole = (listed := families.private / "kinship/pairs.tsv").read_bytes()
+    computed, pairs = [], kinship.KinshipEstimator.pairs
+
+    def interrupted_once(self, top, *rest):
+        computed.append(top)
+        if computed == [0, 1]:
+            raise KeyboardInterrupt
+        return pairs(self, top, *rest)
+
+    monkeypatch.setattr(kinship.KinshipEstimator, "pairs", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        run_stages(config, until="find_relatives")
+    assert not listed.exists()
+    run_stages(config, fresh=False, until="find_relatives")
+    assert computed == [0, 1, *range(1, 19)]
+    assert listed.read_bytes() == whole
 
 
 def test_kinship_that_is_mostly_noise_is_refused(families):

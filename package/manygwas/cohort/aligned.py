@@ -8,6 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from manygwas.cohort.matching import find_listed, split_joined_ids
+from manygwas.genotypes.index import IndexedFile
+from manygwas.genotypes.source import open_source
 from manygwas.tables.ids import SampleIds
 
 
@@ -33,14 +36,27 @@ class AlignedSamples:
             arrays = dict(saved)
         return AlignedSamples(str(arrays.pop("source")), **arrays)
 
-    def where(self, kept: np.ndarray) -> "AlignedSamples":
+    def without(self, reasons: dict[str, np.ndarray]) -> tuple["AlignedSamples", dict[str, int]]:
+        """Also counts those who are dropped, each under the first reason that applies."""
+        kept, dropped = np.ones(len(self.ids), bool), {}
+        for reason, applies in reasons.items():
+            dropped[reason] = int((kept & applies).sum())
+            kept &= ~applies
         arrays = [field.name for field in fields(self) if field.name != "source"]
-        return replace(self, **{name: getattr(self, name)[..., kept] for name in arrays})
+        return replace(self, **{name: getattr(self, name)[..., kept] for name in arrays}), dropped
 
     @cached_property
     def keys(self) -> list[tuple[str, str]]:
         """(FID, IID)"""
         return list(zip(self.families.tolist(), self.ids.tolist(), strict=True))
+
+    def places_in(self, file: IndexedFile) -> np.ndarray:
+        """Each sample's place in a genotype file that may list other samples, or -1."""
+        genotyped = open_source(file.file).samples()
+        if str(genotyped.path) == self.source:
+            return self.positions
+        wanted = AlignedSamples.union([self])
+        return find_listed(split_joined_ids(genotyped, [wanted]), wanted)
 
     @staticmethod
     def union(lists: Sequence["AlignedSamples"]) -> SampleIds:

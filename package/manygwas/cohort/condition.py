@@ -1,14 +1,13 @@
 """Variants to condition on, read as covariates."""
 
 from collections.abc import Sequence
-from contextlib import closing
 
 import numpy as np
 import pyarrow.parquet as pq
 
 from manygwas.cohort.aligned import AlignedSamples
 from manygwas.cohort.covariates import Covariate
-from manygwas.cohort.places import places_in
+from manygwas.cohort.thinning import read_runs
 from manygwas.errors import InputError, a_few
 from manygwas.genotypes.index import IndexedFile
 
@@ -22,10 +21,9 @@ def conditioning_variants(
         variants = pq.read_table(file.table, filters=[("id", "in", names)])
         if not len(variants):
             continue
-        places = places_in(file, samples)
+        places = samples.places_in(file)
         positions = np.unique(places.clip(0))
-        with closing(file.reader(positions)) as reader:
-            block = reader.read(variants["record"].to_numpy(), variants["allele"].to_numpy())
+        [(_, block)] = read_runs(file, positions, [variants])
         dosages = block.dosages(np.arange(len(variants)))[:, np.searchsorted(positions, places)]
         for name, values in zip(variants["id"].to_pylist(), dosages, strict=True):
             if name in found:
@@ -33,9 +31,8 @@ def conditioning_variants(
                     f"scan.condition: more than one variant in {file.file.path} is named '{name}'. "
                     "Give them distinct IDs, as with plink2 --set-all-var-ids."
                 )
-            found[name] = Covariate(
-                name, file.file.path, np.where(places < 0, np.nan, values), None
-            )
+            values[places < 0] = np.nan
+            found[name] = Covariate(name, file.file.path, values, None)
     if absent := [name for name in names if name not in found]:
         raise InputError(f"scan.condition: no variant is named {a_few(absent, 20)}. Check the ID.")
     return [found[name] for name in dict.fromkeys(names)]

@@ -1,13 +1,10 @@
 """Sex from chromosome X itself, for samples that have no record of it."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
+from manygwas.cohort.thinning import read_runs, variants_on
 from manygwas.genotypes.index import IndexedFile
 from manygwas.genotypes.source import Block
 
@@ -21,17 +18,30 @@ MAX_UNCLEAR = 0.05
 MAX_FEMALE_MEDIAN = 1.3
 
 
-@dataclass(frozen=True)
 class Calls:
     """Sums over variants, by sample. What is due is that of two copies in equilibrium."""
 
-    heterozygous: np.ndarray
-    due_heterozygous: np.ndarray
-    double: np.ndarray
-    due_double: np.ndarray
-    excess: np.ndarray  # of the dosages over their means
-    haploid: np.ndarray  # how often the file marks it so
-    variance: np.ndarray  # by variant: 2 p (1 - p)
+    def __init__(self, samples: int) -> None:
+        self.heterozygous, self.due_heterozygous = np.zeros((2, samples))
+        self.double, self.due_double = np.zeros((2, samples))
+        self.excess = np.zeros(samples)  # of the dosages over their means
+        self.haploid = np.zeros(samples)  # how often the file marks it so
+        self.variance = np.zeros(0)  # by variant: 2 p (1 - p)
+
+    def add(self, block: Block) -> None:
+        called = block.codes >= 0
+        dosages = np.where(called, block.codes, 0).astype(np.float32) / block.unit
+        frequency = dosages.sum(axis=1, dtype=float) / (2 * called.sum(axis=1)).clip(1)
+        variance = 2 * frequency * (1 - frequency)
+        due = np.stack([variance, frequency**2, 2 * frequency]) @ called
+        self.variance = np.append(self.variance, variance)
+        self.heterozygous += (np.abs(dosages - 1) < 0.5).sum(axis=0)
+        self.due_heterozygous += due[0]
+        self.double += (dosages > 1.5).sum(axis=0)
+        self.due_double += due[1]
+        self.excess += dosages.sum(axis=0, dtype=float) - due[2]
+        if block.haploid is not None:
+            self.haploid += block.haploid.mean(axis=0) * len(block)
 
 
 def infer_sexes(files: Sequence[IndexedFile], positions: np.ndarray) -> np.ndarray | None:
@@ -72,34 +82,11 @@ def _is_plainly_diploid(calls: Calls) -> bool:
 
 
 def _count(files: Sequence[IndexedFile], positions: np.ndarray) -> Calls:
-    sums, variances = np.zeros((6, len(positions))), []
-    for block in _blocks(files, positions):
-        called = block.codes >= 0
-        dosages = np.where(called, block.codes, 0).astype(np.float32) / block.unit
-        frequency = dosages.sum(axis=1, dtype=float) / (2 * called.sum(axis=1)).clip(1)
-        variances.append(2 * frequency * (1 - frequency))
-        due = np.stack([variances[-1], frequency**2, 2 * frequency]) @ called
-        sums[0] += (np.abs(dosages - 1) < 0.5).sum(axis=0)
-        sums[1] += due[0]
-        sums[2] += (dosages > 1.5).sum(axis=0)
-        sums[3] += due[1]
-        sums[4] += dosages.sum(axis=0, dtype=float) - due[2]
-        if block.haploid is not None:
-            sums[5] += block.haploid.mean(axis=0) * len(block)
-    heterozygous, due_heterozygous, double, due_double, excess, haploid = sums
-    return Calls(
-        heterozygous, due_heterozygous, double, due_double, excess, haploid, np.hstack(variances)
-    )
-
-
-def _blocks(files: Sequence[IndexedFile], positions: np.ndarray) -> Iterator[Block]:
-    """Variants spread evenly over X."""
+    """Over variants that are spread evenly over X."""
     stride = -(-sum(file.chromosomes["X"] for file in files) // VARIANTS)
-    height = max(1, BLOCK_CALLS // len(positions))
+    calls, height = Calls(len(positions)), max(1, BLOCK_CALLS // len(positions))
     for file in files:
-        table = pq.read_table(file.table, columns=["chrom", "record", "allele"])
-        table = table.take(np.flatnonzero(pc.equal(table["chrom"], "X"))[::stride])
-        with closing(file.reader(positions)) as reader:
-            for start in range(0, len(table), height):
-                rows = table[start : start + height]
-                yield reader.read(rows["record"].to_numpy(), rows["allele"].to_numpy())
+        table = variants_on(file, ["X"])[::stride]
+        for _, block in read_runs(file, positions, table.to_batches(height)):
+            calls.add(block)
+    return calls

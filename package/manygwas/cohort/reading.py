@@ -30,6 +30,10 @@ class Tables:
     def samples(self) -> list[SampleIds]:
         return [table.samples for table in self.traits] + [ids for ids, _ in self.covariates]
 
+    @property
+    def columns(self) -> list[Covariate]:
+        return [covariate for _, found in self.covariates for covariate in found]
+
 
 @contextmanager
 def _right_way_up(table: Table, genotyped: set[str]) -> Iterator[None]:

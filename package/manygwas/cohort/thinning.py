@@ -1,67 +1,119 @@
-"""Common, well-called variants that are spread evenly over the genome."""
+"""Reading some of a file's variants, such as common ones that are spread evenly over the genome."""
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from manygwas.genotypes.index import IndexedFile
 from manygwas.genotypes.source import Block
+from manygwas.system.progress import Progress
 
 MAX_ROUNDS = 16
 TILE_SAMPLES = 2048
 
 Place = tuple[str, int]  # chromosome and position
+Run = pa.Table | pa.RecordBatch  # of a file's index
+Chromosomes = Sequence[tuple[IndexedFile, list[str]]]  # files, each with some of its chromosomes
 # Gives a block's codes (variants, samples) in int8, and which of its variants are usable.
 Encoder = Callable[[Block], tuple[np.ndarray, np.ndarray]]
 
 
+def by_file(index: Sequence[IndexedFile], chromosomes: Iterable[tuple[int, str]]) -> Chromosomes:
+    """From chromosomes with the number of the file that holds each."""
+    names = defaultdict(list)
+    for number, chrom in chromosomes:
+        names[number].append(chrom)
+    return [(index[number], own) for number, own in names.items()]
+
+
+def variants_on(file: IndexedFile, chromosomes: Iterable[str]) -> pa.Table:
+    wanted = pc.field("chrom").isin(pa.array(chromosomes, pa.string()))
+    return pq.read_table(file.table, columns=["chrom", "pos", "record", "allele"], filters=wanted)
+
+
+def read_runs(
+    file: IndexedFile, positions: np.ndarray, runs: Iterable[Run]
+) -> Iterator[tuple[Run, Block]]:
+    """Each run of a file's variants, with its genotypes."""
+    with closing(file.reader(positions)) as reader:
+        for run in runs:
+            yield run, reader.read(run["record"].to_numpy(), run["allele"].to_numpy())
+
+
+def whole_calls(block: Block, margin: float = 0.5) -> np.ndarray:
+    """0, 1 or 2, and negative if missing or further than `margin` from those."""
+    if block.unit == 1:
+        return block.codes
+    dosages = block.codes.astype(np.float32) / block.unit
+    calls = np.rint(dosages)
+    unsure = (block.codes < 0) | (np.abs(dosages - calls) > margin)
+    return np.where(unsure, -1, calls).astype(np.int8)
+
+
+def frequencies(
+    calls: np.ndarray, min_maf: float, max_missing: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """By variant: whether it is common and well called, and its frequency."""
+    missing = np.count_nonzero(calls < 0, axis=1)
+    copies, alleles = calls.clip(0).sum(axis=1), (2 * (calls.shape[1] - missing)).clip(1)
+    common = np.minimum(copies, alleles - copies) / alleles >= min_maf
+    return common & (missing <= max_missing * calls.shape[1]), copies / alleles
+
+
+def common_calls(min_maf: float, max_missing: float, margin: float = 0.5) -> Encoder:
+    def encode(block: Block) -> tuple[np.ndarray, np.ndarray]:
+        calls = whole_calls(block, margin)
+        return calls, frequencies(calls, min_maf, max_missing)[0]
+
+    return encode
+
+
 def thinned(
-    sources: Sequence[tuple[IndexedFile, list[str]]],
-    positions: np.ndarray,
-    wanted: int,
-    encode: Encoder,
+    files: Chromosomes, positions: np.ndarray, wanted: int, encode: Encoder
 ) -> tuple[np.ndarray, list[Place]]:
     """Codes (samples, variants) at up to `wanted` variants of these files' chromosomes.
 
     Also gives their places, which are in order, whatever the order in the files.
     """
-    total = sum(file.chromosomes[chrom] for file, chromosomes in sources for chrom in chromosomes)
+    total = sum(file.chromosomes[chrom] for file, chromosomes in files for chrom in chromosomes)
     stride = max(1, math.ceil(total / wanted))
     codes = np.empty((len(positions), min(wanted, total)), np.int8)
     places: list[Place] = []
     height, seen = max(1, 2**23 // len(positions)), 0
-    for file, chromosomes in sources:
-        table = pq.read_table(file.table, columns=["chrom", "pos", "record", "allele"])
-        rows = np.flatnonzero(pc.is_in(table["chrom"], pc.cast(chromosomes, "string")))
+    progress = Progress("variants read", codes.shape[1])
+    for file, chromosomes in files:
+        table = variants_on(file, chromosomes)
         # Each file gives its share, from as many evenly spaced rounds as it takes.
-        before, seen = seen, seen + len(rows)
+        before, seen = seen, seen + len(table)
         first, last = (codes.shape[1] * count // max(1, total) for count in (before, seen))
         quota = len(places) + last - first
-        rounds = [rows[start::stride] for start in range(0, stride, -(-stride // MAX_ROUNDS))]
-        with ExitStack() as stack:
-            reader = None
-            for chosen in rounds:
-                # In an order that stays spread out wherever the quota cuts it short.
-                batches = max(1, -(-len(chosen) // height))
-                for batch in (chosen[start::batches] for start in range(batches)):
-                    if len(places) == quota or not len(batch):
-                        break
-                    reader = reader or stack.enter_context(closing(file.reader(positions)))
-                    picked = table.take(batch)
-                    block = reader.read(*(picked[c].to_numpy() for c in ("record", "allele")))
-                    found, is_usable = encode(block)
-                    usable = np.flatnonzero(is_usable)
-                    room = min(len(usable), quota - len(places))
-                    usable = usable[np.linspace(0, len(usable) - 1, room).astype(int)]
-                    codes[:, len(places) : len(places) + room] = found[usable].T
-                    labels = (picked[c].take(usable).to_pylist() for c in ("chrom", "pos"))
-                    places += zip(*labels, strict=True)
+        runs = _spread(table, stride, height)
+        for run, block in read_runs(file, positions, runs) if last > first else ():
+            found, is_usable = encode(block)
+            usable = np.flatnonzero(is_usable)
+            room = min(len(usable), quota - len(places))
+            usable = usable[np.linspace(0, len(usable) - 1, room).astype(int)]
+            codes[:, len(places) : len(places) + room] = found[usable].T
+            places += zip(*(run[c].take(usable).to_pylist() for c in ("chrom", "pos")), strict=True)
+            progress.advance(room)
+            if len(places) == quota:
+                break
     order = np.array(sorted(range(len(places)), key=places.__getitem__), int)
     return keep_columns(codes, order), sorted(places)
+
+
+def _spread(table: pa.Table, stride: int, height: int) -> Iterator[pa.Table]:
+    """In an order that stays spread out wherever it is cut short."""
+    for start in range(0, stride, -(-stride // MAX_ROUNDS)):
+        rows = np.arange(start, len(table), stride)
+        runs = -(-len(rows) // height)
+        yield from (table.take(rows[run::runs]) for run in range(runs))
 
 
 def keep_columns(codes: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from manygwas.cohort.binary import as_cases
 from manygwas.cohort.coded import holds_codes, refuse_codes
 from manygwas.cohort.covariates import Covariate, design_matrix, exposure
 from manygwas.cohort.sentinels import Sentinels, may_hold_codes
+from manygwas.cohort.transforms import as_cases
 from manygwas.compute.residuals import CACHE_VALUES
 from manygwas.config import Config, Phenotypes
 from manygwas.errors import Causes

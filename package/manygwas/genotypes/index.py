@@ -54,6 +54,11 @@ class IndexedFile:
         return {name: count for name, count in self.chromosomes.items() if is_autosome(name)}
 
     @property
+    def identity(self) -> list[Any]:
+        """For a key: what tells its content, wherever it lies."""
+        return [[*self.digests.values()], self.fingerprint]
+
+    @property
     def can_pack(self) -> bool:
         return self.file.path.endswith((".bed", ".pgen")) and not self.has_dosages
 

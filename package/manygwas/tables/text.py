@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from manygwas.errors import InputError
+from manygwas.system.progress import Progress
 
 RUN_BYTES = 2**24
 MAX_LINE_BYTES = 100_000_000
@@ -70,7 +71,9 @@ def _reads(path: Path, name: str | Path) -> Iterator[bytes]:
             os.fdopen(os.open(path, os.O_RDONLY), "rb") as raw,
             xopen(raw, "rb", threads=0) as stream,
         ):
+            progress = Progress(f"bytes of {path.name} read", path.stat().st_size)
             while data := stream.read(RUN_BYTES):
+                progress.advance(raw.tell() - progress.done)
                 # Half a character at the end would rule out the right encoding.
                 yield data + stream.readline(MAX_LINE_BYTES) if data[-1] > 127 else data
     except MemoryError:

@@ -140,10 +140,36 @@ def test_one_region_in_ld_is_not_taken_for_ancestry(tmp_path, random, founders, 
     assert "not checked" in (study.output / "inflation/inflation.json").read_text()
 
 
-def test_uncertain_dosages_show_ancestry_too(tmp_path, random):
+@pytest.mark.parametrize(("founders", "mutation"), [(2, 0.3), (4, 0.2), (60, 0.02), (200, 0)])
+def test_weak_ld_that_does_not_fade_along_a_region_stops_nothing(
+    tmp_path, random, founders, mutation
+):
+    haplotypes = random.random((founders, 200)) < random.uniform(0.2, 0.8, 200)
+    copies = haplotypes[random.integers(founders, size=(2, 600))]
+    calls = (copies ^ (random.random(copies.shape) < mutation)).sum(axis=0)
+    traits = 2 * calls[:, 10::20] + random.normal(size=(600, 10))
+    study = study_of(tmp_path, calls, traits, chromosomes=1)
+    study.genotypes[random.random(calls.shape) < 0.02] = np.nan
+    prepare_cohort(study.config())
+    assert "not checked" in (study.output / "inflation/inflation.json").read_text()
+
+
+def test_one_region_still_shows_faint_populations_and_siblings(tmp_path, random):
+    groups = np.arange(800) % 2
+    calls, traits = populations(random, groups, 200, 0.02), random.normal(size=(800, 1))
+    study = study_of(tmp_path, calls, traits + groups[:, None], chromosomes=1)
+    assert "mostly from ancestry" in checked(study)[1]
+    traits += random.normal(size=(100, 1)).repeat(8, axis=0)
+    study = study_of(tmp_path, sibships(random, 800, 8, 0, 200), traits, chromosomes=1)
+    assert "mostly from close relatives" in checked(study)[1]
+
+
+@pytest.mark.parametrize("chromosomes", [1, 2])
+def test_uncertain_dosages_show_ancestry_too(tmp_path, random, chromosomes):
     groups = np.arange(300) % 2
     dosages = 0.6 * populations(random, groups, 1600, 0.1) + 0.8 * random.random((300, 1600))
-    study = study_of(tmp_path, dosages[:, :600], random.normal(size=(300, 1)) + groups[:, None])
+    traits = random.normal(size=(300, 1)) + groups[:, None]
+    study = study_of(tmp_path, dosages[:, :600], traits, chromosomes=chromosomes)
     np.save(path := tmp_path / "g.npy", study.genotypes)
     (tmp_path / "ids.txt").write_text("\n".join(study.ids))
     table, message = checked(study, genotypes={"path": path, "sample": tmp_path / "ids.txt"})

@@ -85,7 +85,7 @@ class Relatedness:
 
     def _decompose(self, left_out: int, flags: bytes) -> Eigenpairs:
         if (donors := np.frombuffer(flags, bool)).all():
-            paths = self._stored.eigenvalues(left_out), self._stored.eigenvectors(left_out)
+            paths = self._stored.eigenpairs(left_out)
             values, vectors = (torch.from_numpy(np.load(path)) for path in paths)
             return Eigenpairs(values.double(), vectors)
         own = self._covariates.on(donors)

@@ -63,11 +63,7 @@ def align_samples(job: Job[PrepareLayout]) -> None:
         spool, binary = table.spool, table.binary.tolist()
         spool.keep_only(np.hstack([samples.trait_rows[number] for samples in aligned]))
         spooled.append(SpooledTable(path, table.names, binary, spool.path.name, spool.pieces))
-    covariates = [
-        {"name": covariate.name, "path": covariate.path, "levels": covariate.levels}
-        for _, found in tables.covariates
-        for covariate in found
-    ]
+    covariates = [{"name": c.name, "path": c.path, "levels": c.levels} for c in tables.columns]
     digests = {str(path): job.digests[str(path)] for path in job.step.tables(config)}
     unselected = unselected_traits, unselected_covariates
     write_json(
@@ -112,8 +108,7 @@ def _check_values(
 ) -> None:
     """On the analysed samples, or on all if they could not be aligned."""
     rows = [np.arange(len(table.samples.ids)) for table in tables.traits]
-    covariates = [covariate for _, found in tables.covariates for covariate in found]
-    traits = np.zeros((0, 0))
+    covariates, traits = tables.columns, np.zeros((0, 0))
     if aligned:
         rows = [np.setdiff1d(own, -1) for own in np.hstack([one.trait_rows for one in aligned])]
         largest = max(aligned, key=lambda samples: len(samples.ids))
@@ -138,12 +133,10 @@ def _align(
     for ids in tables.samples:
         with causes.gather():
             matches.append(match_table(genotyped, ids, lookalikes, causes))
-    if not tables.traits or len(matches) < len(tables.samples):
+    if not any(table.names for table in tables.traits) or len(matches) < len(tables.samples):
         return None
-    trait_rows, covariate_rows = (
-        np.stack(matches[: len(tables.traits)]),
-        matches[len(tables.traits) :],
-    )
+    trait_rows = np.stack(matches[: len(tables.traits)])
+    covariate_rows = matches[len(tables.traits) :]
     covariates = [
         covariate.take(rows)
         for rows, (_, found) in zip(covariate_rows, tables.covariates, strict=True)
@@ -163,13 +156,18 @@ def _align(
         "missing_covariate": np.any([nobody, *(np.isnan(c.values) for c in covariates)], axis=0),
         "no_trait_value": values_held == 0,
     }
-    kept, dropped = ~nobody, {}
-    for reason, applies in reasons.items():
-        dropped[reason] = int((kept & applies).sum())
-        kept &= ~applies
-    if not any(table.names for table in tables.traits):
-        return None
-    if not kept.any():
+    blank = [""] * len(nobody)
+    samples, dropped = AlignedSamples(
+        source=str(genotyped.path),
+        positions=np.arange(len(nobody)),
+        ids=np.array(genotyped.ids),
+        families=np.array(genotyped.families or blank),
+        sexes=np.array(genotyped.sexes or blank),
+        trait_rows=trait_rows,
+        values_held=np.asarray(values_held),
+        covariates=np.array([c.values for c in covariates]).reshape(-1, len(nobody)),
+    ).without(reasons)
+    if not len(samples.ids):
         why = ", ".join(f"{count:,} {reason}" for reason, count in dropped.items() if count)
         empty = [c.name for c in covariates if np.isnan(c.values).all()]
         causes.add(
@@ -178,19 +176,7 @@ def _align(
             + ("" if empty else "Check that the tables and lists describe the same people.")
         )
         return None
-
-    blank = [""] * len(kept)
-    samples = AlignedSamples(
-        source=str(genotyped.path),
-        positions=np.arange(len(kept)),
-        ids=np.array(genotyped.ids),
-        families=np.array(genotyped.families or blank),
-        sexes=np.array(genotyped.sexes or blank),
-        trait_rows=trait_rows,
-        values_held=np.asarray(values_held),
-        covariates=np.array([c.values for c in covariates]).reshape(-1, len(kept)),
-    ).where(kept)
-    logger.info(f"{genotyped.path}: {kept.sum():,} of {len(kept):,} samples are analysed")
+    logger.info(f"{genotyped.path}: {len(samples.ids):,} of {len(nobody):,} samples are analysed")
     rows_in_tables = [
         {
             "path": str(ids.path),
@@ -202,4 +188,4 @@ def _align(
         }
         for rows, ids in zip(matches, tables.samples, strict=True)
     ]
-    return samples, SampleAccount(str(genotyped.path), len(kept), dropped, rows_in_tables)
+    return samples, SampleAccount(str(genotyped.path), len(nobody), dropped, rows_in_tables)

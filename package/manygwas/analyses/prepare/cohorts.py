@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from manygwas.analyses.prepare.layout import PrepareLayout
-from manygwas.analyses.prepare.matrix_files import MatrixFiles
+from manygwas.analyses.prepare.matrix_files import in_any, matrix_files
 from manygwas.analyses.prepare.records import SampleAccount
 from manygwas.analyses.prepare.selection import VariantSelection
 from manygwas.cohort.aligned import AlignedSamples
@@ -19,7 +19,6 @@ from manygwas.config import Config
 from manygwas.errors import InputError, config_line
 from manygwas.genotypes.index import IndexedFile
 from manygwas.genotypes.source import open_source
-from manygwas.tables.ids import SampleIds
 
 # The pseudoautosomal regions too: near their borders, frequencies differ between the sexes.
 SEX_LINKED = ("X", "XY", "PAR", "PAR1", "PAR2", "Z")
@@ -55,11 +54,13 @@ def find_cohorts(layout: PrepareLayout, config: Config) -> list[Cohort]:
     aligned, index = layout.alignment(), layout.files()
     cohorts: dict[tuple[Kind, int], Cohort] = {}
     drop = layout.related().drop
-    matrix = MatrixFiles.of(layout, config) if config.is_mixed else None
+    matrix = matrix_files(layout, config) if config.is_mixed else []
     for number, given in enumerate(with_known_sexes(layout.lists(), aligned.covariates)):
         files = [file for file in index if aligned.list_of_file[file.number] == number]
-        if matrix and config.mixed.genotypes:
-            _require_same_spelling(open_source(files[0].file).samples(), matrix, config)
+        # Samples under a rewritten ID would be dropped as absent from the relationship matrix.
+        for other in matrix if config.mixed.genotypes else ():
+            ours, theirs = (open_source(one.file).samples() for one in (files[0], other))
+            require_no_lookalikes(ours, theirs, config.samples.lookalike_ids)
         samples, sex = _settle_sex(layout, files, given, aligned.covariates)
         has_females, report = bool((samples.sexes == "female").any()), aligned.lists[number]
         for file, chrom in [(one.number, name) for one in files for name in one.chromosomes]:
@@ -98,14 +99,6 @@ def without_sex(config: Config, source: str) -> InputError:
     )
 
 
-def _require_same_spelling(genotyped: SampleIds, matrix: MatrixFiles, config: Config) -> None:
-    """Samples under a rewritten ID would be dropped as absent from the relationship matrix."""
-    for file in matrix.files:
-        require_no_lookalikes(
-            genotyped, open_source(file.file).samples(), config.samples.lookalike_ids
-        )
-
-
 def _settle_sex(
     layout: PrepareLayout,
     files: list[IndexedFile],
@@ -136,7 +129,7 @@ def _settle_sex(
 
 
 def _members(
-    samples: AlignedSamples, kind: Kind, drop: list[tuple[str, str]], matrix: MatrixFiles | None
+    samples: AlignedSamples, kind: Kind, drop: list[tuple[str, str]], matrix: list[IndexedFile]
 ) -> tuple[AlignedSamples, dict[str, int]]:
     reasons = {"related": _among(samples, drop)}
     if kind == Kind.WITH_SEX:
@@ -144,12 +137,8 @@ def _members(
     if kind == Kind.MALES:
         reasons["female_on_y"] = samples.sexes == "female"
     if matrix:
-        reasons["not_in_relationship_matrix"] = ~matrix.hold(samples)
-    kept, dropped = np.ones(len(samples.ids), bool), {}
-    for reason, applies in reasons.items():
-        dropped[reason] = int((kept & applies).sum())
-        kept &= ~applies
-    return samples.where(kept), dropped
+        reasons["not_in_relationship_matrix"] = ~in_any(matrix, samples)
+    return samples.without(reasons)
 
 
 def _among(samples: AlignedSamples, keys: list[tuple[str, str]]) -> np.ndarray:

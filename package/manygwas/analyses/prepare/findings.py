@@ -3,10 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from manygwas.cohort.sexes import OneSex
-from manygwas.compute.residuals import TESTED, Checks
 from manygwas.errors import a_few
 
 
@@ -14,25 +11,19 @@ from manygwas.errors import a_few
 class Findings:
     """Gathered over all cohorts, to be reported once."""
 
-    warnings: list[str] = field(default_factory=list)
     two_valued: dict[str, None] = field(default_factory=dict)
     one_sex: OneSex = field(default_factory=OneSex)
 
-    def note_checks(self, names: list[str], checks: Checks) -> None:
-        for row in np.flatnonzero((checks.status == TESTED) & checks.two_valued):
-            self.two_valued[names[row]] = None
-
-    def note_rank(self, joint: dict[str, Any]) -> None:
-        if joint["rank"] < joint["traits"]:
-            few = joint["rank"] < joint["independent"]
-            reason = "there are too few samples for more" if few else "some are collinear"
-            self.warnings.append(
-                f"The joint test uses {joint['rank']:,} principal components of "
-                f"{joint['traits']:,} traits, since {reason}."
-            )
-
-    def messages(self) -> list[str]:
-        messages = list(dict.fromkeys(self.warnings))
+    def messages(self, joint_tests: list[dict[str, Any]]) -> list[str]:
+        messages = []
+        for joint in joint_tests:
+            if joint and joint["rank"] < joint["traits"]:
+                few = joint["rank"] < joint["independent"]
+                reason = "there are too few samples for more" if few else "some are collinear"
+                messages.append(
+                    f"The joint test uses {joint['rank']:,} principal components of "
+                    f"{joint['traits']:,} traits, since {reason}."
+                )
         if self.two_valued:
             messages.append(
                 f"{len(self.two_valued):,} trait(s) take only two values "
@@ -46,4 +37,4 @@ class Findings:
                 f"({a_few(restricted)}), so the other sex does not count among their controls. "
                 "qc.json has the numbers, under one_sex."
             )
-        return messages
+        return list(dict.fromkeys(messages))

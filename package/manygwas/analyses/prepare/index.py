@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from manygwas.analyses.prepare.layout import PrepareLayout
@@ -9,6 +10,7 @@ from manygwas.analyses.prepare.steps import genotype_files
 from manygwas.genotypes.files import GenotypeFile
 from manygwas.genotypes.index import IndexedFile, index_file, read_index, write_index
 from manygwas.steps.job import Job, L
+from manygwas.system.progress import Progress
 
 
 def index_variants(job: Job[PrepareLayout]) -> None:
@@ -22,14 +24,15 @@ def index_files(
     job: Job[L], files: list[GenotypeFile], folder: Callable[[L], Path]
 ) -> list[IndexedFile]:
     """Each as a part. The step must have them among its inputs."""
+    indexed, progress = [], Progress("genotype files indexed", len(files))
 
-    def indexed(number: int, file: GenotypeFile) -> IndexedFile:
+    def work(number: int, out: L) -> IndexedFile:
+        return index_file(folder(out), number, files[number], job.config.genotypes.autosomes)
+
+    for number, file in enumerate(files):
         seen = [job.origin.result().inputs[str(path)].digest for path in file.parts]
         key = job.step.key(job.config, folder(job.layout).name, number, file, seen)
-        autosomes = job.config.genotypes.autosomes
-        return job.part(
-            key, lambda out: index_file(folder(out), number, file, autosomes), IndexedFile
-        )
-
-    write_index(folder(job.out), [indexed(*numbered) for numbered in enumerate(files)])
+        indexed.append(job.part(key, partial(work, number), IndexedFile))
+        progress.advance(1)
+    write_index(folder(job.out), indexed)
     return [replace(file, folder=str(folder(job.layout))) for file in read_index(folder(job.out))]

@@ -1,6 +1,5 @@
 """The prepared arrays of one sample list, as the shards read them."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,28 +10,15 @@ from manygwas.compute.panel import Panel
 from manygwas.compute.projection import Covariates
 
 
-@dataclass(frozen=True)
 class PreparedCohort:
     """On disk the matrices have samples in rows, in Fortran order: each column is contiguous."""
 
-    folder: Path
-
-    @property
-    def samples(self) -> Path:
-        return self.folder / "samples.tsv"
-
-    @property
-    def residuals(self) -> Path:
-        return self.folder / "residuals.npy"
-
-    @property
-    def components(self) -> Path:
-        """Laid out like the residuals, and numbered on from them."""
-        return self.folder / "components.npy"
-
-    @property
-    def exposure(self) -> Path:
-        return self.folder / "exposure.npy"
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.samples = folder / "samples.tsv"
+        self.exposure = folder / "exposure.npy"
+        self.residuals = folder / "residuals.npy"
+        self.components = folder / "components.npy"  # like the residuals, and numbered on from them
 
     def panel(self, number: int) -> Path:
         return self.folder / "panels" / f"{number}.npz"

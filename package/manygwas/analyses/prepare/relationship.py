@@ -5,25 +5,23 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 import torch
 
 from manygwas.analyses.prepare.cohorts import Cohort, find_cohorts
 from manygwas.analyses.prepare.layout import PrepareLayout
-from manygwas.analyses.prepare.matrix_files import MAX_MISSING, MIN_MAF, MatrixFiles
+from manygwas.analyses.prepare.matrix_files import MAX_MISSING, MIN_MAF, matrix_files
 from manygwas.analyses.prepare.ratio_markers import MARKERS, ratio_markers
 from manygwas.analyses.prepare.records import CohortRecord, Matrices, Matrix
 from manygwas.analyses.prepare.stored_matrix import StoredRelationship
 from manygwas.cohort.aligned import AlignedSamples
 from manygwas.cohort.axes import MOST, SPARE, leading_axes
-from manygwas.cohort.places import places_in
+from manygwas.cohort.thinning import by_file, frequencies, read_runs, variants_on, whole_calls
 from manygwas.compute.panel import uniform
 from manygwas.errors import InputError, a_few
 from manygwas.genotypes.chromosomes import is_autosome
@@ -42,13 +40,6 @@ MAX_BYTES = 256e9
 MIN_REST = 0.05
 
 
-@dataclass(frozen=True)
-class Packed:
-    calls: np.ndarray
-    frequency: np.ndarray
-    chromosomes: list[str]
-
-
 @contextmanager
 def workers(threads: int) -> Iterator[Workers]:
     """Threads that each work alone. Within one operation, their number could change its bits."""
@@ -58,7 +49,7 @@ def workers(threads: int) -> Iterator[Workers]:
 
 
 def build_relationship(job: Job[PrepareLayout]) -> None:
-    files, prep = MatrixFiles.of(job.layout, job.config), job.layout.prepared()
+    files, prep = matrix_files(job.layout, job.config), job.layout.prepared()
     matrices, warnings = {}, list[str]()
     for number, cohort in enumerate(find_cohorts(job.layout, job.config)):
         if prep.cohorts[number].panels:
@@ -68,12 +59,16 @@ def build_relationship(job: Job[PrepareLayout]) -> None:
                 f"{about.variants:,} variants on {len(about.chromosomes):,} chromosomes give the "
                 "relationships"
             )
-    digests = {path: digest for file in files.files for path, digest in file.digests.items()}
+    digests = {path: digest for file in files for path, digest in file.digests.items()}
     write_json(job.out.relationship, Matrices(matrices, list(dict.fromkeys(warnings)), digests))
 
 
 def _build(
-    job: Job[PrepareLayout], files: MatrixFiles, cohort: Cohort, number: int, record: CohortRecord
+    job: Job[PrepareLayout],
+    files: list[IndexedFile],
+    cohort: Cohort,
+    number: int,
+    record: CohortRecord,
 ) -> Matrix:
     """In parts whose keys hold no trait, so that more traits repeat none of them."""
     stored, index = StoredRelationship(job.layout, number), job.layout.files()
@@ -85,10 +80,7 @@ def _build(
 
         return job.part(job.step.key(job.config, number, inputs), write, kind)
 
-    def seen(files: list[IndexedFile]) -> list[Any]:
-        return [[[*file.digests.values()], file.fingerprint] for file in files]
-
-    inputs = [seen(files.files), cohort.samples.keys]
+    inputs = [[file.identity for file in files], cohort.samples.keys]
     about: Matrix = part(inputs, partial(_pack, files, cohort.samples), Matrix)
     numbers = {
         name: place
@@ -104,7 +96,8 @@ def _build(
             return about
         part([about, record.key], partial(_save_axes, stored, cohort, about.variants, pool))
     markers = partial(_save_markers, index, cohort, about)
-    return replace(about, digest=part([about, record.key, seen(index)], markers))
+    inputs = [about, record.key, [file.identity for file in index]]
+    return replace(about, digest=part(inputs, markers))
 
 
 def streamed(
@@ -148,7 +141,7 @@ def _save_markers(
     """Gives the digest of K and of them. The chromosomes that are left out share one quota."""
     digest = hashlib.sha256(about.digest.encode())
     for number in sorted(set(about.fits.values())):
-        own = [(index[file], c) for file, c in cohort.chromosomes if about.fits[c] == number]
+        own = by_file(index, [pair for pair in cohort.chromosomes if about.fits[pair[1]] == number])
         count = MARKERS if number == WHOLE else -(-MARKERS // len(about.left_out))
         markers = ratio_markers(own, cohort.samples.positions, count)
         np.save(out.markers(number), markers)
@@ -163,31 +156,28 @@ def _save_axes(
     pool: Workers,
     out: StoredRelationship,
 ) -> None:
-    prepared, positions = (
-        stored.layout.cohort(stored.cohort),
-        cohort.samples.positions,
-    )
+    prepared, positions = stored.layout.cohort(stored.cohort), cohort.samples.positions
     frame, size = torch.from_numpy(prepared.covariates().frame), int(positions.max()) + 1
     start = np.array([uniform(0, row, size)[positions] - 0.5 for row in range(MOST + SPARE)])
     matrix = streamed(stored, len(positions), frame.device, pool)
     np.save(out.axes, leading_axes(matrix, frame, variants, torch.from_numpy(start)).numpy())
 
 
-def _pack(matrix: MatrixFiles, samples: AlignedSamples, stored: StoredRelationship) -> Matrix:
-    total = sum(sum(file.autosomes.values()) for file in matrix.files)
-    paths = a_few([entry.file.path for entry in matrix.files])
+def _pack(files: list[IndexedFile], samples: AlignedSamples, stored: StoredRelationship) -> Matrix:
+    total = sum(sum(file.autosomes.values()) for file in files)
+    paths = a_few([entry.file.path for entry in files])
     if (size := total * len(samples.ids) / 4) > MAX_BYTES:
         raise InputError(
             f"A relationship matrix from the {total:,} variants of {paths} would take up to "
             f"{size_text(size)}. Name a smaller set, such as an array's, in mixed.genotypes."
         )
-    digest, frequencies, names = hashlib.sha256(), [], []
+    digest, by_run, names = hashlib.sha256(), [], []
     with stored.calls.open("wb") as stream:
-        for block in prefetched(_common_variants(matrix, samples, total)):
-            stream.write(block.calls.data)
-            digest.update(block.calls.data)
-            frequencies.append(block.frequency)
-            names += block.chromosomes
+        for packed, frequency, chromosomes in prefetched(_common_variants(files, samples, total)):
+            stream.write(packed.data)
+            digest.update(packed.data)
+            by_run.append(frequency)
+            names += chromosomes
     if not (counts := Counter(names)):
         raise InputError(
             f"{paths} has no autosomal variant with a minor allele frequency of {MIN_MAF:.0%} and "
@@ -197,34 +187,26 @@ def _pack(matrix: MatrixFiles, samples: AlignedSamples, stored: StoredRelationsh
     number = {name: place for place, name in enumerate(counts)}
     chromosome = np.array([number[name] for name in names])
     digest.update(chromosome.data)
-    np.savez(stored.variants, frequency=np.hstack(frequencies), chromosome=chromosome)
+    np.savez(stored.variants, frequency=np.hstack(by_run), chromosome=chromosome)
     return Matrix(len(names), dict(counts), digest.hexdigest()[:16])
 
 
-def _common_variants(matrix: MatrixFiles, samples: AlignedSamples, total: int) -> Iterator[Packed]:
+def _common_variants(
+    files: list[IndexedFile], samples: AlignedSamples, total: int
+) -> Iterator[tuple[np.ndarray, np.ndarray, list[str]]]:
     progress, height = Progress("variants packed", total), max(1, 2**22 // len(samples.ids))
-    for file in matrix.files:
-        places = places_in(file, samples)
+    for file in files:
+        places = samples.places_in(file)
         positions = np.unique(places.clip(0))
-        table = pq.read_table(file.table, columns=["chrom", "record", "allele"])
-        table = table.filter(pc.is_in(table["chrom"], pc.cast(list(file.autosomes), "string")))
-        with closing(file.reader(positions)) as reader:
-            for start in range(0, len(table), height):
-                rows = table[start : start + height]
-                block = reader.read(rows["record"].to_numpy(), rows["allele"].to_numpy())
-                calls = block.codes
-                if block.unit > 1:
-                    calls = np.where(calls < 0, -1, np.rint(calls / np.float32(block.unit)))
-                if not np.array_equal(places, positions):
-                    calls = np.where(places < 0, -1, calls[:, np.searchsorted(positions, places)])
-                calls = calls.astype(np.int8, copy=False).clip(-1)
-                missing = np.count_nonzero(calls < 0, axis=1)
-                copies, alleles = calls.sum(axis=1) + missing, 2 * (len(places) - missing)
-                common = np.minimum(copies, alleles - copies) / alleles.clip(1) >= MIN_MAF
-                kept = common & (missing <= MAX_MISSING * len(places))
-                frequency = (copies[kept] / alleles[kept]).astype(np.float32)
-                yield Packed(pack(calls[kept]), frequency, rows["chrom"].filter(kept).to_pylist())
-                progress.advance(len(rows))
+        runs = variants_on(file, file.autosomes).to_batches(height)
+        for run, block in read_runs(file, positions, runs):
+            calls = whole_calls(block).clip(-1)
+            if not np.array_equal(places, positions):
+                calls = np.where(places < 0, -1, calls[:, np.searchsorted(positions, places)])
+            kept, frequency = frequencies(calls, MIN_MAF, MAX_MISSING)
+            chromosomes = run["chrom"].filter(kept).to_pylist()
+            yield pack(calls[kept]), frequency[kept].astype(np.float32), chromosomes
+            progress.advance(len(run))
 
 
 def _decompose(
@@ -243,8 +225,9 @@ def _decompose(
         # The covariates get an eigenvalue of -1, which sets them apart from any of 0.
         matrix -= (matrix @ frame.T + frame.T) @ frame
         values, vectors = torch.linalg.eigh(matrix)
-        np.save(out.eigenvalues(number), values[len(frame) :].clamp(min=0).numpy())
-        np.save(out.eigenvectors(number), vectors.T[len(frame) :].contiguous().numpy())
+        values_path, vectors_path = out.eigenpairs(number)
+        np.save(values_path, values[len(frame) :].clamp(min=0).numpy())
+        np.save(vectors_path, vectors.T[len(frame) :].contiguous().numpy())
 
     progress = Progress("matrices decomposed", len(numbers))
     for _ in pool(decompose, numbers if linear else []):

@@ -18,6 +18,7 @@ from manygwas.genotypes.index import IndexedFile
 from manygwas.genotypes.source import open_source
 from manygwas.steps.job import Job
 from manygwas.system.files import file_digest, write_json
+from manygwas.system.progress import Progress
 from manygwas.tables.ids import SampleIds
 from manygwas.tables.tsv import write_tsv
 
@@ -80,9 +81,10 @@ def _estimated(job: Job[PrepareLayout]) -> Relatives:
         if any(known.issuperset(people) for known in judged):
             continue
         unknown = [everyone.ids[n] for n in people if judged and n not in judged[0]]
-        inputs = [[[*file.digests.values()], file.fingerprint] for file in files[number]]
+        inputs = [file.identity for file in files[number]]
         key = job.step.key(job.config, inputs, lists[number].positions.tolist())
-        found, about = job.part(key, partial(_estimate, lists[number], files[number], unknown))
+        work = partial(_estimate, job, key, lists[number], files[number], unknown)
+        found, about = job.part(key, work)
         pairs += [
             (people[first], people[second], value)
             for first, second, value in found
@@ -100,15 +102,20 @@ def _estimated(job: Job[PrepareLayout]) -> Relatives:
 
 
 def _estimate(
-    samples: AlignedSamples, files: list[IndexedFile], unknown: list[str], out: PrepareLayout
+    job: Job,
+    key: str,
+    samples: AlignedSamples,
+    files: list[IndexedFile],
+    unknown: list[str],
+    _: Any,
 ) -> tuple[list[tuple[int, int, float]], dict[str, float]]:
-    """One list's related pairs. `unknown` are its samples that the main list lacks."""
+    """One list's related pairs, with a part for each row of tiles.
+
+    `unknown` are its samples that the main list lacks.
+    """
     from manygwas.cohort.kinship import KinshipEstimator, thinned_calls
 
-    calls, path = (
-        thinned_calls(files, samples.positions, KINSHIP_VARIANTS),
-        files[0].file.path,
-    )
+    calls, path = thinned_calls(files, samples.positions, KINSHIP_VARIANTS), files[0].file.path
     choices = f"Instead, {LIST_CHOICE}; or keep relatives with `samples.unrelated: false`."
     if unknown:
         choices = (
@@ -122,7 +129,11 @@ def _estimate(
             f"variants, and {path} has {calls.shape[1]}. {choices}"
         )
     estimator = KinshipEstimator(calls)
-    pairs, noise = estimator.pairs(KINSHIP_CUTOFF), estimator.noise()
+    rows = [f"{key}-{top}-of-{len(estimator.tiles)}" for top in range(len(estimator.tiles))]
+    tiles = sum(len(rows) - top for top, row in enumerate(rows) if not job.finished(row))
+    pairs, noise, progress = [], estimator.noise(), Progress("tiles of kinship computed", tiles)
+    for top, row in enumerate(rows):
+        pairs += job.part(row, lambda _, top=top: estimator.pairs(top, KINSHIP_CUTOFF, progress))
     sure = [pair[:2] for pair in pairs if pair[2] > NOISE_MARGIN * noise]
     doubtful = len(samples_to_drop(pair[:2] for pair in pairs)) - len(samples_to_drop(sure))
     if doubtful > MAX_DOUBTFUL * len(calls):

@@ -5,17 +5,11 @@ from collections import Counter
 
 import numpy as np
 
-from manygwas.analyses.prepare.cohorts import (
-    Cohort,
-    Kind,
-    find_cohorts,
-    require_sex,
-)
+from manygwas.analyses.prepare.cohorts import Cohort, Kind, find_cohorts, require_sex
 from manygwas.analyses.prepare.findings import Findings
 from manygwas.analyses.prepare.groups import Grouping
 from manygwas.analyses.prepare.layout import PrepareLayout
 from manygwas.analyses.prepare.people import compare_with_finished
-from manygwas.analyses.prepare.prepared import PreparedCohort
 from manygwas.analyses.prepare.records import Aligned, Prepared
 from manygwas.analyses.prepare.selection import VariantSelection
 from manygwas.analyses.prepare.steps import genotype_files
@@ -23,7 +17,6 @@ from manygwas.analyses.prepare.traits import TOO_FEW, Design, Preparation
 from manygwas.cohort.condition import conditioning_variants
 from manygwas.cohort.covariates import Covariate, design_matrix, exposure
 from manygwas.compute.projection import Covariates
-from manygwas.config import Config
 from manygwas.errors import Causes, InputError
 from manygwas.steps.job import Job
 from manygwas.system.files import write_json
@@ -39,7 +32,7 @@ def residualize(job: Job[PrepareLayout]) -> None:
         designs = []
         for number, cohort in enumerate(found):
             with causes.gather():
-                designs.append(_design(layout, config, aligned, cohort, job.out.cohort(number)))
+                designs.append(_design(job, aligned, cohort, number))
         indexed = {path: one for file in layout.files() for path, one in file.digests.items()}
         for cohort in found[:1]:
             compare_with_finished(layout, cohort.samples.ids.tolist(), digests | indexed)
@@ -62,17 +55,12 @@ def residualize(job: Job[PrepareLayout]) -> None:
     write_json(memory, grouping)
     np.save(job.out.trait_numbers, grouping.numbered(aligned.names))
     unselected = aligned.traits_not_selected, aligned.covariates_not_selected
-    warnings = genotype_files(config)[2] + findings.messages()
+    warnings = genotype_files(config)[2] + findings.messages([c.multivariate for c in cohorts])
     write_json(job.out.prep, Prepared(aligned.names, *unselected, cohorts, warnings, digests))
 
 
-def _design(
-    layout: PrepareLayout,
-    config: Config,
-    aligned: Aligned,
-    cohort: Cohort,
-    prepared: PreparedCohort,
-) -> Design:
+def _design(job: Job[PrepareLayout], aligned: Aligned, cohort: Cohort, number: int) -> Design:
+    layout, config, prepared = job.layout, job.config, job.out.cohort(number)
     given = [
         Covariate(values=values, **about)
         for about, values in zip(aligned.covariates, cohort.samples.covariates, strict=True)

@@ -1,6 +1,5 @@
 """Where a cohort's relationship matrix is kept."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from manygwas.analyses.prepare.layout import PrepareLayout
@@ -13,28 +12,15 @@ def fit_name(left_out: int) -> str:
     return "whole" if left_out < 0 else f"without{left_out}"
 
 
-@dataclass(frozen=True)
 class StoredRelationship:
     """A cohort's. The matrices and their eigenpairs are there for exact tests only."""
 
-    layout: PrepareLayout
-    cohort: int
-
-    @property
-    def folder(self) -> Path:
-        return self.layout.relationship.with_name(f"cohort{self.cohort + 1}")
-
-    @property
-    def calls(self) -> Path:
-        return self.folder / "calls.packed"
-
-    @property
-    def variants(self) -> Path:
-        return self.folder / "variants.npz"
-
-    @property
-    def axes(self) -> Path:
-        return self.folder / "axes.npy"
+    def __init__(self, layout: PrepareLayout, cohort: int) -> None:
+        self.layout, self.cohort = layout, cohort
+        self.folder = layout.relationship.with_name(f"cohort{cohort + 1}")
+        self.calls = self.folder / "calls.packed"
+        self.variants = self.folder / "variants.npz"
+        self.axes = self.folder / "axes.npy"
 
     def markers(self, left_out: int) -> Path:
         return self.folder / f"{fit_name(left_out)}.markers.npy"
@@ -42,11 +28,9 @@ class StoredRelationship:
     def matrix(self, left_out: int) -> Path:
         return self.folder / f"{fit_name(left_out)}.npy"
 
-    def eigenvalues(self, left_out: int) -> Path:
-        return self.folder / f"{fit_name(left_out)}.values.npy"
-
-    def eigenvectors(self, left_out: int) -> Path:
-        return self.folder / f"{fit_name(left_out)}.vectors.npy"
+    def eigenpairs(self, left_out: int) -> list[Path]:
+        """The values, and the vectors."""
+        return [self.folder / f"{fit_name(left_out)}.{name}.npy" for name in ("values", "vectors")]
 
     def about(self) -> Matrix:
         return self.layout.matrices().cohorts[self.cohort]

@@ -12,11 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from manygwas.analyses.prepare.cohorts import (
-    SEX_LINKED,
-    Cohort,
-    SexOnX,
-)
+from manygwas.analyses.prepare.cohorts import SEX_LINKED, Cohort, SexOnX
 from manygwas.analyses.prepare.components import add_components
 from manygwas.analyses.prepare.findings import Findings
 from manygwas.analyses.prepare.groups import Grouping
@@ -24,8 +20,7 @@ from manygwas.analyses.prepare.layout import PrepareLayout
 from manygwas.analyses.prepare.panel_writer import PanelWriter, panel_widths
 from manygwas.analyses.prepare.prepared import PreparedCohort, start_matrix
 from manygwas.analyses.prepare.records import Aligned, CohortRecord, PanelRecord
-from manygwas.cohort.binary import as_cases
-from manygwas.cohort.transforms import rank_normalise, remove_outliers
+from manygwas.cohort.transforms import as_cases, rank_normalise, remove_outliers
 from manygwas.compute.panel import Dither, panel_traits
 from manygwas.compute.projection import Covariates
 from manygwas.compute.residuals import CACHE_VALUES, TESTED
@@ -88,12 +83,12 @@ class Preparation:
         logger.info(f"{len(tested):,} of {len(self.names):,} traits can be tested")
         if self.config.scan.multivariate and panels:
             joint = add_components(prepared, covariates, self.dither, tested, numbers, panels)
-            self.findings.note_rank(joint)
         tables = [
             table | ({"one_sex": own} if (own := self.one_sex[table["path"]]) else {})
             for table in self.cohort.account.tables
         ]
         has_sex = self.cohort.sex != SexOnX.UNKNOWN
+        by_trait = self.status, self.n, self.outliers, self.coding, self.cases
         return CohortRecord(
             self.design.key,
             replace(self.cohort.account, tables=tables),
@@ -103,10 +98,7 @@ class Preparation:
             self.design.columns,
             panels,
             joint,
-            *(
-                one.tolist()
-                for one in (self.status, self.n, self.outliers, self.coding, self.cases)
-            ),
+            *(one.tolist() for one in by_trait),
         )
 
     @property
@@ -177,7 +169,8 @@ class Preparation:
         checks.status[too_few] = TOO_FEW
         self.status[places] = checks.status
         if panel.kind != "binary":
-            self.findings.note_checks([self.names[place] for place in places], checks)
+            for row in np.flatnonzero((checks.status == TESTED) & checks.two_valued):
+                self.findings.two_valued[self.names[places[row]]] = None
         return left_out
 
     def _as_cases(self, place: int, values: np.ndarray) -> dict[str, Any] | None:

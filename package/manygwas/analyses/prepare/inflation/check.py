@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from manygwas.analyses.prepare.inflation.cohort import Checked, CohortCheck
+from manygwas.analyses.prepare.inflation.cohort import CohortCheck
+from manygwas.analyses.prepare.inflation.estimate import Estimates
 from manygwas.analyses.prepare.layout import PrepareLayout
 from manygwas.config import Config
 from manygwas.errors import Causes, InputError
@@ -36,10 +37,10 @@ class Worst:
     past: int  # how many are past the limit
 
     @staticmethod
-    def of(checked: Sequence[Checked], names: list[str]) -> "Worst":
+    def of(checked: Sequence[Estimates], names: list[str]) -> "Worst":
         numbers = np.hstack([one.numbers for one in checked])
         columns = {
-            name: np.hstack([getattr(one.estimates, name) for one in checked])
+            name: np.hstack([getattr(one, name) for one in checked])
             for name in ("inflation", "se", "from_relatives", "is_past")
         }
         order = np.lexsort((-columns["inflation"], ~columns["is_past"]))
@@ -71,9 +72,7 @@ def check_inflation(job: Job[PrepareLayout]) -> None:
     """Writes each trait's estimate and a summary, or stops if one is past `scan.max_inflation`."""
     layout, config = job.layout, job.config
     prep, index = layout.prepared(), layout.files()
-    cohorts = [
-        CohortCheck(layout, config, prep, index, number) for number in range(len(prep.cohorts))
-    ]
+    cohorts = [CohortCheck(layout, config, prep, index, n) for n in range(len(prep.cohorts))]
     cohorts = [cohort for cohort in cohorts if cohort.is_testable]
     summary: dict[str, Any] = {"method": "modelled" if config.is_mixed else UNCHECKED}
     with Causes() as causes:

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +14,12 @@ from manygwas.analyses.prepare.inflation.estimate import Estimates, Structure, T
 from manygwas.analyses.prepare.inflation.leftover import can_fit, leftover
 from manygwas.analyses.prepare.inflation.markers import FEWEST, Markers, Thinned
 from manygwas.analyses.prepare.inflation.plain import plain_ancestry
+from manygwas.analyses.prepare.inflation.region import without_ld
 from manygwas.analyses.prepare.layout import PrepareLayout
-from manygwas.analyses.prepare.matrix_files import MIN_MAF, MatrixFiles
+from manygwas.analyses.prepare.matrix_files import MIN_MAF, matrix_files
 from manygwas.analyses.prepare.records import Prepared
 from manygwas.analyses.prepare.selection import VariantSelection
-from manygwas.cohort.places import places_in
+from manygwas.cohort.thinning import Chromosomes, by_file
 from manygwas.compute.residuals import TESTED
 from manygwas.config import Config
 from manygwas.genotypes.chromosomes import is_autosome
@@ -27,14 +28,6 @@ from manygwas.genotypes.index import IndexedFile
 MIN_DF = 20
 # A long scan affords more markers, which show fainter structure, for about 1% of its time.
 USUAL_MARKERS, MOST_MARKERS, TESTS_A_MARKER, MOST_CALLS = 4096, 16_384, 2**17, 2**30
-
-Chromosomes = list[tuple[IndexedFile, list[str]]]  # files, each with some of its chromosomes
-
-
-@dataclass(frozen=True)
-class Checked:
-    numbers: np.ndarray  # of some traits
-    estimates: Estimates
 
 
 class CohortCheck:
@@ -57,102 +50,100 @@ class CohortCheck:
         self.is_testable = len(numbers) > 0 and len(self.frame) - self.frame.shape[1] >= MIN_DF
         self.is_estimated = False
 
-    def structure(self) -> list[Checked]:
+    def structure(self) -> list[Estimates]:
         """From ancestry and relatives."""
         has_autosomes = any(file.autosomes for file in self.index)
-        sources = self._sources(is_autosome if has_autosomes else "X".__eq__)
-        if not sources:
+        files = self._files(is_autosome if has_autosomes else "X".__eq__)
+        if not files:
             return []
         if self.config.is_mixed:
-            return self._after_the_mixed_model(sources)
-        found = self._read(sources)
-        estimates = [
-            plain_ancestry(found, self.frame, self.traits, self.limit) if found.is_scant else None
-        ]
-        if markers := found.in_halves(self.frame, self.draws):
-            whole = self._estimate(markers)[0]
+            return self._after_the_mixed_model(files)
+        found = self._read(files)
+        estimates = []
+        if found.is_scant and (plain := plain_ancestry(found, self.frame, self.traits, self.limit)):
+            estimates.append(plain)
+        if whole := self._estimate(found, found.in_halves(self.frame, self.draws)):
+            fixed, self.is_estimated = whole[0], True
             if len(found.unlinked) < FEWEST:  # among so few, weak LD could pass for ancestry
-                whole = replace(
-                    whole,
-                    is_past=whole.is_past & (whole.from_relatives > whole.inflation / 2 - 0.5),
-                )
-            estimates.append(whole)
-            self.is_estimated = True
-        return [Checked(self.traits.numbers, one) for one in estimates if one]
+                fixed = fixed.for_relatives_only()
+            estimates.append(fixed)
+        return estimates
 
-    def on_x(self) -> Checked | None:
+    def on_x(self) -> Estimates | None:
         """From a variance that differs by sex, which a binary trait's own model allows for."""
-        sources = self._sources("X".__eq__) if self.config.scans else []
+        files = self._files("X".__eq__) if self.config.scans else []
         numbers = [n for n in self.traits.numbers if self.about.cases[n] is None]
-        if not sources or not numbers:
+        if not files or not numbers:
             return None
         selection = VariantSelection(self.layout, self.config.variants, [])
-        if not any("X" in dict(selection.by_chromosome(file)) for file, _ in sources):
+        if not any("X" in dict(selection.by_chromosome(file)) for file, _ in files):
             return None
-        found = Thinned.read(sources, self.positions, self.draws, ploidy.VARIANTS)
+        found = Thinned.read(files, self.positions, self.draws, ploidy.VARIANTS)
         if not found.places:
             return None
         markers = Markers.of(found.codes, 0, self.frame)
         traits = Traits(self.traits.read, np.array(numbers))
-        return Checked(traits.numbers, ploidy.unequal_variances(markers, traits, self.limit))
+        return ploidy.unequal_variances(markers, traits, self.limit)
 
-    def _after_the_mixed_model(self, scanned: Chromosomes) -> list[Checked]:
+    def _after_the_mixed_model(self, scanned: Chromosomes) -> list[Estimates]:
         if self.limit == math.inf or not (matrix := self._matrix(scanned)):
             return []
-        markers = self._read(scanned).in_halves(self.frame, self.draws)
+        found = self._read(scanned)
+        markers = found.in_halves(self.frame, self.draws)
         if not markers or len(markers.scale) < len(matrix.unlinked) / 2:
-            markers = replace(matrix, codes=matrix.codes.copy()).in_halves(self.frame, self.draws)
-        if not markers:
+            found = replace(matrix, codes=matrix.codes.copy())
+            markers = found.in_halves(self.frame, self.draws)
+        if not (whole := self._estimate(found, markers)) or not whole[0].is_past.any():
             return []
-        fixed, structure = self._estimate(markers)
-        if not fixed.is_past.any():
-            return []
-        chosen, left = leftover(matrix, structure, self.traits, fixed, self.limit)
-        return [Checked(self.traits.numbers[chosen], left)]
+        fixed, structure = whole
+        return [leftover(matrix, structure, self.traits, fixed, self.limit)]
 
-    def _matrix(self, sources: Chromosomes) -> Thinned | None:
+    def _matrix(self, files: Chromosomes) -> Thinned | None:
         """The relationship matrix's variants, if they are few enough to leave any inflation."""
-        own, places, settings = (
-            MatrixFiles.of(self.layout, self.config),
-            self.positions,
-            self.config.mixed,
-        )
-        is_scanned = {f.file.path for f, _ in sources} <= {f.file.path for f in own.files}
-        chromosomes = {chrom for file in own.files for chrom in file.autosomes}
+        own = matrix_files(self.layout, self.config)
+        places, settings = self.positions, self.config.mixed
+        is_scanned = {f.file.path for f, _ in files} <= {f.file.path for f in own}
+        chromosomes = {chrom for file in own for chrom in file.autosomes}
         if is_scanned and (not settings.loco or len(chromosomes) == 1):
             return None  # the fit itself brings the mean chi-square of its own variants to 1
-        total = sum(sum(file.autosomes.values()) for file in own.files)
+        total = sum(sum(file.autosomes.values()) for file in own)
         if not can_fit(len(places), wanted := min(total, MOST_MARKERS)):
             return None
         if settings.genotypes:
             samples = find_cohorts(self.layout, self.config)[self.number].samples
-            places = places_in(own.files[0], samples)
-            sources = [
+            places = samples.places_in(own[0])
+            files = [
                 (file, list(file.autosomes))
-                for file in own.files
-                if np.array_equal(places_in(file, samples), places)
+                for file in own
+                if np.array_equal(samples.places_in(file), places)
             ]
-        matrix = Thinned.read(sources, places, self.draws, wanted, [MIN_MAF])
+        matrix = Thinned.read(files, places, self.draws, wanted, [MIN_MAF])
         # These stand for the whole matrix if the rest are too rare, or would only repeat them.
         is_whole = total == wanted or 2 * len(matrix.unlinked) < wanted
         is_few = (self.limit - 1) * len(matrix.unlinked) <= len(places)
         return matrix if is_whole and is_few and matrix.places else None
 
-    def _sources(self, wanted: Callable[[str], bool]) -> Chromosomes:
-        chromosomes: dict[int, list[str]] = {}
-        for file, chrom in self.about.chromosomes:
-            if wanted(chrom):
-                chromosomes.setdefault(file, []).append(chrom)
-        return [(self.index[file], names) for file, names in chromosomes.items()]
+    def _files(self, wanted: Callable[[str], bool]) -> Chromosomes:
+        return by_file(self.index, (pair for pair in self.about.chromosomes if wanted(pair[1])))
 
-    def _read(self, sources: Chromosomes) -> Thinned:
+    def _read(self, files: Chromosomes) -> Thinned:
         afforded = self.scanned * len(self.traits.numbers) // TESTS_A_MARKER
         wanted = max(USUAL_MARKERS, min(afforded, MOST_MARKERS, MOST_CALLS // len(self.draws)))
-        return Thinned.read(sources, self.positions, self.draws, wanted)
+        return Thinned.read(files, self.positions, self.draws, wanted)
 
-    def _estimate(self, markers: Markers) -> tuple[Estimates, Structure]:
+    def _estimate(
+        self, found: Thinned, markers: Markers | None
+    ) -> tuple[Estimates, Structure] | None:
+        """None if the variants cannot tell."""
+        if not markers:
+            return None
         seed = self.config.seed
-        return estimate(markers, self.traits, self.draws, self.limit, seed, self.scanned)
+        fixed, structure = estimate(
+            markers, self.traits, self.draws, self.limit, seed, self.scanned
+        )
+        if found.is_region and fixed.is_past.any():
+            return without_ld(found, fixed, structure)
+        return fixed, structure
 
 
 def _draws(samples: Path, seed: int) -> np.ndarray:

@@ -5,7 +5,7 @@ that the whole genome shares. K is taken as a multiple of the identity, plus anc
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
 
@@ -15,6 +15,7 @@ from manygwas.analyses.prepare.inflation.ancestry import Ancestry, find_directio
 from manygwas.analyses.prepare.inflation.faint import Faint
 from manygwas.analyses.prepare.inflation.markers import Markers
 from manygwas.analyses.prepare.inflation.pairs import Pairs, find_pairs
+from manygwas.system.progress import Progress
 
 # Up to 2,896 samples all are anchors. While a verdict is in doubt, the anchors grow fourfold.
 COMPARISONS, FEWEST_ANCHORS, MAX_ANCHORS = 2**23, 512, 8192
@@ -39,11 +40,16 @@ Reader = Callable[[np.ndarray], np.ndarray]
 class Estimates:
     """Each array is by trait."""
 
+    numbers: np.ndarray
     inflation: np.ndarray
     se: np.ndarray
     from_relatives: np.ndarray  # the part of the excess over 1 that close pairs give
     is_past: np.ndarray  # the limit, by more than noise
     is_doubtful: bool = False  # whether more anchors might put a trait past it
+
+    def for_relatives_only(self) -> "Estimates":
+        is_from_relatives = 2 * self.from_relatives > self.inflation - 1
+        return replace(self, is_past=self.is_past & is_from_relatives)
 
 
 @dataclass(frozen=True)
@@ -56,13 +62,14 @@ class Traits:
 
     def blocks(self, width: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Rows of length 1 that are 0 where missing, and where they are not. Each takes `width`."""
-        height = max(8, BLOCK_VALUES // width)
+        height, progress = max(8, BLOCK_VALUES // width), Progress("traits seen", len(self.numbers))
         for top in range(0, len(self.numbers), height):
             values = self.read(self.numbers[top : top + height]).astype(np.float32)
             absent = np.isnan(values)
             values[absent] = 0
             values /= np.sqrt(np.einsum("ij,ij->i", values, values))[:, None]
             yield values, ~absent
+            progress.advance(len(values))
 
 
 @dataclass(frozen=True)
@@ -96,6 +103,11 @@ class Structure:
                 for some in np.split(rows, range(height, len(rows), height))
             ]
         )
+
+
+def beyond_chance(tests: int) -> float:
+    """How many standard errors none of so many tests should reach."""
+    return -NormalDist().inv_cdf(FALSE_STOP / tests)
 
 
 def estimate(
@@ -143,14 +155,14 @@ def _estimates(
     by_chance += axes_noise / 2
     chosen = np.sort(np.argsort(-(axes + related))[:closely])
     faint = Faint(markers, ancestry, pairs, usual, draws)
-    errors = -NormalDist().inv_cdf(FALSE_STOP / 10 / len(chosen))
+    errors = beyond_chance(10 * len(chosen))
     blocks_chosen = traits.some(chosen).blocks(2 * markers.samples)
     more = [faint.shares(values, errors) for values, _ in blocks_chosen]
     axes[chosen], axes_noise[chosen] = np.hstack(more) + np.stack([axes, axes_noise])[:, chosen]
     inflation, se = (usual + axes + related) / own, np.sqrt(axes_noise + noise) / own
 
     # Relatives in a small cohort are sometimes alike by chance, and its tests are still exact.
-    margin = -NormalDist().inv_cdf(FALSE_STOP / len(own))
+    margin = beyond_chance(len(own))
     is_real = inflation - 1 > margin * np.sqrt(by_chance) / own
     if inflation.mean() < (1 + limit) / 2:  # and a few of many traits follow ancestry by chance
         is_real &= inflation - 1 > min(from_axes * margin**2, MAX_BY_CHANCE)
@@ -165,7 +177,7 @@ def _estimates(
         inflation[unsure] = np.minimum(inflation[unsure], ceiling)
         is_past &= inflation > limit
     is_doubtful = (related > 2 * np.sqrt(noise)) & (inflation + 2 * np.sqrt(noise) > limit)
-    return Estimates(inflation, se, related / own, is_past, bool(is_doubtful.any()))
+    return Estimates(traits.numbers, inflation, se, related / own, is_past, is_doubtful.any())
 
 
 def _mean_chi_square(markers: Markers, traits: Traits) -> np.ndarray:

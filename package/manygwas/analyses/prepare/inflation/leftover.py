@@ -5,22 +5,20 @@ the fit takes too little of it out. The model is fitted here, and its scores P y
 K: variants with no effect get a mean chi-square of y'P K P y / tr(P K).
 """
 
-from statistics import NormalDist
-
 import numpy as np
 
 from manygwas.analyses.prepare.inflation.estimate import (
-    FALSE_STOP,
     MARGIN,
     Estimates,
     Structure,
     Traits,
+    beyond_chance,
 )
 from manygwas.analyses.prepare.inflation.markers import Thinned
 from manygwas.compute.residuals import patterns
 
 SHARES = np.linspace(0, 0.99, 100)
-# As in mixed/reml.py, which needs torch. The first is a place in SHARES.
+# As in cohort/reml.py, which needs torch. The first is a place in SHARES.
 INSIDE, MAX_GAIN = 90, 6.6
 # Each set of samples costs the cube of its size, which decides how many traits are fitted.
 WORK, MOST_TRAITS = 2**35, 128
@@ -33,10 +31,10 @@ def can_fit(samples: int, variants: int) -> bool:
 
 def leftover(
     matrix: Thinned, structure: Structure, traits: Traits, fixed: Estimates, limit: float
-) -> tuple[np.ndarray, Estimates]:
+) -> Estimates:
     """Of the traits that are most inflated under the fixed model, and of some from all over.
 
-    `matrix` has the relationship matrix's variants. Also gives the places of those traits.
+    `matrix` has the relationship matrix's variants.
     """
     codes = matrix.codes
     count = int(np.clip(WORK // (codes.size * min(codes.shape)), 1, MOST_TRAITS))
@@ -49,7 +47,7 @@ def leftover(
         columns[:, rows] = _fitted(matrix, structure, values[rows], present[rows[0]])
     inflation, related, noise, by_chance, ceiling = columns
 
-    margin = -NormalDist().inv_cdf(FALSE_STOP / len(traits.numbers))
+    margin = beyond_chance(len(traits.numbers))
     is_past = (inflation - MARGIN * noise**0.5 > limit) & (inflation - 1 > margin * by_chance**0.5)
     # What no one trait shows, their mean may.
     mean, _, mean_noise, mean_by_chance, _ = columns[:, np.isin(chosen, spread)].mean(axis=1)
@@ -57,7 +55,7 @@ def leftover(
     if mean - MARGIN * error > limit and mean - 1 > 3 * error:
         is_past |= inflation > limit
     is_past &= fixed.is_past[chosen] & (ceiling > limit)
-    return chosen, Estimates(inflation, noise**0.5, related, is_past)
+    return Estimates(traits.numbers[chosen], inflation, noise**0.5, related, is_past)
 
 
 def _fitted(

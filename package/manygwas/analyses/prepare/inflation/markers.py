@@ -7,8 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from manygwas.cohort.thinning import Place, keep_columns, thinned
-from manygwas.genotypes.index import IndexedFile
+from manygwas.cohort.thinning import Chromosomes, Place, keep_columns, thinned
 from manygwas.genotypes.source import Block
 
 # Fewer will do if the halves share no chromosome, or if this share of all shows no LD.
@@ -115,10 +114,12 @@ class Thinned:
     codes: np.ndarray  # as those of `Markers`
     places: list[Place]
     unlinked: np.ndarray  # the numbers of those that are nearly free of LD
+    files: Chromosomes
+    positions: np.ndarray  # of the samples that those hold
 
     @staticmethod
     def read(
-        sources: Sequence[tuple[IndexedFile, list[str]]],
+        files: Chromosomes,
         places_in_files: np.ndarray,
         draws: np.ndarray,
         wanted: int,
@@ -128,12 +129,13 @@ class Thinned:
         positions, rows = np.unique(places_in_files.clip(0), return_inverse=True)
         for min_maf in min_mafs:
             encode = partial(_centred, min_maf=min_maf)
-            codes, places = thinned(sources, positions, wanted, encode)
+            codes, places = thinned(files, positions, wanted, encode)
             if len(places) >= FEWEST:
                 break
         if not np.array_equal(positions, places_in_files):
             codes = codes[rows] * (places_in_files >= 0)[:, None]
-        return Thinned(codes, places, _unlinked(codes[np.argsort(draws)[:LD_SAMPLES]]))
+        unlinked = _unlinked(codes[np.argsort(draws)[:LD_SAMPLES]])
+        return Thinned(codes, places, unlinked, files, positions)
 
     @property
     def is_scant(self) -> bool:
@@ -143,29 +145,31 @@ class Thinned:
         (first, start), (last, end) = self.places[0], self.places[-1]
         return first == last and end - start < REGION_BP
 
+    @property
+    def is_region(self) -> bool:
+        """Whether the halves meet on a chromosome whose variants are all close enough for LD."""
+        first, second = _halves(self.unlinked, self.places)
+        chrom = self.places[first[-1]][0]
+        joining = [position for name, position in self.places if name == chrom]
+        return chrom == self.places[second[0]][0] and np.ptp(joining) < REGION_BP
+
     def in_halves(self, frame: np.ndarray, draws: np.ndarray) -> Markers | None:
         """None if too few variants are independent. This uses the codes up."""
         if len(self.unlinked) < FEWEST_APART:
             return None
         first, second = _halves(self.unlinked, self.places)
-        chrom = self.places[first[-1]][0]
-        is_joined = chrom == self.places[second[0]][0]
+        is_joined = self.places[first[-1]][0] == self.places[second[0]][0]
         if is_joined and len(self.unlinked) < min(FEWEST, NO_LD * len(self.places)):
             return None
         codes = keep_columns(self.codes, np.hstack([first, second]))
         markers = Markers.of(codes, len(first), frame)
-        joining = [position for name, position in self.places if name == chrom]
-        is_region = is_joined and np.ptp(joining) < REGION_BP
-        return None if is_region and markers.is_linked_throughout(draws) else markers
+        return None if self.is_region and markers.is_linked_throughout(draws) else markers
 
 
 def _halves(variants: np.ndarray, places: list[Place]) -> list[np.ndarray]:
     """So that no LD joins them: cut between two chromosomes, or else with a gap."""
-    chroms, tenth, middle = (
-        [places[n][0] for n in variants],
-        len(variants) // 10,
-        len(variants) // 2,
-    )
+    chroms = [places[n][0] for n in variants]
+    tenth, middle = len(variants) // 10, len(variants) // 2
     edges = [n for n in range(middle - 2 * tenth, middle + 2 * tenth) if chroms[n - 1] != chroms[n]]
     if edges:
         return np.split(variants, [min(edges, key=lambda n: abs(n - middle))])

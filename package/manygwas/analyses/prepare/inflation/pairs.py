@@ -10,6 +10,7 @@ from statistics import NormalDist
 import numpy as np
 
 from manygwas.analyses.prepare.inflation.markers import Markers
+from manygwas.system.progress import Progress
 
 # A direction along which genotypes vary this much more than usual is ancestry, and not a family.
 BROAD = 8.0
@@ -65,6 +66,7 @@ def find_pairs(
     anchors, half = np.flatnonzero(draws < chances), markers.finding
     found = [np.zeros((2, 0), int)]
     limit = _limit(rows(np.argsort(draws)[:256], half), markers.samples)
+    progress = Progress("pairs compared", len(anchors) * markers.samples)
     for some in np.split(anchors, range(2048, len(anchors), 2048)):
         own = rows(some, half) / (half.stop - half.start)
         scaled, correction = own * markers.scale[half], own @ along[half] - broad[some]
@@ -73,6 +75,7 @@ def find_pairs(
             close -= correction @ broad[span].T
             row, column = np.divmod(np.flatnonzero(close > limit), close.shape[1])
             found.append(np.sort([some[row], span.start + column], axis=0))
+            progress.advance(close.size)
     first, second = np.unique(np.hstack(found), axis=1)
     first, second = first[first != second], second[first != second]
 

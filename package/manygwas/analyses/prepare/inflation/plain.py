@@ -4,11 +4,9 @@ It shows as an axis along which the variants vary together. So does LD, but LD d
 one chromosome to another, and leaves a person's two copies independent of each other.
 """
 
-from statistics import NormalDist
-
 import numpy as np
 
-from manygwas.analyses.prepare.inflation.estimate import FALSE_STOP, MARGIN, Estimates, Traits
+from manygwas.analyses.prepare.inflation.estimate import MARGIN, Estimates, Traits, beyond_chance
 from manygwas.analyses.prepare.inflation.markers import REGION_BP, STEPS, Markers, Thinned
 
 FEWEST, MOST, AXES = 6, 512, 8
@@ -33,9 +31,11 @@ def plain_ancestry(
     excess, axes = np.linalg.eigh(correlations.astype(float))
     excess, axes = excess[-AXES:], axes[:, -AXES:]
     real = excess > CLEAR * ((1 + (len(chosen) ** 0.5 + 1) / markers.df**0.5) ** 2 - 1)
-    real &= _reach_far(found, chosen, correlations, excess, axes) | _add_homozygotes(
-        markers, excess, axes
-    )
+    # Variants that no LD could join must give an axis much of its excess.
+    chroms, positions = (np.array(column)[chosen] for column in zip(*found.places, strict=True))
+    far = (chroms[:, None] != chroms) | (np.abs(positions[:, None] - positions) > REGION_BP)
+    reaches_far = (axes * ((correlations * far) @ axes)).sum(axis=0) > excess / 3
+    real &= reaches_far | _add_homozygotes(markers, excess, axes)
     if not real.any():
         return None
     excess, axes = excess[real], axes[:, real]
@@ -48,22 +48,10 @@ def plain_ancestry(
     shares = (np.square(along) - noise - excess) / len(chosen)
     inflation = 1 + shares.sum(axis=1)
     se = 2 * np.sqrt((np.square(along) * noise).sum(axis=1)) / len(chosen)
-    margin = -NormalDist().inv_cdf(FALSE_STOP / 2 / along.size)
+    margin = beyond_chance(2 * along.size)
     is_real = (np.square(along) > margin**2 * (1 + excess)).any(axis=1)
-    return Estimates(inflation, se, 0 * se, is_real & (inflation - MARGIN * se > limit))
-
-
-def _reach_far(
-    found: Thinned,
-    chosen: np.ndarray,
-    correlations: np.ndarray,
-    excess: np.ndarray,
-    axes: np.ndarray,
-) -> np.ndarray:
-    """Whether variants that no LD could join give each axis much of its excess."""
-    chroms, positions = (np.array(column)[chosen] for column in zip(*found.places, strict=True))
-    far = (chroms[:, None] != chroms) | (np.abs(positions[:, None] - positions) > REGION_BP)
-    return (axes * ((correlations * far) @ axes)).sum(axis=0) > excess / 3
+    is_past = is_real & (inflation - MARGIN * se > limit)
+    return Estimates(traits.numbers, inflation, se, 0 * se, is_past)
 
 
 def _add_homozygotes(markers: Markers, excess: np.ndarray, axes: np.ndarray) -> np.ndarray:

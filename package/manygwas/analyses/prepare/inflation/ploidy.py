@@ -1,10 +1,8 @@
 """Inflation on X, where genotypes vary more in one sex, for a trait that does too."""
 
-from statistics import NormalDist
-
 import numpy as np
 
-from manygwas.analyses.prepare.inflation.estimate import FALSE_STOP, MARGIN, Estimates, Traits
+from manygwas.analyses.prepare.inflation.estimate import MARGIN, Estimates, Traits, beyond_chance
 from manygwas.analyses.prepare.inflation.markers import Markers
 
 VARIANTS = 256
@@ -23,6 +21,6 @@ def unequal_variances(markers: Markers, traits: Traits, limit: float) -> Estimat
         shares = np.square(values) - present / counts
         blocks.append([1 + (excess * shares).sum(axis=1), np.linalg.norm(excess * shares, axis=1)])
     inflation, by_chance = np.hstack(blocks)
-    margin = -NormalDist().inv_cdf(FALSE_STOP / len(inflation))
+    margin = beyond_chance(len(inflation))
     is_past = (inflation - MARGIN * by_chance > limit) & (inflation - 1 > margin * by_chance)
-    return Estimates(inflation, by_chance, 0 * inflation, is_past)
+    return Estimates(traits.numbers, inflation, by_chance, 0 * inflation, is_past)

@@ -51,22 +51,7 @@ def load_model(
 ) -> LoadedPanel:
     torch.set_num_threads(1)  # or their number could change the bits of a factorisation
     found = from_json(Estimates, task_result(layout, FIT_NULL, block.name))
-    loaded = _load(layout, plan, block, left_out, found, scanner)
     failed = np.array([[bool(status)] for status in found.traits["failure"]])
-    if loaded.model and failed.any():
-        with scanner.backend.stream():
-            return loaded.under(Withheld(loaded.model, scanner.backend.tensor(failed)))
-    return loaded
-
-
-def _load(
-    layout: ScanLayout,
-    plan: Plan,
-    block: NullBlock,
-    left_out: int,
-    found: Estimates,
-    scanner: Scanner,
-) -> LoadedPanel:
     stored, cohort = StoredNull(layout, block), layout.cohort(block.cohort)
     backend = scanner.backend
     constants, genetic = found.fits[left_out], found.traits.get("genetic", [])
@@ -89,15 +74,17 @@ def _load(
             along = _along_axes(backend, backend.tensor(axes), systems, pattern, variances)
             return Ratio(ratios[0], ratios[1], errors, along)
 
+        def under(model: Model) -> LoadedPanel:
+            return loaded.under(Withheld(model, backend.tensor(failed)) if failed.any() else model)
+
         if block.kind == "linear":
             if len(axes):
                 operands, noise = loaded.operands, [1 - share for share in genetic]
-                variance = apart(
-                    backend.tensor(operands.present).double(), operands.panel.pattern, noise
-                )
+                present = backend.tensor(operands.present).double()
+                variance = apart(present, operands.panel.pattern, noise)
             if is_exact:
                 variance = _linear_forms(loaded.operands, matrices, left_out, genetic)
-            return loaded.under(Wald(backend.column(np.array(constants["total"])), variance))
+            return under(Wald(backend.column(np.array(constants["total"])), variance))
         risks = backend.tensor(np.load(stored.risks(left_out)).T)
         weighted = Weighted.of(risks, frame)
         if "ratio" in constants:  # from tr(P Σ) = df
@@ -111,7 +98,7 @@ def _load(
             variance = Quadratic(backend, count, None, _binary_rows(matrix, weighted, genetic))
         cases = backend.tensor(np.load(cohort.binary(block.panel), mmap_mode="r")[0] == 1)
         corrections = Corrections(risks, cases, frame, weighted.whitening)
-        return loaded.under(Score(weighted, variance, corrections, scanner.dither, backend))
+        return under(Score(weighted, variance, corrections, scanner.dither, backend))
 
 
 def _along_axes(
@@ -155,7 +142,7 @@ def _linear_forms(
     full_rank = panel.samples - panel.df - 2 == len(covariates.basis)
     borrows, shared = (panel.shared & full_rank)[panel.pattern], None
     if borrows.any():
-        paths = matrices.eigenvalues(left_out), matrices.eigenvectors(left_out)
+        paths = matrices.eigenpairs(left_out)
         values, vectors = (backend.tensor(np.load(path)).double() for path in paths)
         weights = backend.column(borrows) / (backend.column(np.array(shares)) * (values - 1) + 1)
         shared = Eigenbasis(vectors, weights)

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from manygwas.analyses.prepare.prepared import start_matrix
 from manygwas.analyses.prepare.relationship import streamed, workers
 from manygwas.analyses.prepare.stored_matrix import StoredRelationship
 from manygwas.analyses.scan.layout import ScanLayout
@@ -22,7 +21,7 @@ from manygwas.cohort import pql, reml
 from manygwas.compute.backend import Backend
 from manygwas.compute.panel import Dither, Panel, PanelBuilder, uniform
 from manygwas.errors import AccuracyError
-from manygwas.kernels.relationship import WHOLE, Dense, Relationship, Streamed, Workers
+from manygwas.kernels.relationship import WHOLE, Dense, Relationship, Workers
 from manygwas.kernels.solver import Space
 from manygwas.steps.job import Job
 from manygwas.system.progress import Progress
@@ -50,7 +49,7 @@ class NullJob:
         self.cohort = layout.cohort(self.block.cohort)
         self.traits = Panel.load(self.cohort.panel(self.block.panel)).traits
         self.positions, self.covariates = self.cohort.positions(), self.cohort.covariates().filled
-        self.samples = len(self.positions)
+        self.samples, self.dither = len(self.positions), Dither.of(self.seed, self.positions)
 
     def run(self) -> Estimates:
         wanted = sorted(set(self.about.fits.values())) if self.about else [WHOLE]
@@ -98,7 +97,7 @@ class NullJob:
         shares = traits.new_empty(len(traits))
         exact = ~traits.isnan().any(1) & self.matrices.about().exact
         if exact.any():
-            paths = self.matrices.eigenvalues(WHOLE), self.matrices.eigenvectors(WHOLE)
+            paths = self.matrices.eigenpairs(WHOLE)
             values, vectors = (self.backend.tensor(np.load(path)).double() for path in paths)
             shares[exact] = reml.exact_shares(values, vectors, traits[exact])
         if not exact.all():
@@ -142,7 +141,7 @@ class NullJob:
     def _save(self, fit: Fit, out: ScanLayout) -> Values:
         values = {name: column.tolist() for name, column in fit.values.items()}
         scores = self.backend.host(fit.scores).copy()
-        builder = PanelBuilder(self.covariates, self._dither, fine=self.is_binary)
+        builder = PanelBuilder(self.covariates, self.dither, fine=self.is_binary)
         builder.add(scores, 0, handful=-1)
         if (panel := builder.finish()) is None or len(panel.traits) < len(scores):
             raise AccuracyError(
@@ -157,8 +156,7 @@ class NullJob:
             values |= {"gain": self._gains(risks)} if self.about else {}
         for path, rows in arrays.items():
             with path.open("wb") as stream:
-                start_matrix(stream, self.samples, len(rows))
-                stream.write(np.ascontiguousarray(rows).data)
+                np.save(stream, np.ascontiguousarray(rows).T)
         return values
 
     def _gains(self, risks: np.ndarray) -> list[float]:
@@ -181,10 +179,6 @@ class NullJob:
         return self.backend.tensor(axes)
 
     @cached_property
-    def _dither(self) -> Dither:
-        return Dither.of(self.seed, self.positions)
-
-    @cached_property
     def _probes(self) -> Tensor:
         """A sample's signs follow its place in the genotype file, as its dither does."""
         count = probe_count(self.samples)
@@ -195,18 +189,13 @@ class NullJob:
         return self.backend.tensor(np.where(np.array(draws) < 0.5, np.int8(-1), np.int8(1)))
 
     @cached_property
-    def _streamed(self) -> Streamed:
-        return streamed(self.matrices, self.samples, self.backend.device, self.pool)
-
-    @cached_property
     def _is_dense(self) -> bool:
         return not self.about or holds_dense(self.about, self.samples, len(self.traits))
 
     @cached_property
     def _width(self) -> int:
-        return solved_together(
-            self.samples, 0 if self._is_dense else self.matrices.about().variants
-        )
+        variants = 0 if self._is_dense else self.matrices.about().variants
+        return solved_together(self.samples, variants)
 
     @cached_property
     def _space(self) -> Space:
@@ -215,5 +204,6 @@ class NullJob:
             load, matrices = self.backend.tensor, self.matrices
             relationship = Dense(lambda number: load(np.load(matrices.matrix(number))), self.pool)
         elif self.about:
-            relationship = Dense.of(self._streamed) if self._is_dense else self._streamed
+            calls = streamed(self.matrices, self.samples, self.backend.device, self.pool)
+            relationship = Dense.of(calls) if self._is_dense else calls
         return Space(self.backend.tensor(self.covariates.frame), relationship, self._width)

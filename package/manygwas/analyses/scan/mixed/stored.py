@@ -1,6 +1,5 @@
 """Where a block's null models are kept."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from manygwas.analyses.prepare.stored_matrix import fit_name
@@ -9,14 +8,9 @@ from manygwas.analyses.scan.plan import NullBlock
 from manygwas.analyses.scan.steps import FIT_NULL
 
 
-@dataclass(frozen=True)
 class StoredNull:
-    layout: ScanLayout
-    block: NullBlock
-
-    @property
-    def folder(self) -> Path:
-        return FIT_NULL.home(self.layout, self.block.name)
+    def __init__(self, layout: ScanLayout, block: NullBlock) -> None:
+        self.folder = FIT_NULL.home(layout, block.name)
 
     def panel(self, left_out: int) -> Path:
         """Of the traits' scores, which the scan takes as it would any trait."""
