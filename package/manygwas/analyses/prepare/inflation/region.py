@@ -19,12 +19,13 @@ def without_ld(
 ) -> tuple[Estimates, Structure] | None:
     """None if LD accounts for every trait that is past the limit."""
     inbreeding, se = _inbreeding(found)
+    is_chain = _is_one_chain(structure)
     # Ancestry gives half the share that its axes explain. Uncertain dosages give far below 0.
-    bound = max(structure.from_axes / 4, MARGIN * se)
+    bound = max(structure.from_axes / 4, (2 * MARGIN if is_chain else MARGIN) * se)
     if not -2 * bound < inbreeding < bound:
         return fixed, structure
     fixed = fixed.for_relatives_only()
-    return (fixed, structure) if fixed.is_past.any() and not _is_one_chain(structure) else None
+    return (fixed, structure) if fixed.is_past.any() and not is_chain else None
 
 
 def _inbreeding(found: Thinned) -> tuple[float, float]:
