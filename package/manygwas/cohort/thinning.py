@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,7 @@ MAX_ROUNDS = 16
 TILE_SAMPLES = 2048
 
 Place = tuple[str, int]  # chromosome and position
-Run = pa.Table | pa.RecordBatch  # of a file's index
+Run: TypeAlias = pa.Table | pa.RecordBatch  # of a file's index
 Chromosomes = Sequence[tuple[IndexedFile, list[str]]]  # files, each with some of its chromosomes
 # Gives a block's codes (variants, samples) in int8, and which of its variants are usable.
 Encoder = Callable[[Block], tuple[np.ndarray, np.ndarray]]
@@ -34,7 +35,8 @@ def by_file(index: Sequence[IndexedFile], chromosomes: Iterable[tuple[int, str]]
 
 def variants_on(file: IndexedFile, chromosomes: Iterable[str]) -> pa.Table:
     wanted = pc.field("chrom").isin(pa.array(chromosomes, pa.string()))
-    return pq.read_table(file.table, columns=["chrom", "pos", "record", "allele"], filters=wanted)
+    table = pq.read_table(file.table, columns=["chrom", "pos", "record", "allele"], filters=wanted)
+    return table.combine_chunks()  # or its batches could be empty
 
 
 def read_runs(

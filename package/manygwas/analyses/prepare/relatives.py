@@ -132,8 +132,12 @@ def _estimate(
     rows = [f"{key}-{top}-of-{len(estimator.tiles)}" for top in range(len(estimator.tiles))]
     tiles = sum(len(rows) - top for top, row in enumerate(rows) if not job.finished(row))
     pairs, noise, progress = [], estimator.noise(), Progress("tiles of kinship computed", tiles)
+
+    def row_of_tiles(top: int, _: Any) -> list[tuple[int, int, float]]:
+        return estimator.pairs(top, KINSHIP_CUTOFF, progress)
+
     for top, row in enumerate(rows):
-        pairs += job.part(row, lambda _, top=top: estimator.pairs(top, KINSHIP_CUTOFF, progress))
+        pairs += job.part(row, partial(row_of_tiles, top))
     sure = [pair[:2] for pair in pairs if pair[2] > NOISE_MARGIN * noise]
     doubtful = len(samples_to_drop(pair[:2] for pair in pairs)) - len(samples_to_drop(sure))
     if doubtful > MAX_DOUBTFUL * len(calls):
