@@ -190,5 +190,6 @@ def test_every_option_of_the_scan_at_once(study, visit, store):
 
 
 def test_the_report_needs_no_torch():
-    code = "import sys, manygwas.report.page, manygwas.analyses.loci.chapter; sys.exit('torch' in sys.modules)"
+    modules = "manygwas.report.page, manygwas.analyses.loci.chapter"
+    code = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -17,8 +17,6 @@ checkpoint plan_windows:
         steps.plan_windows.log,
     benchmark:
         steps.plan_windows.benchmark
-    conda:
-        steps.plan_windows.environment
     threads: steps.plan_windows.threads
     resources:
         **steps.plan_windows.resources,
@@ -57,8 +55,6 @@ rule bslmm:
         steps.bslmm.log,
     benchmark:
         steps.bslmm.benchmark
-    conda:
-        steps.bslmm.environment
     threads: steps.bslmm.threads
     resources:
         **steps.bslmm.resources,
@@ -83,8 +79,6 @@ rule merge_units:
         steps.merge_units.log,
     benchmark:
         steps.merge_units.benchmark
-    conda:
-        steps.merge_units.environment
     threads: steps.merge_units.threads
     resources:
         **steps.merge_units.resources,

@@ -8,8 +8,6 @@ checkpoint index_reference:
         steps.index_reference.log,
     benchmark:
         steps.index_reference.benchmark
-    conda:
-        steps.index_reference.environment
     threads: steps.index_reference.threads
     resources:
         **steps.index_reference.resources,
@@ -48,8 +46,6 @@ rule gather_scores:
         steps.gather_scores.log,
     benchmark:
         steps.gather_scores.benchmark
-    conda:
-        steps.gather_scores.environment
     threads: steps.gather_scores.threads
     resources:
         **steps.gather_scores.resources,
@@ -68,8 +64,6 @@ rule match_scan:
         steps.match_scan.log,
     benchmark:
         steps.match_scan.benchmark
-    conda:
-        steps.match_scan.environment
     threads: steps.match_scan.threads
     resources:
         **steps.match_scan.resources,
@@ -88,8 +82,6 @@ checkpoint plan_outside:
         steps.plan_outside.log,
     benchmark:
         steps.plan_outside.benchmark
-    conda:
-        steps.plan_outside.environment
     threads: steps.plan_outside.threads
     resources:
         **steps.plan_outside.resources,
@@ -107,8 +99,6 @@ rule harmonise_outside:
         steps.harmonise_outside.log,
     benchmark:
         steps.harmonise_outside.benchmark
-    conda:
-        steps.harmonise_outside.environment
     threads: steps.harmonise_outside.threads
     resources:
         **steps.harmonise_outside.resources,
@@ -127,8 +117,6 @@ rule harmonise_own:
         steps.harmonise_own.log,
     benchmark:
         steps.harmonise_own.benchmark
-    conda:
-        steps.harmonise_own.environment
     threads: steps.harmonise_own.threads
     resources:
         **steps.harmonise_own.resources,
@@ -148,8 +136,6 @@ checkpoint plan_estimates:
         steps.plan_estimates.log,
     benchmark:
         steps.plan_estimates.benchmark
-    conda:
-        steps.plan_estimates.environment
     threads: steps.plan_estimates.threads
     resources:
         **steps.plan_estimates.resources,
@@ -167,8 +153,6 @@ rule heritabilities:
         steps.heritabilities.log,
     benchmark:
         steps.heritabilities.benchmark
-    conda:
-        steps.heritabilities.environment
     threads: steps.heritabilities.threads
     resources:
         **steps.heritabilities.resources,
@@ -186,8 +170,6 @@ rule correlate_pairs:
         steps.correlate_pairs.log,
     benchmark:
         steps.correlate_pairs.benchmark
-    conda:
-        steps.correlate_pairs.environment
     threads: steps.correlate_pairs.threads
     resources:
         **steps.correlate_pairs.resources,
@@ -226,8 +208,6 @@ rule local_estimates:
         steps.local_estimates.log,
     benchmark:
         steps.local_estimates.benchmark
-    conda:
-        steps.local_estimates.environment
     threads: steps.local_estimates.threads
     resources:
         **steps.local_estimates.resources,
@@ -247,8 +227,6 @@ rule merge_estimates:
         steps.merge_estimates.log,
     benchmark:
         steps.merge_estimates.benchmark
-    conda:
-        steps.merge_estimates.environment
     threads: steps.merge_estimates.threads
     resources:
         **steps.merge_estimates.resources,

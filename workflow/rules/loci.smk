@@ -9,8 +9,6 @@ rule find_loci:
         steps.find_loci.log,
     benchmark:
         steps.find_loci.benchmark
-    conda:
-        steps.find_loci.environment
     threads: steps.find_loci.threads
     resources:
         **steps.find_loci.resources,

@@ -26,8 +26,6 @@ rule index_variants:
         steps.index_variants.log,
     benchmark:
         steps.index_variants.benchmark
-    conda:
-        steps.index_variants.environment
     threads: steps.index_variants.threads
     resources:
         **steps.index_variants.resources,
@@ -46,8 +44,6 @@ rule align_samples:
         steps.align_samples.log,
     benchmark:
         steps.align_samples.benchmark
-    conda:
-        steps.align_samples.environment
     threads: steps.align_samples.threads
     resources:
         **steps.align_samples.resources,
@@ -67,8 +63,6 @@ rule find_relatives:
         steps.find_relatives.log,
     benchmark:
         steps.find_relatives.benchmark
-    conda:
-        steps.find_relatives.environment
     threads: steps.find_relatives.threads
     resources:
         **steps.find_relatives.resources,
@@ -89,8 +83,6 @@ rule residualize:
         steps.residualize.log,
     benchmark:
         steps.residualize.benchmark
-    conda:
-        steps.residualize.environment
     threads: steps.residualize.threads
     resources:
         **steps.residualize.resources,
@@ -110,8 +102,6 @@ rule check_inflation:
         steps.check_inflation.log,
     benchmark:
         steps.check_inflation.benchmark
-    conda:
-        steps.check_inflation.environment
     threads: steps.check_inflation.threads
     resources:
         **steps.check_inflation.resources,
@@ -130,8 +120,6 @@ rule build_relationship:
         steps.build_relationship.log,
     benchmark:
         steps.build_relationship.benchmark
-    conda:
-        steps.build_relationship.environment
     threads: steps.build_relationship.threads
     resources:
         **steps.build_relationship.resources,

@@ -8,8 +8,6 @@ rule write_report:
         steps.write_report.log,
     benchmark:
         steps.write_report.benchmark
-    conda:
-        steps.write_report.environment
     threads: steps.write_report.threads
     resources:
         **steps.write_report.resources,

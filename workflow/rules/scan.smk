@@ -19,8 +19,6 @@ checkpoint plan_shards:
     benchmark:
         steps.plan_shards.benchmark
     localrule: True
-    conda:
-        steps.plan_shards.environment
     threads: steps.plan_shards.threads
     resources:
         **steps.plan_shards.resources,
@@ -81,8 +79,6 @@ rule merge_shards:
         steps.merge_shards.log,
     benchmark:
         steps.merge_shards.benchmark
-    conda:
-        steps.merge_shards.environment
     threads: steps.merge_shards.threads
     resources:
         **steps.merge_shards.resources,

@@ -121,7 +121,8 @@ class Check:
             rows.append((len(costs or ()), seconds, sum(one.seconds for one in gpus), size))
             mark = "?" if costs is None else "~" * (costs is estimates.get(step.name))
             yield _row(step.name + " " + mark, *rows[-1], _request_text(requests[step]))
-        yield _row("all", *map(sum, zip(*rows, strict=True)), "")
+        count, seconds, on_gpus, size = map(sum, zip(*rows, strict=True))
+        yield _row("all", count, seconds, on_gpus, size, "")
         if any(costs is estimates.get(step.name) for step, costs in jobs.items() if costs):
             yield "~ From headers and file sizes alone, so it may be off severalfold."
         if None in jobs.values():

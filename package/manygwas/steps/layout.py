@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from manygwas.system.files import Place
+
 PRIVATE = "private:"
 
 
@@ -12,6 +14,17 @@ PRIVATE = "private:"
 class Layout:
     root: Path  # safe to publish
     private: Path  # all data on individuals
+
+    run = Place("run.json")  # written last: without it a folder holds no result
+    report = Place("report.html")
+    # Names the results here that an earlier config made, and the present one does not.
+    outdated = Place("OUTDATED.txt")
+    logs = Place("logs")
+    slurm_log = Place("logs/slurm.log")  # why Slurm ended the latest run, if it did
+    unused_gpu = Place("logs/unused_gpu.txt")  # why the latest run left a GPU unused, if it did
+    records = Place("records")
+    attempt = Place("records/attempt.json")
+    driver = Place(".manygwas")  # names the process that is running the workflow here
 
     @classmethod
     def of(cls, other: "Layout") -> Self:
@@ -29,47 +42,6 @@ class Layout:
                 file.chmod(mode & 0o660)
                 for folder in inner.parents[:-1]:
                     (self.private / folder).chmod(mode & 0o2770)
-
-    @property
-    def run(self) -> Path:
-        """Written last: without it a folder holds no result."""
-        return self.root / "run.json"
-
-    @property
-    def report(self) -> Path:
-        return self.root / "report.html"
-
-    @property
-    def outdated(self) -> Path:
-        """Names the results here that an earlier config made, and the present one does not."""
-        return self.root / "OUTDATED.txt"
-
-    @property
-    def logs(self) -> Path:
-        return self.root / "logs"
-
-    @property
-    def slurm_log(self) -> Path:
-        """Why Slurm ended the latest run, if it did."""
-        return self.logs / "slurm.log"
-
-    @property
-    def unused_gpu(self) -> Path:
-        """Why the latest run left a GPU unused, if it did."""
-        return self.logs / "unused_gpu.txt"
-
-    @property
-    def records(self) -> Path:
-        return self.root / "records"
-
-    @property
-    def attempt(self) -> Path:
-        return self.records / "attempt.json"
-
-    @property
-    def driver(self) -> Path:
-        """Names the process that is running the workflow here."""
-        return self.root / ".manygwas"
 
     def memory(self, key: str) -> Path:
         """For a choice that later runs must repeat, or they could not use the finished work."""

@@ -5,7 +5,7 @@ import json
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import is_dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import cache
 from pathlib import Path
 from types import UnionType
@@ -15,6 +15,17 @@ from manygwas.errors import InputError
 
 SAMPLED_RUNS = 64
 SAMPLED_BYTES = 2**16
+
+
+@dataclass(frozen=True)
+class Place:
+    """As a class's attribute: a path within the folder that another attribute holds."""
+
+    name: str
+    under: str = "root"
+
+    def __get__(self, owner: object, kind: type) -> Path:
+        return getattr(owner, self.under) / self.name
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from families import Families, assert_close
 from manygwas import open_results
 from manygwas.analyses.scan import cutting
 from manygwas.store.gains import ExportGains
@@ -90,3 +91,14 @@ def test_results_are_those_of_a_shard_for_each_contig(study, monkeypatch, sectio
     assert found[0][1:] == found[1][1:]
     clumps = study.read("clumps.tsv.gz").query("trait == 'y0' and neg_log10_p > 10")
     assert clumps[["chrom", "n_variants"]].to_numpy().tolist() == [["c1", 1], ["c2", 3]]
+
+
+def test_a_mixed_model_leaves_out_small_contigs_in_runs(tmp_path):
+    study = Families(tmp_path, samples=120, variants=600, chromosomes=300)
+    study.genotypes[:, 100:102] = 0  # a contig that the matrix lacks
+    place(study, [f"contig{number}" for number in study.chrom])
+    results = study.mixed(scan={"max_inflation": None})
+    assert (len(shards(study)), study.qc()["warnings"]) == (20, [])
+    sizes = [shard["variants"] for shard in shards(study)]
+    study.chrom = np.repeat(np.arange(20), sizes)
+    assert_close(results.trait("y"), study.expected("y")[0])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from manygwas.analyses.cross_trait.config import CrossTrait
 from manygwas.analyses.scan.layout import ScanLayout
-from manygwas.system.files import read_json
+from manygwas.system.files import Place, read_json
 
 
 @dataclass(frozen=True)
@@ -26,13 +26,13 @@ class About:
 
 
 class CrossTraitLayout(ScanLayout):
-    @property
-    def results(self) -> Path:
-        return self.root / "cross_trait"
-
-    @property
-    def ld_scores(self) -> Path:
-        return self.results / "ld_scores"
+    results = Place("cross_trait")
+    ld_scores = Place("cross_trait/ld_scores")
+    popcorn_scores = Place("tasks/cross_trait/popcorn.npz")
+    own = Place("tasks/cross_trait/own")  # the scan's traits, in the form of a catalogue
+    # Likewise, the catalogue's entries from an earlier version.
+    read_again = Place("tasks/cross_trait/read_again")
+    estimates_plan = Place("tasks/cross_trait/plan.json")
 
     def reference_index(self, population: int) -> Path:
         """The folder with its genotypes' index, and the samples to use of each file."""
@@ -45,25 +45,7 @@ class CrossTraitLayout(ScanLayout):
     def about(self, population: int) -> About:
         return read_json(self.scores(population).with_suffix(".json"), About)
 
-    @property
-    def popcorn_scores(self) -> Path:
-        return self.estimates_plan.with_name("popcorn.npz")
-
     def catalogue(self, settings: CrossTrait, population: int) -> Path:
         """Each set of regression variants has its own folder."""
         top = Path(settings.catalogue or self.results / "catalogue")
         return top / self.about(population).digest
-
-    @property
-    def own(self) -> Path:
-        """The scan's traits, in the form of a catalogue."""
-        return self.estimates_plan.with_name("own")
-
-    @property
-    def read_again(self) -> Path:
-        """Likewise, the catalogue's entries from an earlier version."""
-        return self.estimates_plan.with_name("read_again")
-
-    @property
-    def estimates_plan(self) -> Path:
-        return self.root / "tasks" / "cross_trait" / "plan.json"

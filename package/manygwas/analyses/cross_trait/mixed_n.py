@@ -20,7 +20,7 @@ def require_left_out(layout: CrossTraitLayout, settings: CrossTrait) -> None:
                 "left out for its own tests, whose h2 is then near 0. Name genome-wide genotypes "
                 "in `mixed.genotypes`, or set `scan.model: fixed` or `cross_trait.traits: []`."
             )
-        counts = np.array(list(matrix.chromosomes.values()))
+        counts = np.bincount([*matrix.groups.values()], [*matrix.chromosomes.values()])
         if settings.uses("lava") and (share := counts @ counts / counts.sum() ** 2) > MOST_LEFT_OUT:
             raise InputError(
                 f"A chromosome is typically {share:.0%} of the relationship matrix, and leaving "

@@ -1,19 +1,10 @@
 """Where the loci and the report's figures lie."""
 
-from pathlib import Path
-
 from manygwas.analyses.scan.layout import ScanLayout
+from manygwas.system.files import Place
 
 
 class LociLayout(ScanLayout):
-    @property
-    def loci(self) -> Path:
-        return self.root / "loci.tsv"
-
-    @property
-    def clumps(self) -> Path:
-        return self.root / "clumps.tsv.gz"
-
-    @property
-    def figures(self) -> Path:
-        return self.root / "figures"
+    loci = Place("loci.tsv")
+    clumps = Place("clumps.tsv.gz")
+    figures = Place("figures")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from manygwas.analyses.prepare.records import Aligned, Matrices, Prepared, Relatives
 from manygwas.steps.layout import Layout
-from manygwas.system.files import read_json
+from manygwas.system.files import Place, read_json
 
 if TYPE_CHECKING:  # the Snakefile needs none of these, nor their libraries
     from manygwas.analyses.prepare.prepared import PreparedCohort
@@ -14,42 +14,18 @@ if TYPE_CHECKING:  # the Snakefile needs none of these, nor their libraries
 
 
 class PrepareLayout(Layout):
-    @property
-    def index(self) -> Path:
-        return self.private / "index" / "index.json"
-
-    @property
-    def matrix_index(self) -> Path:
-        """The folder that indexes `mixed.genotypes`."""
-        return self.private / "index" / "mixed"
-
-    @property
-    def aligned(self) -> Path:
-        return self.private / "aligned" / "aligned.json"
+    index = Place("index/index.json", "private")
+    matrix_index = Place("index/mixed", "private")  # the folder that indexes `mixed.genotypes`
+    aligned = Place("aligned/aligned.json", "private")
+    relatives = Place("kinship/relatives.json", "private")
+    prep = Place("prepared/prep.json", "private")
+    # By a trait's place in the tables: the number that it has in the store.
+    trait_numbers = Place("prepared/numbers.npy", "private")
+    inflation = Place("inflation/inflation.json")
+    relationship = Place("relationship/relationship.json", "private")
 
     def sample_list(self, number: int) -> Path:
         return self.aligned.with_name(f"list{number}.npz")
-
-    @property
-    def relatives(self) -> Path:
-        return self.private / "kinship" / "relatives.json"
-
-    @property
-    def prep(self) -> Path:
-        return self.private / "prepared" / "prep.json"
-
-    @property
-    def trait_numbers(self) -> Path:
-        """By a trait's place in the tables: the number that it has in the store."""
-        return self.prep.with_name("numbers.npy")
-
-    @property
-    def inflation(self) -> Path:
-        return self.root / "inflation" / "inflation.json"
-
-    @property
-    def relationship(self) -> Path:
-        return self.private / "relationship" / "relationship.json"
 
     def files(self) -> list["IndexedFile"]:
         from manygwas.genotypes.index import read_index

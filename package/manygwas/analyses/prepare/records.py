@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+FEW_CONTIGS = 64
+GROUP_SHARE = 0.05  # of the relationship matrix, as a human chromosome has
+
 
 @dataclass(frozen=True)
 class SpooledTable:
@@ -106,6 +109,24 @@ class Matrix:
     exact: bool = False
     # For each tested chromosome, the number of the one left out of the matrix, or -1.
     fits: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def groups(self) -> dict[str, int]:
+        """Each chromosome's number. Among very many, runs of small ones are left out together."""
+        groups, number, room = {}, -1, 0.0
+        for name, count in self.chromosomes.items():
+            is_small = (
+                len(self.chromosomes) > FEW_CONTIGS and 2 * FEW_CONTIGS * count < self.variants
+            )
+            if room <= 0 or not is_small:
+                number, room = number + 1, is_small * GROUP_SHARE * self.variants
+            groups[name], room = number, room - count
+        return groups
+
+    @property
+    def fitted(self) -> set[int]:
+        """The numbers that are left out, each of which takes a fit."""
+        return {number for number in self.fits.values() if number >= 0}
 
     @property
     def left_out(self) -> list[str]:

@@ -17,7 +17,7 @@ from manygwas.analyses.prepare.cohorts import Cohort, find_cohorts
 from manygwas.analyses.prepare.layout import PrepareLayout
 from manygwas.analyses.prepare.matrix_files import MAX_MISSING, MIN_MAF, matrix_files
 from manygwas.analyses.prepare.ratio_markers import MARKERS, ratio_markers
-from manygwas.analyses.prepare.records import CohortRecord, Matrices, Matrix
+from manygwas.analyses.prepare.records import FEW_CONTIGS, CohortRecord, Matrices, Matrix
 from manygwas.analyses.prepare.stored_matrix import StoredRelationship
 from manygwas.cohort.aligned import AlignedSamples
 from manygwas.cohort.axes import MOST, SPARE, leading_axes
@@ -82,12 +82,7 @@ def _build(
 
     inputs = [[file.identity for file in files], cohort.samples.keys]
     about: Matrix = part(inputs, partial(_pack, files, cohort.samples), Matrix)
-    numbers = {
-        name: place
-        for place, (name, count) in enumerate(about.chromosomes.items())
-        if job.config.mixed.loco and about.variants - count >= MIN_REST * about.variants
-    }
-    fits = {chrom: numbers.get(chrom, WHOLE) for _, chrom in cohort.chromosomes}
+    fits = _fits(about, [chrom for _, chrom in cohort.chromosomes], job.config.mixed.loco)
     about = replace(about, fits=fits, exact=record.exact)
     with workers(job.threads) as pool:
         if about.exact:
@@ -98,6 +93,18 @@ def _build(
     markers = partial(_save_markers, index, cohort, about)
     inputs = [about, record.key, [file.identity for file in index]]
     return replace(about, digest=part(inputs, markers))
+
+
+def _fits(about: Matrix, tested: list[str], loco: bool) -> dict[str, int]:
+    groups, fits, number = about.groups, {}, WHOLE
+    for chrom in tested:
+        if chrom in groups:
+            rest = about.variants - about.chromosomes[chrom]
+            number = groups[chrom] if loco and rest >= MIN_REST * about.variants else WHOLE
+        elif len(groups) <= FEW_CONTIGS or not is_autosome(chrom):
+            number = WHOLE  # among many, one that the matrix lacks goes with its neighbour
+        fits[chrom] = number
+    return fits
 
 
 def streamed(
@@ -142,7 +149,7 @@ def _save_markers(
     digest = hashlib.sha256(about.digest.encode())
     for number in sorted(set(about.fits.values())):
         own = by_file(index, [pair for pair in cohort.chromosomes if about.fits[pair[1]] == number])
-        count = MARKERS if number == WHOLE else -(-MARKERS // len(about.left_out))
+        count = MARKERS if number == WHOLE else -(-MARKERS // len(about.fitted))
         markers = ratio_markers(own, cohort.samples.positions, count)
         np.save(out.markers(number), markers)
         digest.update(markers.data)
@@ -184,8 +191,8 @@ def _pack(files: list[IndexedFile], samples: AlignedSamples, stored: StoredRelat
             f"at most {MAX_MISSING:.0%} of calls missing, which the relationship matrix needs. "
             "Name other genotypes in mixed.genotypes."
         )
-    number = {name: place for place, name in enumerate(counts)}
-    chromosome = np.array([number[name] for name in names])
+    groups = Matrix(len(names), counts, "").groups
+    chromosome = np.array([groups[name] for name in names])
     digest.update(chromosome.data)
     np.savez(stored.variants, frequency=np.hstack(by_run), chromosome=chromosome)
     return Matrix(len(names), dict(counts), digest.hexdigest()[:16])

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from manygwas.analyses.prepare.cohorts import SEX_LINKED, without_sex
-from manygwas.analyses.prepare.records import Matrices, Prepared
+from manygwas.analyses.prepare.records import FEW_CONTIGS, Matrices, Prepared
 from manygwas.analyses.prepare.selection import VariantSelection
 from manygwas.analyses.scan.layout import ScanLayout
 from manygwas.analyses.scan.plan import Shard
@@ -32,9 +32,6 @@ GPU_SHARD_SECONDS = 3600
 # Shards are cut anew if further traits have made them take this many times their due, and hours.
 OVERGROWN, HOURS = 20, 4
 USUAL_SHARDS, SHARD_LIMIT = 2000, 50_000
-# In a file with more contigs than this, small ones share shards. Numbered ones do so only if
-# `genotypes.autosomes` is beyond it too, or they are beyond that.
-FEW_CONTIGS = 64
 
 
 class Cuts:
@@ -168,6 +165,7 @@ def _pieces(
             selection.dropped["no_testable_trait"] += len(rows)
             continue
         left_out = matrices.cohorts[cohort].fits[chrom] if cohort in matrices.cohorts else -1
+        # Among many contigs, small ones share shards, unless they are ordinary chromosomes.
         is_numbered = chrom.isdecimal() and 0 < int(chrom) <= autosomes <= FEW_CONTIGS
         shares = len(file.chromosomes) > FEW_CONTIGS and is_autosome(chrom) and not is_numbered
         last = pieces[-1] if pieces and shares else None

@@ -3,44 +3,21 @@
 from pathlib import Path
 
 from manygwas.analyses.prepare.layout import PrepareLayout
+from manygwas.system.files import Place
 
 
 class ScanLayout(PrepareLayout):
-    @property
-    def qc(self) -> Path:
-        return self.root / "qc.json"
-
-    @property
-    def hits(self) -> Path:
-        return self.root / "results.tsv.gz"
-
-    @property
-    def traits(self) -> Path:
-        return self.root / "traits.tsv"
-
-    @property
-    def multivariate(self) -> Path:
-        return self.root / "multivariate.tsv.gz"
-
-    @property
-    def store(self) -> Path:
-        return self.root / "store"
-
-    @property
-    def trait_plots(self) -> Path:
-        return self.root / "plots" / "traits.parquet"
-
-    @property
-    def genome_bins(self) -> Path:
-        return self.root / "plots" / "bins.parquet"
-
-    @property
-    def plan(self) -> Path:
-        return self.records / "plans" / "scan.json"
-
-    @property
-    def planned(self) -> Path:
-        return self.plan.with_name("planned.json")
+    qc = Place("qc.json")
+    hits = Place("results.tsv.gz")
+    traits = Place("traits.tsv")
+    multivariate = Place("multivariate.tsv.gz")
+    store = Place("store")
+    trait_plots = Place("plots/traits.parquet")
+    genome_bins = Place("plots/bins.parquet")
+    plan = Place("records/plans/scan.json")
+    planned = Place("records/plans/planned.json")
+    # By trait: the `chrom`, `start` and `end` within which a hit is cis, or nulls.
+    windows = Place("records/plans/windows.parquet")
 
     def shard_numbers(self, file: int) -> Path:
         """By variant of a genotype file: the number of its shard, or -1."""
@@ -56,8 +33,3 @@ class ScanLayout(PrepareLayout):
     def kept_variants(self, file: int) -> Path:
         """By variant: whether a store of hits keeps its tests all the same, in `kept.parquet`."""
         return self.plan.with_name(f"kept{file}.npy")
-
-    @property
-    def windows(self) -> Path:
-        """By trait: the `chrom`, `start` and `end` within which a hit is cis, or nulls."""
-        return self.plan.with_name("windows.parquet")

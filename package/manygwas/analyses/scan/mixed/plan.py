@@ -33,7 +33,7 @@ def holds_dense(about: Matrix, samples: int, traits: int) -> bool:
 
 def _operations(about: Matrix, samples: int, traits: int) -> tuple[float, float]:
     """To fit a block with K dense, and with K streamed, where decoding costs about 24 vectors."""
-    vectors, variants = traits * (len(about.left_out) + 4), about.variants
+    vectors, variants = traits * (len(about.fitted) + 4), about.variants
     dense = 2 * samples**2 * (PRODUCTS * vectors + variants)
     return dense, 4 * samples * variants * PRODUCTS * (vectors + 24)
 
