@@ -79,7 +79,7 @@ def test_a_run_killed_in_each_stage(study):
     assert done.items() <= finished_work(study.output).items()
     assert ("[chr1" in printed, (study.output / "report.html").exists()) == (False, True)
     assert snapshot(study.output) == expected
-    assert not [*study.folder.rglob("*.partial"), *study.folder.rglob(".staging")]
+    assert not [*study.folder.rglob("*.partial"), *study.folder.rglob("*.staging*")]
     assert not list(study.folder.rglob("*.yours*"))
 
 

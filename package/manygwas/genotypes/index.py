@@ -38,6 +38,7 @@ class IndexedFile:
     extents: dict[str, list[int]]  # the first and last position on each
     digests: dict[str, str]  # by path
     fingerprint: list[int]  # size and time, if the file's digest is of a sample only
+    method: str = ""  # a digest of how it was indexed
     folder: str = ""  # of the index
 
     @property
@@ -55,8 +56,8 @@ class IndexedFile:
 
     @property
     def identity(self) -> list[Any]:
-        """For a key: what tells its content, wherever it lies."""
-        return [[*self.digests.values()], self.fingerprint]
+        """For a key: what tells its content and how that is read, wherever it lies."""
+        return [[*self.digests.values()], self.fingerprint, self.method]
 
     @property
     def can_pack(self) -> bool:

@@ -4,7 +4,7 @@ from pkgutil import resolve_name
 
 from manygwas.config import Config
 from manygwas.pipeline.registry import ANALYSES, STEPS
-from manygwas.steps.job import Job, discard
+from manygwas.steps.job import Job, clear_staging, discard
 from manygwas.steps.journal import remove
 from manygwas.steps.layout import Layout
 from manygwas.steps.logs import is_job_log
@@ -17,6 +17,7 @@ SHOWN_WARNINGS = 8
 def write_report(job: Job[Layout]) -> None:
     from manygwas.report.page import page_html
 
+    clear_staging(job.layout)  # every other job has ended
     wanted = [one for one in ANALYSES if one.chapter and one.is_in(job.config)]
     chapters = [resolve_name(one.chapter)(job) for one in wanted]
     job.out.root.mkdir(parents=True, exist_ok=True)

@@ -73,7 +73,7 @@ class Review:
             return None
         with suppress(OSError, InputError):
             done = step.done(self.layout, self._earlier.get(step.name, 0))
-            return origin.key if read_json(done)["key"] == origin.key else None
+            return origin.key if read_json(done).get("made") == earlier.made else None
         return None
 
     def _spoilt(self, step: Step) -> Iterator[str]:

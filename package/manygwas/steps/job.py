@@ -8,7 +8,7 @@ import pkgutil
 import shutil
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 L = TypeVar("L", bound=Layout)
 T = TypeVar("T")
 SHOWN_TASKS = 10
+STAGING = ".manygwas.staging."
 
 
 @dataclass
@@ -80,7 +81,8 @@ class Worker:
             job.run()
             for path in self.layout.records.glob(f"{self.step.name}.[0-9]*.done"):
                 path.unlink()
-            _mark(self.step.done(self.layout, self.attempt[self.step.name]), job.key)
+            done = self.step.done(self.layout, self.attempt[self.step.name])
+            _mark(done, job.key, made=job.origin.result().made)
 
     def run_tasks(self, first: str) -> None:
         """One that fails stops no other. The first one's `done` file stands for them all."""
@@ -121,11 +123,10 @@ class Job(Generic[L]):
         self._task = Task.load(self.layout, self.step, name) if name else None
         self._parts: dict[str, None] = {}
         self._gathered: dict[Step, dict[str, tuple[Journal, str]]] = {}
-        self._files: set[Path] = set()  # of its own parts, and of the tasks that it has gathered
+        self._places: dict[Path, Path] = {}  # of the files of its parts and its gathered tasks
         self._watched: dict[str, Receipt] = {}
         self._lock = threading.Lock()
-        tops = [replace(self.step, private=one).home(self.layout, name) for one in (False, True)]
-        self._staging = [top / ".staging" for top in tops]
+        self._staging = f"{STAGING}{self.step.name}.{name}."
 
     @property
     def key(self) -> str:
@@ -165,7 +166,8 @@ class Job(Generic[L]):
 
     def plan(self, step: Step, tasks: Sequence[Task], share: bool = True) -> list[Task]:
         """List a step's tasks, and pack them into jobs. Gives those that are not done."""
-        tasks = [replace(task, key=step.key(self.config, task.key)) for task in tasks]
+        version = self.step.version  # the tasks may read any of its files
+        tasks = [replace(task, key=step.key(self.config, version, task.key)) for task in tasks]
         on_gpu, done, pending = expects_gpu(step.device(self.config)), [], []
         for task in tasks:
             if open_journal(self.layout, step, task.name).whole(task.key):
@@ -198,13 +200,12 @@ class Job(Generic[L]):
             )
         self._gathered[step] = tasks
         for journal, key in tasks.values():
-            self._files.update(map(self.layout.path, journal.files([key])))
+            self._note_places(journal.files([key]))
         return {name: journal.latest[key] for name, (journal, key) in tasks.items()}
 
     def locate(self, path: Path) -> Path:
         """Where the file of a part or a gathered task is, which may be waiting beside its place."""
-        waiting = path.with_name(path.name + WAITING)
-        return waiting if waiting in self._files else path
+        return self._places.get(path, path)
 
     def run(self) -> None:
         is_marked = self._task and self.step.done(self.layout, self.name).exists()
@@ -212,7 +213,7 @@ class Job(Generic[L]):
             return
         if self.step.serial_blas:
             os.environ["OPENBLAS_NUM_THREADS"] = "1"
-        self._clear_staging()  # of jobs that were killed
+        clear_staging(self.layout, self._staging)
         with self._staged() as self.out:
             result = pkgutil.resolve_name(self.step.run)(self)
             gathered = [step.name for step in self._gathered if step.name in self.worker.attempt]
@@ -223,17 +224,15 @@ class Job(Generic[L]):
             self.journal.add(record, self.out, self._waits)
         if not self._task:  # a task's other work may be wanted again, until the step is gathered
             self.journal.keep([self.key])
-        self._clear_staging()
 
     def _use(self, record: Record) -> Record:
         self._parts[record.key] = None
-        self._files.update(map(self.layout.path, record.files))
+        self._note_places(record.files)
         return record
 
-    def _clear_staging(self) -> None:
-        for folder in self._staging:
-            shutil.rmtree(folder, ignore_errors=True)
-            remove(self.layout, folder)
+    def _note_places(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._places[self.layout.path(name.removesuffix(WAITING))] = self.layout.path(name)
 
     def _make_room(self) -> None:
         """Only now, when their replacement is whole, do earlier results go."""
@@ -254,7 +253,8 @@ class Job(Generic[L]):
 
     @contextmanager
     def _staged(self) -> Iterator[L]:
-        out = type(self.layout)(*(folder / uuid.uuid4().hex for folder in self._staging))
+        name = self._staging + uuid.uuid4().hex  # at the top, so it shares no folder with others
+        out = type(self.layout)(self.layout.root / name, self.layout.private / name)
         try:
             yield out
         finally:
@@ -300,5 +300,11 @@ def discard(layout: Layout, step: Step, but: Mapping[str, Any] = {}) -> None:
             remove(layout, step.done(layout, name))
 
 
-def _mark(path: Path, key: str) -> None:
-    write_json(path, {"format_version": RECORD_FORMAT, "key": key})
+def clear_staging(layout: Layout, prefix: str = STAGING) -> None:
+    """Of jobs that were killed."""
+    for folder in [*layout.root.glob(f"{prefix}*"), *layout.private.glob(f"{prefix}*")]:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _mark(path: Path, key: str, **more: str) -> None:
+    write_json(path, {"format_version": RECORD_FORMAT, "key": key, **more})

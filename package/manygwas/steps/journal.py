@@ -116,6 +116,8 @@ class Journal:
         return [self.latest[one] for key in keys for one in (*self.latest[key].parts, key)]
 
     def _note(self, record: Record) -> None:
+        if record.key and record.key in self.latest:  # made anew, perhaps with other content
+            self.latest = {k: one for k, one in self.latest.items() if record.key not in one.parts}
         self.records.append(record)
         self.latest[record.key] = record
         for name, receipt in record.files.items():

@@ -1,6 +1,7 @@
 """What a step was made from, and whether that is still so."""
 
 import os
+import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -38,6 +39,8 @@ class Origin:
     inputs: dict[str, Seen]
     after: dict[str, str]  # the keys of the steps that its rule takes as input
     gathered: list[str] = field(default_factory=list)  # the steps whose tasks it has merged
+    # Tells two runs of one key apart: another results folder may have used the private one.
+    made: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @staticmethod
     def of(

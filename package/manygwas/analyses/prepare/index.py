@@ -10,6 +10,7 @@ from manygwas.analyses.prepare.steps import genotype_files
 from manygwas.genotypes.files import GenotypeFile
 from manygwas.genotypes.index import IndexedFile, index_file, read_index, write_index
 from manygwas.steps.job import Job, L
+from manygwas.system.files import digest_of
 from manygwas.system.progress import Progress
 
 
@@ -25,9 +26,11 @@ def index_files(
 ) -> list[IndexedFile]:
     """Each as a part. The step must have them among its inputs."""
     indexed, progress = [], Progress("genotype files indexed", len(files))
+    autosomes = job.config.genotypes.autosomes
 
     def work(number: int, out: L) -> IndexedFile:
-        return index_file(folder(out), number, files[number], job.config.genotypes.autosomes)
+        found = index_file(folder(out), number, files[number], autosomes)
+        return replace(found, method=digest_of([job.step.version, autosomes]))
 
     for number, file in enumerate(files):
         seen = [job.origin.result().inputs[str(path)].digest for path in file.parts]

@@ -72,6 +72,6 @@ class PanelWriter:
             panel = replace(
                 panel, df=np.full_like(panel.df, NORMAL), scale=np.ones_like(panel.scale)
             )
-        # Tiles name their columns by pattern too.
-        key = digest_of([key, panel.pattern.tolist()])
+        # Tiles are named by its number, and their columns by pattern too.
+        key = digest_of([key, number, panel.pattern.tolist()])
         return prepared.save_panel(number, panel, key, self.kind)

@@ -65,9 +65,10 @@ def _design(job: Job[PrepareLayout], aligned: Aligned, cohort: Cohort, number: i
         Covariate(values=values, **about)
         for about, values in zip(aligned.covariates, cohort.samples.covariates, strict=True)
     ]
+    exposed = np.zeros(0)
     if config.scan.interaction is not None:
         prepared.folder.mkdir(parents=True, exist_ok=True)
-        np.save(prepared.exposure, exposure(given, config.scan.interaction))
+        np.save(prepared.exposure, exposed := exposure(given, config.scan.interaction))
     if cohort.kind == Kind.WITH_SEX:
         name = f"{cohort.sex.name.lower()} sex (on X)"
         male = (cohort.samples.sexes == "male").astype(float)
@@ -79,6 +80,6 @@ def _design(job: Job[PrepareLayout], aligned: Aligned, cohort: Cohort, number: i
         {"covariate": name, "column": column, "status": verdict}
         for (name, column), verdict in zip(names, verdicts, strict=True)
     ]
-    arrays = cohort.samples.positions, covariates.design, cohort.samples.sexes == "male"
+    arrays = cohort.samples.positions, covariates.design, cohort.samples.sexes == "male", exposed
     key = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
     return Design(covariates, columns, key)

@@ -126,7 +126,7 @@ def cut_shards(
             key = [[*file.digests.values()], piece.cohort, piece.left_out, variants, cuts.bin_width]
             yield Shard(
                 name=f"{label}-{counts[label.lower()]:04d}",
-                key=digest_of(key),
+                key=digest_of([key, file.method]),
                 hits_key="",
                 chrom=chrom,
                 file=file.number,

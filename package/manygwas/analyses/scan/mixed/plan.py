@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from manygwas.analyses.prepare.records import CohortRecord, Matrix
+from manygwas.analyses.prepare.steps import RELATIONSHIP
 from manygwas.analyses.scan.plan import NullBlock
 from manygwas.compute.gpu_needs import GpuNeeds
 from manygwas.steps.tasks import Cost, Task
@@ -60,5 +61,5 @@ def null_tasks(number: int, cohort: CohortRecord, about: Matrix | None) -> Itera
         disk = 8 * samples * traits * len(fits) * (1 + is_binary)
         cost = Cost(plain + operations / (4 * CORE_SPEED), mem_mb, disk, gpu)
         name = f"cohort{number + 1}-{place + 1:04d}"
-        key = digest_of([panel.key, fits, about and about.digest])
+        key = digest_of([panel.key, fits, about and [about.digest, RELATIONSHIP.version]])
         yield Task(name, key, NullBlock(name, number, place, panel.kind), cost)
