@@ -156,6 +156,27 @@ def test_answer_codes_beside_a_scale():
     assert "missing_codes: [-1]" in codes_in([*RANDOM.lognormal(size=200), *[-1] * 8])
 
 
+@pytest.mark.parametrize("codes", [[-818, -121], [-10], [999], [77, 99], [-7, 8888]])
+@pytest.mark.parametrize("scale", [(0, 2), (1, 6), (10, 19)])
+def test_other_codes_of_surveys(codes, scale):
+    values = np.resize(range(*scale), 200)
+    assert f"missing_codes: {codes}" in codes_in([*values, *codes * 2])
+
+
+def test_honest_values_that_resemble_a_surveys_codes():
+    random = np.random.default_rng(1)
+    for samples in [50, 200, 5000] * 30:
+        for values in (
+            random.integers(20, 100, samples),
+            random.lognormal(1, 1.5, samples).round(),
+            random.integers(-1, 2, samples),
+            random.integers(-3, 4, samples) * 10,
+            random.choice([0, 99], samples),
+            random.normal(30, 12, samples).round(),
+        ):
+            assert not codes_in(values[values != -9])
+
+
 @pytest.mark.parametrize(
     ("name", "levels"),
     [
@@ -237,8 +258,11 @@ def test_the_missing_category_of_plink2(study):
     [
         *(("site", ["a", word], True, True) for word in ("None", "missing", "?", "--", ".a", "-9")),
         ("site", ["a", "#REF!"], False, True),
-        ("site", ["a", "Unknown"], False, True),
-        ("site", ["a", "Unknown"], True, False),
+        ("site", ["a", "Do not know"], False, True),
+        ("site", ["a", "Do not know"], True, False),
+        ("ethnicity", ["a", "other", "Unknown"], False, False),
+        ("diabetes", ["none", "type 1"], False, False),
+        ("site", ["a", "none"], False, True),
         ("c", ["none", "mild", "severe"], False, False),
         ("c", ["NONE", "mild", "severe"], False, True),
         ("bp_medication", ["None", "statin"], False, False),

@@ -109,7 +109,7 @@ def test_a_bim_with_spaces_and_monomorphic_alleles(study):
 @pytest.mark.parametrize(
     ("spellings", "autosomes", "name"),
     [
-        (["chr1", "01", "1", "Chr01"], 22, "1"),
+        (["chr1", "01", "1", "Chr01", "1.0"], 22, "1"),
         (["23", "X", "chrX", "x", "0X"], 22, "X"),
         (["26", "M", "chrM", "MT"], 22, "MT"),
         (["25", "XY"], 22, "XY"),

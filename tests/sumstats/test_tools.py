@@ -149,18 +149,20 @@ def test_what_a_header_leaves_open_is_refused_with_the_cause(world):
 
 def test_a_mixed_models_n_comes_from_its_errors_or_stops(world):
     header = "SNP=id ALLELE1=effect ALLELE0=other A1FREQ=eaf BETA=beta SE=se P_BOLT_LMM=p"
+    header += " INFO=info"
 
-    def n_of(variance, effective, n, /, **entry):
-        s = world.clean
-        se = (variance / (2 * s["eaf"] * (1 - s["eaf"]) * effective)) ** 0.5
+    def n_of(variance, effective, n, /, se=None, info=1, **entry):
+        s = world.clean.assign(info=info)
+        se = se or (variance / (2 * s["eaf"] * (1 - s["eaf"]) * effective)) ** 0.5
         source = write(world, "a", laid_out(s.assign(se=se, beta=s["z"] * se), header))
         return world.run(sumstats={"a": source | entry | {"n": n}}).counts.loc["a", "n"]
 
     assert n_of(1, 5000, 5000) == n_of(20, 5000, 5000) == n_of(1, 6500, 5000, n_is="total") == 5000
     with pytest.raises(InputError, match=r"mixed model.* 30% too high.*sumstats.a.variance"):
         n_of(1, 6500, 5000)
-    with pytest.raises(InputError, match="from a mixed model"):
-        n_of(20, 130_000, 100_000)
+    assert n_of(20, 100_000, 100_000) == 100_000
+    assert n_of(1, 5000, 5000, se=5000**-0.5) == n_of(1, 5000, 5000, se=0.02) == 5000
+    assert n_of(1, 5000, 5000, info=0.91) == 5000
     assert n_of(20, 6500, 5000, variance=20) == pytest.approx(6500, rel=0.005)
     with pytest.raises(InputError, match="Give the variance of the trait in the unit"):
         n_of(20, 6500, 5000, variance=1)

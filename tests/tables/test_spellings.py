@@ -220,7 +220,8 @@ def test_row_names_never_shift_the_columns(tmp_path, content, message):
 @pytest.mark.parametrize(
     ("header", "row"),
     [
-        ("IID a b", "{large} {n} 0.5 "),
+        ("IID a b", "{n} {large} 0.5 "),
+        ("IID a b", "{large} {large} 0.5 "),
         ("IID a b", "s{n} s{n} 0.5 "),
         ("FID IID a b", "{large} {n} {n} 0.5 "),
         ("FID IID a b", "{n} 0 {large} 0.5 "),
@@ -242,6 +243,8 @@ def test_row_names_before_an_empty_last_column(tmp_path, header, row, rows):
         ("IID a b", "s{n} {n} 1"),
         ("FID IID a", "{n} {n} {n}.5"),
         ("FID IID", "{n} {n}"),
+        ("IID volume", "51234{n:02} 9{n}"),
+        ("FID IID volume", "{n} {n} 9{n}"),
         ("gene s1 s2", "{n} 0.5 1"),
         ("LOC CHR START STOP", "{n} {n} 1 9"),
     ],
@@ -251,6 +254,21 @@ def test_a_stray_delimiter_where_row_names_would_make_no_sense(tmp_path, header,
     content = header.replace(" ", ",") + "\n" + "".join(",".join(row) + ",\n" for row in rows)
     reader = Reader(saved(tmp_path, content), ["iid", "chr", "stop"])
     assert (reader.header, [cells for _, cells in reader.rows()]) == (header.split(), rows)
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("IID a", "row{n} s{n} 2"),
+        ("IID a", "{n}.1 s{n} 2"),
+        (" Unnamed:~0 IID a", "{n} {n} s{n} 2"),
+        ("Unnamed:~0.1 Unnamed:~0 IID a", "{n} {n} s{n} 2"),
+    ],
+)
+def test_row_names_and_indexes_are_no_traits(tmp_path, header, row):
+    content = "\n".join([header, *(row.format(n=n) for n in range(12))])
+    path = saved(tmp_path, content.replace(" ", ",").replace("~", " "))
+    assert traits(path) == ([f"s{n}" for n in range(12)], ["a"], [[2] * 12])
 
 
 def test_row_names_of_traits_before_a_sample_without_values(study):

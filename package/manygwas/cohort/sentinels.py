@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from manygwas.cohort.coded import words
+from manygwas.cohort.coded import GROUPS, words
 from manygwas.config import TableSection
 from manygwas.errors import a_few, config_line
 from manygwas.tables.numbers import Numbers
 
 CODES = (-9.0, -99.0, -999.0, -9999.0, -99999.0)
-# Surveys use these for "do not know" and the like. Scales hold them too, so they need more proof.
-ANSWER_CODES = tuple(map(float, range(-8, 0)))
+# Surveys use other negative whole numbers, such as -1 and -818, and these, for "do not know" and
+# the like. Scales hold them too, so they need more proof.
+HIGH_CODES = tuple(float(digit * count) for digit in "789" for count in range(2, 7))
 # A code recurs if it is so many times as frequent as the next values, and this unlikely by chance.
 SPIKE, CHANCE, NEIGHBOURS = 2.5, 1e-6, 8
 # What plink2, Python, Stata, SAS, spreadsheets and people write for a missing category.
@@ -21,10 +22,8 @@ MISSING_WORDS = re.compile(
     r"none|nil|missing|\(?blank\)?|\(?empty\)?|undefined|nat|n\.[ad]\.?|n/d|na_\w+|<null>|\\n"
     r"|not[ _](available|recorded)|no[ _]data|\.[a-z_]|[-?*\u2013\u2014]+|\.{2,}|#[\w/]+[!?]"
 )
-# Like ANSWER_CODES, these are a fair category for whoever lists the covariate as categorical.
-ANSWER_WORDS = re.compile(
-    r"unk(nown)?|(do not|don.t) know|prefer not to (answer|say)|not[ _](known|reported|stated)"
-)
+# Like a survey's codes, these are a fair category for whoever lists the covariate as categorical.
+ANSWER_WORDS = re.compile(r"(do not|don.t) know|prefer not to (answer|say)")
 # "None" is a level where it is the foot of a scale, or says that someone has had none of a thing.
 DEGREES = re.compile(
     r"mild|moderate|severe|low|medium|high|light|heavy|some|few|many|one|two|partial|full|daily"
@@ -32,15 +31,17 @@ DEGREES = re.compile(
 )
 THINGS = re.compile(
     r"med(ication|icine)?s?|drugs?|treatments?|therapy|\w+therapy|qualifications?|education"
-    r"|exposures?|symptoms?|supplements?|comorbidit(y|ies)|religion|insurance|smoking|alcohol"
+    r"|exposures?|symptoms?|supplements?|comorbidit(y|ies)|religion|insurance|smok\w+|alcohol"
 )
 
 
 def may_hold_codes(values: np.ndarray) -> np.ndarray:
-    """For each row, in about one pass."""
+    """For each row, in about two passes."""
     lowest = np.fmin.reduce(values, axis=1, initial=np.inf)
-    found, deep = np.isin(lowest, ANSWER_CODES), np.flatnonzero(lowest <= max(CODES))
-    found[deep] = np.isin(values[deep], CODES).any(axis=1)
+    highest = np.fmax.reduce(values, axis=1, initial=-np.inf)
+    found = _is_answer(lowest) | np.isin(highest, HIGH_CODES)
+    deep = np.flatnonzero(lowest <= max(CODES))
+    found[deep] |= np.isin(values[deep], CODES).any(axis=1)
     return found
 
 
@@ -62,7 +63,7 @@ class Sentinels:
         held = values[~np.isnan(values) & ~np.isin(values, self._real.codes)]
         real = values[np.isin(values, self._real.codes)]
         for code, why in _codes(held, real):
-            if code in ANSWER_CODES and not is_scale:  # "do not know" is a fair category
+            if code not in CODES and not is_scale:  # "do not know" is a fair category
                 continue
             self._note(name, code, values == code, place, why)
             values[values == code] = np.nan
@@ -80,13 +81,15 @@ class Sentinels:
         has_none = any(map(THINGS.fullmatch, words(name))) or any(
             DEGREES.fullmatch(word) for level in levels for word in words(level)
         )
+        is_grouping = any(map(GROUPS.fullmatch, words(name)))
         for number, level in enumerate(levels):
             word = level.lower()
             is_suspect = MISSING_WORDS.fullmatch(word) or (
                 ANSWER_WORDS.fullmatch(word) and not listed
             )
-            # plink2 writes its own word in capitals, whatever the other levels are.
-            is_meant = has_none and word in ("none", "nil") and level != "NONE"
+            # plink2 writes NONE and Python None, whatever the other levels are. People write none.
+            is_meant = level in ("None", "Nil", "none", "nil") and has_none
+            is_meant |= level in ("none", "nil") and not is_grouping
             is_meant |= word in self._real.words or (level == "-" and "+" in levels)
             if level in codes or (is_suspect and not is_meant):
                 why = "and would be a category"
@@ -129,17 +132,30 @@ def _codes(values: np.ndarray, real: np.ndarray) -> Iterator[tuple[float, str]]:
             )
         elif _recurs(code, count, rest):
             yield code, "far more often than the values beside it"
-    answers, others = rest[rest < 0], rest[rest >= 0]
-    if len(answers) and np.isin(answers, ANSWER_CODES).all() and _are_answers(answers, others):
-        for code in np.setdiff1d(answers, real):
-            yield code, f"where the other values run from {others.min():g} to {others.max():g}"
+    is_high = np.isin(rest, HIGH_CODES)
+    plain = rest[~is_high & ~_is_answer(rest)]
+    if len(plain) < 30:
+        return
+    # Counts have long tails, so a high code must recur, well beyond all else.
+    high, counts = np.unique(rest[is_high & (rest > 3 * np.abs(plain).max())], return_counts=True)
+    answers, others = rest[rest < 0], rest[(rest >= 0) & ~np.isin(rest, high)]
+    found = high if counts.sum() > 1 and np.ptp(plain) else high[:0]
+    if len(answers) and _is_answer(answers).all() and _are_answers(answers, others):
+        found = np.append(answers, found)
+    rest = rest[~np.isin(rest, found)]
+    for code in np.setdiff1d(found, real):
+        yield code, f"where the other values run from {rest.min():g} to {rest.max():g}"
+
+
+def _is_answer(values: np.ndarray) -> np.ndarray:
+    return (values < 0) & (values == values.round())
 
 
 def _stands_apart(code: float, rest: np.ndarray) -> bool:
     """Other codes, such as -1 for "do not know", must not hide it, so the bulk counts too."""
     few = len(rest) < 30  # few values leave wide gaps
     negatives = np.unique(rest[rest < 0])
-    if len(negatives) <= (0 if few else 2) and np.isin(negatives, ANSWER_CODES).all():
+    if len(negatives) <= (0 if few else 2) and np.isin(negatives, range(-8, 0)).all():
         return bool((rest >= 0).any())
     low, high = np.quantile(rest, [0.05, 0.95])
     far_from_bulk = not few and low - code > 1.5 * (high - low) > 0
@@ -168,11 +184,13 @@ def _recurs(code: float, count: int, rest: np.ndarray) -> bool:
 
 
 def _are_answers(negatives: np.ndarray, others: np.ndarray) -> bool:
-    """Whether a few small negative numbers are no part of the scale that the others lie on."""
+    """Whether a few negative whole numbers are no part of the scale that the others lie on."""
     codes, counts = np.unique(negatives, return_counts=True)
-    if len(others) < 30 or len(codes) > 3 or len(np.unique(others)) < 5:
+    gap = others.min() - codes.max()
+    # On a short scale, a small negative number may be its foot.
+    if len(codes) > 3 or (len(np.unique(others)) < 5 and not gap > 5 * np.ptp(others) > 0):
         return False
-    if others.min() - codes.max() > max(3, 2 * others.std()):
+    if gap > max(3, 2 * others.std()):
         return True
     skips_one = codes.tolist() == [-3, -1] and counts[0] >= 5 and {0, 1, 2} <= set(others.tolist())
     return bool(skips_one or (counts.max() >= 5 and np.mean(others == others.round()) < 0.2))

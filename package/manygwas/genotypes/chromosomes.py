@@ -9,7 +9,7 @@ _HUMAN_NUMBERS = {"23": "X", "24": "Y", "25": "XY", "26": "MT"}
 
 def chromosome_name(raw: str, autosomes: int) -> str:
     """1, X, Y, MT or PAR1 for the usual ones. A scaffold keeps the name it has."""
-    bare = re.sub(r"^(?i:chr)", "", raw.strip()).upper()
+    bare = re.sub(r"^(?i:chr)", "", raw.strip()).upper().removesuffix(".0")  # pandas writes 1.0
     if bare.isascii() and bare.isdigit():
         bare = str(int(bare))
         return _HUMAN_NUMBERS.get(bare, bare) if autosomes == 22 else bare

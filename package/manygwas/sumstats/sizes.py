@@ -17,7 +17,6 @@ LEAST_TOTAL, MOST_TOTAL = 0.9, 1.05
 HALF, MOST_EFFECTIVE = 0.505, 1.1
 # A gain within the first is noise. One beyond the second is the trait's unit, and not its model's.
 MOST_GAIN, LARGEST_GAIN = 1.05, 2.5
-SEGMENTS, HIGH_H2 = 60_000, 0.6  # independent ones of a human genome, and an h2 that few pass
 HALVED = re.compile(r"(?i)half|div_?2|/2")
 
 
@@ -71,8 +70,13 @@ def mixed_model_gain(
     of a larger study, and with a count of people h2 would be too high by as much. The errors show
     that, given the trait's variance: se^2 = variance / (2 f (1 - f) INFO N).
     """
-    n, implied = float(np.median(tests["n"])), _implied_gain(tests)
+    n, f = float(np.median(tests["n"])), tests.get("eaf", tests.get("maf", np.nan))
+    se = tests.get("se", np.nan)
+    precision = np.where(se > 0, se, np.nan) ** -2 / (tests["n"] + tests["z"] ** 2)
+    gains = precision / (2 * f * (1 - f))  # for a trait of variance 1
+    known = np.isfinite(gains)
     if study.variance:
+        implied = float(np.median((gains / tests.get("info", 1))[known])) if known.any() else 0
         if not 1 / LARGEST_GAIN < (gain := study.variance * implied) < LARGEST_GAIN:
             found = f"give an N of {gain * n:,.0f} beside its {n:,.0f}" if gain else "are not known"
             raise InputError(
@@ -80,16 +84,15 @@ def mixed_model_gain(
                 "Give the variance of the trait in the unit of its effects, or remove that key."
             )
         return gain
-    if study.n_is or not rows.format.is_mixed:
+    if study.n_is or share is not None or not rows.format.is_mixed or not known.any():
         return 1
-    # The gain is 1 / (1 - r2) for a polygenic score from this study, which `signal` limits.
-    signal = max(0, float(np.mean(tests["z"] ** 2)) - 1)
-    if share is None and 0.9 < implied < LARGEST_GAIN:  # the trait seems to have a variance of 1
-        gain = min(implied, 1 + signal)
-    else:
-        h2 = min(HIGH_H2, signal * SEGMENTS / n)
-        gain = 1 / (1 - h2 * h2 * n / (h2 * n + SEGMENTS))
-    if gain > MOST_GAIN:
+    # Errors that were derived from z and N alone do not follow the frequencies, and tell nothing.
+    follow = np.log(gains[known]).std() < np.log(precision[known]).std() / 2
+    # Without INFO, which some errors do not reflect, this is the least gain that they show. It is
+    # 1 / (1 - r2) for a polygenic score from this study, which the study's signal limits.
+    implied = float(np.median(gains[known]))
+    gain = min(implied, float(np.mean(tests["z"] ** 2)))
+    if follow and gain > MOST_GAIN and implied < LARGEST_GAIN:
         raise InputError(
             f"{rows.name} is from a mixed model, whose tests have the power of more than its "
             f"{n:,.0f} people, so h2 could be {gain - 1:.0%} too high. Set `{rows.entry}.variance` "
@@ -98,14 +101,6 @@ def mixed_model_gain(
             "total`."
         )
     return 1
-
-
-def _implied_gain(tests: Mapping[str, np.ndarray]) -> float:
-    """For a trait of variance 1, or 0 if the columns do not tell."""
-    f = tests.get("eaf", tests.get("maf", np.nan))
-    information = 2 * f * (1 - f) * tests.get("info", 1) * (tests["n"] + tests["z"] ** 2)
-    ratios = information * tests.get("se", np.nan) ** 2
-    return float(1 / np.median(ratios[ratios > 0])) if (ratios > 0).any() else 0
 
 
 def _given(

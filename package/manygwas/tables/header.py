@@ -30,7 +30,7 @@ def plain_name(name: str) -> str:
 
 def is_index(name: str) -> bool:
     """Whether this heading marks a row index, as pandas, R or a trip through either wrote it."""
-    return name in ("", "Unnamed: 0", "...1")
+    return name in ("", "...1") or name.partition(".")[0] == "Unnamed: 0"
 
 
 @dataclass(frozen=True)
@@ -108,19 +108,24 @@ def has_row_names(header: Sequence[str], rows: Records, headings: Collection[str
         return False
     plain, id_names = list(map(plain_name, header)), headings if len(headings) == 1 else ID_NAMES
     named = [plain.index(name) for name in id_names if name in plain]
-    # Beside a column of IDs, row names are numbers or those IDs. Anything else is a fault.
-    if any(row[-1].strip() for row in rows):
-        return not named or all(row[0].isdecimal() or row[0] in row[1:] for row in rows)
-    # R writes the same if the last column is missing throughout, which no wanted column is.
-    if plain[-1] in headings and plain[-1] not in id_names:
-        return False
-    labels = [row[1 + (named[0] if named else 0)].strip() for row in rows]  # if there are row names
-    are_values = any(re.fullmatch(r"([+-]?\d*[.,]\d+\S*)?", label) for label in labels)
-    if are_values or (named and len(set(labels)) < len(rows)):
-        return False
+    column = named[0] if named else 0
     first = [row[0].strip() for row in rows]
-    are_numbers = all(re.fullmatch(NUMBER, cell) for cell in first)
-    return None if are_numbers or (named and first == labels) else False
+    labels = [row[1 + column].strip() for row in rows]  # if there are row names
+    are_values = any(re.fullmatch(r"([+-]?\d*[.,]\d+\S*)?", label) for label in labels)
+    are_ids = not are_values and (not named or len(set(labels)) == len(rows))
+    if any(row[-1].strip() for row in rows):
+        # Row names that are neither numbers nor the IDs need many rows to bear them out.
+        is_usual = all(row[0].isdecimal() or row[0] in row[1:] for row in rows)
+        return not named or is_usual or (are_ids and len(rows) > 10)
+    # R writes the same if the last column is missing throughout, which no wanted column is.
+    if not are_ids or (plain[-1] in headings and plain[-1] not in id_names):
+        return False
+    ids = [row[column].strip() for row in rows]  # if there are none
+    # Seven digits, as UK Biobank's IDs have, are too many for a row's number.
+    number = r"\d{1,6}(\.\d+)?" if named else NUMBER
+    are_numbers = all(re.fullmatch(number, cell) for cell in first)
+    is_doubled = named and labels in (first, ids)
+    return None if is_doubled or (are_numbers and not (column and first == ids)) else False
 
 
 def is_note(row: Sequence[str]) -> bool:

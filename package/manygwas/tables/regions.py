@@ -85,7 +85,7 @@ class RegionTable:
                     * offset
                 )
             first = int(start) + offset
-            found.append(Region(line, name, label.removesuffix(".0"), first, max(first, int(end))))
+            found.append(Region(line, name, label, first, max(first, int(end))))
         return found
 
     def _without_notes(self, cells: Cells) -> Cells:

@@ -83,7 +83,7 @@ class Table:
         if isinstance(self.sheet, ParquetSheet):  # there, only pandas' row index has no name
             others = [n for n in others if header[n]]
         self._unnamed = [n for n in others if not header[n] and n > min(self._labels)]
-        self._columns = [n for n in others if header[n] and not (n == 0 and is_index(header[0]))]
+        self._columns = [n for n in others if not is_index(header[n])]
         self._name_places: list[int] = []
         if self.traits_in_rows:
             self.names: list[str] = []
