@@ -1,6 +1,7 @@
 """Whatever came before in its folders, a run gives what a fresh one would."""
 
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from families import Families
 from manygwas import open_results
 from manygwas.pipeline.registry import STEPS
+from manygwas.steps.origin import Seen
 from manygwas.steps.step import Step
 from manygwas.system import files
 from molecular import Molecular
@@ -110,3 +112,34 @@ def test_no_file_of_a_killed_job_outlasts_the_run(study, monkeypatch):
     assert [*study.private.rglob("*.scores")]
     run_stages(study.config(), fresh=False, until="write_report")
     assert not [*study.private.rglob("*.scores")]
+
+
+def test_a_table_of_the_same_size_and_time_is_another(tmp_path):
+    """As two versions are that were unpacked in one tick of the clock, and then change places."""
+
+    class Coarse(type(tmp_path)):
+        def stat(self):
+            inode = super().stat().st_ino
+            return SimpleNamespace(st_size=1, st_ino=inode, st_ctime_ns=0, st_mtime_ns=0)
+
+    for name in "ab":
+        (tmp_path / name).write_text(name)
+    earlier = Seen.of(Coarse(tmp_path / "a"), False, None)
+    assert Seen.of(Coarse(tmp_path / "b"), False, earlier).digest != earlier.digest
+
+
+def test_kinship_outlasts_a_change_of_model(tmp_path, monkeypatch):
+    config = Families(tmp_path, samples=120, variants=1000).config(samples={"unrelated": True})
+    expected = run_stages(config, until="find_relatives").layout.related()
+    monkeypatch.delattr("manygwas.cohort.kinship.thinned_calls")
+    run = run_stages(config | {"scan": {"model": "mixed"}}, fresh=False, until="find_relatives")
+    assert run.layout.related() == expected
+
+
+def test_a_further_genotype_file_is_the_only_one_indexed(study, caplog):
+    run_stages(config := study.config(), until="index_variants")
+    further = write_plink(study.folder / "h", study.genotypes, study.ids)
+    config["genotypes"]["path"] = [config["genotypes"]["path"], further]
+    with caplog.at_level("INFO", "manygwas.genotypes.index"):
+        run_stages(config, fresh=False, until="index_variants")
+    assert caplog.messages == [f"{further}: 60 variants"]

@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 class Seen:
     """An input file."""
 
-    changed: list[int]  # its size and status time, which no edit can keep
+    changed: list[int]  # its size, inode and status time, which no edit or other file can keep
     digest: str
 
     @staticmethod
     def of(path: Path, is_bulk: bool, earlier: "Seen | None") -> "Seen":
         status = path.stat()
-        changed = [status.st_size, status.st_ctime_ns]
+        changed = [status.st_size, status.st_ino, status.st_ctime_ns]
         if earlier and earlier.changed == changed:
             return earlier
         digest = sampled_digest(path) if is_bulk else file_digest(path)

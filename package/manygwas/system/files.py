@@ -50,7 +50,7 @@ def read_json(path: Path, kind: Any = Any) -> Any:
     try:
         return from_json(kind, json.loads(path.read_bytes()))
     except ValueError:
-        raise InputError(f"{path} is damaged. Restore it, or run the workflow again.") from None
+        raise InputError(f"{path} is damaged. Restore it, or delete it and run again.") from None
 
 
 def as_json(content: Any) -> Any:

@@ -27,14 +27,14 @@ def index_files(
     """Each as a part. The step must have them among its inputs."""
     indexed, progress = [], Progress("genotype files indexed", len(files))
     autosomes = job.config.genotypes.autosomes
+    method = digest_of([job.step.version, autosomes])
 
     def work(number: int, out: L) -> IndexedFile:
-        found = index_file(folder(out), number, files[number], autosomes)
-        return replace(found, method=digest_of([job.step.version, autosomes]))
+        return replace(index_file(folder(out), number, files[number], autosomes), method=method)
 
     for number, file in enumerate(files):
         seen = [job.origin.result().inputs[str(path)].digest for path in file.parts]
-        key = job.step.key(job.config, folder(job.layout).name, number, file, seen)
+        key = digest_of([method, folder(job.layout).name, number, file, seen])
         indexed.append(job.part(key, partial(work, number), IndexedFile))
         progress.advance(1)
     write_index(folder(job.out), indexed)

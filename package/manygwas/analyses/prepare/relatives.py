@@ -17,7 +17,7 @@ from manygwas.errors import InputError, a_few
 from manygwas.genotypes.index import IndexedFile
 from manygwas.genotypes.source import open_source
 from manygwas.steps.job import Job
-from manygwas.system.files import file_digest, write_json
+from manygwas.system.files import digest_of, file_digest, write_json
 from manygwas.system.progress import Progress
 from manygwas.tables.ids import SampleIds
 from manygwas.tables.tsv import write_tsv
@@ -82,7 +82,7 @@ def _estimated(job: Job[PrepareLayout]) -> Relatives:
             continue
         unknown = [everyone.ids[n] for n in people if judged and n not in judged[0]]
         inputs = [file.identity for file in files[number]]
-        key = job.step.key(job.config, inputs, lists[number].positions.tolist())
+        key = digest_of([job.step.version, inputs, lists[number].positions.tolist()])
         work = partial(_estimate, job, key, lists[number], files[number], unknown)
         found, about = job.part(key, work)
         pairs += [
