@@ -1,4 +1,6 @@
+import inspect
 import os
+import re
 from importlib import import_module
 
 import pytest
@@ -21,6 +23,21 @@ else:
         suppress_health_check=list(HealthCheck),
     )
     settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Each worker starts with a share of the tests that run whole workflows, or it could be left
+    with them when the others are done. It is given an equal run of the list."""
+    workers = getattr(config, "workerinput", {}).get("workercount", 1)
+    starts_programs = {
+        item: bool(re.search(r"\bcommand\(|\bcluster\b|venv", inspect.getsource(item.function)))
+        for item in items
+    }
+    slow, quick = ([one for one in items if starts_programs[one] == is_so] for is_so in (1, 0))
+    items.clear()
+    for worker in range(workers):
+        items += slow[worker::workers]
+        items += quick[worker * len(quick) // workers : (worker + 1) * len(quick) // workers]
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 from manygwas import InputError, open_results
+from manygwas.pipeline.registry import ANALYSES
 from manygwas.store.tiles import STORE_FORMAT
 from outside import ROOT
 from studies import begin, command, run_stages, state_of
@@ -60,7 +61,9 @@ def test_the_example_finds_its_planted_effects(tmp_path):
     run = json.loads((project / "results/run.json").read_text())
     assert run["format_version"] == STORE_FORMAT
     logs = project / "results/logs"
-    assert {path.stem for path in logs.rglob("*.log")} == {p.stem for p in logs.rglob("*.tsv")}
+    assert {path.stem for path in logs.rglob("*.log")} - {"example_data"} == {
+        p.stem for p in logs.rglob("*.tsv")
+    }
 
     status, printed = command("manygwas", "run", cwd=project)
     assert (status, "Nothing to be done" in printed, "48 tested" in printed) == (0, True, True)
@@ -189,3 +192,12 @@ def test_a_run_never_overwrites_the_users_files(study):
 def test_importing_the_package_is_light():
     script = "import manygwas.cli, sys; print({'torch', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_the_steps_around_the_scan_start_without_torch():
+    heavy = ("build_relationship", "fit_null", "scan_shard")
+    steps = [step for analysis in ANALYSES[:3] for step in analysis.steps if step.name not in heavy]
+    modules = ", ".join(step.run.partition(":")[0] for step in steps)
+    subprocess.check_call(
+        [sys.executable, "-c", f"import sys, {modules}; exit('torch' in sys.modules)"]
+    )

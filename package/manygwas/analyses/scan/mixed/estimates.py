@@ -1,11 +1,11 @@
 """What a block's null models say about each trait, and what its tests need beside the scores."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from manygwas.analyses.scan.mixed.stored import Estimates
 from manygwas.cohort.fit_failures import AT_BOUND, MAX_RATIO_CV, NOT_CONVERGED, VARYING_RATIO
 from manygwas.cohort.pql import MAX_VARIANCE
 from manygwas.cohort.reml import MAX_SHARE
@@ -13,12 +13,6 @@ from manygwas.kernels.relationship import WHOLE
 
 # A chromosome with this many markers has a ratio of its own. With many, their Ks are all alike.
 OWN_MARKERS = 8
-
-
-@dataclass(frozen=True)
-class Estimates:
-    traits: dict[str, list]  # columns
-    fits: dict[int, dict[str, Any]]  # by the chromosome left out: constants, each by trait
 
 
 def estimates(is_binary: bool, whole: dict[str, Any], fits: dict[int, dict[str, Any]]) -> Estimates:

@@ -12,11 +12,10 @@ from manygwas.analyses.prepare.prepared import read_columns
 from manygwas.analyses.prepare.stored_matrix import StoredRelationship
 from manygwas.analyses.scan.layout import ScanLayout
 from manygwas.analyses.scan.mixed.corrections import Corrections
-from manygwas.analyses.scan.mixed.estimates import Estimates
 from manygwas.analyses.scan.mixed.quadratic import Eigenbasis, Quadratic, own_factor
 from manygwas.analyses.scan.mixed.ratio import Ratio
 from manygwas.analyses.scan.mixed.score import Score, Weighted
-from manygwas.analyses.scan.mixed.stored import StoredNull
+from manygwas.analyses.scan.mixed.stored import Estimates, StoredNull
 from manygwas.analyses.scan.mixed.wald import Wald
 from manygwas.analyses.scan.plan import NullBlock, Plan
 from manygwas.analyses.scan.steps import FIT_NULL

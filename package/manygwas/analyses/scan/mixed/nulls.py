@@ -12,10 +12,10 @@ from torch import Tensor
 from manygwas.analyses.prepare.relationship import streamed, workers
 from manygwas.analyses.prepare.stored_matrix import StoredRelationship
 from manygwas.analyses.scan.layout import ScanLayout
-from manygwas.analyses.scan.mixed.estimates import Estimates, estimates
+from manygwas.analyses.scan.mixed.estimates import estimates
 from manygwas.analyses.scan.mixed.fitting import Fit, linear_fits, logistic_fits
 from manygwas.analyses.scan.mixed.plan import holds_dense, probe_count, solved_together
-from manygwas.analyses.scan.mixed.stored import StoredNull
+from manygwas.analyses.scan.mixed.stored import Estimates, StoredNull
 from manygwas.analyses.scan.plan import NullBlock
 from manygwas.cohort import pql, reml
 from manygwas.compute.backend import Backend

@@ -1,11 +1,19 @@
-"""Where a block's null models are kept."""
+"""What is kept of a block's null models, and where. Free of torch."""
 
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from manygwas.analyses.prepare.stored_matrix import fit_name
 from manygwas.analyses.scan.layout import ScanLayout
 from manygwas.analyses.scan.plan import NullBlock
 from manygwas.analyses.scan.steps import FIT_NULL
+
+
+@dataclass(frozen=True)
+class Estimates:
+    traits: dict[str, list]  # columns
+    fits: dict[int, dict[str, Any]]  # by the chromosome left out: constants, each by trait
 
 
 class StoredNull:

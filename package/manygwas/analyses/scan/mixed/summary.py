@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from manygwas.analyses.prepare.records import Prepared
 from manygwas.analyses.scan.layout import ScanLayout
-from manygwas.analyses.scan.mixed.estimates import Estimates
+from manygwas.analyses.scan.mixed.stored import Estimates
 from manygwas.analyses.scan.plan import NullBlock, Plan
 from manygwas.cohort.fit_failures import NOT_CONVERGED, explained
 from manygwas.compute.panel import Panel
