@@ -107,7 +107,7 @@ def harmonise_own(job: Job[CrossTraitLayout]) -> None:
     key = digest_of([job.step.version, scan, about.digest, settings.min_info, settings.min_maf])
     names, height = list(entries), HELD_VALUES // len(matches.variants) + 1
     blocks = (names[top : top + height] for top in range(0, len(names), height))
-    parts = {digest_of([key, block]): block for block in blocks}
+    parts = {digest_of([key, [entries[name] for name in block]]): block for block in blocks}
     progress = Progress("traits", sum(len(parts[key]) for key in parts if not job.finished(key)))
     found = [job.part(key, partial(work, block)) for key, block in parts.items()]
     write_json(job.out.own / "records.json", list(chain(*found)))
