@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Or each of a run's jobs would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: example test test-gpu calibration lint benchmark schema
 

@@ -1,3 +1,4 @@
+import gc
 import inspect
 import os
 import re
@@ -9,6 +10,7 @@ import pytest
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Triton reads this when it is imported. `make test-gpu` is what runs the kernels on a GPU.
 os.environ["TRITON_INTERPRET"] = "1"
+gc.set_threshold(100_000)  # as in a job: with torch loaded, each full collection is slow
 
 try:
     from hypothesis import HealthCheck, settings

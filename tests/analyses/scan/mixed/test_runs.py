@@ -221,11 +221,8 @@ def test_the_workflow_fits_once_and_repairs_a_damaged_model(panel):
     assert changed == ["without1.risks"]
 
     records = {path: path.stat().st_mtime_ns for path in records}
-    config = yaml.safe_load((panel.folder / "study.yaml").read_text()) | {
-        "variants": {"min_maf": 0.2}
-    }
-    (panel.folder / "study.yaml").write_text(yaml.safe_dump(config))
-    run()
+    config = yaml.safe_load((panel.folder / "study.yaml").read_text())
+    run_stages(config | {"variants": {"min_maf": 0.2}}, fresh=False)
     assert open_results(panel.output).trait("y")["eaf"].between(0.2, 0.8).all()
     assert records == {path: path.stat().st_mtime_ns for path in records}
 
