@@ -8,9 +8,9 @@ unexport PYTHONDONTWRITEBYTECODE
 example: .venv/installed
 	$(BIN)/manygwas run config/config.yaml
 
-# Three workers even on two cores, since the workflow tests spend much of their time waiting.
+# Four workers even on two cores, since the workflow tests spend much of their time waiting.
 test: .venv/installed
-	$(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(BIN)/pytest --numprocesses 4 --dist worksteal
 
 # Uses whichever Python has a CUDA build of torch, with NumPy, pandas and pyarrow. Installs nothing.
 test-gpu: GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))

@@ -195,6 +195,13 @@ def run_stages(given, threads=1, fresh=True, until="merge_shards"):
     return run
 
 
+def hand_over(given):
+    """Plan the shards in this process, and leave the rest to a real run."""
+    layout = run_stages(given, until="plan_shards").layout
+    for folder in (layout.root, layout.private):
+        (folder / layout.driver.name).unlink()
+
+
 def prepare_cohort(given, threads=1, fresh=True):
     return run_stages(given, threads, fresh, until="check_inflation")
 

@@ -16,7 +16,7 @@ from manygwas.compute import choice
 from manygwas.compute.backend import choose_backend
 from manygwas.kernels.planes import TorchProduct
 from outside import bolt_example, need_triton
-from studies import command, run_stages, snapshot
+from studies import command, hand_over, run_stages, snapshot
 
 
 @pytest.fixture
@@ -155,7 +155,9 @@ def test_the_workflow_on_real_genotypes_gives_the_cpus_bits_through_triton(tmp_p
         "scan": {"hit_p": 1e-3},
     }
     run_stages(config | {"output": str(tmp_path / "cpu")})
-    (tmp_path / "config.yaml").write_text(json.dumps(config | {"output": "triton"}))
+    config["output"] = str(tmp_path / "triton")
+    hand_over(config)
+    (tmp_path / "config.yaml").write_text(json.dumps(config))
     environment = os.environ | {"MANYGWAS_KERNELS": "triton"}
     status, printed = command("manygwas", "run", "config.yaml", cwd=tmp_path, env=environment)
     assert status == 0, printed

@@ -38,24 +38,22 @@ def source(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_installed_copy_runs_its_example(tmp_path, source, origin):
+def test_an_installed_copy_runs_its_example(tmp_path, source):
     # A new environment that borrows this one's libraries, but not its link to the checkout.
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
     python = tmp_path / "env/bin/python"
     libraries = next((tmp_path / "env").glob("lib/*/site-packages"))
     (libraries / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     flags = ("--quiet", "--no-deps", "--no-build-isolation")
-    target = f"git+{source.as_uri()}"
-    if origin == "wheel":
-        run(python, "-m", "pip", "wheel", *flags, source, "--wheel-dir", tmp_path)
-        [target] = tmp_path.glob("*.whl")
-        names = zipfile.ZipFile(target).namelist()
-        assert "manygwas/bundled/profiles/slurm-gpu/profile.yaml" in names
-        for name in ("job/wrapper.py", "job/environment.yaml", "profiles/default/profile.yaml"):
-            assert f"manygwas/bundled/workflow/{name}" in names
-        assert not [name for name in names if "__pycache__" in name]
-    run(python, "-m", "pip", "install", *flags, "--ignore-installed", target)
+    # pip installs from git by way of a wheel, so this tries both.
+    run(python, "-m", "pip", "wheel", *flags, f"git+{source.as_uri()}", "--wheel-dir", tmp_path)
+    [wheel] = tmp_path.glob("*.whl")
+    names = zipfile.ZipFile(wheel).namelist()
+    assert "manygwas/bundled/profiles/slurm-gpu/profile.yaml" in names
+    for name in ("job/wrapper.py", "job/environment.yaml", "profiles/default/profile.yaml"):
+        assert f"manygwas/bundled/workflow/{name}" in names
+    assert not [name for name in names if "__pycache__" in name]
+    run(python, "-m", "pip", "install", *flags, "--ignore-installed", wheel)
     shutil.rmtree(source)
 
     bare = {"env": {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path)}}
@@ -65,13 +63,10 @@ def test_an_installed_copy_runs_its_example(tmp_path, source, origin):
     kernels = "from manygwas.kernels.compiled.library import usable; print(*usable())"
     assert run(python, "-c", kernels, cwd=tmp_path, **bare).split() == list(usable())
     run(manygwas, "init", folder, "--example", **bare)
-    start = [manygwas, "run"]
-    if origin == "git":  # and as a project from before there was this profile
-        shutil.rmtree(folder / "profiles/default")
-        start = [python, "-m", "snakemake", "--cores", "all"]
-    assert "in 12 traits" in run(*start, cwd=folder, **bare)
-    if origin == "wheel":
-        check_upgrades(libraries / "manygwas", partial(run, *start, "-n", cwd=folder, **bare))
+    shutil.rmtree(folder / "profiles/default")  # as in a project from before there was one
+    assert "in 12 traits" in run(python, "-m", "snakemake", "--cores", "all", cwd=folder, **bare)
+    assert "in 12 traits" in run(manygwas, "run", cwd=folder, **bare)
+    check_upgrades(libraries / "manygwas", partial(run, manygwas, "run", "-n", cwd=folder, **bare))
 
 
 def check_upgrades(package, dry_run):

@@ -7,13 +7,15 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
+import yaml
 
 from manygwas import InputError, open_results
 from manygwas.pipeline.status import status_report
 from outside import ROOT, absent
-from studies import Study, command, snapshot, tile_ids
+from studies import Study, command, hand_over, snapshot, tile_ids
 
 # Acts just before a finished file would be renamed into place.
 TRAP = """
@@ -37,13 +39,16 @@ def trapped(folder, name, action):
     return os.environ | {"PYTHONPATH": path, "TRAP_AT": name, "TRAP_DO": action}
 
 
-def prepared(study):
+def prepared(study, planned=True):
     """The results of an undisturbed run with other shards, and a config for two shards."""
     study.run(scan={"hit_p": 0.2})
     expected = snapshot(study.output)
     for folder in (study.output, f"{study.output}-private"):
         shutil.rmtree(folder)
-    return expected, study.save_config(scan={"hit_p": 0.2, "shard_variants": 30})
+    config = study.save_config(scan={"hit_p": 0.2, "shard_variants": 30})
+    if planned:
+        hand_over(yaml.safe_load(Path(config).read_text()))
+    return expected, config
 
 
 def finished_work(output):
@@ -52,7 +57,7 @@ def finished_work(output):
 
 
 def test_a_run_killed_in_each_stage(study):
-    expected, config = prepared(study)
+    expected, config = prepared(study, planned=False)
     stages = {"index.json", "aligned.json", "relatives.json", "prep.json", "scan.json", "run.json"}
     stages.add("part0.hits.parquet")
     done = {}
@@ -122,7 +127,7 @@ def test_a_failed_shard_stops_no_other_and_damage_is_repaired(study):
     target = study.output / "shards/chr1-0001.json"
     status, printed = command(*arguments, target, cwd=study.folder)
     assert (status, "[chr1-0001]" in printed, "[chr1-0002]" in printed) == (0, True, False), printed
-    status, printed = command(*arguments, cwd=study.folder)
+    status, printed = command(*arguments, "--until", "merge_shards", cwd=study.folder)
     assert (status, "[chr1" in printed) == (0, False), printed
     assert snapshot(study.output) == expected
 
@@ -172,7 +177,7 @@ def small_disk(tmp_path):
 def test_a_disk_that_fills_during_the_scan(tmp_path, small_disk):
     study = Study(tmp_path, traits=200)
     study.output = small_disk / "results"
-    expected, config = prepared(study)
+    expected, config = prepared(study, planned=False)
     filler = small_disk / "filler"
     fill = f"os.system('head -c 9M /dev/zero > {filler} 2> /dev/null')"
     environment = trapped(tmp_path, "chr1-0002/part0.panel0.parquet", fill)
