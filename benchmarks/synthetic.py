@@ -14,10 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from coalescent import imputed, linked_calls
 from manygwas.project.example import write_bed
 from manygwas.system.files import atomic
 
-POOL_VARIANTS, IMPUTED_POOL_VARIANTS = 1024, 256
+# Of distinct variants. A pool is longer than the reach of a variant's parents.
+POOL_VARIANTS, LINKED_POOL_VARIANTS = 1024, 4096
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,11 @@ class Inputs:
     folder: Path
     samples: int = 35_365
     covariates: int = 12
+    linked: bool = False  # coalescent genotypes, in place of the worst case, which has no LD
+
+    @property
+    def cohort(self) -> str:
+        return f"n{self.samples}{'-linked' * self.linked}"
 
     @property
     def ids(self) -> list[str]:
@@ -37,7 +44,7 @@ class Inputs:
 
         With `rare`, frequencies are log-uniform from that of 7 copies.
         """
-        name = f"n{self.samples}-m{variants}-missing{missing}-chr{chromosomes}{'-rare' * rare}"
+        name = f"{self.cohort}-m{variants}-missing{missing}-chr{chromosomes}{'-rare' * rare}"
         path = self.folder / f"{name}.bed"
         if path.exists():
             return path
@@ -50,13 +57,14 @@ class Inputs:
         shape = (POOL_VARIANTS, self.samples)
         pool = (random.random(shape, np.float32) < frequency).astype(np.int8)
         pool += random.random(shape, np.float32) < frequency
-        pool[random.random(shape, np.float32) < missing] = -1
+        pool = np.array(self._linked()) if self.linked else pool
+        pool[random.random(pool.shape, np.float32) < missing] = -1
         with atomic(path) as private:
             write_bed(private, [pool])
-            packed = np.fromfile(private, np.uint8, offset=3).reshape(POOL_VARIANTS, -1)
+            packed = np.fromfile(private, np.uint8, offset=3).reshape(len(pool), -1)
             with private.open("r+b") as stream:
                 stream.seek(3)
-                for start in range(0, variants, POOL_VARIANTS):
+                for start in range(0, variants, len(pool)):
                     packed[:, :-1] = np.roll(packed[:, :-1], 1, axis=1)
                     stream.write(packed[: variants - start].tobytes())
                 stream.truncate()
@@ -70,7 +78,7 @@ class Inputs:
 
     def bgen(self, variants: int, compression: str = "zstd") -> Path:
         """8-bit, with zstd or zlib. A small pool of imputed variants repeats."""
-        path = self.folder / f"n{self.samples}-m{variants}-imputed-{compression}.bgen"
+        path = self.folder / f"{self.cohort}-m{variants}-imputed-{compression}.bgen"
         if path.exists():
             return path
         flag, compress = {"zlib": (1, zlib.compress), "zstd": (2, pa.Codec("zstd", 3).compress)}[
@@ -122,7 +130,7 @@ class Inputs:
         """pgenlib's writer is plink2's own, and chooses the same storage for each record."""
         import pgenlib
 
-        path = self.folder / f"n{self.samples}-m{variants}-{kind}.pgen"
+        path = self.folder / f"{self.cohort}-m{variants}-{kind}.pgen"
         if path.exists():
             return path
         with atomic(path) as private:
@@ -134,14 +142,20 @@ class Inputs:
             path.with_suffix(".psam").write_text("#IID\n" + "".join(f"{i}\n" for i in self.ids))
         return path
 
+    def _linked(self) -> np.ndarray:
+        return linked_calls(self.folder, self.samples, LINKED_POOL_VARIANTS)
+
     def _imputed(self, variants: int) -> Iterator[np.ndarray]:
         """A pool of probabilities (samples, 3), in 255ths.
 
-        Frequencies are log-uniform from 0.001, so that two variants in five are below 1%. From
-        about 1% to most of a variant's samples are uncertain: more of them if it is common.
+        Without LD, frequencies are log-uniform from 0.001, so that two variants in five are below
+        1%. From about 1% to most of a variant's samples are uncertain: more if it is common.
         """
         random = np.random.default_rng(1)
-        for _ in range(min(variants, IMPUTED_POOL_VARIANTS)):
+        if self.linked:
+            yield from (imputed(calls, random) for calls in self._linked()[:variants])
+            return
+        for _ in range(min(variants, POOL_VARIANTS)):
             frequency = np.exp(random.uniform(np.log(0.001), np.log(0.5)))
             calls = random.binomial(2, frequency, self.samples)
             unsure = random.random(self.samples) < frequency**0.5 * random.uniform(0.4, 1.5)

@@ -10,12 +10,7 @@ from manygwas.genotypes.files import find_genotypes
 from manygwas.genotypes.index import index_variants, read_index
 from manygwas.kernels.compiled import library
 
-BUILT = (library.FOLDER / library.file_name(library.PORTABLE)).exists()
-DECODERS = [
-    None,
-    *library.usable().values(),
-    *([library.Library(library.PORTABLE)] if BUILT else []),
-]
+DECODERS = [None, *library.usable().values()]
 
 
 class Indexed:

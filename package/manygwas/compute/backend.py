@@ -17,6 +17,7 @@ from manygwas.compute.devices import resolve_device
 from manygwas.compute.gpu_needs import GPU_BLOCK_BYTES, GPU_BLOCK_VARIANTS, SPARE_BLOCKS, WRITERS
 from manygwas.errors import InputError
 from manygwas.kernels.compiled import library
+from manygwas.kernels.compiled.linked import LinkedProduct
 from manygwas.kernels.compiled.planes import CompiledProduct
 from manygwas.kernels.planes import TorchProduct
 from manygwas.kernels.probe import int8_is_best
@@ -117,6 +118,8 @@ class Backend:
     ) -> int:
         """Enough to keep the product at full speed: tens of megabytes, or what a GPU has free."""
         size = samples * (4 if has_dosages else 1)
+        if isinstance(self.product, LinkedProduct):  # which keeps calls at two bits
+            return int(np.clip(2**26 // samples // (4 if has_dosages else 1) // 64 * 64, 96, 2048))
         if isinstance(self.product, CompiledProduct):
             return int(np.clip(2**24 // size // 192 * 192, 96 if size > 2**20 else 192, 1152))
         if not (self.is_gpu or self.is_fused):
@@ -161,12 +164,13 @@ def _compiled_product() -> CompiledProduct | None:
         allowed = library.allowed()
     except ValueError as error:
         raise InputError(str(error)) from None
-    for name in allowed:
-        if name in library.usable():
-            return CompiledProduct(library.usable()[name])
+    # Torch is often faster than the portable build, which must win a race or be asked for.
+    for build in library.candidates():
+        if build.name != library.PORTABLE or library.is_limited():
+            return CompiledProduct(build)
     if allowed and library.is_x86():
         logger.warning(
-            "The compiled kernels are not in use, so the scan takes up to three times as long. "
+            "The compiled kernels are not in use, so the scan takes several times as long. "
             "They need a processor with AVX2, and a C compiler when manygwas is installed."
         )
     return None

@@ -1,4 +1,4 @@
-"""Whether a scan takes the Triton kernels: only if they build, give the CPU's bits, and win."""
+"""A scan's kernels. It takes Triton's only if they build, give the CPU's bits, and win."""
 
 import logging
 import os
@@ -15,6 +15,7 @@ from manygwas.compute.engine import Scanner
 from manygwas.compute.filters import Filters
 from manygwas.compute.panel import Dither, build_panel
 from manygwas.compute.projection import Covariates
+from manygwas.compute.race import Product, Size, fastest
 from manygwas.errors import AccuracyError, InputError
 from manygwas.genotypes.packed import PackedBlock, pack
 from manygwas.genotypes.source import Block, fixed_point
@@ -26,13 +27,17 @@ logger = logging.getLogger(__name__)
 MIN_CAPABILITY = 8, 0
 PROBED_SAMPLES, PROBED_TRAITS = 1100, 40  # enough for two limbs, and for their larger tile
 RACED_SAMPLES, RACED_VARIANTS, RACED_TRAITS = 2**14, 2048, 512
+LARGE = Size(RACED_SAMPLES, RACED_TRAITS, RACED_VARIANTS)
 
 
-def for_scan(backend: Backend, has_dosages: bool) -> Backend:
-    """The same device, with the Triton kernels where they are the better."""
+def for_scan(backend: Backend, has_dosages: bool, size: Size = LARGE) -> Backend:
+    """The same device, with the kernels that are the best there."""
     asked = os.environ.get(LIMIT_VARIABLE)
-    if asked != "triton" and (asked == "torch" or not backend.is_gpu):
+    if asked == "torch":
         return backend
+    if asked != "triton" and not backend.is_gpu:
+        assert isinstance(backend.product, Product)
+        return replace(backend, product=fastest(backend.product, size))
     return _chosen(backend, has_dosages, asked == "triton")
 
 

@@ -140,7 +140,7 @@ def unit(seed, samples=40, variants=30):
 
 def test_every_build_gives_the_same_bits():
     solver("compiled")
-    builds = [*library.usable().values(), library.Library(library.PORTABLE)]
+    builds = library.usable().values()
     found = [cross_fit([unit(0)], compiled_solver(build))[0].predicted for build in builds]
     assert all(np.array_equal(one, found[0]) for one in found)
 

@@ -11,6 +11,7 @@ from manygwas.compute.engine import Scanner
 from manygwas.compute.filters import METHODS, Filters
 from manygwas.compute.panel import Dither, build_panel, panel_traits
 from manygwas.compute.projection import Covariates
+from manygwas.compute.race import Size
 from manygwas.errors import InputError
 from manygwas.genotypes.source import encode_dosages
 from manygwas.store.tiles import method_numbers, with_effects
@@ -52,7 +53,8 @@ def scan_arrays(
 
     cohort = Covariates.of(design, [f"column {row}" for row in range(len(design))])[0]
     dither = Dither.of(seed, samples)
-    backend = for_scan(choose_backend(device), dosages.dtype.kind == "f")
+    size = Size(len(samples), len(traits), dosages.shape[1])
+    backend = for_scan(choose_backend(device), dosages.dtype.kind == "f", size)
     scanner = Scanner(cohort, traits.__getitem__, dither, Filters(), backend)
     width = panel_traits(len(samples), len(cohort.basis), not np.isnan(traits).any())
     built = [

@@ -24,6 +24,7 @@ from manygwas.compute.choice import for_scan
 from manygwas.compute.engine import LoadedPanel, Scanner
 from manygwas.compute.interaction import Interaction
 from manygwas.compute.panel import Dither, Panel
+from manygwas.compute.race import Size
 from manygwas.compute.stream import Pass, Streamed, read_block, scan_passes
 from manygwas.genotypes.index import read_rows
 from manygwas.genotypes.packed import PackedBlock
@@ -131,7 +132,8 @@ class ShardScan:
             self.job.threads,
         )
         # An exact mixed model multiplies dosages of its own making.
-        backend = for_scan(backend, has_dosages or self.plan.is_mixed)
+        size = Size(len(self.positions), len(self.numbers), self.file.variants)
+        backend = for_scan(backend, has_dosages or self.plan.is_mixed, size)
         scanner, packed = self._scanner(backend), backend.takes_packed and self.file.can_pack
         load = self._loader(scanner)
         machine: dict[str, Any] = {"device": str(backend.device), "hardware": backend.hardware}

@@ -9,6 +9,7 @@ import os
 import platform
 import shlex
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,12 +20,9 @@ FOLDER = Path(__file__).parent
 LIMIT_VARIABLE = "MANYGWAS_KERNELS"
 FLAGS = "-O3 -ffp-contract=off -shared -fPIC"
 _AVX2 = "-mavx2 -mbmi2 -mpopcnt"
-BUILDS = {
-    "avx512": f"{_AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni",
-    "avx2": _AVX2,
-}
-PORTABLE = "portable"  # for any processor, and so of these files alone
-PORTABLE_SOURCES = ("bgen.c", "net.c", "pgen.c")
+_AVX512 = f"{_AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl"
+PORTABLE = "portable"  # for any processor
+BUILDS = {"avx512": f"{_AVX512} -mavx512vnni", "avx512bw": _AVX512, "avx2": _AVX2, PORTABLE: ""}
 _TYPES = {"l": ctypes.c_long, "i": ctypes.c_int, "d": ctypes.c_double, "?": ctypes.c_bool}
 # The result's type, then the arguments'. `p` is an array.
 _SIGNATURES = {
@@ -37,8 +35,18 @@ _SIGNATURES = {
     "split_calls": "l:pl?plllpppp",
     "split_dosages": "l:pl?illlilpppp",
     "square": ":plililp",
-}
-_PORTABLE_SIGNATURES = {
+    "count_calls": "l:plplllpppp",
+    "pack_calls": ":pllp",
+    "pack_dosages": ":plllppp",
+    "expand_counts": ":plllp",
+    "choose_parents": "?:pllldpp",
+    "list_remainders": "?:plplplpplp",
+    "list_fractions": "?:pllplpplp",
+    "lay_words": ":plllp",
+    "multiply_listed": ":plllpplppl",
+    "add_outliers": ":pplpppl",
+    "add_parents": ":plplpl",
+    "turn": ":plllp",
     "net_path": "l:pllpdpldpp",
     "gather_bgen": "l:ipll?plp",
     "inflate_each": "l:pppplp",
@@ -50,15 +58,12 @@ _PORTABLE_SIGNATURES = {
 class Library:
     """Its functions take C-contiguous NumPy arrays, and run without the interpreter's lock."""
 
-    def __init__(self, name: str) -> None:
-        self.name, self._code = name, ctypes.CDLL(str(FOLDER / file_name(name)))
-        if name != PORTABLE:
-            self.strip, self.batch, self.digit_bits, self.spare_samples = (
-                ctypes.c_long.in_dll(self._code, constant).value
-                for constant in ("strip", "batch", "digit_bits", "spare_samples")
-            )
-        signatures = _PORTABLE_SIGNATURES | ({} if name == PORTABLE else _SIGNATURES)
-        for function, signature in signatures.items():
+    def __init__(self, name: str, folder: Path = FOLDER) -> None:
+        self.name, self._code = name, ctypes.CDLL(str(folder / file_name(name)))
+        self.strip, self.batch, self.digit_bits = self._constants("strip batch digit_bits")
+        self.spare_samples, self.tile_samples = self._constants("spare_samples tile_samples")
+        [self.most_parents] = self._constants("most_parents")
+        for function, signature in _SIGNATURES.items():
             result, arguments = signature.split(":")
             code = getattr(self._code, function)
             code.restype = _TYPES.get(result)
@@ -66,6 +71,9 @@ class Library:
 
     def call(self, function: str, *arguments: Any) -> Any:
         return getattr(self._code, function)(*map(_address, arguments))
+
+    def _constants(self, names: str) -> list[int]:
+        return [ctypes.c_long.in_dll(self._code, name).value for name in names.split()]
 
 
 def checked(result: int, path: Path) -> int:
@@ -86,25 +94,25 @@ def _address(argument: Any) -> Any:
 def file_name(build: str) -> str:
     """Holds a digest of the sources, so that a stale library is never loaded."""
     sources = b"".join(path.read_bytes() for path in sorted(FOLDER.glob("*.[ch]")))
-    digest = hashlib.sha256(sources + BUILDS.get(build, "").encode()).hexdigest()
+    digest = hashlib.sha256(sources + BUILDS[build].encode()).hexdigest()
     return f"lib{build}-{digest[:12]}.so"
 
 
 def build_all(target: Path) -> list[Path]:
     """The libraries that could be built. Without them the scan runs on torch alone."""
-    built = []
-    for build, flags in ((BUILDS if is_x86() else {}) | {PORTABLE: ""}).items():
-        command = [*shlex.split(os.environ.get("CC", "cc")), *FLAGS.split()]
-        sources = sorted(FOLDER.glob("*.c"))
-        sources = [path for path in sources if build != PORTABLE or path.name in PORTABLE_SOURCES]
-        command += [*flags.split(), *map(str, sources)]
+
+    def build(name: str) -> Path | None:
+        command = [*shlex.split(os.environ.get("CC", "cc")), *f"{FLAGS} {BUILDS[name]}".split()]
+        command += [*map(str, sorted(FOLDER.glob("*.c"))), "-o", str(target / file_name(name))]
         try:
-            subprocess.run([*command, "-o", str(path := target / file_name(build))], check=True)
+            subprocess.run(command, check=True)
         except (OSError, subprocess.CalledProcessError) as error:
-            print(f"The {build} kernels were not built: {error}")
-        else:
-            built.append(path)
-    return built
+            print(f"The {name} kernels were not built: {error}")
+            return None
+        return target / file_name(name)
+
+    with ThreadPoolExecutor() as pool:
+        return list(filter(None, pool.map(build, BUILDS if is_x86() else [PORTABLE])))
 
 
 def is_x86() -> bool:
@@ -125,21 +133,23 @@ def usable() -> dict[str, Library]:
     return found
 
 
+def candidates() -> list[Library]:
+    """Those that may be used, fastest first. All give the same bits."""
+    return [usable()[name] for name in allowed() if name in usable()]
+
+
 def for_net() -> Library | None:
-    """The fastest that may be used, of those with the elastic net. All give the same bits."""
-    if names := [name for name in allowed() if name in usable()]:
-        return usable()[names[0]]
-    return _portable() if allowed() else None
+    return next(iter(candidates()), None)
 
 
 @cache
 def for_decoding() -> Library | None:
     """The fastest, whatever the limit: that chooses a product, and any product needs feeding."""
-    return next(iter(usable().values()), None) or _portable()
+    return next(iter(usable().values()), None)
 
 
-def _portable() -> Library | None:
-    return Library(PORTABLE) if (FOLDER / file_name(PORTABLE)).exists() else None
+def is_limited() -> bool:
+    return os.environ.get(LIMIT_VARIABLE) in BUILDS
 
 
 def allowed() -> list[str]:
@@ -147,7 +157,8 @@ def allowed() -> list[str]:
     onednn = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
     limit, names = os.environ.get(LIMIT_VARIABLE), [*BUILDS, "torch"]
     if limit in (None, "", "triton"):
-        limit = "avx2" if onednn.startswith("AVX2") else "avx512"
+        limit = "avx512bw" if onednn == "AVX512_CORE" else "avx512"
+        limit = "avx2" if onednn.startswith("AVX2") else limit
     if limit not in names:
         raise ValueError(
             f"{LIMIT_VARIABLE} is '{limit}'. Use {', '.join(names)} or triton, or unset it."

@@ -1,28 +1,9 @@
 // Genotypes as planes of unsigned digits, a variant at a time so that it stays in the cache.
 // ../planes.py and ../packed.py are the reference. Rows are `stride` long and padded with zeros.
 
-#include <immintrin.h>
-#include <stdbool.h>
-#include <stdint.h>
-#include <string.h>
+#include "calls.h"
 
-// The two-bit calls that `wanted` marks, closed up. `kept` has room for a word more.
-static void select_calls(const uint8_t *packed, long bytes, const uint64_t *wanted, uint8_t *kept) {
-    uint64_t held = 0, word = 0;
-    for (long done = 0, bits = 0; done < bytes; done += 8, wanted++) {
-        if (bytes - done >= 8) memcpy(&word, packed + done, 8);
-        else memcpy(&word, packed + done, bytes - done);
-        uint64_t calls = _pext_u64(word, *wanted);
-        held |= calls << bits;
-        memcpy(kept, &held, 8);
-        long total = bits + __builtin_popcountll(*wanted);
-        held = total >= 64 ? calls >> 1 >> (63 - bits) : held;
-        kept += total / 64 * 8, bits = total % 64;
-    }
-    memcpy(kept, &held, 8);
-}
-
-// A .bed's calls are 00 for two copies, 01 if missing, 10 for one copy and 11 for none.
+// From a .bed's bytes to copies of the allele, with the top bit set where missing.
 static void unpack(const uint8_t *restrict packed, long bytes, uint8_t *restrict codes) {
     for (long byte = 0; byte < bytes; byte++) {
         uint32_t pairs = packed[byte];
@@ -56,12 +37,10 @@ long split_calls(const uint8_t *source, long source_stride, bool packed, const u
             }
             incomplete[count++] = variant;
         }
-        __m256i totals = _mm256_setzero_si256(), ones = _mm256_set1_epi16(1);
-        for (const __m256i *calls = (__m256i *)row; calls < (__m256i *)(row + stride); calls++)
-            totals = _mm256_add_epi32(
-                totals, _mm256_madd_epi16(_mm256_maddubs_epi16(*calls, *calls), ones));
-        squares[variant] = 0;
-        for (int lane = 0; lane < 8; lane++) squares[variant] += ((__v8si)totals)[lane];
+        Vector totals = {0};
+        for (const Vector *calls = (Vector *)row; calls < (Vector *)(row + stride); calls++)
+            totals += word_pairs(byte_pairs(*calls, *calls), spread(0x10001));
+        squares[variant] = lane_sum(totals);
     }
     return count;
 }

@@ -19,21 +19,30 @@ SPARSE = 32  # weights for each outlier, from which it pays to visit the outlier
 WORD_BITS = 9  # of a dosage, which leaves an int32 room for 128 products with a 16-bit weight
 
 
-def _aligned(*shape: int, dtype: DTypeLike = np.uint8) -> np.ndarray:
+def aligned(*shape: int, dtype: DTypeLike = np.uint8) -> np.ndarray:
     """Through NumPy, which asks for huge pages: the product is a tenth faster on them."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     room = np.empty(size + ALIGNMENT, np.uint8)
     return room[-room.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
-def _stride(samples: int) -> int:
+def stride_of(samples: int) -> int:
     """An odd number of cache lines, so that rows do not compete for the same places in it."""
     return (-(-samples // ALIGNMENT) | 1) * ALIGNMENT
 
 
+def marks_of(positions: np.ndarray, size: int) -> np.ndarray | None:
+    """The bits of those samples in a .bed's row of `size` bytes, unless they are its first."""
+    if positions[-1] < len(positions):
+        return None
+    marks = np.zeros((-(-size // 8) * 32, 2), bool)
+    marks[positions] = True
+    return np.packbits(marks, bitorder="little").view(np.uint64)
+
+
 def _strips(rows: np.ndarray, groups: int, strip: int) -> np.ndarray:
     """(strips, groups, rows of a strip), where a group is 4 bytes of a row as one int32."""
-    strips = _aligned(-(-len(rows) // strip), groups, strip, dtype=np.int32)
+    strips = aligned(-(-len(rows) // strip), groups, strip, dtype=np.int32)
     strips.fill(0)
     for target, top in zip(strips, range(0, len(rows), strip), strict=True):
         some = rows[top : top + strip].view(np.int32)
@@ -100,7 +109,7 @@ class Planes:
         _, variants, stride = self.digits.shape
         if total.shape != (len(sets.starts) - 1, sets.rows, variants):
             raise ValueError("the sums do not fit the sets")
-        sums = _aligned(sets.levels * sets.rows, self.library.strip, dtype=np.int32)
+        sums = aligned(sets.levels * sets.rows, self.library.strip, dtype=np.int32)
         weights = sets.limbs, sets.rows, sets.levels, sets.samples, sets.starts, len(total)
         for plane, (largest, place) in zip(self._by_sample, self._scales, strict=True):
             sizes = variants, stride, largest, place * place_value
@@ -109,10 +118,10 @@ class Planes:
     def squared(self) -> "Planes":
         levels, variants, stride = self.digits.shape
         if self.largest == 2:
-            squares = _aligned(*self.digits.shape)
+            squares = aligned(*self.digits.shape)
             return Planes(self.library, np.square(self.digits, out=squares), 4)
         bits, more_levels = _digits(self.library, self.largest**2)
-        squares = _aligned(more_levels, variants, stride)
+        squares = aligned(more_levels, variants, stride)
         sizes = variants * stride, self.bits, levels, bits, more_levels
         self.library.call("square", self.digits, *sizes, squares)
         return Planes(self.library, squares, self.largest**2)
@@ -120,7 +129,7 @@ class Planes:
     def _by_limbs(self, weights: Strips) -> np.ndarray:
         (_, variants, stride), (strips, groups, strip) = self.digits.shape, weights.digits.shape
         total = np.zeros((weights.rows, variants))
-        sums = _aligned(strips, self.library.batch, strip, dtype=np.int32)
+        sums = aligned(strips, self.library.batch, strip, dtype=np.int32)
         limbs = weights.digits.numpy(), weights.rows, weights.levels, groups
         for plane, scale in zip(self.digits, self._scales, strict=True):
             self.library.call("multiply", *limbs, plane, variants, stride, *scale, sums, total)
@@ -129,7 +138,7 @@ class Planes:
     def _by_words(self, weights: Strips) -> np.ndarray:
         (_, variants, stride), (strips, groups, strip) = self.digits.shape, weights.words.shape
         total = np.zeros((-(-weights.levels // 2) * weights.rows + 1, variants))
-        sums = _aligned(2 * strips, self.library.batch, strip, dtype=np.int32)
+        sums = aligned(2 * strips, self.library.batch, strip, dtype=np.int32)
         for level, plane in enumerate(self._words):
             shift = level * WORD_BITS
             sizes = variants, 2 * stride, min(self.largest >> shift, 2**WORD_BITS - 1), 2.0**shift
@@ -142,7 +151,7 @@ class Planes:
     def _words(self) -> np.ndarray:
         levels, variants, stride = self.digits.shape
         more_levels = -(-self.largest.bit_length() // WORD_BITS)
-        words = _aligned(more_levels, variants, stride, dtype=np.int16)
+        words = aligned(more_levels, variants, stride, dtype=np.int16)
         sizes = variants * stride, self.bits, levels, WORD_BITS, more_levels
         self.library.call("widen_digits", self.digits, *sizes, words)
         return words
@@ -157,13 +166,13 @@ class Planes:
     def _by_sample(self) -> np.ndarray:
         levels, variants, stride = self.digits.shape
         strip = self.library.strip
-        by_sample = _aligned(levels, -(-variants // strip), stride, strip)
+        by_sample = aligned(levels, -(-variants // strip), stride, strip)
         for plane, target in zip(self.digits, by_sample, strict=True):
             self.library.call("transpose", plane, variants, stride, stride, target)
         return by_sample
 
     def _at(self, samples: np.ndarray) -> "Planes":
-        chosen = _aligned(*self.digits.shape[:2], _stride(len(samples)))
+        chosen = aligned(*self.digits.shape[:2], stride_of(len(samples)))
         chosen[..., : len(samples)], chosen[..., len(samples) :] = self.digits.take(samples, 2), 0
         return replace(self, digits=chosen)
 
@@ -200,12 +209,8 @@ class CompiledProduct:
         return Sets(np.concatenate(all_limbs), len(sets[0][1]), limbs, every, starts)
 
     def unpacked(self, packed: Tensor, positions: Tensor) -> Genotypes:
-        data, samples, wanted = packed.numpy(), positions.numpy(), None
-        if samples[-1] >= len(samples):
-            marks = np.zeros((-(-data.shape[1] // 8) * 32, 2), bool)
-            marks[samples] = True
-            wanted = np.packbits(marks, bitorder="little").view(np.uint64)
-        return self._split("split_calls", (data, data.shape[1], True, wanted), len(samples), 1)
+        data, wanted = packed.numpy(), marks_of(positions.numpy(), packed.shape[1])
+        return self._split("split_calls", (data, data.shape[1], True, wanted), len(positions), 1)
 
     def genotypes(self, codes: Tensor, unit: int) -> Genotypes:
         source, samples = (codes.numpy(), codes.shape[1] * codes.itemsize), codes.shape[1]
@@ -215,9 +220,9 @@ class CompiledProduct:
         return self._split("split_dosages", (*source, wide, 2 * unit), samples, unit)
 
     def _split(self, function: str, source: tuple, samples: int, unit: int) -> Genotypes:
-        variants, stride = len(source[0]), _stride(samples)
+        variants, stride = len(source[0]), stride_of(samples)
         bits, levels = _digits(self.library, 2 * unit)
-        called, missing = _aligned(levels, variants, stride), _aligned(1, variants, stride)
+        called, missing = aligned(levels, variants, stride), aligned(1, variants, stride)
         incomplete, squares = np.empty(variants, np.int64), np.empty((1, variants))
         sizes = (variants, samples, stride) + ((bits, levels) if unit > 1 else ())
         count = self.library.call(function, *source, *sizes, called, missing, incomplete, squares)
@@ -231,7 +236,7 @@ class CompiledProduct:
 
     def _in_strips(self, weights: Weights) -> Strips:
         rows = weights.digits[: weights.levels * weights.rows].numpy()
-        strips = torch.from_numpy(_strips(rows, _stride(rows.shape[1]) // 4, self.library.strip))
+        strips = torch.from_numpy(_strips(rows, stride_of(rows.shape[1]) // 4, self.library.strip))
         side = weights.overflow
         if side and side.samples is None and not side.weights.overflow:
             rest = side.weights.digits

@@ -11,14 +11,16 @@ enum {
 
 const long strip = STRIP, batch = BATCH, digit_bits = DIGIT_BITS;
 
+#if WIDTH == 16
+bool is_supported(void) { return true; }
+#else
 // Compiled for any x86 processor, since it decides whether the rest may run.
+#define HAS __builtin_cpu_supports
 __attribute__((target("no-avx,no-bmi2"))) bool is_supported(void) {
-    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
-    return avx2 && (LANES == 8 || (__builtin_cpu_supports("avx512vnni") &&
-                                   __builtin_cpu_supports("avx512bw") &&
-                                   __builtin_cpu_supports("avx512dq") &&
-                                   __builtin_cpu_supports("avx512vl")));
+    bool wide = HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl");
+    return HAS("avx2") && HAS("bmi2") && (WIDTH < 64 || wide) && (DIGIT_BITS < 8 || HAS("avx512vnni"));
 }
+#endif
 
 // How many groups are not zero. They are listed if they are few.
 static long list_groups(const uint8_t *digits, long groups, uint8_t *listed) {
@@ -54,19 +56,19 @@ INLINE void multiply_chunk(const bool words, const Vector *limbs, long limb_rows
         const char *end = next + 4 * CHUNK * sizeof(Vector);
         long vectors = MIN(4, (limb_rows - top + LANES - 1) / LANES);
         long lines = MIN(8, (end - next) / 64 / variants + 1);
-        const uint8_t *spread[ROWS];
+        const uint8_t *by_row[ROWS];
         Vector *targets[ROWS];
         for (long done = 0, rows; done < denses + sparses; done += rows) {
             rows = denses - done >= ROWS ? ROWS : 1;
             long variant = 0;
             for (long r = 0; r < rows; r++) {
                 variant = done < denses ? dense[done + r] : sparse[done - denses];
-                spread[r] = plane + variant * stride, targets[r] = sums + 4 * variant;
+                by_row[r] = plane + variant * stride, targets[r] = sums + 4 * variant;
             }
             for (long line = 0; line < rows * lines && next < end; line++, next += 64)
                 __builtin_prefetch(next, 0, 2);
 #define TILES(n, which, many) \
-    tiles(n, vectors, true, 4 * BATCH * words, spread, lanes, which, many, safe, targets, NULL, NULL)
+    tiles(n, vectors, true, 4 * BATCH * words, by_row, lanes, which, many, safe, targets, NULL, NULL)
             if (rows == ROWS) TILES(ROWS, NULL, count);
             else if (done < denses) TILES(1, NULL, count);
             else TILES(1, listed[variant], counts[variant]);

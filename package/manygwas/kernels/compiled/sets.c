@@ -6,24 +6,25 @@
 enum { RUN = 96 };  // groups, which stay in the L1 cache
 
 // by_sample (strips, samples, STRIP) from plane (variants, samples), with zeros for the padding.
+// Four rounds of zips transpose each 16 bytes of 16 vectors.
 void transpose(const uint8_t *plane, long variants, long samples, long stride, uint8_t *by_sample) {
     for (long start = 0; start < variants; start += STRIP, by_sample += samples * STRIP)
-        for (long sample = 0; sample < samples; sample += 16)
+        for (long sample = 0; sample < samples; sample += WIDTH)
             for (long top = 0; top < STRIP; top += 16) {
-                __m128i a[16], b[16];
+                Vector a[16], b[16];
                 for (long r = 0, variant = start + top; r < 16; r++, variant++)
-                    a[r] = variant < variants
-                               ? *(const __m128i *)(plane + variant * stride + sample)
-                               : _mm_setzero_si128();
+                    a[r] = variant < variants ? *(const Vector *)(plane + variant * stride + sample)
+                                              : spread(0);
                 UNROLLED for (int round = 0; round < 4; round++) {
-                    _Pragma("GCC unroll 8") for (int r = 0; r < 8; r++) {
-                        b[2 * r] = _mm_unpacklo_epi8(a[r], a[r + 8]);
-                        b[2 * r + 1] = _mm_unpackhi_epi8(a[r], a[r + 8]);
+                    UNROLLED for (int r = 0; r < 8; r++) {
+                        b[2 * r] = zip_bytes(a[r], a[r + 8], 0);
+                        b[2 * r + 1] = zip_bytes(a[r], a[r + 8], 1);
                     }
                     memcpy(a, b, sizeof a);
                 }
-                for (long r = 0; r < 16; r++)
-                    memcpy(by_sample + (sample + r) * STRIP + top, a + r, 16);
+                for (long part = 0; part < WIDTH; part += 16)
+                    for (long r = 0; r < 16; r++)
+                        memcpy(by_sample + (sample + part + r) * STRIP + top, (char *)(a + r) + part, 16);
             }
 }
 
@@ -31,10 +32,10 @@ void transpose(const uint8_t *plane, long variants, long samples, long stride, u
 INLINE void interleave(const Vector *by_sample, const int32_t *samples, Vector *lanes) {
     Vector a = by_sample[samples[0]], b = by_sample[samples[1]];
     Vector c = by_sample[samples[2]], d = by_sample[samples[3]];
-    Vector low = V(unpacklo_epi8)(a, b), high = V(unpackhi_epi8)(a, b);
-    Vector other_low = V(unpacklo_epi8)(c, d), other_high = V(unpackhi_epi8)(c, d);
-    lanes[0] = V(unpacklo_epi16)(low, other_low), lanes[1] = V(unpackhi_epi16)(low, other_low);
-    lanes[2] = V(unpacklo_epi16)(high, other_high), lanes[3] = V(unpackhi_epi16)(high, other_high);
+    UNROLLED for (int half = 0; half < 2; half++) {
+        Vector first = zip_bytes(a, b, half), second = zip_bytes(c, d, half);
+        lanes[2 * half] = zip_words(first, second, 0), lanes[2 * half + 1] = zip_words(first, second, 1);
+    }
 }
 
 // sums (limb_rows, STRIP) += one run of a set, while the `upcoming` samples are fetched.
@@ -42,15 +43,15 @@ static void multiply_run(const uint8_t *limbs, long limb_rows, long width, const
                          long count, const Vector *by_sample, long safe, Vector *sums,
                          const Vector *next_strip, const int32_t *upcoming) {
     Vector lanes[4 * RUN], *targets[ROWS];
-    const uint8_t *spread[ROWS];
+    const uint8_t *by_row[ROWS];
     for (long group = 0; group < count; group++)
         interleave(by_sample, samples + 4 * group, lanes + 4 * group);
     for (long top = 0, rows; top < limb_rows; top += rows) {
         rows = limb_rows - top >= ROWS ? ROWS : limb_rows - top >= 3 ? 3 : 1;
         for (long r = 0; r < rows; r++)
-            spread[r] = limbs + (top + r) * width, targets[r] = sums + 4 * (top + r);
+            by_row[r] = limbs + (top + r) * width, targets[r] = sums + 4 * (top + r);
         const int32_t *quarter = upcoming + top / ROWS % 4 * RUN;
-#define TILES(n) tiles(n, 4, false, 0, spread, lanes, NULL, count, safe, targets, next_strip, quarter)
+#define TILES(n) tiles(n, 4, false, 0, by_row, lanes, NULL, count, safe, targets, next_strip, quarter)
         if (rows == ROWS) TILES(ROWS);
         else if (rows == 3) TILES(3);
         else TILES(1);

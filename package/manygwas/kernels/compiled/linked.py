@@ -1,0 +1,248 @@
+"""The difference product in the compiled kernels. ../linkage.py is its reference."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from manygwas.kernels.compiled.library import Library
+from manygwas.kernels.compiled.listed import Entries, Words
+from manygwas.kernels.compiled.planes import (
+    WORD_BITS,
+    CompiledProduct,
+    Planes,
+    Sets,
+    aligned,
+    marks_of,
+    stride_of,
+)
+from manygwas.kernels.planes import Genotypes
+from manygwas.kernels.product import Weights
+
+# A parent costs as much as this many entries, and those of this share of the samples.
+PARENT_ENTRIES, PARENT_SHARE = 4, 0.001
+# Fetching the dense weights costs as much as multiplying them with this many variants.
+DENSE_START = 24
+LOW_BITS = np.uint64(0x5555555555555555)
+
+
+@dataclass(frozen=True)
+class LinkedProduct(CompiledProduct):
+    """Each variant goes by its differences, or by the dense product where that costs less."""
+
+    breakeven: float  # the share of a variant's samples whose entries cost as much as that
+
+    @property
+    def name(self) -> str:
+        return f"{self.dense.name} with linkage"
+
+    @property
+    def dense(self) -> CompiledProduct:
+        return CompiledProduct(self.library)
+
+    def weights(self, integers: Tensor, limbs: int) -> Weights:
+        return Words.of(integers, self.library, partial(self.dense.weights, limbs=limbs))
+
+    def unpacked(self, packed: Tensor, positions: Tensor) -> Genotypes:
+        data = packed.numpy()
+        return self._counted(data, marks_of(positions.numpy(), data.shape[1]), len(positions))
+
+    def genotypes(self, codes: Tensor, unit: int) -> Genotypes:
+        source, (variants, samples) = codes.numpy(), codes.shape
+        if codes.dtype == torch.int32:  # too fine for an entry
+            found = self.dense.genotypes(codes, unit)
+            planes = (one and Unlinked(one) for one in (found.called, found.missing))
+            return Genotypes(unit, *planes, found.incomplete, found.total_squares)
+        packed = np.empty((variants, -(-samples // 4)), np.uint8)
+        if codes.dtype == torch.int8:
+            self.library.call("pack_calls", source, variants, samples, packed)
+            return self._counted(packed, None, samples)
+        squares, fractions = np.empty((1, variants)), np.empty(variants, np.int64)
+        self.library.call("pack_dosages", source, *codes.shape, unit, packed, squares, fractions)
+        nearest = self._counted(packed, None, samples)
+        assert isinstance(nearest.called, Calls)
+        called = Dosages(nearest.called, codes, unit, fractions)
+        return replace(nearest, unit=unit, called=called, total_squares=torch.from_numpy(squares))
+
+    def _counted(self, packed: np.ndarray, wanted: np.ndarray | None, samples: int) -> Genotypes:
+        variants, stride = len(packed), stride_of(samples // 4 + 9)
+        called, missing = aligned(variants, stride), aligned(variants, stride)
+        incomplete, squares = np.empty(variants, np.int64), np.empty((1, variants))
+        source, sizes = (packed, packed.shape[1], wanted), (variants, samples, stride)
+        count = self.library.call(
+            "count_calls", *source, *sizes, called, missing, incomplete, squares
+        )
+        gaps = Calls(self, missing[:count], samples) if count else None
+        rest = map(torch.from_numpy, (incomplete[:count], squares))
+        return Genotypes(1, Calls(self, called, samples), gaps, *rest)
+
+
+@dataclass(frozen=True)
+class Unlinked:
+    planes: Planes
+
+    def times(self, weights: Weights) -> Tensor:
+        assert isinstance(weights, Words)
+        return self.planes.times(weights.dense)
+
+    def add_sets(self, sets: Sets, total: Tensor) -> None:
+        self.planes.add_sets(sets, total)
+
+    def squared(self) -> "Unlinked":
+        return Unlinked(self.planes.squared())
+
+
+@dataclass(frozen=True)
+class Route:
+    """For one plane of a block: the entries of some variants, and the dense planes of others."""
+
+    entries: Entries
+    others: np.ndarray
+    planes: Planes | None
+
+    def add_to(self, sums: np.ndarray, weights: Words) -> None:
+        """The others' sums replace what was there."""
+        self.entries.add_to(sums, weights)
+        if self.planes:
+            sums[self.others, : weights.rows] = self.planes.times(weights.dense).T
+
+
+@dataclass(frozen=True)
+class Calls:
+    product: LinkedProduct
+    counts: np.ndarray  # as in counts.c
+    samples: int
+
+    def times(self, weights: Weights) -> Tensor:
+        assert isinstance(weights, Words)
+        if len(self._route.others) == len(self.counts):
+            return self.whole.times(weights.dense)
+        return _by_row(self.sums(self._route, weights), weights.rows, self.product.library)
+
+    def add_sets(self, sets: Sets, total: Tensor) -> None:
+        self.whole.add_sets(sets, total)
+
+    def squared(self) -> "Squares":
+        twos = self.counts.view(np.uint64) >> np.uint64(1) & LOW_BITS
+        np.copyto(counts := aligned(*self.counts.shape), twos.view(np.uint8))
+        return Squares(self, replace(self, counts=counts))
+
+    @cached_property
+    def links(self) -> tuple[np.ndarray, np.ndarray]:
+        """(variants, 1 + parents), and the share of each remainder that is likely not zero."""
+        library, (variants, stride) = self.product.library, self.counts.shape
+        links, shares = np.empty((variants, 1 + library.most_parents), np.int32), np.empty(variants)
+        sizes = variants, self.samples, stride, PARENT_SHARE + PARENT_ENTRIES / self.samples
+        if not library.call("choose_parents", self.counts, *sizes, links, shares):
+            raise MemoryError
+        return links, shares
+
+    def route(self, wanted: np.ndarray) -> Route:
+        """For the marked variants, and so for their forebears."""
+        (links, shares), needed, new = self.links, wanted.copy(), wanted
+        is_dense = _better_dense(shares, self.product.breakeven)
+        links[is_dense] = 0
+        while new.any():
+            parents = np.bincount(np.abs(links[new, 1:]).ravel(), minlength=len(links) + 1)[1:]
+            needed |= (new := (parents > 0) & ~needed)
+        listed, others = np.flatnonzero(needed & ~is_dense), np.flatnonzero(needed & is_dense)
+        source, likely = (self.counts, self.counts.shape[1], links), shares[listed].sum()
+        lists = source, self.samples, listed, likely * self.samples
+        entries = Entries.of(self.product.library, "list_remainders", *lists)
+        if len(others) == len(links):
+            return Route(entries, others, self.whole)
+        return Route(entries, others, self._planes(self.counts[others]) if len(others) else None)
+
+    def sums(self, route: Route, weights: Words) -> np.ndarray:
+        route.add_to(sums := weights.new_sums(len(self.counts)), weights)
+        links = self.links[0], len(sums), weights.totals, weights.rows
+        self.product.library.call("add_parents", *links, sums, sums.shape[1])
+        return sums
+
+    @cached_property
+    def whole(self) -> Planes:
+        return self._planes(self.counts)
+
+    @cached_property
+    def _route(self) -> Route:
+        return self.route(np.ones(len(self.counts), bool))
+
+    def _planes(self, counts: np.ndarray) -> Planes:
+        calls = aligned(1, len(counts), stride_of(self.samples))
+        self.product.library.call("expand_counts", counts, *counts.shape, calls.shape[2], calls)
+        return Planes(self.product.library, calls, 2)
+
+
+@dataclass(frozen=True)
+class Squares:
+    """A call's square is the call, and 2 more if it is 2. Those have a linkage of their own."""
+
+    calls: Calls
+    twos: Calls
+
+    def times(self, weights: Weights) -> Tensor:
+        return self.calls.times(weights).add_(self.twos.times(weights), alpha=2)
+
+    def squared(self) -> Unlinked:
+        return Unlinked(self.calls.whole.squared().squared())
+
+
+@dataclass(frozen=True)
+class Dosages:
+    """unit x the nearest call + a fraction, which is zero for a sample that is imputed well."""
+
+    nearest: Calls
+    codes: Tensor
+    unit: int
+    fractions: np.ndarray  # by variant, how many are not zero
+
+    def times(self, weights: Weights) -> Tensor:
+        assert isinstance(weights, Words)
+        if not self._routes:
+            return self._whole.times(weights.dense)
+        calls, fractions = self._routes
+        sums = self.nearest.sums(calls, weights)
+        sums *= self.unit
+        fractions.add_to(sums, weights)
+        return _by_row(sums, weights.rows, self.nearest.product.library)
+
+    def add_sets(self, sets: Sets, total: Tensor) -> None:
+        self._whole.add_sets(sets, total)
+
+    def squared(self) -> Unlinked:
+        return Unlinked(self._whole.squared())
+
+    @cached_property
+    def _routes(self) -> tuple[Route, Route] | None:
+        product, samples = self.nearest.product, self.nearest.samples
+        shares = self.nearest.links[1].clip(max=product.breakeven) + self.fractions / samples
+        planes = -(-(2 * self.unit).bit_length() // WORD_BITS)
+        if (is_dense := _better_dense(shares, 1.2 * planes * product.breakeven)).all():
+            return None
+        listed, others = np.flatnonzero(~is_dense), np.flatnonzero(is_dense)
+        lists = (self.codes.numpy(), self.unit), samples, listed, 1.1 * self.fractions[listed].sum()
+        entries = Entries.of(product.library, "list_fractions", *lists)
+        dense = self._planes(self.codes[others]) if len(others) else None
+        return self.nearest.route(~is_dense), Route(entries, others, dense)
+
+    @cached_property
+    def _whole(self) -> Planes:
+        return self._planes(self.codes)
+
+    def _planes(self, codes: Tensor) -> Planes:
+        planes = self.nearest.product.dense.genotypes(codes, self.unit).called
+        assert isinstance(planes, Planes)
+        return planes
+
+
+def _better_dense(shares: np.ndarray, breakeven: float) -> np.ndarray:
+    saved = shares - breakeven
+    return (saved > 0) & (saved.clip(0).sum() > DENSE_START * breakeven)
+
+
+def _by_row(sums: np.ndarray, rows: int, library: Library) -> Tensor:
+    library.call("turn", sums, *sums.shape, rows, turned := np.empty((rows, len(sums))))
+    return torch.from_numpy(turned)
