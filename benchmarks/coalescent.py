@@ -9,7 +9,7 @@ import numpy as np
 from manygwas.system.files import atomic
 
 WRONG_CALLS, MIN_MAF = 0.001, 0.01
-BASES_A_VARIANT = 600  # more than enough for each that is common
+BASES_A_VARIANT = 1000  # more than enough for each that is common
 
 
 def linked_calls(folder: Path, samples: int, variants: int) -> np.ndarray:
@@ -33,11 +33,11 @@ def _simulated(samples: int, variants: int) -> Iterator[np.ndarray]:
         samples,
         demography=history,
         sequence_length=BASES_A_VARIANT * variants,
-        recombination_rate=1.2e-8,
+        recombination_rate=1.5e-8,
         random_seed=1,
     )
     model, random = msprime.BinaryMutationModel(), np.random.default_rng(1)
-    for site in msprime.sim_mutations(trees, 2.3e-8, model=model, random_seed=1).variants():
+    for site in msprime.sim_mutations(trees, 1.25e-8, model=model, random_seed=1).variants():
         if variants and MIN_MAF <= site.genotypes.mean() <= 1 - MIN_MAF:
             calls = site.genotypes[0::2] + site.genotypes[1::2]
             wrong = random.integers(samples, size=random.binomial(samples, WRONG_CALLS))

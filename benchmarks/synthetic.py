@@ -19,7 +19,7 @@ from manygwas.project.example import write_bed
 from manygwas.system.files import atomic
 
 # Of distinct variants. A pool is longer than the reach of a variant's parents.
-POOL_VARIANTS, LINKED_POOL_VARIANTS = 1024, 4096
+POOL_VARIANTS, LINKED_POOL_VARIANTS = 1024, 2048
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from manygwas.compute.backend import choose_backend
+from manygwas.compute.backend import Backend, choose_backend
 from manygwas.errors import AccuracyError, InputError
 from manygwas.genotypes.source import Block
 from manygwas.kernels import linear, probe
@@ -19,7 +19,7 @@ from manygwas.project.example import write_bed
 from outside import absent
 from products import INT8_IS_EXACT, PRODUCTS
 
-CPU = torch.device("cpu")
+CPU, ONE = torch.device("cpu"), np.ones(1, bool)
 UNITS = st.sampled_from([1, 1, 255, 2**14, 65535, 2**21])
 SEEDS, ANY_PRODUCT = st.integers(0, 2**32), st.sampled_from(PRODUCTS)
 
@@ -92,7 +92,8 @@ def test_sums_over_sets_and_of_squares_are_exact(seed, samples, variants, rows, 
         if genotypes.total_squares is not None:
             np.testing.assert_allclose(genotypes.total_squares[0], (values**2).sum(1), rtol=1e-15)
         total = torch.ones(4, rows, squares.shape[1], dtype=torch.float64)
-        sets = product.sets([tuple(map(torch.from_numpy, pair)) for pair in pairs], 3, CPU)
+        listed = [tuple(map(torch.from_numpy, pair)) for pair in pairs]
+        sets = Backend(CPU, product).sets(listed, 3, np.arange(4) == 0, samples)
         genotypes.called.add_sets(sets, total)
         assert np.array_equal(total[..., :variants], 1 + (weights * masks[:, None]) @ values.T)
 
@@ -122,7 +123,7 @@ def test_sums_cannot_overflow_at_two_million_samples(product, unit, code):
     codes = torch.full((1, samples), code, dtype=torch.int8 if unit == 1 else torch.int32)
     genotypes = product.genotypes(codes, unit)
     found = genotypes.called.times(product.weights(weights, 2))
-    sets = product.sets([(torch.arange(samples), weights)], 2, CPU)
+    sets = Backend(CPU, product).sets([(torch.arange(samples), weights)], 2, ONE, samples)
     genotypes.called.add_sets(sets, found[None])
     each = 2 * code * samples
     assert found[:, 0].tolist() == [32639 * each, -32896 * each]

@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -18,6 +18,7 @@ from manygwas.compute.gpu_needs import GPU_BLOCK_BYTES, GPU_BLOCK_VARIANTS, SPAR
 from manygwas.errors import InputError
 from manygwas.kernels.compiled import library
 from manygwas.kernels.compiled.linked import LinkedProduct
+from manygwas.kernels.compiled.listed import Members
 from manygwas.kernels.compiled.planes import CompiledProduct
 from manygwas.kernels.planes import TorchProduct
 from manygwas.kernels.probe import int8_is_best
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-MAX_GPU_VARIANTS = 4096
+MAX_GPU_VARIANTS, LINKED_BLOCK_CALLS = 4096, 2**27
 GPU_STREAMS = SPARE_BLOCKS - 2  # decoders and testers each hand on one more block
 
 
@@ -105,6 +106,14 @@ class Backend:
     def weights(self, integers: np.ndarray, limbs: int) -> Weights:
         return self.product.weights(self.tensor(integers), limbs)
 
+    def sets(
+        self, sets: Sequence[tuple[Tensor, Tensor]], limbs: int, shared: np.ndarray, samples: int
+    ) -> object:
+        """For `add_sets`. Those marked as `shared` all give a sample the same weights."""
+        if isinstance(self.product, LinkedProduct):
+            return Members.of(sets, limbs, shared, samples, self.product.library)
+        return self.product.sets(sets, limbs, self.device)
+
     def crew(self, threads: int, has_dosages: bool, tests_on_host: bool) -> Crew:
         """Together they hold at most `threads` + SPARE_BLOCKS blocks on a GPU's host."""
         if not self.is_gpu:  # hard calls decode and tiles are written far faster than tested
@@ -119,7 +128,7 @@ class Backend:
         """Enough to keep the product at full speed: tens of megabytes, or what a GPU has free."""
         size = samples * (4 if has_dosages else 1)
         if isinstance(self.product, LinkedProduct):  # which keeps calls at two bits
-            return int(np.clip(2**26 // samples // (4 if has_dosages else 1) // 64 * 64, 96, 2048))
+            return int(np.clip(LINKED_BLOCK_CALLS // size // 64 * 64, 96, 1024))
         if isinstance(self.product, CompiledProduct):
             return int(np.clip(2**24 // size // 192 * 192, 96 if size > 2**20 else 192, 1152))
         if not (self.is_gpu or self.is_fused):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from manygwas.compute.backend import Backend
+from manygwas.compute.compiled_sums import CompiledSums
 from manygwas.compute.filters import Filters
 from manygwas.compute.interaction import Interaction
 from manygwas.compute.operands import PanelOperands, below_ones
@@ -21,6 +22,7 @@ from manygwas.compute.tails import Tails
 from manygwas.genotypes.packed import PackedBlock
 from manygwas.genotypes.source import Block
 from manygwas.kernels import linear
+from manygwas.kernels.compiled.planes import CompiledProduct
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ class Scanner:
         self.covariates, self.read_residuals = covariates, read_residuals
         self.interaction = interaction
         self.basis = dither.round_basis(covariates.basis)[0]
-        self._kind = BlockSums
+        self._kind = CompiledSums if isinstance(backend.product, CompiledProduct) else BlockSums
         if backend.is_fused:
             from manygwas.compute.fused_sums import FusedSums  # imports Triton
 

@@ -52,7 +52,7 @@ class PanelOperands:
             signed = below_ones(chosen) * np.int32(-1 if shared else 1)
             sets.append((torch.from_numpy(samples), torch.from_numpy(signed)))
         self.is_complete = bool(self.present.all())
-        self.sets = backend.product.sets(sets, BASIS_LIMBS, backend.device)
+        self.sets = backend.sets(sets, BASIS_LIMBS, panel.shared, basis.shape[1])
         self.shares_basis = backend.column(panel.shared)[..., None]
 
         self.pattern = backend.tensor(panel.pattern)

@@ -17,12 +17,11 @@ Product = TorchProduct | CompiledProduct
 
 # In multiply-adds: a variant's dense product, below which choosing its parents cannot pay, and a
 # scan's, below which a race cannot.
-LEAST_LINKED, LEAST_RACED = 2**17, 2**38
-BASIS_ROWS, USUAL_BREAKEVEN = 20, 0.3
+LEAST_LINKED, LEAST_RACED = 2**19, 2**38
+BASIS_ROWS = 20  # that the covariates add to the traits, about
 # Each operand is then several times the L2 cache, as in a scan.
 RACED_SAMPLES, RACED_TRAITS, RACED_VARIANTS = 8192, 512, 192
-# Shares of a plane that are not zero: in the race, and in the remainders of a genotyping array.
-RACED_SHARE, ARRAY_SHARE = 0.25, 0.15
+FEW, MANY = 0.12, 0.45  # shares of entries. A genotyping array's remainders have about the first.
 
 
 @dataclass(frozen=True)
@@ -39,37 +38,40 @@ def fastest(usual: Product, size: Size) -> Product:
     if each * size.variants >= LEAST_RACED:
         return _raced(min(size.samples, RACED_SAMPLES), min(size.traits, RACED_TRAITS))
     if isinstance(usual, CompiledProduct):
-        return LinkedProduct(usual.library, USUAL_BREAKEVEN)
+        return LinkedProduct(usual.library, 0.3 if usual.library.digit_bits == 8 else 0.4)
     return usual
 
 
 @cache
 def _raced(samples: int, traits: int) -> Product:
-    """The builds with each other, the best with torch, and its differences with its dense product."""
+    """The builds with each other, and the best with its own differences and with torch."""
     random, everyone = np.random.default_rng(0), torch.arange(samples)
-    integers = torch.from_numpy(random.integers(-(2**14), 2**14, (traits + BASIS_ROWS, samples), "i4"))
-    ones = random.random((RACED_VARIANTS, -(-samples // 4), 4), np.float32) < RACED_SHARE
-    packed = torch.from_numpy(~(ones @ np.array([1, 4, 16, 64], np.uint8)))
+    integers = random.integers(-(2**14), 2**14, (traits + BASIS_ROWS, samples), np.int32)
+    draws = random.random((RACED_VARIANTS, -(-samples // 4), 4), np.float32)
+    bits = np.array([1, 4, 16, 64], np.uint8)
+    packed = {share: torch.from_numpy(~((draws < share) @ bits)) for share in (FEW, MANY)}
 
-    def seconds(product: Product) -> float:
+    def seconds(product: Product, *shares: float) -> np.ndarray:
         """By this thread's own clock, since a busy machine would otherwise decide the race."""
-        weights, times = product.weights(integers, 2), []
-        for _ in range(2):
+        weights, times = product.weights(torch.from_numpy(integers), 2), []
+        for share in 2 * shares:
             start = time.thread_time()
-            product.unpacked(packed, everyone).called.times(weights)
+            product.unpacked(packed[share], everyone).called.times(weights)
             times.append(time.thread_time() - start)
-        return min(times)
+        return np.reshape(times, (2, -1)).min(axis=0)
 
     builds, threads = library.candidates(), torch.get_num_threads()
+    # The portable build is the last, and never beats one that was made for the processor.
     builds = builds[:1] if library.is_limited() else builds[:-1] or builds
     torch.set_num_threads(1)
     try:
-        dense, best = min(((seconds(CompiledProduct(one)), one) for one in builds), key=lambda x: x[0])
-        listed = seconds(LinkedProduct(best, 1)) / RACED_SHARE
+        dense = [seconds(CompiledProduct(build), MANY)[0] for build in builds]
+        best = builds[np.argmin(dense)]
+        few, many = seconds(LinkedProduct(best, 1), FEW, MANY)
         if not library.is_limited():
             plain = TorchProduct(int8_is_best(torch.device("cpu")))
-            if seconds(plain) < min(dense, listed * ARRAY_SHARE):
+            if seconds(plain, MANY)[0] < min(*dense, few):
                 return plain
     finally:
         torch.set_num_threads(threads)
-    return LinkedProduct(best, dense / listed)
+    return LinkedProduct(best, min(dense) * (MANY - FEW) / max(many - few, many / 2))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -16,6 +15,7 @@ from manygwas.genotypes.source import Block
 from manygwas.kernels import linear
 from manygwas.kernels.planes import Planes, haploid_calls, signed
 from manygwas.kernels.product import Weights
+from manygwas.system.threads import unlocked_property
 
 # Where dosages had to be rounded, a smaller variance would let that rounding show in t.
 MIN_ROUNDED_VARIANCE = 1e-4
@@ -66,7 +66,7 @@ class BlockSums:
     def like(self, block: Block) -> "BlockSums":
         return type(self)(block, self._backend, self._basis, None)
 
-    @cached_property
+    @unlocked_property
     def cohort(self) -> tuple[Tensor, Tensor]:
         """The mean and centred sum of squares on all samples, each (1, variants)."""
         genotypes, total = self.genotypes, self._called[:1]
@@ -77,7 +77,7 @@ class BlockSums:
             squares = genotypes.squared.times(self._basis)[:1]
         return linear.moments(total, squares, called)
 
-    @cached_property
+    @unlocked_property
     def typical_squares(self) -> Tensor:
         """Of dosages, by variant: the sum of their deviations' fourth powers over that of their
         squares. It is near 1 for a rare variant whose carriers are sure, and less otherwise."""
@@ -97,9 +97,7 @@ class BlockSums:
 
     def cross(self, weights: Weights, totals: Tensor, mean: Tensor) -> Tensor:
         """w'(g - mean) for rows w that sum to `totals`, as (rows, variants)."""
-        called, missing = self.genotypes.called.times(weights), self.genotypes.missing
-        gaps = self.genotypes.spread(missing.times(weights), called.shape[1]) if missing else None
-        return linear.centred(called, gaps, totals, mean)
+        return linear.centred(*self._products(weights), totals, mean)
 
     def variants(self, operands: PanelOperands, filters: Filters) -> Variants:
         genotypes, count = self.genotypes, self._called.shape[1]
@@ -108,10 +106,10 @@ class BlockSums:
         if genotypes.missing is not None:
             gaps = operands.pattern_sums(genotypes.missing, self._missing)
             gaps = genotypes.spread(gaps, count)
-            called, gaps = called - gaps[:, 0], gaps[:, 1:]
+            called = called - gaps[:, 0]
         total, squares = sums[:, 0], genotypes.total_squares
         if squares is None or not operands.is_complete:
-            squares = genotypes.squared.times(operands.masks)
+            squares = genotypes.squares(operands.masks, total)
         mean, centred_ss = linear.moments(total, squares, called)
         copies = linear.divided(total, genotypes.unit)
         dosage_ss = linear.divided(centred_ss, genotypes.unit**2)
@@ -123,24 +121,11 @@ class BlockSums:
         outcome = _outcome(filters, copies, called, centred_ss, info, operands.samples)
         length = linear.root(torch.where(outcome == Outcome.TESTED, centred_ss, torch.nan))
 
-        basis, unexplained = sums[:, 1:], torch.empty_like(length)
-        # On a CPU, a few patterns at a time stay in the cache.
-        height = max(1, 2**16 // sums[0].numel()) if sums.is_cpu else len(sums)
-        for run in (slice(top, top + height) for top in range(0, len(sums), height)):
-            missing = None if gaps is None else gaps[run]
-            along = linear.centred(basis[run], missing, operands.basis_sums[run], mean[run, None])
-            along.mul_(operands.basis_step[run]).div_(length[run, None])
-            basis[run], unexplained[run] = linear.covariate_coordinates(
-                along, operands.whitening[run]
-            )
+        unexplained, leaked = self._project(operands, sums, gaps, mean, length)
         least = operands.min_unexplained
         if self._rounded:
             least = least + MIN_ROUNDED_VARIANCE * called / dosage_ss
         reported["genotype_ss"] = dosage_ss * unexplained
-
-        def leaked() -> Tensor:
-            return linear.covariate_share(operands.leak, operands.by_trait(basis))
-
         return Variants(mean, length, leaked, unexplained, least, outcome, reported)
 
     def t_statistics(self, operands: PanelOperands, variants: Variants) -> tuple[Tensor, Tensor]:
@@ -156,7 +141,33 @@ class BlockSums:
         needed = (by_trait(needed) * operands.trait_ss).clamp_(min=operands.min_residual_ss)
         return t.float(), by_trait(variants.outcome == Outcome.TESTED) & ~(residual_ss >= needed)
 
-    @cached_property
+    def _products(self, weights: Weights) -> tuple[Tensor, Tensor | None]:
+        """With the called plane, and with the missing one."""
+        called, missing = self.genotypes.called.times(weights), self.genotypes.missing
+        return called, missing and self.genotypes.spread(missing.times(weights), called.shape[1])
+
+    def _project(
+        self,
+        operands: PanelOperands,
+        sums: Tensor,
+        gaps: Tensor | None,
+        mean: Tensor,
+        length: Tensor,
+    ) -> tuple[Tensor, Callable[[], Tensor]]:
+        """`unexplained` and `leaked`, from pattern sums, which it may overwrite."""
+        basis, unexplained = sums[:, 1:], torch.empty_like(length)
+        # On a CPU, a few patterns at a time stay in the cache.
+        height = max(1, 2**16 // sums[0].numel()) if sums.is_cpu else len(sums)
+        for run in (slice(top, top + height) for top in range(0, len(sums), height)):
+            missing = None if gaps is None else gaps[run, 1:]
+            along = linear.centred(basis[run], missing, operands.basis_sums[run], mean[run, None])
+            along.mul_(operands.basis_step[run]).div_(length[run, None])
+            basis[run], unexplained[run] = linear.covariate_coordinates(
+                along, operands.whitening[run]
+            )
+        return unexplained, lambda: linear.covariate_share(operands.leak, operands.by_trait(basis))
+
+    @unlocked_property
     def _missing(self) -> Tensor:
         missing: Planes = self.genotypes.missing  # type: ignore[assignment]
         return missing.times(self._basis)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Protocol
 
 import torch
@@ -12,6 +11,7 @@ from torch.nn.functional import pad
 from manygwas.kernels.packed import unpack
 from manygwas.kernels.product import Weights, multiply, pad_to, padded, signed_digits, split
 from manygwas.kernels.sets import Pieces
+from manygwas.system.threads import unlocked_property
 
 
 class Planes(Protocol):
@@ -40,7 +40,11 @@ class Genotypes:
         sums = missing_sums.new_zeros(*missing_sums.shape[:-1], variants)
         return sums.index_copy_(-1, self.incomplete, missing_sums[..., : len(self.incomplete)])
 
-    @cached_property
+    def squares(self, weights: Weights, sums: Tensor) -> Tensor:
+        """Weighted sums of the squared calls, for which `sums`, those of the calls, may help."""
+        return self.squared.times(weights)
+
+    @unlocked_property
     def squared(self) -> Planes:
         return self.called.squared()
 
@@ -69,7 +73,7 @@ class TorchPlanes:
         high = (squares * 2.0**-24).floor_()  # in two parts, each of whose sums is exact
         return TorchPlanes((squares.sub_(high, alpha=2.0**24), high), base=2.0**24)
 
-    @cached_property
+    @unlocked_property
     def _by_sample(self) -> list[Tensor]:
         # With samples in rows, a gather copies whole runs of memory. On a CPU, strips keep the
         # transposition within the cache.

@@ -20,6 +20,8 @@ TESTS_PER_SECOND = 3e7
 DOSAGE_SLOWDOWN = 3
 # For each sample, in all the blocks of hard calls that four threads have in hand.
 BLOCK_BYTES = 5000
+# Blocks for the difference product are taller, up to a limit. With no LD they take this much.
+LINKED_BLOCK_BYTES, MOST_LINKED_BYTES = 12_000, 3 * 2**29
 LABEL_BYTES, HIT_BYTES = 30, 100
 # A GPU against one core, and a fast disk.
 GPU_SPEEDUP, DISK_BYTES_PER_SECOND = 100, 2e9
@@ -120,7 +122,8 @@ class Workload:
         return PART_VARIANTS if self.factor_seconds else 1024
 
     def cost(self, variants: int, has_dosages: bool, keep: Keep) -> Cost:
-        blocks = self.samples * BLOCK_BYTES * (3 if has_dosages else 1)
+        linked = min(self.samples * LINKED_BLOCK_BYTES, MOST_LINKED_BYTES)
+        blocks = max(self.samples * BLOCK_BYTES, linked) * (3 if has_dosages else 1)
         return Cost(
             self.seconds(variants, has_dosages),
             self.base_mb + (blocks + self._hit_bytes(variants, keep)) // 2**20,

@@ -18,14 +18,14 @@ FOLDER = Path(__file__).parent
 # Names the most that may be used: one of BUILDS, or "torch" for none of them. "triton" limits
 # nothing here: it demands the scan's GPU kernels.
 LIMIT_VARIABLE = "MANYGWAS_KERNELS"
-FLAGS = "-O3 -ffp-contract=off -shared -fPIC"
+FLAGS = "-O3 -ffp-contract=off -fno-math-errno -fno-trapping-math -shared -fPIC"
 _AVX2 = "-mavx2 -mbmi2 -mpopcnt"
 _AVX512 = f"{_AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl"
 PORTABLE = "portable"  # for any processor
 BUILDS = {"avx512": f"{_AVX512} -mavx512vnni", "avx512bw": _AVX512, "avx2": _AVX2, PORTABLE: ""}
 _TYPES = {"l": ctypes.c_long, "i": ctypes.c_int, "d": ctypes.c_double, "?": ctypes.c_bool}
 # The result's type, then the arguments'. `p` is an array.
-_SIGNATURES = {
+SIGNATURES = {
     "is_supported": "?:",
     "multiply": ":plllpllldpp",
     "multiply_words": ":pllpllldpp",
@@ -42,11 +42,14 @@ _SIGNATURES = {
     "choose_parents": "?:pllldpp",
     "list_remainders": "?:plplplpplp",
     "list_fractions": "?:pllplpplp",
-    "lay_words": ":plllp",
+    "lay_words": ":plllpl",
     "multiply_listed": ":plllpplppl",
     "add_outliers": ":pplpppl",
     "add_parents": ":plplpl",
-    "turn": ":plllp",
+    "add_members": ":plpplllppplppl",
+    "turn": ":plllp?",
+    "project": "?:pppppppppplllddpp",
+    "t_statistics": ":pppppppppppppllpp",
     "net_path": "l:pllpdpldpp",
     "gather_bgen": "l:ipll?plp",
     "inflate_each": "l:pppplp",
@@ -60,10 +63,8 @@ class Library:
 
     def __init__(self, name: str, folder: Path = FOLDER) -> None:
         self.name, self._code = name, ctypes.CDLL(str(folder / file_name(name)))
-        self.strip, self.batch, self.digit_bits = self._constants("strip batch digit_bits")
-        self.spare_samples, self.tile_samples = self._constants("spare_samples tile_samples")
-        [self.most_parents] = self._constants("most_parents")
-        for function, signature in _SIGNATURES.items():
+        self._read_constants()
+        for function, signature in SIGNATURES.items():
             result, arguments = signature.split(":")
             code = getattr(self._code, function)
             code.restype = _TYPES.get(result)
@@ -72,8 +73,15 @@ class Library:
     def call(self, function: str, *arguments: Any) -> Any:
         return getattr(self._code, function)(*map(_address, arguments))
 
-    def _constants(self, names: str) -> list[int]:
-        return [ctypes.c_long.in_dll(self._code, name).value for name in names.split()]
+    def _read_constants(self) -> None:
+        self.strip, self.batch = self._constant("strip"), self._constant("batch")
+        self.digit_bits = self._constant("digit_bits")
+        self.spare_samples = self._constant("spare_samples")
+        self.tile_samples = self._constant("tile_samples")
+        self.most_parents = self._constant("most_parents")
+
+    def _constant(self, name: str) -> int:
+        return ctypes.c_long.in_dll(self._code, name).value
 
 
 def checked(result: int, path: Path) -> int:

@@ -13,14 +13,14 @@ typedef struct {
 
 // Remainders are listed a *tile* of samples at a time, whose weights stay in the L2 cache. A
 // sample's weights for one *strip* of rows are 4 vectors of 16-bit words.
-enum { TILE = 2048, ROW_BYTES = 4 * WIDTH };
+enum { TILE = 1024, ROW_BYTES = 4 * WIDTH };
 
 // A list is a head for each *run* of one variant's entries, followed by those in pairs.
 typedef union {
     struct {
         int32_t variant;
         uint16_t pairs;
-        uint16_t flush;  // whether the variant's int32 sums must be emptied before this run
+        uint16_t carries;  // whether the variant's int32 sums must first be cut down to 16 bits
     };
     struct {
         uint16_t places[2];  // of the samples' weights in the tile, in steps of 8 bytes
@@ -28,4 +28,4 @@ typedef union {
     };
 } Item;
 
-enum { PLACE = ROW_BYTES / 8, MOST_LOAD = 65535 };  // the sum of |value| that an int32 is safe for
+enum { PLACE = ROW_BYTES / 8, MOST_LOAD = 65533 };  // the sum of |value| between two carries

@@ -1,32 +1,30 @@
 """The difference product in the compiled kernels. ../linkage.py is its reference."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from manygwas.kernels.compiled.library import Library
-from manygwas.kernels.compiled.listed import Entries, Words
+from manygwas.kernels.compiled.listed import Entries, Members, Words, new_sums
 from manygwas.kernels.compiled.planes import (
     WORD_BITS,
     CompiledProduct,
     Planes,
-    Sets,
     aligned,
     marks_of,
     stride_of,
 )
 from manygwas.kernels.planes import Genotypes
 from manygwas.kernels.product import Weights
+from manygwas.system.threads import unlocked_property
 
 # A parent costs as much as this many entries, and those of this share of the samples.
 PARENT_ENTRIES, PARENT_SHARE = 4, 0.001
 # Fetching the dense weights costs as much as multiplying them with this many variants.
 DENSE_START = 24
-LOW_BITS = np.uint64(0x5555555555555555)
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ class LinkedProduct(CompiledProduct):
         nearest = self._counted(packed, None, samples)
         assert isinstance(nearest.called, Calls)
         called = Dosages(nearest.called, codes, unit, fractions)
-        return replace(nearest, unit=unit, called=called, total_squares=torch.from_numpy(squares))
+        return Genotypes(unit, called, nearest.missing, nearest.incomplete, torch.tensor(squares))
 
     def _counted(self, packed: np.ndarray, wanted: np.ndarray | None, samples: int) -> Genotypes:
         variants, stride = len(packed), stride_of(samples // 4 + 9)
@@ -77,7 +75,7 @@ class LinkedProduct(CompiledProduct):
         )
         gaps = Calls(self, missing[:count], samples) if count else None
         rest = map(torch.from_numpy, (incomplete[:count], squares))
-        return Genotypes(1, Calls(self, called, samples), gaps, *rest)
+        return Counted(1, Calls(self, called, samples), gaps, *rest)
 
 
 @dataclass(frozen=True)
@@ -88,8 +86,9 @@ class Unlinked:
         assert isinstance(weights, Words)
         return self.planes.times(weights.dense)
 
-    def add_sets(self, sets: Sets, total: Tensor) -> None:
-        self.planes.add_sets(sets, total)
+    def add_sets(self, sets: Members, total: Tensor) -> None:
+        for some in (sets.shared, sets.own):
+            self.planes.add_sets(some, total)
 
     def squared(self) -> "Unlinked":
         return Unlinked(self.planes.squared())
@@ -99,6 +98,7 @@ class Unlinked:
 class Route:
     """For one plane of a block: the entries of some variants, and the dense planes of others."""
 
+    links: np.ndarray  # with zeros for a variant that is not listed
     entries: Entries
     others: np.ndarray
     planes: Planes | None
@@ -108,6 +108,10 @@ class Route:
         self.entries.add_to(sums, weights)
         if self.planes:
             sums[self.others, : weights.rows] = self.planes.times(weights.dense).T
+
+    def add_parents(self, sums: np.ndarray, totals: np.ndarray) -> None:
+        links = self.links, len(self.links), totals, totals.size
+        self.entries.library.call("add_parents", *links, sums, sums.shape[1])
 
 
 @dataclass(frozen=True)
@@ -122,15 +126,25 @@ class Calls:
             return self.whole.times(weights.dense)
         return _by_row(self.sums(self._route, weights), weights.rows, self.product.library)
 
-    def add_sets(self, sets: Sets, total: Tensor) -> None:
-        self.whole.add_sets(sets, total)
+    def add_sets(self, sets: Members, total: Tensor) -> None:
+        route, (count, rows, variants) = self._route, total.shape
+        if len(route.others) == variants:
+            return Unlinked(self.whole).add_sets(sets, total)
+        route.entries.add_members(sums := new_sums(variants, count * rows), sets)
+        if route.planes:
+            route.planes.add_sets(
+                sets.shared, known := total.new_zeros(count, rows, len(route.others))
+            )
+            sums[route.others, : count * rows] = known.flatten(0, 1).T
+        route.add_parents(sums, sets.totals)
+        self.product.library.call("turn", sums, *sums.shape, count * rows, total.numpy(), True)
+        if sets.own.starts[-1]:
+            self.whole.add_sets(sets.own, total)
 
-    def squared(self) -> "Squares":
-        twos = self.counts.view(np.uint64) >> np.uint64(1) & LOW_BITS
-        np.copyto(counts := aligned(*self.counts.shape), twos.view(np.uint8))
-        return Squares(self, replace(self, counts=counts))
+    def squared(self) -> Unlinked:
+        return Unlinked(self.whole.squared())
 
-    @cached_property
+    @unlocked_property
     def links(self) -> tuple[np.ndarray, np.ndarray]:
         """(variants, 1 + parents), and the share of each remainder that is likely not zero."""
         library, (variants, stride) = self.product.library, self.counts.shape
@@ -144,7 +158,7 @@ class Calls:
         """For the marked variants, and so for their forebears."""
         (links, shares), needed, new = self.links, wanted.copy(), wanted
         is_dense = _better_dense(shares, self.product.breakeven)
-        links[is_dense] = 0
+        links = links * ~is_dense[:, None]
         while new.any():
             parents = np.bincount(np.abs(links[new, 1:]).ravel(), minlength=len(links) + 1)[1:]
             needed |= (new := (parents > 0) & ~needed)
@@ -153,20 +167,20 @@ class Calls:
         lists = source, self.samples, listed, likely * self.samples
         entries = Entries.of(self.product.library, "list_remainders", *lists)
         if len(others) == len(links):
-            return Route(entries, others, self.whole)
-        return Route(entries, others, self._planes(self.counts[others]) if len(others) else None)
+            return Route(links, entries, others, self.whole)
+        planes = self._planes(self.counts[others]) if len(others) else None
+        return Route(links * needed[:, None], entries, others, planes)
 
     def sums(self, route: Route, weights: Words) -> np.ndarray:
-        route.add_to(sums := weights.new_sums(len(self.counts)), weights)
-        links = self.links[0], len(sums), weights.totals, weights.rows
-        self.product.library.call("add_parents", *links, sums, sums.shape[1])
+        route.add_to(sums := new_sums(len(self.counts), weights.height), weights)
+        route.add_parents(sums, weights.totals)
         return sums
 
-    @cached_property
+    @unlocked_property
     def whole(self) -> Planes:
         return self._planes(self.counts)
 
-    @cached_property
+    @unlocked_property
     def _route(self) -> Route:
         return self.route(np.ones(len(self.counts), bool))
 
@@ -176,18 +190,19 @@ class Calls:
         return Planes(self.product.library, calls, 2)
 
 
-@dataclass(frozen=True)
-class Squares:
-    """A call's square is the call, and 2 more if it is 2. Those have a linkage of their own."""
+class Counted(Genotypes):
+    """Of hard calls."""
 
-    calls: Calls
-    twos: Calls
+    def squares(self, weights: Weights, sums: Tensor) -> Tensor:
+        """A call's square is the call, and 2 more if it is 2. The twos have their own linkage."""
+        return self._twos.times(weights).mul_(2).add_(sums)
 
-    def times(self, weights: Weights) -> Tensor:
-        return self.calls.times(weights).add_(self.twos.times(weights), alpha=2)
-
-    def squared(self) -> Unlinked:
-        return Unlinked(self.calls.whole.squared().squared())
+    @unlocked_property
+    def _twos(self) -> Calls:
+        calls = self.called
+        assert isinstance(calls, Calls)
+        twos = np.right_shift(calls.counts, 1, out=aligned(*calls.counts.shape))
+        return replace(calls, counts=np.bitwise_and(twos, 0x55, out=twos))
 
 
 @dataclass(frozen=True)
@@ -209,13 +224,13 @@ class Dosages:
         fractions.add_to(sums, weights)
         return _by_row(sums, weights.rows, self.nearest.product.library)
 
-    def add_sets(self, sets: Sets, total: Tensor) -> None:
-        self._whole.add_sets(sets, total)
+    def add_sets(self, sets: Members, total: Tensor) -> None:
+        Unlinked(self._whole).add_sets(sets, total)
 
     def squared(self) -> Unlinked:
         return Unlinked(self._whole.squared())
 
-    @cached_property
+    @unlocked_property
     def _routes(self) -> tuple[Route, Route] | None:
         product, samples = self.nearest.product, self.nearest.samples
         shares = self.nearest.links[1].clip(max=product.breakeven) + self.fractions / samples
@@ -226,9 +241,10 @@ class Dosages:
         lists = (self.codes.numpy(), self.unit), samples, listed, 1.1 * self.fractions[listed].sum()
         entries = Entries.of(product.library, "list_fractions", *lists)
         dense = self._planes(self.codes[others]) if len(others) else None
-        return self.nearest.route(~is_dense), Route(entries, others, dense)
+        calls = self.nearest.route(~is_dense)
+        return calls, Route(calls.links[:0], entries, others, dense)
 
-    @cached_property
+    @unlocked_property
     def _whole(self) -> Planes:
         return self._planes(self.codes)
 
@@ -244,5 +260,5 @@ def _better_dense(shares: np.ndarray, breakeven: float) -> np.ndarray:
 
 
 def _by_row(sums: np.ndarray, rows: int, library: Library) -> Tensor:
-    library.call("turn", sums, *sums.shape, rows, turned := np.empty((rows, len(sums))))
+    library.call("turn", sums, *sums.shape, rows, turned := np.empty((rows, len(sums))), False)
     return torch.from_numpy(turned)

@@ -1,6 +1,6 @@
 """Listed entries of genotypes, and weights by sample, in the layouts of linkage.h."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from manygwas.kernels.compiled.library import Library
-from manygwas.kernels.compiled.planes import SPARSE, aligned
+from manygwas.kernels.compiled.planes import SPARSE, CompiledProduct, Sets, aligned
 from manygwas.kernels.product import Weights, padded, signed_digits
 
 
@@ -35,11 +35,14 @@ class Words(Weights):
             owners, found = far.T.nonzero().T.numpy()
             rests = signed_digits(integers[found, owners], 16, 1)[1]
             outliers = np.vstack([np.column_stack([found, rests]), outliers], dtype=np.int32)
-        strips = aligned(-(-len(levels) * height // width), samples, width, dtype=np.int16)
+        strips = aligned(
+            -(-len(levels) * height // width), padded(samples, 64), width, dtype=np.int16
+        )
         strips.fill(0)
         for level, words in enumerate(levels):
-            library.call("lay_words", words.contiguous().numpy(), rows, samples, level * height, strips)
-        firsts = np.searchsorted(owners, np.arange(samples + 1)).astype(np.int32)
+            source = words.contiguous().numpy(), rows, samples
+            library.call("lay_words", *source, level * height, strips, strips.shape[1])
+        firsts = np.searchsorted(owners, np.arange(strips.shape[1] + 1)).astype(np.int32)
         totals = integers.numpy().sum(axis=1, dtype=np.int64).astype(np.float64)
         digits = torch.from_numpy(strips)
         return Words(digits, rows, len(levels), None, None, totals, firsts, outliers, as_dense)
@@ -60,11 +63,56 @@ class Words(Weights):
         integers[rows, owners] += rests << 16
         return self.as_dense(integers.contiguous())
 
-    def new_sums(self, variants: int) -> np.ndarray:
-        """Zeros, with an odd number of cache lines for each variant."""
-        sums = aligned(variants, (-(-self.height // 8) | 1) * 8, dtype=np.float64)
-        sums.fill(0)
-        return sums
+
+@dataclass(frozen=True)
+class Members:
+    """Sets of samples, of which the `shared` ones all give a sample the same weights."""
+
+    shared: Sets  # both number every set, and leave the others empty
+    own: Sets
+    weights: np.ndarray  # (samples, rows in whole vectors)
+    firsts: np.ndarray  # by sample, where its sets start in `owners`
+    owners: np.ndarray
+    totals: np.ndarray  # (sets, rows)
+
+    @staticmethod
+    def of(
+        sets: Sequence[tuple[Tensor, Tensor]],
+        limbs: int,
+        shared: np.ndarray,
+        samples: int,
+        library: Library,
+    ) -> "Members":
+        rows, dense, none = (
+            len(sets[0][1]),
+            CompiledProduct(library),
+            (sets[0][0][:0], sets[0][1][:, :0]),
+        )
+        common, own = (
+            [one if mark else none for one, mark in zip(sets, marks, strict=True)]
+            for marks in (shared, ~shared)
+        )
+        weights = aligned(padded(samples, 64), padded(rows, library.strip // 4), dtype=np.int32)
+        weights.fill(0)
+        for listed, integers in common:
+            weights[listed.numpy(), :rows] = integers.T
+        everyone = np.concatenate([listed for listed, _ in common])
+        owners = np.arange(len(sets), dtype=np.uint16).repeat([len(listed) for listed, _ in common])
+        firsts = np.cumsum(np.bincount(everyone + 1, minlength=len(weights) + 1), dtype=np.int32)
+        both = (dense.sets(some, limbs, torch.device("cpu")) for some in (common, own))
+        totals = torch.stack([integers.sum(1) for _, integers in common]).double().numpy()
+        return Members(*both, weights, firsts, owners[everyone.argsort()], totals)
+
+    @cached_property
+    def largest(self) -> int:
+        return int(np.abs(self.weights).max(initial=1))
+
+
+def new_sums(variants: int, rows: int) -> np.ndarray:
+    """Zeros, with an odd number of cache lines for each variant."""
+    sums = aligned(variants, (-(-rows // 8) | 1) * 8, dtype=np.float64)
+    sums.fill(0)
+    return sums
 
 
 @dataclass(frozen=True)
@@ -76,7 +124,12 @@ class Entries:
 
     @staticmethod
     def of(
-        library: Library, lister: str, source: tuple, samples: int, chosen: np.ndarray, likely: float
+        library: Library,
+        lister: str,
+        source: tuple,
+        samples: int,
+        chosen: np.ndarray,
+        likely: float,
     ) -> "Entries":
         """Of the `chosen` variants, which are `likely` to have that many entries in all."""
         starts = np.empty(-(-samples // library.tile_samples) + 1, np.int64)
@@ -90,11 +143,25 @@ class Entries:
 
     def add_to(self, sums: np.ndarray, weights: Words) -> None:
         """sums (variants, rows and more) += entries @ weights.T"""
-        if weights.digits.shape[1] != self.samples:
-            raise ValueError("the weights are for another number of samples")
-        entries, target = (self.samples, self.items, self.starts), (sums, sums.shape[1])
-        kept = aligned(len(sums), 2 * self.library.strip, dtype=np.int32)
+        entries, target = self._for(weights.digits.shape[1]), (sums, sums.shape[1])
+        kept = aligned(len(sums), 4 * self.library.strip, dtype=np.int32)
         words = weights.digits.numpy(), weights.height, weights.levels
         self.library.call("multiply_listed", *words, *entries, len(sums), kept, *target)
         if weights.firsts[-1]:
             self.library.call("add_outliers", weights.firsts, weights.outliers, *entries, *target)
+
+    def add_members(self, sums: np.ndarray, members: Members) -> None:
+        """sums (variants, sets x rows and more) += the sums of calls over each shared set."""
+        sets, (samples, lanes) = len(members.shared.starts) - 1, members.weights.shape
+        (held := aligned(sets, lanes, dtype=np.int32)).fill(0)
+        self.library.call(
+            "add_members",
+            *(members.weights, members.largest, members.firsts, members.owners, sets),
+            *(members.shared.rows, *self._for(samples), self.starts.copy()),
+            *(len(sums), held, sums, sums.shape[1]),
+        )
+
+    def _for(self, samples: int) -> tuple[int, np.ndarray, np.ndarray]:
+        if samples != padded(self.samples, 64):
+            raise ValueError("the weights are for another number of samples")
+        return samples, self.items, self.starts

@@ -6,12 +6,7 @@
 
 #include "linkage.h"
 
-#ifndef SAMPLED
-#define SAMPLED 1024
-#define WINDOW 128
-#define STARTS 2
-#endif
-enum { PIECE = 16 };  // bytes of neighbouring samples
+enum { SAMPLED = 1024, PIECE = 16, WINDOW = 128 };  // a piece is bytes of neighbouring samples
 const long most_parents = PARENTS;
 
 typedef struct {
@@ -52,11 +47,11 @@ static void subtract(Choice *choice, const Window *window, int slot, int sign) {
 }
 
 // Adds the parent that leaves the least, if it gains more than `least`.
-static bool add_parent(Choice *choice, const Window *window, float least, int barred) {
+static bool add_parent(Choice *choice, const Window *window, float least) {
     int32_t best = 0;
     for (int n = 0; n < WINDOW; n++) {
         int32_t gain = 4 * (2 * fabsf(choice->along[n]) - window->variances[n] - least);
-        int32_t ranked = n == barred ? 0 : gain * WINDOW + n;
+        int32_t ranked = gain * WINDOW + n;
         best = ranked > best ? ranked : best;
     }
     if (best < WINDOW) return false;
@@ -65,15 +60,15 @@ static bool add_parent(Choice *choice, const Window *window, float least, int ba
     return true;
 }
 
-// Then each parent in turn gives way, if the later ones have made another better.
-static void complete(Choice *choice, const Window *window, float least) {
-    while (choice->count < PARENTS && add_parent(choice, window, least, -1)) {}
+// The best parents one by one. Then each in turn gives way, if the later ones have made another better.
+static void choose(Choice *choice, const Window *window, float least) {
+    while (choice->count < PARENTS && add_parent(choice, window, least)) {}
     for (int turns = choice->count - 1; turns > 0; turns--) {
         subtract(choice, window, choice->chosen[0], -choice->signs[0]);
         choice->count--;
         memmove(choice->chosen, choice->chosen + 1, choice->count * sizeof(int));
         memmove(choice->signs, choice->signs + 1, choice->count * sizeof(int));
-        while (choice->count < PARENTS && add_parent(choice, window, least, -1)) {}
+        while (choice->count < PARENTS && add_parent(choice, window, least)) {}
     }
 }
 
@@ -111,17 +106,11 @@ bool choose_parents(const uint8_t *counts, long variants, long samples, long str
         links[variant] = alone, shares[variant] = (double)entries / size;
         if (entries <= 3 * cost) continue;
 
-        Choice none = {product(&own, &own) - total * mean}, best;
+        Choice none = {.left = product(&own, &own) - total * mean};
         for (long n = 0; n < MIN(held, WINDOW); n++)
             none.along[n] = product(&own, window->samples + n) - mean * window->totals[n];
-        best = none;
-        for (int start = 0, barred = -1; start < STARTS; start++) {
-            Choice choice = none;
-            if (!add_parent(&choice, window, cost, barred)) break;
-            barred = choice.chosen[0];
-            complete(&choice, window, cost);
-            if (choice.left + cost * choice.count < best.left + cost * best.count) best = choice;
-        }
+        Choice best = none;
+        choose(&best, window, cost);
         Sample rest = own;
         for (int n = 0; n < best.count; n++) {
             int slot = best.chosen[n], sign = best.signs[n];

@@ -13,6 +13,7 @@ from torch import Tensor
 from manygwas.kernels.compiled.library import Library
 from manygwas.kernels.planes import Genotypes
 from manygwas.kernels.product import Weights, signed_digits, split
+from manygwas.system.threads import unlocked_property
 
 ALIGNMENT = 64
 SPARSE = 32  # weights for each outlier, from which it pays to visit the outliers alone
@@ -109,6 +110,8 @@ class Planes:
         _, variants, stride = self.digits.shape
         if total.shape != (len(sets.starts) - 1, sets.rows, variants):
             raise ValueError("the sums do not fit the sets")
+        if not sets.starts[-1]:
+            return
         sums = aligned(sets.levels * sets.rows, self.library.strip, dtype=np.int32)
         weights = sets.limbs, sets.rows, sets.levels, sets.samples, sets.starts, len(total)
         for plane, (largest, place) in zip(self._by_sample, self._scales, strict=True):
@@ -147,7 +150,7 @@ class Planes:
         pairs = (total[:-1] - 128 * total[-1]).reshape(-1, weights.rows, variants)
         return sum(65536.0**level * pair for level, pair in enumerate(pairs))  # type: ignore[return-value]
 
-    @cached_property
+    @unlocked_property
     def _words(self) -> np.ndarray:
         levels, variants, stride = self.digits.shape
         more_levels = -(-self.largest.bit_length() // WORD_BITS)
@@ -162,7 +165,7 @@ class Planes:
         shifts = range(0, self.bits * len(self.digits), self.bits)
         return [(min(self.largest >> shift, 2**self.bits - 1), 2.0**shift) for shift in shifts]
 
-    @cached_property
+    @unlocked_property
     def _by_sample(self) -> np.ndarray:
         levels, variants, stride = self.digits.shape
         strip = self.library.strip

@@ -44,7 +44,7 @@ INLINE Item *append(Item *items, long variant, uint16_t *samples, int16_t *value
     int32_t left = 0;
     for (long n = 0; n < count; n++) left += abs(values[n]);
     for (long first = 0, pairs = (count + 1) / 2, last; first < pairs; first = last) {
-        bool flush = *load && *load + left > MOST_LOAD;
+        bool carries = *load && *load + left > MOST_LOAD;
         int32_t taken = left;
         last = pairs;
         if (left > MOST_LOAD)
@@ -53,8 +53,8 @@ INLINE Item *append(Item *items, long variant, uint16_t *samples, int16_t *value
                 if (taken + more > MOST_LOAD) break;
                 taken += more;
             }
-        *load = taken + (flush ? 0 : *load), left -= taken;
-        *items++ = (Item){.variant = variant, .pairs = last - first, .flush = flush};
+        *load = taken + (carries ? 0 : *load), left -= taken;
+        *items++ = (Item){.variant = variant, .pairs = last - first, .carries = carries};
         for (long pair = first; pair < last; pair++, items++) {
             uint32_t halves[2];
             memcpy(halves, samples + 2 * pair, 4), memcpy(halves + 1, values + 2 * pair, 4);

@@ -3,7 +3,7 @@
 
 #include "tile.h"
 
-enum { RUN = 96 };  // groups, which stay in the L1 cache
+enum { RUN = 96, BATCH = 256 };  // groups that stay in the L1 cache, and variants in the last one
 
 // by_sample (strips, samples, STRIP) from plane (variants, samples), with zeros for the padding.
 // Four rounds of zips transpose each 16 bytes of 16 vectors.
@@ -73,14 +73,13 @@ static void add_levels(const int32_t *sums, long rows, long levels, double place
 
 const long spare_samples = 4 * RUN;
 
-// As `multiply` for each set, into out (sets, rows, variants). A set is the groups from
-// starts[set] to starts[set + 1] of `samples`, which ends with `spare_samples` more.
-// limbs: for each set in turn, (levels x rows, its samples).
-void multiply_sets(const uint8_t *limbs, long rows, long levels, const int32_t *samples,
-                   const int64_t *starts, long sets, const uint8_t *by_sample, long variants,
-                   long all_samples, long largest, double place, int32_t *sums, double *out) {
+// For the first `variants` of rows of `out` that are `width` long.
+static void multiply_batch(const uint8_t *limbs, long rows, long levels, const int32_t *samples,
+                           const int64_t *starts, long sets, const uint8_t *by_sample, long variants,
+                           long all_samples, long largest, double place, int32_t *sums, double *out,
+                           long width) {
     long limb_rows = rows * levels;
-    for (long set = 0; set < sets; set++, out += rows * variants) {
+    for (long set = 0; set < sets; set++, out += rows * width) {
         long groups = starts[set + 1] - starts[set];
         const int32_t *own = samples + 4 * starts[set];
         for (long start = 0; start < variants; start += STRIP) {
@@ -99,10 +98,22 @@ void multiply_sets(const uint8_t *limbs, long rows, long levels, const int32_t *
                     multiply_run(limbs + 4 * first, limb_rows, 4 * groups, own + 4 * first, count,
                                  source, safe_groups(largest), (Vector *)sums, next_strip, upcoming);
                 }
-                add_levels(sums, rows, levels, place, MIN(STRIP, variants - start), variants,
+                add_levels(sums, rows, levels, place, MIN(STRIP, variants - start), width,
                            out + start);
             }
         }
         limbs += limb_rows * 4 * groups;
     }
+}
+
+// As `multiply` for each set, into out (sets, rows, variants). A set is the groups from
+// starts[set] to starts[set + 1] of `samples`, which ends with `spare_samples` more.
+// limbs: for each set in turn, (levels x rows, its samples).
+void multiply_sets(const uint8_t *limbs, long rows, long levels, const int32_t *samples,
+                   const int64_t *starts, long sets, const uint8_t *by_sample, long variants,
+                   long all_samples, long largest, double place, int32_t *sums, double *out) {
+    for (long start = 0; start < variants; start += BATCH)
+        multiply_batch(limbs, rows, levels, samples, starts, sets, by_sample + start * all_samples,
+                       MIN(BATCH, variants - start), all_samples, largest, place, sums, out + start,
+                       variants);
 }

@@ -27,6 +27,9 @@ enum { LANES = WIDTH / 4 };
 
 INLINE Vector spread(int32_t value) { return (Vector){0} + value; }
 
+// Once, where a compiler would load it again for each use.
+INLINE Vector loaded(const Vector *place) { return *(const volatile Vector *)place; }
+
 // `byte_pairs` and `word_pairs` add the products of neighbours, in lanes of twice the width. The
 // bytes of `a` are unsigned. A zip takes turns from two vectors, within each 16 bytes.
 #ifdef NATIVE

@@ -108,7 +108,7 @@ class Score:
             called = called - genotypes.spread(
                 genotypes.missing.times(self._weights), mean.shape[1]
             )
-        first, second = (x.times(self._weights) for x in (genotypes.called, genotypes.squared))
+        second = genotypes.squares(self._weights, first := genotypes.called.times(self._weights))
         weight_step = self._largest / BASIS_STEPS
         squares = (second - 2 * mean * first + mean * mean * called) * weight_step
         by_row = mean if len(mean) == 1 else mean.repeat_interleave(size, 0)
