@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Or each of a run's jobs would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: example test test-gpu calibration lint benchmark schema
+.PHONY: example test test-gpu test-avx512 calibration lint benchmark schema
 
 example: .venv/installed
 	$(BIN)/manygwas run config/config.yaml
@@ -19,6 +19,10 @@ test-gpu:
 	PYTHONPATH=package:tests $(GPU_PYTHON) tests/gpu/test_device.py
 	PYTHONPATH=package $(GPU_PYTHON) benchmarks/gpu.py $(GPU_OPTIONS)
 
+# For a processor that lacks it. Needs SIMDe's headers.
+test-avx512: .venv/installed
+	MANYGWAS_EMULATE_AVX512=1 $(BIN)/pytest tests/kernels/test_product.py tests/kernels/test_linkage.py
+
 # The null simulations of the tests, at full size. Prints the table in docs/method.md.
 calibration: .venv/installed
 	MANYGWAS_NULL_TESTS=10000000 $(BIN)/pytest --quiet --capture=no tests/calibration
@@ -33,6 +37,7 @@ lint: .venv/installed
 	$(BIN)/snakemake --lint
 
 benchmark: .venv/installed
+	$(BIN)/python -m pip install --quiet --constraint envs/requirements.lock msprime
 	$(BIN)/python benchmarks/run.py $(CASES)
 
 schema: .venv/installed

@@ -3,6 +3,7 @@
 import os
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from itertools import islice
@@ -15,29 +16,39 @@ from manygwas.system.memory import reuse_freed_memory
 VARIANTS = 1024
 
 
-def has_vnni() -> bool:
-    return "vnni" in Path("/proc/cpuinfo").read_text()
-
-
-def product(kind: str, samples: int, traits: int) -> float:
-    """With whichever operand on the left is faster."""
+def product(samples: int, traits: int) -> float:
+    """In float32, with whichever operand on the left is faster."""
     import torch
 
     torch.set_num_threads(1)
-    calls = torch.randint(0, 3, (VARIANTS, -(-samples // 8) * 8), dtype=torch.int8)
-    multiply: Callable[..., object] = torch._int_mm
-    values = torch.randint(-128, 128, (2 * traits, calls.shape[1]), dtype=torch.int8)
-    if kind == "int8" and not has_vnni():
-        # torch's is then a naive loop, against which anything would look fast.
-        from manygwas.compute.backend import choose_backend
+    calls = torch.randint(0, 3, (VARIANTS, -(-samples // 8) * 8)).float()
+    values = torch.randn(traits, calls.shape[1])
+    return min(each(lambda: calls @ values.T), each(lambda: values @ calls.T))
 
-        compiled = choose_backend("cpu").product
-        planes = compiled.genotypes(calls, 1).called
-        weights = compiled.weights(values, 1)
-        return each(lambda: planes.times(weights))
-    if kind == "float32":
-        multiply, calls, values = torch.mm, calls.float(), torch.randn(traits, calls.shape[1])
-    return min(each(lambda: multiply(calls, values.T)), each(lambda: multiply(values, calls.T)))
+
+def plain_scan(path: str, samples: int, traits: int) -> float:
+    """As TorchGWAS describes its own: decode, standardise, multiply in float32, write beta and t.
+
+    The traits are taken as standardised residuals, and the genotypes are not adjusted.
+    """
+    import pgenlib
+    import torch
+
+    torch.set_num_threads(1)
+    reader = pgenlib.PgenReader(os.fsencode(path), samples)
+    calls, values = np.empty((VARIANTS, samples), np.int8), torch.randn(samples, traits)
+
+    def block() -> None:
+        reader.read_range(0, VARIANTS, calls)
+        dosages = torch.from_numpy(calls).float()
+        dosages -= dosages.mean(1, keepdim=True)
+        deviation = dosages.norm(dim=1, keepdim=True) / samples**0.5
+        r = dosages.div_(deviation) @ values / samples
+        for statistic in (r / deviation, r * ((samples - 2) / (1 - r * r)).sqrt()):
+            written.write(statistic.numpy())
+
+    with tempfile.TemporaryFile(dir=Path(path).parent) as written:
+        return each(block)
 
 
 def decoding(path: str) -> float:
@@ -53,9 +64,9 @@ def decoding(path: str) -> float:
 
 
 def each(work: Callable[[], object]) -> float:
-    """The median of seven, after one to warm up."""
+    """The median of three, after one to warm up."""
     times = []
-    for _ in range(8):
+    for _ in range(4):
         start = time.process_time()
         work()
         times.append(time.process_time() - start)
@@ -64,5 +75,5 @@ def each(work: Callable[[], object]) -> float:
 
 if __name__ == "__main__":
     reuse_freed_memory()  # as the scan does
-    kind, *rest = sys.argv[1:]
-    print(decoding(*rest) if kind == "decoding" else product(kind, *map(int, rest)))
+    name, *rest = sys.argv[1:]
+    print(globals()[name](*(int(word) if word.isdigit() else word for word in rest)))

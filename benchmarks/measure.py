@@ -23,6 +23,7 @@ from manygwas.system.files import read_json
 from synthetic import Inputs
 
 Row = tuple[str, ...]  # what, the figure, and perhaps its target
+LIMITS = "_MAX_CPU_ISA", "_ENABLE_INSTRUCTIONS", "_CPU_CAPABILITY"  # of oneDNN, MKL and torch
 
 
 @dataclass(frozen=True)
@@ -107,14 +108,14 @@ def config(inputs: Inputs, genotypes: Path, traits: Path, **scan: object) -> dic
     }
 
 
-def baseline(*arguments: object, env: Mapping[str, str] = {}) -> float:
-    """CPU seconds a variant for one of the bare steps in baselines.py."""
+def baseline(*arguments: object) -> float:
+    """CPU seconds a variant for a bare step in baselines.py, with the widest instructions."""
     command = [sys.executable, Path(__file__).with_name("baselines.py"), *arguments]
     core = min(os.sched_getaffinity(0))
     return float(
         subprocess.check_output(
             list(map(str, command)),
-            env=os.environ | dict(env),
+            env={key: value for key, value in os.environ.items() if not key.endswith(LIMITS)},
             preexec_fn=lambda: os.sched_setaffinity(0, [core]),
         )
     )

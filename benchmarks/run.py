@@ -21,9 +21,9 @@ import cis
 import cross_trait
 import mixed
 import targets
-from baselines import has_vnni
 from manygwas import open_results
 from manygwas.compute.statistics import neg_log10_p
+from manygwas.kernels.compiled.library import usable
 from manygwas.project import bundled
 from manygwas.system.files import read_json
 from measure import Row, config, timed, workflow
@@ -149,13 +149,14 @@ def hardware() -> str:
     family = re.search(r"cpu family\s*: (.*)", info)
     return (
         f"{name[1] if name else platform.machine()} (family {family[1] if family else '?'}, "
-        f"{'with' if has_vnni() else 'without'} VNNI), torch {torch.__version__}"
+        f"kernels: {', '.join(usable())}), torch {torch.__version__}"
     )
 
 
 CASES: dict[str, Callable[[Inputs], Iterator[Row]]] = {
     "scan": targets.scan,
     "harder": targets.harder,
+    "kernels": targets.kernels,
     "skewed": targets.skewed,
     "scaling": targets.scaling,
     "plink2": targets.against_plink2,

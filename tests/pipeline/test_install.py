@@ -46,7 +46,9 @@ def test_an_installed_copy_runs_its_example(tmp_path, source):
     (libraries / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     flags = ("--quiet", "--no-deps", "--no-build-isolation")
     # pip installs from git by way of a wheel, so this tries both.
-    run(python, "-m", "pip", "wheel", *flags, f"git+{source.as_uri()}", "--wheel-dir", tmp_path)
+    quickly = os.environ | {"CC": """sh -c 'exec cc "$@" -Og' cc"""}
+    origin = f"git+{source.as_uri()}"
+    run(python, "-m", "pip", "wheel", *flags, origin, "--wheel-dir", tmp_path, env=quickly)
     [wheel] = tmp_path.glob("*.whl")
     names = zipfile.ZipFile(wheel).namelist()
     assert "manygwas/bundled/profiles/slurm-gpu/profile.yaml" in names

@@ -166,7 +166,6 @@ def run_job(snakemake: Any) -> None:
     """The body of every rule."""
     step, layout = STEPS[snakemake.rule], layout_of(parse_config(snakemake.config, "The config"))
     reuse_freed_memory()
-    gc.set_threshold(100_000)  # with `freeze` below, a fifth off importing torch and exiting
     with logged(layout, Path(snakemake.log[0]), step.private):
         config = parse_config(Attempt.load(layout).config, str(layout.attempt))
         gpu = asked_for_gpu(snakemake.resources)
@@ -175,7 +174,7 @@ def run_job(snakemake: Any) -> None:
             worker.run_tasks(snakemake.wildcards.task)
         else:
             worker.run_step([Path(path) for path in snakemake.input])
-    gc.freeze()
+    gc.freeze()  # or exiting would collect it all
 
 
 def _loaded(path: Path, kind: type) -> Any:
