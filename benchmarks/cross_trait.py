@@ -58,9 +58,9 @@ def run(inputs: Inputs, settings: dict[str, Any], *flags: str) -> Cost:
 
 def all_pairs(inputs: Inputs) -> Iterator[Row]:
     settings, products = library(inputs, TRAITS), []
-    products.append(baseline("float32", 5000, TRAITS))
+    products.append(baseline("product", 5000, TRAITS))
     cost = run(inputs, settings)
-    products.append(baseline("float32", 5000, TRAITS))
+    products.append(baseline("product", 5000, TRAITS))
     bare = 5 * min(products) * TRAITS * SNPS / 5000
     yield "five bare float32 products", f"{bare:.0f} s"
     name = f"all pairs of {TRAITS} traits x {SNPS:,} SNPs"
@@ -85,6 +85,6 @@ def ld_scores(inputs: Inputs) -> Iterator[Row]:
                 "catalogue": "none",
             }
             costs.append(run(inputs, settings, "--until", "gather_scores").cpu)
-        each, bare = (costs[1] - costs[0]) / more, baseline("float32", samples, ahead)
+        each, bare = (costs[1] - costs[0]) / more, baseline("product", samples, ahead)
         name = f"LD scores: {samples:,} samples, {ahead:,} variants on each side"
         yield name, f"{each * 1e6:.0f} µs against {bare * 1e6:.0f}: {each / bare:.2f} x", "1"
