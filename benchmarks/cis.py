@@ -1,4 +1,4 @@
-"""Cis windows at 128 donors x 1,500 variants: against glmnet, shared, and over many traits."""
+"""Cis windows: against glmnet, shared by traits, and over many traits."""
 
 import csv
 import json
@@ -21,23 +21,34 @@ HERE, ONE_THREAD = Path(__file__).parent.absolute(), {"OPENBLAS_NUM_THREADS": "1
 
 
 def against_glmnet(inputs: Inputs) -> Iterator[Row]:
-    """Five causal variants, in runs of ten that are in LD. Needs Rscript with glmnet."""
-    random = np.random.default_rng(1)
-    for h2 in (0, 0.3, 0.6):
-        frequency = np.repeat(random.uniform(0.15, 0.5, VARIANTS // 10), 10)
-        shared = np.repeat(random.random((2, DONORS, VARIANTS // 10)), 10, axis=2)
-        draws = np.where(random.random(shared.shape) < 0.2, random.random(shared.shape), shared)
-        x = (draws < frequency).sum(axis=0)
-        genetic = x[:, random.choice(VARIANTS, 5)] @ random.normal(size=5)
-        y = h2**0.5 * genetic / genetic.std() + (1 - h2) ** 0.5 * random.normal(size=DONORS)
-        with tempfile.TemporaryDirectory(dir=inputs.folder) as scratch:
-            folder = Path(scratch)
-            for name, values in (("x", x), ("y", y), ("folds", draw_folds(1, "y", DONORS)[:-1])):
-                np.savetxt(folder / name, values, "%.17g")
-            timed(["Rscript", HERE / "cross_fit.R"], 1, folder, ONE_THREAD)
-            (theirs, their_r2), (ours, r2) = np.loadtxt(folder / "glmnet"), _step(folder, "fit")
-        speed = f"{ours:.2f} s against {theirs:.2f} s: {theirs / ours:.1f} x as fast"
-        yield f"cross-fit, h2 of {h2}", f"{speed}; R2 {r2:.4f} against {their_r2:.4f}", "3; 0.005"
+    """Needs Rscript with glmnet."""
+    for donors, variants, shares, target in (
+        (DONORS, VARIANTS, (0, 0.3, 0.6), "3; 0.005"),
+        (3000, 800, (0.05, 0.3), "5; 0.005"),
+    ):
+        random = np.random.default_rng(1)
+        for h2 in shares:
+            with tempfile.TemporaryDirectory(dir=inputs.folder) as scratch:
+                write_locus(folder := Path(scratch), random, donors, variants, h2)
+                timed(["Rscript", HERE / "cross_fit.R"], 1, folder, ONE_THREAD)
+                (theirs, their_r2), (ours, r2) = np.loadtxt(folder / "glmnet"), _step(folder, "fit")
+            speed = f"{ours:.2f} s against {theirs:.2f} s: {theirs / ours:.1f} x as fast"
+            case = f"cross-fit, {donors:,} x {variants:,}, h2 of {h2}"
+            yield case, f"{speed}; R2 {r2:.4f} against {their_r2:.4f}", target
+
+
+def write_locus(
+    folder: Path, random: np.random.Generator, donors: int, variants: int, h2: float
+) -> None:
+    """Five causal variants, in runs of ten that are in LD."""
+    frequency = np.repeat(random.uniform(0.15, 0.5, variants // 10), 10)
+    shared = np.repeat(random.random((2, donors, variants // 10)), 10, axis=2)
+    draws = np.where(random.random(shared.shape) < 0.2, random.random(shared.shape), shared)
+    x = (draws < frequency).sum(axis=0)
+    genetic = x[:, random.choice(variants, 5)] @ random.normal(size=5)
+    y = h2**0.5 * genetic / genetic.std() + (1 - h2) ** 0.5 * random.normal(size=donors)
+    for name, values in (("x", x), ("y", y), ("folds", draw_folds(1, "y", donors)[:-1])):
+        np.savetxt(folder / name, values, "%.17g")
 
 
 def shared_windows(inputs: Inputs) -> Iterator[Row]:

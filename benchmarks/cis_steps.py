@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from manygwas.analyses.cis.elastic_net import Unit, cross_fit
+from manygwas.analyses.cis.elastic_net import cross_fit
+from manygwas.analyses.cis.splits import Unit
 from manygwas.analyses.cis.steps import WINDOWS
 from manygwas.config.loading import read_config_file
 from manygwas.kernels.compiled.library import for_net
-from manygwas.kernels.net import compiled_solver
+from manygwas.kernels.net_gram import compiled_solver
 from manygwas.pipeline.config import parse_config
 from manygwas.pipeline.registry import STEPS
 from manygwas.pipeline.run import layout_of

@@ -4,18 +4,20 @@ x <- as.matrix(read.table("x")) * 1
 trait <- scan("y", quiet = TRUE)
 folds <- as.matrix(read.table("folds"))
 adjusted <- predicted <- numeric(length(trait))
+invisible(glmnet(x[1:100, ], trait[1:100]))
+# cv.glmnet then calls this, so that its paths are timed without its own work.
+untimed <- glmnet
 seconds <- 0
-invisible(glmnet(x, trait))
+assignInNamespace("glmnet", ns = "glmnet", function(x, y, ...) {
+    force(x)
+    seconds <<- seconds + sum(system.time(fit <- untimed(x, y, ...), gcFirst = FALSE)[1:2])
+    fit
+})
 for (split in seq_len(nrow(folds))) {
     inner <- folds[split, ]
     train <- inner > 0
     y <- (trait - mean(trait[train])) / sd(trait[train])
     alphas <- c(0.1, 0.5, 1)
-    for (fold in 0:5) {
-        some <- x[train & inner != fold, ]
-        values <- y[train & inner != fold]
-        seconds <- seconds + sum(system.time(for (a in alphas) glmnet(some, values, alpha = a))[1:2])
-    }
     fits <- lapply(alphas, function(a) cv.glmnet(x[train, ], y[train], alpha = a, foldid = inner[train]))
     best <- fits[[which.min(sapply(fits, function(fit) fit$cvm[fit$lambda == fit$lambda.1se]))]]
     adjusted[!train] <- adjusted[!train] + y[!train] / 2

@@ -23,6 +23,13 @@ class Problem:
     wants_weights: bool = False
 
 
+def grid_of(correlations: np.ndarray, samples: int) -> np.ndarray:
+    """(alphas, steps), for the standardised y."""
+    largest = max(float(np.abs(correlations).max()), 1e-12)
+    least = 0.01 if samples < len(correlations) else 1e-4
+    return np.outer(largest / np.array(ALPHAS), least ** np.linspace(0, 1, STEPS))
+
+
 @dataclass(frozen=True)
 class Standardised:
     """On a subset, (x - centre) * scale has length 1 or 0, and so has y."""
@@ -46,10 +53,7 @@ class Standardised:
         return Standardised(rows, centre, scale, unit, y.mean(), length)
 
     def lambdas(self) -> np.ndarray:
-        """(alphas, steps), for the standardised y."""
-        largest = max(np.abs(self.rows @ self.y).max(), 1e-12)
-        least = 0.01 if len(self.y) < len(self.rows) else 1e-4
-        return np.outer(largest / np.array(ALPHAS), least ** np.linspace(0, 1, STEPS))
+        return grid_of(self.rows @ self.y, len(self.y))
 
     @property
     def y_deviation(self) -> float:
@@ -67,10 +71,10 @@ class Path:
 
 
 # Gives, for each problem, its paths by subset and then by alpha.
-Solver = Callable[[Sequence[Problem]], list[list[list[Path]]]]
+Solve = Callable[[Sequence[Problem]], list[list[list[Path]]]]
 
 
-def compiled_solver(library: Library, tolerance: float = TOLERANCE) -> Solver:
+def compiled_solve(library: Library, tolerance: float = TOLERANCE) -> Solve:
     def paths(problem: Problem, subset: np.ndarray) -> list[Path]:
         one, found = Standardised.of(problem.x, problem.y, subset), []
         count, samples = one.rows.shape

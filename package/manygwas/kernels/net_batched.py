@@ -1,6 +1,7 @@
 """Many elastic-net paths at once in plain torch, by accelerated proximal gradients.
 
 A problem's subsets and alphas share one matrix of genotypes, so each step is two batched products.
+With many samples it is one product, with each subset's correlations between variants.
 Each path stops at its own convergence, so that the others in its batch do not change it.
 """
 
@@ -10,14 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from manygwas.kernels.net import ALPHAS, STEPS, Path, Problem, Solver, Standardised
+from manygwas.kernels.net import ALPHAS, STEPS, Path, Problem, Standardised
+from manygwas.kernels.net_gram import GramPaths, Solver
 
 TOLERANCE = 1e-3  # on the gradient's distance from the optimum's, as a share of the threshold
-MOST_ITERATIONS, CHECK_EVERY = 20_000, 10
+MOST_ITERATIONS, CHECK_EVERY, POWERS = 20_000, 10, 20
 
 
 def batched_solver(device: torch.device, tolerance: float = TOLERANCE) -> Solver:
-    return lambda problems: _solve(problems, device, tolerance)
+    return Solver(
+        lambda problems: _solve(problems, device, tolerance),
+        lambda subsets, wanted: _extend(subsets, wanted, device, tolerance),
+    )
 
 
 def _solve(problems: Sequence[Problem], device: torch.device, tolerance: float) -> list:
@@ -79,25 +84,72 @@ class Design:
     def residual(self, fitted: Tensor) -> Tensor:
         return (self.y - fitted).mul_(self.mask)
 
-    def minimise(
-        self, start: Tensor, lasso: Tensor, ridge: Tensor, going: Tensor, tolerance: float
-    ) -> Tensor:
-        beta, ahead, age = start, start, torch.zeros_like(lasso)
-        cut, shrink = self.step * lasso, 1 / (1 + self.step * ridge)
-        for iteration in range(1, MOST_ITERATIONS):
-            # A residual sums to zero over its subset, so the centres drop out of the gradient.
-            gradient = (self.residual(self.fitted(ahead)) @ self.x.mT).mul_(self.scale)
-            moved = torch.addcmul(ahead, gradient, self.step)
-            moved = torch.where(going, (moved - moved.clamp(-cut, cut)).mul_(shrink), beta)
-            progress, correction = moved - beta, moved - ahead
-            # Momentum builds up, and starts again when it leads uphill.
-            age = (age + 1) * ((progress * correction).sum(-1, keepdim=True) >= 0)
-            beta, ahead = moved, torch.addcmul(moved, progress, age / (age + 3))
-            if iteration % CHECK_EVERY == 0:
-                going = going & (correction.abs_().amax(-1, keepdim=True) > tolerance * cut)
-                if not going.any():
-                    break
-        return beta
+    def gradient(self, beta: Tensor) -> Tensor:
+        # A residual sums to zero over its subset, so the centres drop out.
+        return (self.residual(self.fitted(beta)) @ self.x.mT).mul_(self.scale)
+
+
+class Correlations:
+    """`between` is (subsets, variants, variants); coefficients are (subsets, alphas, variants)."""
+
+    def __init__(self, subsets: Sequence[GramPaths], device: torch.device) -> None:
+        about = torch.from_numpy(np.stack([one.about for one in subsets])).to(device).double()
+        offset, scale, self.with_y = about.split(1, dim=1)
+        gram = torch.from_numpy(np.stack([one.moments.gram for one in subsets])).to(device).double()
+        self.between = gram.baddbmm_(offset.mT, offset, alpha=-1).mul_(scale).mul_(scale.mT)
+        # The largest eigenvalue, by the power method. A step may be up to a third too long.
+        start = np.random.default_rng(0).normal(size=(3, gram.shape[1]))
+        vectors = torch.from_numpy(start).to(device)
+        for _ in range(POWERS):
+            vectors = torch.nn.functional.normalize(vectors, dim=-1) @ self.between
+        self.step = 1 / vectors.norm(dim=-1, keepdim=True).amax(1, keepdim=True).clamp(min=1)
+
+    def gradient(self, beta: Tensor) -> Tensor:
+        return self.with_y - beta @ self.between
+
+
+def _minimise(
+    design: Design | Correlations,
+    start: Tensor,
+    lambdas: Tensor,
+    alphas: Tensor,
+    going: Tensor,
+    tolerance: float,
+) -> Tensor:
+    beta, ahead, age, lasso = start, start, torch.zeros_like(lambdas), lambdas * alphas
+    cut, shrink = design.step * lasso, 1 / (1 + design.step * (lambdas - lasso))
+    for iteration in range(1, MOST_ITERATIONS):
+        moved = torch.addcmul(ahead, design.gradient(ahead), design.step)
+        moved = torch.where(going, (moved - moved.clamp(-cut, cut)).mul_(shrink), beta)
+        progress, correction = moved - beta, moved - ahead
+        # Momentum builds up, and starts again when it leads uphill.
+        age = (age + 1) * ((progress * correction).sum(-1, keepdim=True) >= 0)
+        beta, ahead = moved, torch.addcmul(moved, progress, age / (age + 3))
+        if iteration % CHECK_EVERY == 0:
+            going = going & (correction.abs_().amax(-1, keepdim=True) > tolerance * cut)
+            if not going.any():
+                break
+    return beta
+
+
+def _extend(
+    subsets: Sequence[GramPaths], wanted: np.ndarray, device: torch.device, tolerance: float
+) -> None:
+    def tensor(values: object) -> Tensor:
+        return torch.from_numpy(np.array(values, float)).to(device)
+
+    design, each = Correlations(subsets, device), np.arange(len(ALPHAS))
+    beta = tensor([one.betas[each, one.steps - 1] for one in subsets])
+    while (going := np.array([*map(GramPaths.short_of, subsets, wanted)])).any():
+        lambdas = [one.lambdas[each, one.steps.clip(max=STEPS - 1), None] for one in subsets]
+        penalty = tensor(lambdas), tensor(ALPHAS)[:, None]
+        beta = _minimise(design, beta, *penalty, tensor(going[..., None]) > 0, tolerance)
+        explained = (beta * (design.with_y + design.gradient(beta))).sum(-1).cpu().numpy()
+        betas = beta.cpu().numpy()
+        for k, alpha in zip(*going.nonzero(), strict=True):
+            one, step = subsets[k], subsets[k].steps[alpha]
+            one.betas[alpha, step], one.explained[alpha, step] = betas[k, alpha], explained[k, alpha]
+            one.accept(alpha, step + 1)
 
 
 def _follow(
@@ -110,8 +162,7 @@ def _follow(
     for step in range(1, STEPS):
         if not going.any():
             break
-        lasso = grid[step] * alphas
-        beta = design.minimise(beta, lasso, grid[step] - lasso, going, tolerance)
+        beta = _minimise(design, beta, grid[step], alphas, going, tolerance)
         fitted.append(design.fitted(beta))
         weights.append(beta * design.scale if keep else weights[0])
         before, explained = explained, 1 - design.residual(fitted[-1]).square_().sum(-1, True)

@@ -1,38 +1,19 @@
 """The nested cross-fit of an elastic net, and its final fit on all donors."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from manygwas.analyses.cis.features import MIN_VARIANCE
-from manygwas.kernels.net import ALPHAS, STEPS, Path, Problem, Solver, Standardised
+from manygwas.analyses.cis.gram_split import ByDonor, fit_by_gram
+from manygwas.analyses.cis.splits import Errors, Model, Outcome, Unit, choose, on_grid
+from manygwas.kernels.net import ALPHAS, Path, Problem, Solve, Standardised
+from manygwas.kernels.net_gram import Solver
 
 FOLDS, REPEATS = 5, 2
-# With fewer variants than donors the grid goes a hundred times deeper, and its end takes most of
-# the time. That is solved only if the error has not clearly turned up within this many steps.
-FIRST_STEPS = 60
-
-
-@dataclass(frozen=True)
-class Unit:
-    """One trait on its own donors."""
-
-    dosages: np.ndarray  # (variants, donors), with NaN for a missing call
-    y: np.ndarray
-    design: np.ndarray  # (covariates, donors)
-    # (splits, donors): inner folds from 1, and 0 for held out. The last split holds out no one.
-    folds: np.ndarray
-    screen: int
-
-
-@dataclass(frozen=True)
-class Model:
-    alpha: float
-    penalty: float
-    variants: np.ndarray  # with a weight other than zero
-    weights: np.ndarray  # per allele, in the units of y
+# Up to this many variants a donor, paths are solved from the variants' Gram matrix.
+GRAM_VARIANTS = 2
 
 
 @dataclass(frozen=True)
@@ -86,110 +67,68 @@ class Split:
         if (gaps := np.isnan(x)).any():
             means = np.where(gaps, 0, x) @ train / (~gaps & train).sum(axis=1).clip(1)
             x = np.where(gaps, means[:, None], x)
-        design = np.vstack([np.ones(len(train)), unit.design]).T
-        residual = unit.y - design @ np.linalg.lstsq(design[train], unit.y[train], rcond=1e-9)[0]
-        self.deviation = float(residual[train].std(ddof=1))
-        # Where the training donors all have one value, there is nothing to learn.
-        y = residual / self.deviation if self.deviation > 1e-9 * unit.y.std() else residual * ~train
+        y, self.deviation = unit.adjusted(train)
         whole = Standardised.of(x, y, train)
-        varying = np.flatnonzero(whole.scale > 0)
-        self.variants = varying[whole.scale[varying] ** -2 > MIN_VARIANCE * (train.sum() - 1)]
-        if len(self.variants) > unit.screen:
-            # Rounded, so that variants in perfect LD tie, and then go by position.
-            sizes = np.abs(whole.rows @ whole.y)[self.variants].round(12)
-            self.variants = self.variants[np.argsort(-sizes, kind="stable")[: unit.screen]]
+        self.variants = unit.screened(whole.scale, whole.rows @ whole.y, train.sum())
         x = x[self.variants] if len(self.variants) else np.zeros((1, len(y)))
         self.train, self.x, self.y, self.folds = train, x, y, folds[train]
 
-    def inner(self, whole: bool = True) -> Problem:
+    def inner(self) -> Problem:
         subsets = self.folds != np.unique(self.folds)[:, None]
-        is_deep = subsets.sum(axis=1).min() >= len(self.x)
-        steps = (FIRST_STEPS if is_deep and not whole else STEPS,) * len(ALPHAS)
-        return Problem(self.x.compress(self.train, axis=1), self.y[self.train], subsets, steps)
+        return Problem(self.x.compress(self.train, axis=1), self.y[self.train], subsets)
 
-    def errors(self, paths: list[list[Path]], may_be_cut: bool = False) -> list["Errors"]:
+    def errors(self, paths: list[list[Path]]) -> list[Errors]:
         whole, y = Standardised.of(self.x, self.y, self.train), self.y[self.train]
-        held = [y[self.folds == fold] for fold in np.unique(self.folds)]
-        return [
-            Errors.of(grid * whole.y_deviation, [one[alpha] for one in paths], held, may_be_cut)
-            for alpha, grid in enumerate(whole.lambdas())
-        ]
+        held, found = [y[self.folds == fold] for fold in np.unique(self.folds)], []
+        for alpha, grid in enumerate(whole.lambdas() * whole.y_deviation):
+            fitted = (on_grid(grid, one[alpha].lambdas, one[alpha].predictions) for one in paths)
+            squares = [np.square(one - y).mean(1) for one, y in zip(fitted, held, strict=True)]
+            found.append(Errors.of(np.array(squares), [*map(len, held)]))
+        return found
 
-    def outer(self, errors: list["Errors"]) -> Problem:
-        """Only as far as the least error: what lies beyond cannot be chosen."""
-        steps = [int(one.mean.argmin()) + 1 for one in errors]
+    def outer(self, errors: list[Errors]) -> Problem:
+        steps = [one.needed for one in errors]
         return Problem(self.x, self.y, self.train[None], steps, wants_weights=True)
 
-    def choose(self, errors: list["Errors"], paths: list[Path]) -> tuple[Model, np.ndarray]:
-        """The model, and its predictions for the held-out donors."""
-        steps = [one.one_se(len(path.lambdas)) for one, path in zip(errors, paths, strict=True)]
-        least = [one.mean[step] for one, step in zip(errors, steps, strict=True)]
-        best = int(np.argmin(np.round(least, 12)))
-        path, step = paths[best], steps[best]
+    def outcome(self, errors: list[Errors], paths: list[Path]) -> Outcome:
+        best, step = choose(errors, [len(path.lambdas) for path in paths])
+        path = paths[best]
         used = np.flatnonzero(path.weights[step])
         weights = self.variants[path.variants[used]], path.weights[step, used] * self.deviation
-        return Model(ALPHAS[best], path.lambdas[step], *weights), path.predictions[step]
+        model = Model(ALPHAS[best], path.lambdas[step], *weights)
+        return Outcome(model, self.y[~self.train], path.predictions[step])
 
 
-@dataclass(frozen=True)
-class Errors:
-    """Of the inner folds, along the grid of the whole training set."""
-
-    mean: np.ndarray
-    se: np.ndarray
-
-    @staticmethod
-    def of(
-        grid: np.ndarray, paths: Sequence[Path], held: Sequence[np.ndarray], may_be_cut: bool
-    ) -> "Errors":
-        squares, sizes = [], [len(y) for y in held]
-        for path, y in zip(paths, held, strict=True):
-            places = np.interp(-grid, -path.lambdas, np.arange(len(path.lambdas)))
-            below, above = (
-                path.predictions[way(places).astype(int)] for way in (np.floor, np.ceil)
-            )
-            squares.append(np.square(below + (places % 1)[:, None] * (above - below) - y).mean(1))
-        mean = np.average(squares, axis=0, weights=sizes)
-        variance = np.average(np.square(squares - mean), axis=0, weights=sizes)
-        se = np.sqrt(variance / (len(held) - 1))
-        ends = [path.lambdas[-1] for path in paths if len(path.lambdas) == FIRST_STEPS]
-        known = np.count_nonzero(grid >= max(ends, default=0)) if may_be_cut else STEPS
-        return Errors(mean[:known], se[:known])
-
-    @property
-    def is_settled(self) -> bool:
-        best = self.mean.argmin() if len(self.mean) else None
-        return len(self.mean) == STEPS or (
-            best is not None and self.mean[-1] > self.mean[best] + self.se[best]
-        )
-
-    def one_se(self, steps: int) -> int:
-        best = self.mean[:steps].argmin()
-        return int(np.argmax(self.mean <= self.mean[best] + self.se[best]))
+def uses_gram(variants: int, donors: int) -> bool:
+    return variants <= GRAM_VARIANTS * donors
 
 
-def cross_fit(units: Sequence[Unit], solve: Solver, splits_at_once: int = 1) -> list[CrossFit]:
-    pending, found = [(unit, folds) for unit in units for folds in unit.folds], []
-    for top in range(0, len(pending), splits_at_once):
-        splits = [Split(*one) for one in pending[top : top + splits_at_once]]
-        problems = [split.inner(whole=False) for split in splits]
-        errors = [
-            split.errors(some, may_be_cut=problem.steps[0] < STEPS)
-            for split, problem, some in zip(splits, problems, solve(problems), strict=True)
-        ]
-        if again := [n for n, own in enumerate(errors) if not all(one.is_settled for one in own)]:
-            for n, some in zip(again, solve([splits[n].inner() for n in again]), strict=True):
-                errors[n] = splits[n].errors(some)
-        paths = solve(list(map(Split.outer, splits, errors)))
-        for split, own, (whole,) in zip(splits, errors, paths, strict=True):
-            found.append((~split.train, split.y[~split.train], *split.choose(own, whole)))
-    fits, results = [], iter(found)
-    for unit in units:
+def cross_fit(units: Sequence[Unit], solver: Solver, splits_at_once: int = 1) -> list[CrossFit]:
+    by_gram = [uses_gram(min(len(unit.dosages), unit.screen), len(unit.y)) for unit in units]
+    others = [unit for unit, gram in zip(units, by_gram, strict=True) if not gram]
+    batched, fits = _on_donors(others, solver.solve, splits_at_once), []
+    for unit, gram in zip(units, by_gram, strict=True):
+        outcomes = _by_gram(unit, solver) if gram else batched
         sums, models, ratios = np.zeros((2, len(unit.y))), [], []
-        for held, adjusted, model, predicted in (next(results) for _ in unit.folds):
-            sums[:, held] += adjusted, predicted
+        for folds in unit.folds:
+            model, adjusted, predicted = next(outcomes)
+            sums[:, folds == 0] += adjusted, predicted
             models.append(model)
             ratios += [predicted.var() / adjusted.var()] if len(adjusted) and adjusted.var() else []
         adjusted, predicted = sums / (unit.folds == 0).sum(axis=0)
         fits.append(CrossFit(adjusted, predicted, models, ratios))
     return fits
+
+
+def _by_gram(unit: Unit, solver: Solver) -> Iterator[Outcome]:
+    genotypes = ByDonor(unit.dosages)
+    return (fit_by_gram(unit, genotypes, folds, solver.extend) for folds in unit.folds)
+
+
+def _on_donors(units: Sequence[Unit], solve: Solve, splits_at_once: int) -> Iterator[Outcome]:
+    pending = [(unit, folds) for unit in units for folds in unit.folds]
+    for top in range(0, len(pending), splits_at_once):
+        splits = [Split(*one) for one in pending[top : top + splits_at_once]]
+        errors = list(map(Split.errors, splits, solve([split.inner() for split in splits])))
+        paths = solve(list(map(Split.outer, splits, errors)))
+        yield from map(Split.outcome, splits, errors, [whole for (whole,) in paths])

@@ -7,11 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from manygwas.analyses.cis.config import Cis
-from manygwas.analyses.cis.elastic_net import CrossFit, Unit, cross_fit, draw_folds
+from manygwas.analyses.cis.elastic_net import CrossFit, cross_fit, draw_folds
 from manygwas.analyses.cis.layout import CisLayout
+from manygwas.analyses.cis.splits import Unit
 from manygwas.analyses.cis.windows import Piece
 from manygwas.kernels.compiled import library
-from manygwas.kernels.net import ALPHAS, STEPS, compiled_solver
+from manygwas.kernels.net import ALPHAS, STEPS
+from manygwas.kernels.net_gram import compiled_solver
 from manygwas.steps.job import Job
 
 logger = logging.getLogger(__name__)

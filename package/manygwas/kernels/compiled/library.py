@@ -51,6 +51,7 @@ SIGNATURES = {
     "project": "?:pppppppppplllddpp",
     "t_statistics": ":pppppppppppppllpp",
     "net_path": "l:pllpdpldpp",
+    "gram_path": "l:ppldplldpp",
     "gather_bgen": "l:ipll?plp",
     "inflate_each": "l:pppplp",
     "decode_bgen": "l:ppllplplp",
