@@ -12,8 +12,6 @@ from manygwas.kernels.net import ALPHAS, Path, Problem, Solve, Standardised
 from manygwas.kernels.net_gram import Solver
 
 FOLDS, REPEATS = 5, 2
-# Up to this many variants a donor, paths are solved from the variants' Gram matrix.
-GRAM_VARIANTS = 2
 
 
 @dataclass(frozen=True)
@@ -100,7 +98,8 @@ class Split:
 
 
 def uses_gram(variants: int, donors: int) -> bool:
-    return variants <= GRAM_VARIANTS * donors
+    """With few donors it is faster only where an inner fit has more of them than variants."""
+    return variants <= (8 if donors >= 300 else 0.64) * donors
 
 
 def cross_fit(units: Sequence[Unit], solver: Solver, splits_at_once: int = 1) -> list[CrossFit]:

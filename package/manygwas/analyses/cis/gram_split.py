@@ -114,17 +114,19 @@ def _inner_errors(whole: GramPaths, parts: Sequence[Moments], extend: Extend) ->
     stride = max(FEWEST_STEPS, 3200 // len(total.x))  # with few variants a step is cheap
     rise = 1 + max(USELESS / total.count, (2 / total.count) ** 0.5)
     first = np.count_nonzero(whole.lambdas[-1] * ALPHAS[-1] > FIRST_Z / total.count**0.5)
-    squares, errors = np.zeros((len(ALPHAS), len(parts), STEPS)), {}
+    squares, lengths = np.zeros((len(parts), len(ALPHAS), STEPS)), np.zeros(len(ALPHAS), int)
     going, known, last = np.ones(len(ALPHAS), bool), 0, min(max(int(first), stride), STEPS)
     while going.any():
         above = [(one.penalties > grids[:, last - 1, None]).sum(axis=1) for one in folds]
         extend(folds, (np.array(above) + 1) * going)
-        for alpha in np.flatnonzero(going).tolist():
-            for row, one, part in zip(squares[alpha], folds, parts, strict=True):
-                solved = one.penalties[alpha, : one.steps[alpha]]
-                betas = on_grid(grids[alpha, known:last], solved, one.betas[alpha])
-                row[known:last] = part.mean_squares(*one.models(betas))
-            errors[alpha] = found = Errors.of(squares[alpha, :, :last], sizes)
-            going[alpha] = last < STEPS and found.mean[-1] <= rise * found.mean.min()
+        for own, one, part in zip(squares, folds, parts, strict=True):
+            betas = [
+                on_grid(grids[n, known:last], one.penalties[n, : one.steps[n]], one.betas[n])
+                for n in np.flatnonzero(going)
+            ]
+            found = part.mean_squares(*one.models(np.concatenate(betas)))
+            own[going, known:last] = found.reshape(len(betas), -1)
+        lengths[going], means = last, np.tensordot(sizes, squares[..., :last], 1)
+        going &= (last < STEPS) & (means[:, -1] <= rise * means.min(axis=1))
         known, last = last, min(last + stride, STEPS)
-    return list(errors.values())
+    return [Errors.of(squares[:, n, :length], sizes) for n, length in enumerate(lengths)]

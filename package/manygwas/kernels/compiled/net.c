@@ -295,8 +295,9 @@ long gram_path(const float *gram, const float *about, long variants, double alph
     for (long n = 0; n < path.actives; n++) path.beta[n] = start[active[n]];
     refresh(&path);
     for (; step < last; step++) {
-        // A path is nearly straight from one step to the next, so it starts along that line.
-        float *row = betas + step * variants, onward = lambdas[step] / lambdas[step - 1];
+        // A path is nearly straight, so a step starts halfway along that line. The whole way would
+        // magnify what earlier steps left unconverged.
+        float *row = betas + step * variants, onward = lambdas[step] / lambdas[step - 1] / 2;
         before = row - (step > 1 ? 2 : 1) * variants;
         for (long n = 0; n < path.actives; n++)
             path.beta[n] += onward * (path.beta[n] - before[active[n]]);
