@@ -6,6 +6,8 @@ Each path stops at its own convergence, so that the others in its batch do not c
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -15,6 +17,7 @@ from manygwas.kernels.net import ALPHAS, STEPS, Path, Problem, Standardised
 from manygwas.kernels.net_gram import GramPaths, Solver
 
 TOLERANCE = 1e-3  # on the gradient's distance from the optimum's, as a share of the threshold
+LEAST_THRESHOLD = 0.1  # on Gram matrices, a smaller one asks for no more accuracy
 MOST_ITERATIONS, CHECK_EVERY, POWERS = 20_000, 10, 20
 
 
@@ -89,23 +92,46 @@ class Design:
         return (self.residual(self.fitted(beta)) @ self.x.mT).mul_(self.scale)
 
 
+@dataclass(frozen=True)
 class Correlations:
-    """`between` is (subsets, variants, variants); coefficients are (subsets, alphas, variants)."""
+    """Coefficients are (subsets, alphas, variants)."""
 
-    def __init__(self, subsets: Sequence[GramPaths], device: torch.device) -> None:
+    between: Tensor  # (subsets, variants, variants)
+    with_y: Tensor  # (subsets, 1, variants)
+
+    @staticmethod
+    def of(subsets: Sequence[GramPaths], device: torch.device) -> "Correlations":
         about = torch.from_numpy(np.stack([one.about for one in subsets])).to(device).double()
-        offset, scale, self.with_y = about.split(1, dim=1)
+        offset, scale, with_y = about.split(1, dim=1)
         gram = torch.from_numpy(np.stack([one.moments.gram for one in subsets])).to(device).double()
-        self.between = gram.baddbmm_(offset.mT, offset, alpha=-1).mul_(scale).mul_(scale.mT)
-        # The largest eigenvalue, by the power method. A step may be up to a third too long.
-        start = np.random.default_rng(0).normal(size=(3, gram.shape[1]))
-        vectors = torch.from_numpy(start).to(device)
+        gram.baddbmm_(offset.mT, offset, alpha=-1)
+        return Correlations(gram.mul_(scale).mul_(scale.mT), with_y)
+
+    @cached_property
+    def step(self) -> Tensor:
+        """One over the largest eigenvalue, by the power method. A third too long would still do."""
+        start = np.random.default_rng(0).normal(size=(3, self.between.shape[1]))
+        vectors = torch.from_numpy(start).to(self.between.device)
         for _ in range(POWERS):
             vectors = torch.nn.functional.normalize(vectors, dim=-1) @ self.between
-        self.step = 1 / vectors.norm(dim=-1, keepdim=True).amax(1, keepdim=True).clamp(min=1)
+        return 1 / vectors.norm(dim=-1, keepdim=True).amax(1, keepdim=True).clamp(min=1)
 
     def gradient(self, beta: Tensor) -> Tensor:
-        return self.with_y - beta @ self.between
+        return torch.baddbmm(self.with_y, beta, self.between, alpha=-1)
+
+    def minimise(
+        self, beta: Tensor, lambdas: Tensor, alphas: Tensor, going: Tensor, tolerance: float
+    ) -> Tensor:
+        """On the variants that some path has or wants, which are few until the grid's deep end."""
+        lasso, kept = lambdas * alphas, torch.zeros_like(beta[0, 0], dtype=torch.bool)
+        tolerances = tolerance * (LEAST_THRESHOLD / lasso).clamp(min=1)
+        while True:
+            wanted = (going & ((beta != 0) | (self.gradient(beta).abs() > lasso))).any(0).any(0)
+            if not (wanted & ~kept).any():
+                return beta
+            [some] = (kept := kept | wanted).nonzero().T
+            part = Correlations(self.between[:, some[:, None], some], self.with_y[..., some])
+            beta[..., some] = _minimise(part, beta[..., some], lambdas, alphas, going, tolerances)
 
 
 def _minimise(
@@ -114,7 +140,7 @@ def _minimise(
     lambdas: Tensor,
     alphas: Tensor,
     going: Tensor,
-    tolerance: float,
+    tolerance: Tensor | float,
 ) -> Tensor:
     beta, ahead, age, lasso = start, start, torch.zeros_like(lambdas), lambdas * alphas
     cut, shrink = design.step * lasso, 1 / (1 + design.step * (lambdas - lasso))
@@ -138,17 +164,20 @@ def _extend(
     def tensor(values: object) -> Tensor:
         return torch.from_numpy(np.array(values, float)).to(device)
 
-    design, each = Correlations(subsets, device), np.arange(len(ALPHAS))
+    design, each = Correlations.of(subsets, device), np.arange(len(ALPHAS))
     beta = tensor([one.betas[each, one.steps - 1] for one in subsets])
     while (going := np.array([*map(GramPaths.short_of, subsets, wanted)])).any():
         lambdas = [one.lambdas[each, one.steps.clip(max=STEPS - 1), None] for one in subsets]
         penalty = tensor(lambdas), tensor(ALPHAS)[:, None]
-        beta = _minimise(design, beta, *penalty, tensor(going[..., None]) > 0, tolerance)
+        beta = design.minimise(beta, *penalty, tensor(going[..., None]) > 0, tolerance)
         explained = (beta * (design.with_y + design.gradient(beta))).sum(-1).cpu().numpy()
         betas = beta.cpu().numpy()
         for k, alpha in zip(*going.nonzero(), strict=True):
             one, step = subsets[k], subsets[k].steps[alpha]
-            one.betas[alpha, step], one.explained[alpha, step] = betas[k, alpha], explained[k, alpha]
+            one.betas[alpha, step], one.explained[alpha, step] = (
+                betas[k, alpha],
+                explained[k, alpha],
+            )
             one.accept(alpha, step + 1)
 
 

@@ -52,7 +52,7 @@ class GramPaths:
     def __init__(self, moments: Moments, floor: np.ndarray | float = 0) -> None:
         scale, length, with_y = moments.standardised(floor)
         self.moments, self.units = moments, scale * length
-        # Variants i and j have the correlation (gram[i, j] - offset[i] offset[j]) scale[i] scale[j].
+        # Variants i and j correlate by (gram[i, j] - offset[i] offset[j]) scale[i] scale[j].
         self.about = np.array([moments.x / moments.count**0.5, scale, with_y], np.float32)
         self.lambdas = grid_of(with_y, moments.count)
         self.penalties = self.lambdas * (length / moments.count**0.5)  # in the units of y

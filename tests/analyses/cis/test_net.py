@@ -10,11 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from architecture import linked_genotypes
-from manygwas.analyses.cis.elastic_net import Split, Unit, cross_fit, draw_folds
+from manygwas.analyses.cis.elastic_net import Split, cross_fit, draw_folds
 from manygwas.analyses.cis.features import Kinship, ld_metric
+from manygwas.analyses.cis.splits import Unit
 from manygwas.kernels.compiled import library
-from manygwas.kernels.net import ALPHAS, Problem, compiled_solver
+from manygwas.kernels.net import ALPHAS, Problem
 from manygwas.kernels.net_batched import batched_solver
+from manygwas.kernels.net_gram import GramPaths, Moments, compiled_solver
 from molecular import Molecular
 from outside import absent, need_shared
 
@@ -33,7 +35,7 @@ def table(path):
 
 @pytest.mark.parametrize("tight", [False, True])
 def test_glmnets_paths_and_cross_validation(tight):
-    folder, solve = need_shared("reference/cis/glmnet_path"), solver("compiled", tight)
+    folder, solve = need_shared("reference/cis/glmnet_path"), solver("compiled", tight).solve
     x, given = np.loadtxt(folder / "x.tsv.gz").T.copy(), table(folder / "y.tsv")
     y, steps, betas = (
         given["y"].to_numpy(),
@@ -42,7 +44,7 @@ def test_glmnets_paths_and_cross_validation(tight):
     )
     [[paths]] = solve([Problem(x, y, np.ones((1, len(y)), bool), wants_weights=True)])
     split = Split(Unit(x, y, np.zeros((0, len(y))), np.zeros(0), len(x)), given["fold"].to_numpy())
-    errors = split.errors(solver("compiled")([split.inner()])[0])
+    errors = split.errors(solver("compiled").solve([split.inner()])[0])
     for alpha, path, error, one_se in zip(ALPHAS, paths, errors, (18, 15, 14), strict=True):
         expected, rows = steps[steps["alpha"] == alpha], betas[betas["alpha"] == alpha]
         ours, theirs = np.zeros((2, 100, len(x)))
@@ -114,7 +116,7 @@ def test_every_step_meets_the_conditions_of_the_optimum(kind, seed, samples, var
     random = np.random.default_rng(seed)
     x, subset = linked_genotypes(random, samples, variants).T.copy(), np.arange(samples) > 2
     y = 5 + 3 * random.normal(size=samples) + x[0]
-    [[paths]] = solver(kind, tight=True)([Problem(x, y, subset[None], (30, 30, 30), True)])
+    [[paths]] = solver(kind, tight=True).solve([Problem(x, y, subset[None], (30, 30, 30), True)])
     centred, deviation = x - x[:, subset].mean(axis=1, keepdims=True), x[:, subset].std(axis=1)
     for alpha, path in zip(ALPHAS, paths, strict=True):
         weights = np.zeros((len(path.lambdas), variants))
@@ -138,10 +140,11 @@ def unit(seed, samples=40, variants=30):
     return Unit(x, y, random.normal(size=(2, samples)), draw_folds(1, str(seed), samples), 20)
 
 
-def test_every_build_gives_the_same_bits():
+@pytest.mark.parametrize("screen", [20, 30], ids=["gram", "donors"])
+def test_every_build_gives_the_same_bits(screen):
     solver("compiled")
-    builds = library.usable().values()
-    found = [cross_fit([unit(0)], compiled_solver(build))[0].predicted for build in builds]
+    builds, one = library.usable().values(), replace(unit(0), screen=screen)
+    found = [cross_fit([one], compiled_solver(build))[0].predicted for build in builds]
     assert all(np.array_equal(one, found[0]) for one in found)
 
 
@@ -165,8 +168,9 @@ def test_a_shard_without_the_compiled_kernels_fits_in_batches(tmp_path, monkeypa
     np.testing.assert_allclose(study.cis(**settings)["en_r2"], expected, atol=5e-3)
 
 
-def test_nothing_is_learned_from_held_out_donors():
-    one = unit(3)
+@pytest.mark.parametrize("screen", [20, 30], ids=["gram", "donors"])
+def test_nothing_is_learned_from_held_out_donors(screen):
+    one = replace(unit(3), screen=screen)
     held, x, y = one.folds[0] == 0, one.dosages.copy(), one.y.copy()
     x[:, held], y[held] = 2 - x[:, held], 50 - y[held]
     changed = replace(one, dosages=x, y=y, design=np.where(held, 9, one.design))
@@ -177,9 +181,87 @@ def test_nothing_is_learned_from_held_out_donors():
 
 @pytest.mark.parametrize("noise", [1, 0.01])
 def test_skipping_the_end_of_a_deep_grid_changes_no_model(monkeypatch, noise):
-    one = unit(4, samples=70, variants=30)
-    one = replace(one, y=np.nan_to_num(one.dosages[3]) + noise * one.y, screen=30)
+    one = unit(4, samples=300, variants=120)
+    y, folds = np.nan_to_num(one.dosages[3]) + noise * one.y, one.folds[[0, 1, 2, 3, 4]]
+    one = replace(one, y=y, folds=folds, screen=120)
     [quick] = cross_fit([one], solver("compiled"))
-    monkeypatch.setattr("manygwas.analyses.cis.elastic_net.FIRST_STEPS", 100)
+    monkeypatch.setattr("manygwas.analyses.cis.gram_split.USELESS", np.inf)
     [whole] = cross_fit([one], solver("compiled"))
     np.testing.assert_allclose(quick.predicted, whole.predicted, atol=1e-12)
+
+
+def gram_paths(x, y):
+    single = (x := x - x.mean(axis=1, keepdims=True).round()).astype(np.float32)
+    sums = x.sum(axis=1), np.square(x).sum(axis=1), x @ y, single @ single.T
+    return GramPaths(Moments(len(y), y.sum(), y @ y, *sums))
+
+
+@pytest.mark.parametrize("kind", ["compiled", "torch"])
+@pytest.mark.parametrize("variants", [1, 8, 43])
+def test_a_resumed_gram_path_meets_the_conditions_of_the_optimum(kind, variants):
+    random = np.random.default_rng(variants)
+    x = linked_genotypes(random, 100, variants).T.copy()
+    paths = gram_paths(x, y := 5 + 3 * random.normal(size=100) + x[0])
+    for wanted in ([2, 1, 9], [30, 30, 30]):
+        solver(kind, tight=True).extend([paths], np.array([wanted]))
+    assert paths.steps.tolist() == [30] * 3
+    for n, alpha in enumerate(ALPHAS):
+        weights = paths.betas[n, :30] * paths.units
+        errors = y - y.mean() - weights @ (x - x.mean(axis=1, keepdims=True))
+        ridge = (1 - alpha) * weights * x.std(axis=1) / y.std()
+        pull = (errors @ x.T / 100 / x.std(axis=1) / paths.penalties[n, :30, None] - ridge) / alpha
+        np.testing.assert_allclose(pull[weights != 0], np.sign(weights[weights != 0]), atol=1e-3)
+        assert np.abs(pull).max() <= 1 + 1e-3
+        np.testing.assert_allclose(paths.explained[n, :30], 1 - errors.var(1) / y.var(), atol=1e-5)
+
+
+def test_gram_paths_are_glmnets():
+    folder = need_shared("reference/cis/glmnet_path")
+    x, y = np.loadtxt(folder / "x.tsv.gz").T, table(folder / "y.tsv")["y"].to_numpy()
+    steps, betas = table(folder / "path.tsv"), table(folder / "coefficients.tsv.gz")
+    solver("compiled", tight=True).extend([paths := gram_paths(x, y)], np.full((1, 3), 40))
+    for n, alpha in enumerate(ALPHAS):
+        rows, theirs = betas[betas["alpha"] == alpha], np.zeros((100, len(x)))
+        theirs[rows["step"] - 1, rows["snp"] - 1] = rows["beta_tight"]
+        expected = steps[steps["alpha"] == alpha]["lambda"]
+        np.testing.assert_allclose(paths.penalties[n], expected, rtol=1e-8)
+        np.testing.assert_allclose(paths.betas[n, :40] * paths.units, theirs[:40], atol=1e-3)
+
+
+@pytest.mark.parametrize(("dosages", "screen"), [(False, 24), (False, 12), (True, 24)])
+def test_gram_matrices_give_the_fit_on_donors(monkeypatch, dosages, screen):
+    one = unit(5, samples=150, variants=24)
+    x, first = one.dosages, np.arange(150) == 0
+    # Constant in an inner fold and an outer one, everywhere, and for want of calls.
+    x[[0, 1, 2, 5]] = first, 2 - first, np.ones(150), np.where(first, 1, np.nan)
+    if dosages:
+        x[6:] += np.random.default_rng(0).uniform(-0.1, 0.1, x[6:].shape)
+        x[:2] = 0.37 + 0.61 * x[:2]
+    one = replace(one, y=one.y + 4 * first, folds=one.folds[[0, 1, 2, 3, 4, 10]], screen=screen)
+    [ours] = cross_fit([one], solver("compiled", tight=True))
+    monkeypatch.setattr("manygwas.analyses.cis.elastic_net.uses_gram", lambda *_: False)
+    [theirs] = cross_fit([one], solver("compiled", tight=True))
+    np.testing.assert_allclose(ours.predicted, theirs.predicted, atol=1e-4)
+    assert ours.features() == pytest.approx(theirs.features(), abs=1e-4)
+    for own, other in zip(ours.models, theirs.models, strict=True):
+        assert own.variants.tolist() == sorted(other.variants, key=own.variants.tolist().index)
+        assert np.sort(own.weights) == pytest.approx(np.sort(other.weights), abs=1e-4)
+
+
+@pytest.mark.parametrize("constant", ["trait", "variants"])
+def test_a_split_with_nothing_to_learn_predicts_its_mean(constant):
+    one, first = unit(6), np.arange(40) == 0
+    changed = {"y": 1.0 * first} if constant == "trait" else {"dosages": np.ones((3, 1)) * first}
+    [fit] = cross_fit([replace(one, **changed)], solver("compiled"))
+    assert fit.predicted[0] == pytest.approx(0, abs=1e-12) and np.isfinite(fit.predicted).all()
+
+
+def test_with_many_donors_a_trait_has_the_same_fit_alone(tmp_path):
+    study = Molecular(tmp_path, samples=330, traits=3)
+    study.genotypes[::29, ::3] = study.traits.loc[:20, "y1"] = np.nan
+    study.positions[["chrom", "start", "end"]] = study.positions.iloc[1, 1:].tolist()
+    settings = {"features": "elastic_net", "permutations": 0, "window_bp": 10_000}
+    together = study.cis(**settings, threads=2).filter(regex="^en_(r2|lambda|nonzero)")
+    study.traits, study.positions = study.traits[["y1"]], study.positions[1:2]
+    assert study.cis(**settings)[together.columns].equals(together.loc[["y1"]])
+    assert together.loc["y1", "en_r2"] > 0.1

@@ -30,11 +30,17 @@ class Association:
 
     def __init__(self, centred: np.ndarray, basis: np.ndarray, df: int) -> None:
         self.centred, self.basis, self.df = centred, basis, df
-        rest = centred - centred @ basis.T @ basis if len(basis) else centred
+        rest = centred @ basis.T @ basis
+        np.subtract(centred, rest, out=rest)  # in place, since a window can take gigabytes
         self.squares = np.einsum("ij,ij->i", rest, rest)
         floor = 1e-10 * np.einsum("ij,ij->i", centred, centred) + MIN_VARIANCE
         self.testable = self.squares > floor
-        self.directions = rest * (self.testable / np.sqrt(np.maximum(self.squares, floor)))[:, None]
+        rest *= (self.testable / np.sqrt(np.maximum(self.squares, floor)))[:, None]
+        self.directions = rest
+
+    @cached_property
+    def _single(self) -> np.ndarray:
+        return self.directions.astype(np.float32)
 
     @cached_property
     def classes(self) -> np.ndarray:
@@ -90,13 +96,12 @@ class Association:
     def permuted(self, residual: np.ndarray, permutations: int, seed: int) -> Iterator[np.ndarray]:
         """|r| as (permutations, variants). The residuals are permuted, and freed of the covariates
         again (Freedman and Lane 1983)."""
-        directions = self.directions.astype(np.float32)
         orders = _permutations(len(residual), permutations, seed)
         for some in np.array_split(orders, -(-permutations // 250)):
-            shuffled = residual[some]
+            shuffled = residual.take(some)
             left = residual @ residual - np.square(shuffled @ self.basis.T).sum(axis=1)
             shuffled /= np.sqrt(left.clip(1e-12))[:, None]
-            products = directions @ shuffled.astype(np.float32).T
+            products = self._single @ shuffled.astype(np.float32).T
             yield np.abs(products, out=products).T
 
 

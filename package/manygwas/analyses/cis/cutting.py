@@ -8,14 +8,16 @@ import numpy as np
 import pyarrow as pa
 
 from manygwas.analyses.cis.config import Cis
+from manygwas.analyses.cis.splits import uses_gram
+from manygwas.analyses.cis.steps import NET_THREADS
 from manygwas.analyses.cis.tables import OK
 from manygwas.config import Config
 from manygwas.steps.tasks import Cost, Task
 from manygwas.system.files import digest_of
 
 SHARD_SECONDS, MAX_SHARDS, SHARD_TRAITS = 300, 5000, 20_000
-# A part is what a kill can lose. It has enough traits to keep the threads busy, unless their
-# windows, which it holds until the elastic net has been fitted, take too much memory.
+# A part is what a kill can lose. It has enough traits to keep the threads busy. If their windows,
+# which it holds until the elastic net has been fitted, take much memory, it has just one a thread.
 PART_SECONDS, FEWEST_TRAITS, MOST_TRAITS, HELD_CELLS = 60, 16, 4096, 2**24
 USUAL_CELLS = 128 * 1500  # donors x variants of the window that was timed
 
@@ -44,21 +46,36 @@ class Workload:
 
     def window_seconds(self) -> np.ndarray:
         settings, donors, size = self.settings, self.donors, self.size
-        shared = size * 0.005 * max(1, donors / 500)
+        kinship = 1e-5 * np.minimum(donors, self.variants)
+        group = size * (0.005 + 0.02 * min(1, donors / 500) + kinship)
+        # A trait with missing values has a kinship and permutations of its own.
+        shared = group + self.ragged * (group + 2e-8 * donors * settings.permutations)
         each = size * 5e-6 * (settings.permutations + 100)
         if self.is_mixed:
             each += size * (0.01 + 0.025 * donors / 500)
             shared += self.ragged * 4e-10 * donors**3  # each needs eigenvectors of its own
         if "elastic_net" in settings.features:
-            screened = np.minimum(1, settings.elastic_net.screen / self.variants.clip(1))
-            each += size * (0.05 + 0.6 * screened)
-            # With few variants for the donors, a path goes on to tiny penalties, and is slow.
-            each += 2 * (self.variants < 3 * donors)
+            kept = np.minimum(self.variants, settings.elastic_net.screen)
+            sums = donors * (4e-8 * self.variants + 1.2e-10 * kept**2)
+            on_donors = size * (0.05 + 0.6 * kept / self.variants.clip(1))
+            on_donors += 0.5 * (self.variants < 3 * donors)  # such paths converge slowly
+            each += np.where(uses_gram(kept, donors), sums + 0.15 + kept / 1300, on_donors)
         return shared + self.traits * each
 
     def chain_seconds(self) -> np.ndarray:
         iterations = self.settings.bslmm.burn_in + self.settings.bslmm.iterations
         return self.traits * self.size * iterations * 5e-5
+
+    def memory_mb(self) -> int:
+        settings, donors, variants = self.settings, self.donors, int(self.variants.max())
+        # Copies of the window, eight sets of permutations, and Haseman-Elston's probes.
+        needed = donors * (120 * variants + 32 * settings.permutations + 16_000)
+        kept = min(variants, settings.elastic_net.screen)
+        if "elastic_net" in settings.features and uses_gram(kept, donors):
+            needed += NET_THREADS * 52 * kept**2  # two Gram matrices a fold, and a few more
+        return needed // 2**20 + self.is_mixed * (
+            mixed_mb(donors) + 40 * donors * variants // 2**20
+        )
 
     def tasks(self, seconds: np.ndarray, inputs: object) -> Iterator[Task]:
         """`inputs` is all that they depend on, beyond their step's settings."""
@@ -68,9 +85,8 @@ class Workload:
             shard = shard + _before(seconds) // max(SHARD_SECONDS, seconds.sum() / MAX_SHARDS)
         shares = np.minimum(seconds / PART_SECONDS, rows / FEWEST_TRAITS).clip(rows / MOST_TRAITS)
         if "elastic_net" in settings.features:
-            shares = shares.clip(self.size * USUAL_CELLS / HELD_CELLS)
-        donor_bytes = 160 * int(self.variants.max()) + 32 * settings.permutations
-        mem_mb = self.donors * donor_bytes // 2**20 + self.is_mixed * mixed_mb(self.donors)
+            shares = shares.clip(np.minimum(self.size * USUAL_CELLS / HELD_CELLS, 1 / NET_THREADS))
+        mem_mb = self.memory_mb()
         for number, (first, last) in enumerate(pairwise(run_edges(shard)), 1):
             parts = first + run_edges(_before(shares[first:last]) // 1)
             spec, cost = Shard(self.edges[parts].tolist()), Cost(seconds[first:last].sum(), mem_mb)

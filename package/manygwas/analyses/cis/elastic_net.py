@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from manygwas.analyses.cis.gram_split import ByDonor, fit_by_gram
-from manygwas.analyses.cis.splits import Errors, Model, Outcome, Unit, choose, on_grid
+from manygwas.analyses.cis.splits import Errors, Model, Outcome, Unit, choose, on_grid, uses_gram
 from manygwas.kernels.net import ALPHAS, Path, Problem, Solve, Standardised
 from manygwas.kernels.net_gram import Solver
 
@@ -95,11 +95,6 @@ class Split:
         weights = self.variants[path.variants[used]], path.weights[step, used] * self.deviation
         model = Model(ALPHAS[best], path.lambdas[step], *weights)
         return Outcome(model, self.y[~self.train], path.predictions[step])
-
-
-def uses_gram(variants: int, donors: int) -> bool:
-    """With few donors it is faster only where an inner fit has more of them than variants."""
-    return variants <= (8 if donors >= 300 else 0.64) * donors
 
 
 def cross_fit(units: Sequence[Unit], solver: Solver, splits_at_once: int = 1) -> list[CrossFit]:

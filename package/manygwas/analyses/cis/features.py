@@ -1,5 +1,7 @@
 """What one window gives all its traits at once: its kinship and its geometry."""
 
+from functools import cached_property
+
 import numpy as np
 
 MIN_VARIANCE = 1e-8
@@ -31,8 +33,16 @@ class Kinship:
         about_mean = self.diagonal.sum() ** 2 / (donors * (donors - 1))
         return (self.squares - self.diagonal @ self.diagonal - about_mean) / 2
 
-    def times(self, vectors: np.ndarray) -> np.ndarray:
-        return vectors @ self.gram if self.is_formed else vectors @ self.z.T @ self.z
+    def times(self, vectors: np.ndarray, roughly: bool = False) -> np.ndarray:
+        if self.is_formed:
+            return vectors @ self.gram
+        if roughly:
+            return (vectors.astype(np.float32) @ self._single.T @ self._single).astype(np.float64)
+        return vectors @ self.z.T @ self.z
+
+    @cached_property
+    def _single(self) -> np.ndarray:
+        return self.z.astype(np.float32)
 
     def trace_with(self, matrix: np.ndarray) -> float:
         sides = (self.gram, matrix) if self.is_formed else (self.z @ matrix, self.z)

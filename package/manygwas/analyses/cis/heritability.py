@@ -51,14 +51,17 @@ class Regression:
         chosen = np.unique(np.linspace(0, donors - 1, TRACED_DONORS).round().astype(int))
         self.probes = -frame[:, chosen].T @ frame
         self.probes[np.arange(len(chosen)), chosen] += 1
-        self.spread = self.times(self.probes)
+        # Traces from a sample of the donors have no use for more than float32.
+        self.is_sampled = donors > TRACED_DONORS
+        self.spread = self.times(self.probes, self.is_sampled)
         self.rows = self._form(self.probes, self.spread)  # of A
+        self.spread_rows = self.times(self.rows, self.is_sampled)
         # The trace of A K is known, which corrects for the choice of donors.
         self.scale = self.sizes[0] / max(np.vdot(self.rows, self.spread[0]), 1e-300)
 
-    def times(self, vectors: np.ndarray) -> np.ndarray:
+    def times(self, vectors: np.ndarray, roughly: bool = False) -> np.ndarray:
         """(components, vectors, donors), for vectors that are free of the covariates."""
-        return self._project(self._unprojected(vectors))
+        return self._project(self._unprojected(vectors, roughly))
 
     def estimates(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """h2, its standard error and the p of h2 > 0, for (traits, donors)."""
@@ -77,11 +80,14 @@ class Regression:
         parts = np.vstack([h2, shares[1:].clip(0, 1 - h2)])
         noise = 1 - parts.sum(axis=0)
         parts = np.vstack([parts / self.sizes[:, None], noise])
-        plain = np.concatenate([self.spread, self.probes[None]])
-        after = np.concatenate([self.times(self.rows), self.rows[None], plain])
-        before = np.concatenate([[self._form(one) for one in self.spread], self.rows[None], plain])
+        plain = [self.rows, *self.spread, self.probes]
+        after = [*self.spread_rows, *plain]
+        before = [
+            *(self._form(one, self.times(one, self.is_sampled)) for one in self.spread),
+            *plain,
+        ]
         terms = np.vstack([parts, -h2 / self.rank * parts])
-        traces = _inner(after, before) * self.scale
+        traces = np.array([[np.vdot(a, b) for b in before] for a in after]) * self.scale
         variance = 2 * np.einsum("at,ab,bt->t", terms, traces, terms).clip(0)
         # The trait's own variance, which h2 is a share of, is less sure with heavy tails.
         variance += h2**2 * shape.kurtosis.clip(0) / r.shape[1]
@@ -104,7 +110,7 @@ class Regression:
         """From the form's cumulants under the null, given the values that the trait takes."""
         rows, rank, donors = self.rows, self.rank, self.rows.shape[1]
         once = self._covariance(rows)
-        squared = self._form(once)  # rows of A V A
+        squared = self._form(once, None if self.background else self.spread_rows)  # rows of A V A
         mirrored = self._form(self._covariance(self.probes)) if self.background else rows
         second, twice = np.vdot(once, mirrored), self._covariance(squared)
         third = np.vdot(twice, mirrored)
@@ -138,14 +144,15 @@ class Regression:
         own = self._project(vectors * (self.weights[0] @ self.own))
         return np.tensordot(self.weights[0], spread, 1) - own
 
-    def _unprojected(self, vectors: np.ndarray) -> np.ndarray:
-        window = self.kinship.times(vectors)
+    def _unprojected(self, vectors: np.ndarray, roughly: bool = False) -> np.ndarray:
+        window = self.kinship.times(vectors, roughly)
         if self.background:
             return np.stack([window, vectors @ self.background.matrix])
         return window[None]
 
     def _project(self, vectors: np.ndarray) -> np.ndarray:
-        return vectors - vectors @ self.frame.T @ self.frame
+        explained = vectors @ self.frame.T @ self.frame
+        return np.subtract(vectors, explained, out=explained)
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,7 @@ def _write_part(
     for piece in windows.pieces(units):
         for group in piece.groups():
             _describe(piece, group, job.config)
+            del group  # and its copies of the window, before the next are made
         if "elastic_net" in windows.settings.features:
             usable = np.flatnonzero(piece.units["status"] == OK).tolist()
             waiting += [(piece, row) for row in usable]

@@ -78,6 +78,11 @@ class Errors:
         return int(np.argmax(self.mean <= self.mean[best] + self.se[best]))
 
 
+def uses_gram(variants: np.ndarray | int, donors: int) -> np.ndarray | bool:
+    """With few donors, that is faster only where an inner fit has more of them than variants."""
+    return variants <= (8 if donors >= 300 else 0.64) * donors
+
+
 def on_grid(grid: np.ndarray, lambdas: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """A path's rows, interpolated onto other penalties, and constant past its ends."""
     places = np.interp(-grid, -lambdas, np.arange(len(lambdas)))

@@ -11,6 +11,7 @@ from manygwas.errors import InputError
 from manygwas.steps.step import Analysis, Step
 
 HERE = "manygwas.analyses.cis"
+NET_THREADS = 4
 # What decides a trait's numbers. The windows give each chain its digest, so they need its lengths.
 DECIDING = (
     *(f"cis.{key}" for key in Cis.model_fields if key not in ("bslmm", "shard_traits")),
@@ -51,10 +52,14 @@ WINDOWS = Step(
     "window_features",
     f"{HERE}.shard:window_features",
     CisLayout,
+    changes=(
+        "With many donors, the elastic net works from Gram matrices and stops once its error has "
+        "risen, and the traces of Haseman-Elston are in single precision.",
+    ),
     settings=DECIDING,
     mem_mb=2500,
     minutes=15,
-    threads=lambda config: 4 if _has(config, "elastic_net") else 1,
+    threads=lambda config: NET_THREADS if _has(config, "elastic_net") else 1,
     device=_device,
     serial_blas=True,
     planner=PLAN.name,

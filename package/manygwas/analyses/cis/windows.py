@@ -45,8 +45,10 @@ class Group:
     def filled(self) -> np.ndarray:
         if not (gaps := np.isnan(self.dosages)).any():
             return self.dosages
-        means = np.where(gaps, 0, self.dosages).sum(axis=1) / (~gaps).sum(axis=1).clip(1)
-        return np.where(gaps, means[:, None], self.dosages)
+        filled = np.where(gaps, 0, self.dosages)
+        means = filled.sum(axis=1) / (~gaps).sum(axis=1).clip(1)
+        np.copyto(filled, means[:, None], where=gaps)
+        return filled
 
     @cached_property
     def centred(self) -> np.ndarray:
