@@ -26,7 +26,8 @@ long count_calls(const uint8_t *source, long source_stride, const uint64_t *want
             words[n] = (~(low | high) & LOW_BITS) << 1 | (high & ~low);
         }
         for (long n = 0; n < stride / 8; n++)
-            total += __builtin_popcountll(words[n]) + 3 * __builtin_popcountll(words[n] & ~LOW_BITS);
+            total +=
+                __builtin_popcountll(words[n]) + 3 * __builtin_popcountll(words[n] & ~LOW_BITS);
         squares[variant] = total;
         if (any) incomplete[count++] = variant;
     }
@@ -52,7 +53,8 @@ void pack_calls(const int8_t *codes, long variants, long samples, uint8_t *packe
             uint8_t calls[RUN];
             long length = MIN(RUN, samples - first), bytes = (length + 3) / 4;
             memset(calls + 4 * bytes - 4, 0, 4);
-            for (long n = 0; n < length; n++) calls[n] = codes[first + n] < 0 ? 3 : codes[first + n];
+            for (long n = 0; n < length; n++)
+                calls[n] = codes[first + n] < 0 ? 3 : codes[first + n];
             pack(calls, bytes, packed);
             packed += bytes;
         }
@@ -76,7 +78,8 @@ void pack_dosages(const uint16_t *codes, long variants, long samples, long unit,
                 uint16_t code = codes[first + n], known = code > two ? 0 : code;
                 calls[n] = (code > low) + (code > high) + (code > two);
                 count += (known != 0) & (known != one) & (known != two);
-                lows += (uint16_t)((uint32_t)known * known), highs += (uint16_t)((uint32_t)known * known >> 16);
+                lows += (uint16_t)((uint32_t)known * known);
+                highs += (uint16_t)((uint32_t)known * known >> 16);
             }
             pack(calls, bytes, packed);
             packed += bytes, total += lows + ((uint64_t)highs << 16), fractions[variant] += count;

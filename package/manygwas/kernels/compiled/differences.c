@@ -36,11 +36,14 @@ enum { SEGMENT = 128 * TILE };  // samples for which `high` cannot overflow
 INLINE void add_kept(const int vectors, const Kept *kept, const Targets *targets, long variant) {
     for (int v = 0; v < vectors; v++) {
         double *restrict sums = targets->sums[v] + variant * targets->width, whole[2 * LANES];
-        const int32_t *low = (int32_t *)(kept->low + 2 * v), *high = (int32_t *)(kept->high + 2 * v);
-        for (int n = 0; n < 2 * LANES; n++) whole[n] = (low[n] + 65536.0 * high[n]) * targets->place[v];
+        const int32_t *low = (int32_t *)(kept->low + 2 * v),
+                      *high = (int32_t *)(kept->high + 2 * v);
+        for (int n = 0; n < 2 * LANES; n++)
+            whole[n] = (low[n] + 65536.0 * high[n]) * targets->place[v];
         for (int four = 0; four < LANES; four += 4)
             for (int n = 0; n < 4; n++)
-                sums[2 * four + n] += whole[four + n], sums[2 * four + 4 + n] += whole[LANES + four + n];
+                sums[2 * four + n] += whole[four + n],
+                    sums[2 * four + 4 + n] += whole[LANES + four + n];
     }
 }
 
@@ -58,7 +61,8 @@ INLINE void multiply_tile(const int vectors, const char *words, const Item *item
         Vector held[8];
         UNROLLED for (int v = 0; v < 2 * vectors; v++) held[v] = own->low[v];
         if (head.carries)
-            UNROLLED for (int v = 0; v < 2 * vectors; v++) own->high[v] += held[v] >> 16, held[v] &= 0xffff;
+            UNROLLED for (int v = 0; v < 2 * vectors; v++)
+                own->high[v] += held[v] >> 16, held[v] &= 0xffff;
         for (const Item *last = item + head.pairs; item < last; item++) {
             const Vector *a = (const Vector *)(words + 8L * item->places[0]);
             const Vector *b = (const Vector *)(words + 8L * item->places[1]);
@@ -86,7 +90,8 @@ void multiply_listed(const char *words, long rows, long levels, long samples, co
         for (long segment = 0; segment < samples; segment += SEGMENT) {
             memset(kept, 0, variants * sizeof *kept);
             for (long first = segment; first < MIN(samples, segment + SEGMENT); first += TILE) {
-                const Item *item = items + starts[first / TILE], *end = items + starts[first / TILE + 1];
+                const Item *item = items + starts[first / TILE],
+                           *end = items + starts[first / TILE + 1];
 #define MULTIPLY(n) multiply_tile(n, words + first * ROW_BYTES, item, end, fetched, kept)
                 if (vectors == 4) MULTIPLY(4);
                 else if (vectors == 3) MULTIPLY(3);
@@ -141,7 +146,8 @@ void add_parents(const Link *links, long variants, const double *totals, long ro
     for (long variant = 0; variant < variants; variant++) {
         const Link *link = links + variant;
         double *restrict own = sums + variant * width;
-        for (long row = 0; link->constant && row < rows; row++) own[row] += link->constant * totals[row];
+        for (long row = 0; link->constant && row < rows; row++)
+            own[row] += link->constant * totals[row];
         for (int n = 0; n < PARENTS && link->parents[n]; n++) {
             const double *restrict parent = sums + (abs(link->parents[n]) - 1) * width;
             double sign = link->parents[n] > 0 ? 1 : -1;
@@ -151,7 +157,8 @@ void add_parents(const Link *links, long variants, const double *totals, long ro
 }
 
 // out (rows, variants) becomes the sums, or gains them.
-void turn(const double *sums, long variants, long width, long rows, double *restrict out, bool adds) {
+void turn(const double *sums, long variants, long width, long rows, double *restrict out,
+          bool adds) {
     enum { RUN = 64 };
     for (long first = 0; first < variants; first += RUN)
         for (long row = 0; row < rows; row++)

@@ -22,18 +22,20 @@ static void flush(const Members *members, long vectors, double *restrict sums) {
 }
 
 // Adds one run, from the tile that begins at sample `first`. Gives the load that is then held.
-INLINE long add_run(const Members *shared, const long vectors, const Item *head, long first, long load,
-                    double *sums) {
+INLINE long add_run(const Members *shared, const long vectors, const Item *head, long first,
+                    long load, double *sums) {
     const Members m = *shared;
     const Item *last = head + head->pairs;
     for (const Item *item = head + 1; item <= last; item++)
         for (int half = 0; half < 2; half++) {
             long sample = first + item->places[half] / PLACE;
             long later = first + MIN(item + 2, last)->places[half] / PLACE;
-            __builtin_prefetch(m.weights + later * vectors), __builtin_prefetch(m.owners + m.firsts[later]);
+            __builtin_prefetch(m.weights + later * vectors),
+                __builtin_prefetch(m.owners + m.firsts[later]);
             int32_t value = item->values[half];
             if ((load += abs(value)) > m.most_load) flush(shared, vectors, sums), load = abs(value);
-            const uint16_t *begin = m.owners + m.firsts[sample], *end = m.owners + m.firsts[sample + 1];
+            const uint16_t *begin = m.owners + m.firsts[sample],
+                           *end = m.owners + m.firsts[sample + 1];
             for (long v = 0; v < vectors && value; v += 2) {
                 const Vector *own = m.weights + sample * vectors + v;
                 Vector low = own[0] * value, high = own[v + 1 < vectors] * value;

@@ -139,9 +139,9 @@ static void weak_gradients(const Path *path, const int32_t *weak, long count, fl
     }
 }
 
-// x: (variants, samples) and y: centred rows of length 1 or 0, padded with zeros to a multiple of 8.
-// y becomes the residual. `active` gets the variants that moved, followed by -1, and each row of
-// `betas` (steps, variants) starts with their coefficients. Gives the steps taken, or -1.
+// x: (variants, samples) and y: centred rows of length 1 or 0, padded with zeros to a multiple
+// of 8. y becomes the residual. `active` gets the variants that moved, followed by -1, and each row
+// of `betas` (steps, variants) starts with their coefficients. Gives the steps taken, or -1.
 long net_path(const float *x, long variants, long samples, float *y, double alpha,
               const double *lambdas, long steps, double tolerance, int32_t *active, float *betas) {
     Four *room = calloc(variants, 2 * sizeof(Four));
@@ -169,7 +169,8 @@ long net_path(const float *x, long variants, long samples, float *y, double alph
         if (passes >= MOST_PASSES) break;  // as in glmnet, the path ends before this step
         memcpy(betas + step++ * variants, beta, path.actives * sizeof *beta);
         explained = 1;
-        for (long sample = 0; sample < samples; sample++) explained -= (double)y[sample] * y[sample];
+        for (long sample = 0; sample < samples; sample++)
+            explained -= (double)y[sample] * y[sample];
         if (step >= 5 && (explained > 0.999 || explained - before < 1e-5 * explained)) break;
     }
     free(room);
@@ -188,7 +189,9 @@ typedef struct {
     float *gradient, *sums;      // by variant
 } Gram;
 
-INLINE Lanes *tiles_of(const Gram *path, long group) { return path->tiles + 4 * group * (group + 1); }
+INLINE Lanes *tiles_of(const Gram *path, long group) {
+    return path->tiles + 4 * group * (group + 1);
+}
 
 static long activate(Gram *path, long variant) {
     long place = path->place[variant] = path->actives++, group = place / 8, k = place % 8;

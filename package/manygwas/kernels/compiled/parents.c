@@ -56,11 +56,13 @@ static bool add_parent(Choice *choice, const Window *window, float least) {
     }
     if (best < WINDOW) return false;
     int slot = choice->chosen[choice->count] = best % WINDOW;
-    subtract(choice, window, slot, choice->signs[choice->count++] = choice->along[slot] > 0 ? 1 : -1);
+    subtract(choice, window, slot,
+             choice->signs[choice->count++] = choice->along[slot] > 0 ? 1 : -1);
     return true;
 }
 
-// The best parents one by one. Then each in turn gives way, if the later ones have made another better.
+// The best parents one by one. Then each in turn gives way, if the later ones have made another
+// better.
 static void choose(Choice *choice, const Window *window, float least) {
     while (choice->count < PARENTS && add_parent(choice, window, least)) {}
     for (int turns = choice->count - 1; turns > 0; turns--) {
@@ -115,8 +117,10 @@ bool choose_parents(const uint8_t *counts, long variants, long samples, long str
         for (int n = 0; n < best.count; n++) {
             int slot = best.chosen[n], sign = best.signs[n];
             const Bytes *parent = window->samples[slot].counts;
-            for (long v = 0; v < SAMPLED / WIDTH; v++) rest.counts[v] -= sign > 0 ? parent[v] : -parent[v];
-            link.parents[n] = sign * (window->variants[slot] + 1), mean -= sign * window->totals[slot] / size;
+            for (long v = 0; v < SAMPLED / WIDTH; v++)
+                rest.counts[v] -= sign > 0 ? parent[v] : -parent[v];
+            link.parents[n] = sign * (window->variants[slot] + 1);
+            mean -= sign * window->totals[slot] / size;
         }
         long fewer = count_entries(&rest, mean, SAMPLED - size, &link.constant);
         if (fewer < entries) links[variant] = link, shares[variant] = (double)fewer / size;

@@ -18,7 +18,8 @@ bool is_supported(void) { return true; }
 #define HAS __builtin_cpu_supports
 __attribute__((target("no-avx,no-bmi2"))) bool is_supported(void) {
     bool wide = HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl");
-    return HAS("avx2") && HAS("bmi2") && (WIDTH < 64 || wide) && (DIGIT_BITS < 8 || HAS("avx512vnni"));
+    return HAS("avx2") && HAS("bmi2") && (WIDTH < 64 || wide) &&
+           (DIGIT_BITS < 8 || HAS("avx512vnni"));
 }
 #endif
 
@@ -67,8 +68,9 @@ INLINE void multiply_chunk(const bool words, const Vector *limbs, long limb_rows
             }
             for (long line = 0; line < rows * lines && next < end; line++, next += 64)
                 __builtin_prefetch(next, 0, 2);
-#define TILES(n, which, many) \
-    tiles(n, vectors, true, 4 * BATCH * words, by_row, lanes, which, many, safe, targets, NULL, NULL)
+#define TILES(n, which, many)                                                                   \
+    tiles(n, vectors, true, 4 * BATCH * words, by_row, lanes, which, many, safe, targets, NULL, \
+          NULL)
             if (rows == ROWS) TILES(ROWS, NULL, count);
             else if (done < denses) TILES(1, NULL, count);
             else TILES(1, listed[variant], counts[variant]);

@@ -72,7 +72,8 @@ INLINE void subtract(const uint8_t *counts, long stride, long variant, const Lin
     uint8_t added = 0;
     for (int n = 0; n < PARENTS; n++) added += link->parents[n] > 0;
     // 2 less a count is never negative, and inverting a byte negates it and takes off 1.
-    const Bytes *own = (const Bytes *)(counts + variant * stride), lift = (Bytes){0} + (uint8_t)(0x23 * added);
+    const Bytes *own = (const Bytes *)(counts + variant * stride),
+                lift = (Bytes){0} + (uint8_t)(0x23 * added);
     for (long v = 0; v < bytes / WIDTH; v++)
         even[v] = (own[v] & 0x33) + lift, odd[v] = (own[v] >> 2 & 0x33) + lift;
     for (int n = 0; n < PARENTS && link->parents[n]; n++) {
@@ -113,7 +114,8 @@ bool list_remainders(const uint8_t *counts, long stride, const Link *links, long
             }
             long count = end - places;
             for (long e = 0; e < count; e++) values[e] = ((int8_t *)rest)[places[e]];
-            for (long e = 0; e < count; e++) places[e] = places[e] % QUARTER * 4 + places[e] / QUARTER;
+            for (long e = 0; e < count; e++)
+                places[e] = places[e] % QUARTER * 4 + places[e] / QUARTER;
             next = append(next, chosen[n], places, values, count, loads + n);
         }
     }

@@ -24,7 +24,8 @@ void transpose(const uint8_t *plane, long variants, long samples, long stride, u
                 }
                 for (long part = 0; part < WIDTH; part += 16)
                     for (long r = 0; r < 16; r++)
-                        memcpy(by_sample + (sample + part + r) * STRIP + top, (char *)(a + r) + part, 16);
+                        memcpy(by_sample + (sample + part + r) * STRIP + top,
+                               (char *)(a + r) + part, 16);
             }
 }
 
@@ -34,7 +35,8 @@ INLINE void interleave(const Vector *by_sample, const int32_t *samples, Vector *
     Vector c = by_sample[samples[2]], d = by_sample[samples[3]];
     UNROLLED for (int half = 0; half < 2; half++) {
         Vector first = zip_bytes(a, b, half), second = zip_bytes(c, d, half);
-        lanes[2 * half] = zip_words(first, second, 0), lanes[2 * half + 1] = zip_words(first, second, 1);
+        lanes[2 * half] = zip_words(first, second, 0);
+        lanes[2 * half + 1] = zip_words(first, second, 1);
     }
 }
 
@@ -51,7 +53,8 @@ static void multiply_run(const uint8_t *limbs, long limb_rows, long width, const
         for (long r = 0; r < rows; r++)
             by_row[r] = limbs + (top + r) * width, targets[r] = sums + 4 * (top + r);
         const int32_t *quarter = upcoming + top / ROWS % 4 * RUN;
-#define TILES(n) tiles(n, 4, false, 0, by_row, lanes, NULL, count, safe, targets, next_strip, quarter)
+#define TILES(n) \
+    tiles(n, 4, false, 0, by_row, lanes, NULL, count, safe, targets, next_strip, quarter)
         if (rows == ROWS) TILES(ROWS);
         else if (rows == 3) TILES(3);
         else TILES(1);
@@ -75,9 +78,9 @@ const long spare_samples = 4 * RUN;
 
 // For the first `variants` of rows of `out` that are `width` long.
 static void multiply_batch(const uint8_t *limbs, long rows, long levels, const int32_t *samples,
-                           const int64_t *starts, long sets, const uint8_t *by_sample, long variants,
-                           long all_samples, long largest, double place, int32_t *sums, double *out,
-                           long width) {
+                           const int64_t *starts, long sets, const uint8_t *by_sample,
+                           long variants, long all_samples, long largest, double place,
+                           int32_t *sums, double *out, long width) {
     long limb_rows = rows * levels;
     for (long set = 0; set < sets; set++, out += rows * width) {
         long groups = starts[set + 1] - starts[set];
@@ -96,7 +99,8 @@ static void multiply_batch(const uint8_t *limbs, long rows, long levels, const i
                     else if (first + count == groups)
                         next_strip = (const Vector *)by_sample;
                     multiply_run(limbs + 4 * first, limb_rows, 4 * groups, own + 4 * first, count,
-                                 source, safe_groups(largest), (Vector *)sums, next_strip, upcoming);
+                                 source, safe_groups(largest), (Vector *)sums, next_strip,
+                                 upcoming);
                 }
                 add_levels(sums, rows, levels, place, MIN(STRIP, variants - start), width,
                            out + start);

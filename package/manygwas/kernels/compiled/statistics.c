@@ -19,7 +19,8 @@ INLINE void combine(const double *weights, double (*rows)[RUN], long count, doub
     for (long first = 0; first < RUN; first += WIDTH) {
         Doubles held[8] = {0};
         for (long k = 0; k < count; k++)
-            UNROLLED for (int v = 0; v < 8; v++) held[v] += weights[k] * ((Doubles *)(rows[k] + first))[v];
+            UNROLLED for (int v = 0; v < 8; v++)
+                held[v] += weights[k] * ((Doubles *)(rows[k] + first))[v];
         UNROLLED for (int v = 0; v < 8; v++) ((Doubles *)(sum + first))[v] = held[v];
     }
 }
@@ -44,7 +45,8 @@ bool project(const double *sums, const double *gaps, const double *mean, const d
                 long at = (p * (1 + covariates) + 1 + k) * variants + first;
                 double total = totals[p * covariates + k], step = steps[p * covariates + k];
                 for (long n = 0; n < count; n++) {
-                    double centred = sums[at + n] - mean[own + n] * (gaps ? total - gaps[at + n] : total);
+                    double centred =
+                        sums[at + n] - mean[own + n] * (gaps ? total - gaps[at + n] : total);
                     along[k][n] = snap(centred * step / length[own + n], correlation_grid);
                 }
             }
@@ -69,11 +71,12 @@ bool project(const double *sums, const double *gaps, const double *mean, const d
 
 // called, gaps (or null), leaked, t and doubtful: (traits, variants); mean, length, unexplained,
 // least and tested: (patterns, variants); the rest by trait.
-void t_statistics(const double *called, const double *gaps, const double *leaked, const double *mean,
-                  const double *length, const double *unexplained, const double *least,
-                  const uint8_t *tested, const int64_t *pattern, const double *totals,
-                  const double *trait_ss, const double *df, const double *min_residual_ss,
-                  long traits, long variants, float *restrict t, uint8_t *restrict doubtful) {
+void t_statistics(const double *called, const double *gaps, const double *leaked,
+                  const double *mean, const double *length, const double *unexplained,
+                  const double *least, const uint8_t *tested, const int64_t *pattern,
+                  const double *totals, const double *trait_ss, const double *df,
+                  const double *min_residual_ss, long traits, long variants, float *restrict t,
+                  uint8_t *restrict doubtful) {
     enum { LONG_RUN = 8 * RUN };
     for (long first = 0; first < variants; first += LONG_RUN) {
         long count = MIN(LONG_RUN, variants - first);
@@ -87,13 +90,15 @@ void t_statistics(const double *called, const double *gaps, const double *leaked
                 }
             double total = totals[trait], ss = trait_ss[trait], fewest = min_residual_ss[trait];
             for (long n = 0; n < count; n++) {
-                double cross = called[at + n] - mean[own + n] * (gaps ? total - gaps[at + n] : total);
+                double cross =
+                    called[at + n] - mean[own + n] * (gaps ? total - gaps[at + n] : total);
                 double along = (cross / length[own + n] - leaked[at + n]) / root[n];
                 double residual_ss = ss - along * along, needed = share[n] * ss;
                 t[at + n] = along / sqrt(residual_ss / df[trait]);
                 spare[n] = (residual_ss >= needed) & (residual_ss >= fewest) ? 1 : 0;
             }
-            for (long n = 0; n < count; n++) doubtful[at + n] = tested[own + n] & ((int32_t)spare[n] ^ 1);
+            for (long n = 0; n < count; n++)
+                doubtful[at + n] = tested[own + n] & ((int32_t)spare[n] ^ 1);
         }
     }
 }

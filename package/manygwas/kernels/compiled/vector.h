@@ -70,7 +70,9 @@ INLINE uint64_t nonzero_lanes(Vector v) { return _mm512_test_epi32_mask((__m512i
 INLINE uint64_t nonzero_bytes(Bytes v) { return _mm512_test_epi8_mask((__m512i)v, (__m512i)v); }
 #elif WIDTH == 32
 INLINE uint64_t nonzero_lanes(Vector v) { return 255 ^ _mm256_movemask_ps((__m256)(v == 0)); }
-INLINE uint64_t nonzero_bytes(Bytes v) { return ~(uint32_t)_mm256_movemask_epi8((__m256i)(v == 0)); }
+INLINE uint64_t nonzero_bytes(Bytes v) {
+    return ~(uint32_t)_mm256_movemask_epi8((__m256i)(v == 0));
+}
 #else
 INLINE uint64_t nonzero_lanes(Vector v) {
     Vector bits = (v != 0) & (Vector){1, 2, 4, 8};
