@@ -17,12 +17,21 @@ def linked_calls(folder: Path, samples: int, variants: int) -> np.ndarray:
     path = folder / f"n{samples}-m{variants}-coalescent.npy"
     if not path.exists():
         with atomic(path) as private, private.open("wb") as stream:
-            np.save(stream, np.array(list(_simulated(samples, variants)), np.int8))
+            random = np.random.default_rng(1)
+            calls = [_called(site, random) for site in haplotypes(samples, variants)]
+            np.save(stream, np.array(calls, np.int8))
     return np.load(path, mmap_mode="r")
 
 
-def _simulated(samples: int, variants: int) -> Iterator[np.ndarray]:
-    """A bottleneck and then fast growth, about as in Europe."""
+def _called(site: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    calls = site[0::2] + site[1::2]
+    wrong = random.integers(len(calls), size=random.binomial(len(calls), WRONG_CALLS))
+    calls[wrong] = np.where(calls[wrong] == 1, random.choice([0, 2], len(wrong)), 1)
+    return calls
+
+
+def haplotypes(samples: int, variants: int) -> Iterator[np.ndarray]:
+    """Each variant's alleles, after a bottleneck and then fast growth, about as in Europe."""
     import msprime
 
     history = msprime.Demography.isolated_model([500_000], growth_rate=[0.0195])
@@ -36,14 +45,11 @@ def _simulated(samples: int, variants: int) -> Iterator[np.ndarray]:
         recombination_rate=1.5e-8,
         random_seed=1,
     )
-    model, random = msprime.BinaryMutationModel(), np.random.default_rng(1)
+    model = msprime.BinaryMutationModel()
     for site in msprime.sim_mutations(trees, 1.25e-8, model=model, random_seed=1).variants():
         if variants and MIN_MAF <= site.genotypes.mean() <= 1 - MIN_MAF:
-            calls = site.genotypes[0::2] + site.genotypes[1::2]
-            wrong = random.integers(samples, size=random.binomial(samples, WRONG_CALLS))
-            calls[wrong] = np.where(calls[wrong] == 1, random.choice([0, 2], len(wrong)), 1)
             variants -= 1
-            yield calls
+            yield site.genotypes.astype(np.int8)
     assert not variants, "the stretch is too short"
 
 

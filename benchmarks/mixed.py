@@ -1,10 +1,11 @@
-"""Mixed models and binary traits: against BOLT-LMM and GEMMA, and at a biobank's size."""
+"""Mixed models and binary traits: against BOLT-LMM and GEMMA."""
 
 import json
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -63,7 +64,7 @@ def against_peers(inputs: Inputs) -> Iterator[Row]:
         settings = config(cohort, folder / "g.bed", folder / f"{table}.tsv", model="mixed")
         ours[name] = workflow(inputs.folder, settings).cost.cpu / TRAITS
     with tempfile.TemporaryDirectory(dir=inputs.folder) as scratch:
-        peers["`bolt --lmmInfOnly`"] = _bolt(cohort, folder, Path(scratch))
+        peers["`bolt --lmmInfOnly`"] = bolt(cohort, folder, Path(scratch))
         peers["GEMMA, its decomposition reused"] = _gemma(cohort, folder, Path(scratch))
     for name, seconds in peers.items():
         yield name, f"{seconds:.1f} s a trait"
@@ -76,7 +77,7 @@ def against_peers(inputs: Inputs) -> Iterator[Row]:
         )
 
 
-def _bolt(cohort: Inputs, folder: Path, scratch: Path) -> float:
+def bolt(cohort: Inputs, folder: Path, scratch: Path) -> float:
     command = ["bolt", f"--bfile={folder}/g", f"--phenoFile={folder}/traits.tsv", "--phenoCol=y0"]
     command += [
         f"--covarFile={cohort.covariate_table()}",
@@ -110,28 +111,12 @@ def binary_together(inputs: Inputs) -> Iterator[Row]:
     for count in (1, BINARY):
         settings = config(cohort, folder / "g.bed", folder / "binary.tsv", model="mixed")
         settings["phenotypes"] |= {"binary": "*", "traits": [f"y{n}" for n in range(count)]}
-        results, snakefile = save_config(inputs.folder, settings), bundled("workflow/Snakefile")
-        command = [
-            sys.executable,
-            "-m",
-            "snakemake",
-            "-s",
-            snakefile,
-            "--configfile",
-            "config.yaml",
-        ]
-        timed([*command, "--cores", 1, "--until", "plan_shards"], 1, inputs.folder)
-        each[count] = _step(inputs, "streamed-fit", results)[0] / count
+        each[count] = step(inputs, "streamed-fit", planned(inputs, settings)[0])[0] / count
         yield f"{count} binary trait(s)", f"{each[count]:.1f} s a trait"
     yield "ratio", f"{each[BINARY] / each[1]:.2f}", "0.5"
 
 
 def biobank(inputs: Inputs) -> Iterator[Row]:
-    bed = Inputs(inputs.folder, 120_000).bed(100_000)
-    for vectors in (1, 64):
-        seconds, peak = _step(inputs, "product", bed, 120_000, vectors)
-        name = f"a streamed product at 120,000 x 100,000, with {vectors} vector(s)"
-        yield name, f"{seconds:.0f} s; {peak:,} MiB, with {bed.stat().st_size >> 20:,} of calls"
     cohort, random = Inputs(inputs.folder, 400_000), np.random.default_rng(1)
     for count in (1, 16):
         cases = {f"y{n}": 1 * (random.random(cohort.samples) < 0.01) for n in range(count)}
@@ -147,6 +132,13 @@ def biobank(inputs: Inputs) -> Iterator[Row]:
         )
 
 
-def _step(inputs: Inputs, *arguments: object) -> tuple[float, int]:
-    peak = timed([sys.executable, STEPS, *arguments], 1, inputs.folder).peak_mb
+def planned(inputs: Inputs, settings: dict[str, Any]) -> tuple[Path, float]:
+    """The results folder of a run that has stopped before the null models, and its CPU time."""
+    results, snakefile = save_config(inputs.folder, settings), bundled("workflow/Snakefile")
+    command = [sys.executable, "-m", "snakemake", "-s", snakefile, "--configfile", "config.yaml"]
+    return results, timed([*command, "--cores", 1, "--until", "plan_shards"], 1, inputs.folder).cpu
+
+
+def step(inputs: Inputs, *arguments: object, env: Mapping[str, str] = {}) -> tuple[float, int]:
+    peak = timed([sys.executable, STEPS, *arguments], 1, inputs.folder, env).peak_mb
     return json.loads((inputs.folder / "seconds").read_text()), peak

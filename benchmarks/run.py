@@ -17,6 +17,7 @@ import psutil
 import pyarrow.parquet as pq
 import torch
 
+import biobank
 import cis
 import cross_trait
 import mixed
@@ -166,6 +167,9 @@ CASES: dict[str, Callable[[Inputs], Iterator[Row]]] = {
     "mixed": mixed.against_peers,
     "binary": mixed.binary_together,
     "biobank": mixed.biobank,
+    "k-product": biobank.product,
+    "binary-fit": biobank.binary_fit,
+    "bolt": biobank.against_bolt,
     "all-pairs": cross_trait.all_pairs,
     "against": cross_trait.one_against_all,
     "ld-scores": cross_trait.ld_scores,

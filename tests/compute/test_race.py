@@ -11,7 +11,8 @@ from manygwas.kernels.compiled.linked import LinkedProduct
 from manygwas.kernels.planes import TorchProduct
 from outside import absent
 
-TINY, SMALL, LARGE = race.Size(500, 8, 10**6), race.Size(4000, 200, 100), race.Size(10**5, 16, 10**7)
+TINY, SMALL = race.Size(500, 8, 10**6), race.Size(4000, 200, 100)
+LARGE = race.Size(10**5, 16, 10**7)
 
 
 @pytest.fixture(autouse=True)

@@ -21,7 +21,7 @@ from manygwas.analyses.scan.mixed.ratio import Ratio
 from manygwas.analyses.scan.mixed.score import Score, Weighted
 from manygwas.cohort.pql import Logistic, Search
 from manygwas.compute.backend import Backend, choose_backend
-from manygwas.compute.choice import check_bits, for_scan
+from manygwas.compute.choice import check_bits, for_relationship, for_scan
 from manygwas.compute.engine import Scanner
 from manygwas.compute.engine import Tests as Found
 from manygwas.compute.filters import Filters
@@ -91,7 +91,7 @@ def binary_tests(device, exact):
     covariates = Covariates.of(random.normal(size=(2, 600)), "ab")[0]
     frequency, chromosome = tensor(calls.mean(1) / 2).float(), tensor(np.zeros(3000, int))
     frame, k = tensor(covariates.frame), Streamed(tensor(pack(calls)), 600, frequency, chromosome)
-    space, plain = Space(frame, k, 16), Logistic.plain(frame, cases)
+    space, plain = Space(frame, for_relationship(k), 16), Logistic.plain(frame, cases)
     fits = (
         Search.start(space, plain).advanced(space, tensor(random.choice([-1, 1], (30, 600)))).fits
     )

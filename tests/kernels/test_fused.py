@@ -188,10 +188,12 @@ def test_the_counted_multiply_adds_are_those_that_the_kernels_make(counting, mon
 
 @pytest.fixture(scope="module")
 def probed(fused):
+    from manygwas.kernels.fused.both_ways import plane_sums
     from triton_builds import recorded
 
     with recorded() as builds:
         choice.check_bits(fused, has_dosages=True)
+        choice.check_plane_sums(plane_sums, CPU)
     return builds
 
 
@@ -213,12 +215,12 @@ def test_builds_use_tensor_cores_spill_nothing_and_round_as_a_cpu_does(probed, c
 
     product = "wgmma.mma_async" if capability == 90 else "mma.sync"
     builds = built(probed, [capability])
-    assert len({build["kernel"] for build in builds}) == 7
+    assert len({build["kernel"] for build in builds}) == 8
     for build in builds:
         instructions = build["instructions"]
         assert build["spilled"] == 0, build
         assert build["shared"] <= 99 * 1024, build  # the least that any such card offers
-        if build["kernel"] in ("multiply", "patterns"):
+        if build["kernel"] in ("multiply", "patterns", "both_ways"):
             assert any(x.startswith(product) and ".s32.s8.s8" in x for x in instructions), build
         # Without `.rn`, the assembler would be free to fuse a product with a sum.
         arithmetic = {x for x in instructions if x.startswith(("add", "sub", "mul", "div", "sqrt"))}

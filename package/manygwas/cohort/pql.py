@@ -62,21 +62,23 @@ class Logistic:
         scaled = torch.where(systems.roots > 0, self.residuals / systems.roots, 0)
         return systems.project(scaled).mul_(systems.roots)
 
-    def moved(self, space: Space, variance: Tensor, left_out: Tensor) -> "Logistic":
+    def moved(
+        self, space: Space, variance: Tensor, left_out: Tensor, tolerance: float = FIT_TOLERANCE
+    ) -> "Logistic":
         """Fitted again, from here, with another variance or another K."""
         # Shrinking the dual keeps a larger variance from throwing the random effects far out.
         dual = self.dual * (self.variance / variance).nan_to_num_(1.0).clamp_(max=1)[:, None]
         fits = replace(self, dual=dual, variance=variance, left_out=left_out)
         random = fits.systems(space).related(dual) * variance[:, None]
-        return replace(fits, random=random).settled(space)
+        return replace(fits, random=random).settled(space, tolerance)
 
-    def settled(self, space: Space) -> "Logistic":
+    def settled(self, space: Space, tolerance: float = FIT_TOLERANCE) -> "Logistic":
         fits, going = self, torch.arange(len(self.cases), device=self.cases.device)
         for _ in range(MAX_STEPS):
             some = fits[going]
             systems = some.systems(space)
             gap = torch.where(systems.roots > 0, (some.residuals - some.dual) / systems.roots, 0)
-            far = gap.square().sum(1) > FIT_TOLERANCE**2 * systems.rank
+            far = gap.square().sum(1) > tolerance**2 * systems.rank
             if not len(going := going[far]):
                 break
             fits = fits.updated(going, some[far]._stepped(systems[far], gap[far]))

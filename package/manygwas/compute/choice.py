@@ -1,10 +1,12 @@
-"""A scan's kernels. It takes Triton's only if they build, give the CPU's bits, and win."""
+"""A job's kernels. It takes Triton's only if they build, are right, and in a scan, win."""
 
 import logging
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -19,8 +21,12 @@ from manygwas.compute.race import Product, Size, fastest
 from manygwas.errors import AccuracyError, InputError
 from manygwas.genotypes.packed import PackedBlock, pack
 from manygwas.genotypes.source import Block, fixed_point
+from manygwas.kernels.compiled import both_ways
 from manygwas.kernels.compiled.library import LIMIT_VARIABLE
+from manygwas.kernels.compiled.planes import CompiledProduct
 from manygwas.kernels.planes import TorchProduct
+from manygwas.kernels.relationship import Streamed
+from manygwas.kernels.rounded import InIntegers, PlaneSums
 
 logger = logging.getLogger(__name__)
 
@@ -50,13 +56,57 @@ def tried_device(device: str, is_elsewhere: bool) -> str:
     return f"{backend.hardware}, whose {backend.product.name} product is exact"
 
 
+def for_relationship(plain: Streamed) -> Streamed:
+    """The same K, on the integer kernels if its device has any."""
+    backend = choose_backend(str(plain.frequency.device))
+    sums = _plane_sums(backend, os.environ.get(LIMIT_VARIABLE))
+    return InIntegers.of(plain, sums) if sums else plain
+
+
+@cache
+def _plane_sums(backend: Backend, asked: str | None) -> PlaneSums | None:
+    if asked == "triton" or (backend.is_gpu and asked != "torch"):
+        with _doing_without_triton(backend, asked == "triton"):
+            _fused(backend, asked == "triton")
+            from manygwas.kernels.fused.both_ways import plane_sums
+
+            check_plane_sums(plane_sums, backend.device)
+            return plane_sums
+    if isinstance(backend.product, CompiledProduct):
+        return partial(both_ways.plane_sums, backend.product.library)
+    return None
+
+
+def check_plane_sums(sums: PlaneSums, device: torch.device) -> None:
+    random, size = np.random.default_rng(0), 301
+    calls, vectors = pack(random.integers(-1, 3, (size, size))), random.normal(size=(2, size))
+    arrays = calls, np.full(size, 0.4, np.float32), np.arange(size) % 2, vectors
+    packed, frequency, chromosome, rows = (torch.tensor(one, device=device) for one in arrays)
+    plain = Streamed(packed, size, frequency, chromosome)
+    expected, found = (
+        torch.cat([one.times(rows, chromosome[:2]), one.diagonal[None]])
+        for one in (plain, InIntegers.of(plain, sums))
+    )
+    if not torch.allclose(found, expected, rtol=0, atol=1e-3):
+        raise AccuracyError("their product with K is not torch's")
+
+
 @cache
 def _chosen(backend: Backend, has_dosages: bool, demanded: bool) -> Backend:
-    try:
+    with _doing_without_triton(backend, demanded):
         fused = _fused(backend, demanded)
         check_bits(fused, has_dosages)
         if not demanded and (ratio := _seconds(fused) / _seconds(backend)) > 1:
             raise RuntimeError(f"they take {ratio:.1f} times as long")
+        return fused
+    return backend
+
+
+@contextmanager
+def _doing_without_triton(backend: Backend, demanded: bool) -> Iterator[None]:
+    """Swallows a failure, unless they were demanded or the device is lost."""
+    try:
+        yield
     except Exception as error:  # a compiler and a driver can fail in any way
         lines = str(error).strip().splitlines() or [type(error).__name__]
         cause = lines[-1 if lines[0].startswith("at ") else 0]  # a compiler quotes the source first
@@ -65,9 +115,7 @@ def _chosen(backend: Backend, has_dosages: bool, demanded: bool) -> Backend:
             raise InputError(f"{problem} Set {LIMIT_VARIABLE}=torch, and run again.") from error
         if demanded:
             raise InputError(f"{problem} Unset {LIMIT_VARIABLE} to do without them.") from error
-        logger.warning(f"{problem} The scan uses torch, which gives the same results.")
-        return backend
-    return fused
+        logger.warning(f"{problem} This job uses torch, which gives the same results.")
 
 
 def _fused(backend: Backend, demanded: bool) -> Backend:

@@ -5,7 +5,7 @@ no bit.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -14,12 +14,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 WHOLE = -1  # in place of a chromosome's number: none is left out
+ROUGH = 0.02  # the relative error that a rough product may have
 Workers = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # as `map`
 
 
 class Relationship(Protocol):
-    def times(self, vectors: Tensor, left_out: Tensor) -> Tensor:
-        """Each row times the K that lacks that row's chromosome."""
+    def times(self, vectors: Tensor, left_out: Tensor, rough: Tensor | None = None) -> Tensor:
+        """Each row times the K that lacks that row's chromosome. A `rough` one may be off."""
 
     @property
     def diagonal(self) -> Tensor:
@@ -36,7 +37,7 @@ class Streamed:
     chromosome: Tensor
     workers: Workers = map
 
-    def times(self, vectors: Tensor, left_out: Tensor) -> Tensor:
+    def times(self, vectors: Tensor, left_out: Tensor, rough: Tensor | None = None) -> Tensor:
         rows, columns = self._tiles
         padded = pad(vectors.float(), (0, -self.samples % 4))
 
@@ -67,6 +68,15 @@ class Streamed:
 
         total = torch.cat(list(self.workers(squares, columns)))[: self.samples]
         return total.double() / len(self.calls)
+
+    def leaving_out(self, vectors: Tensor, whole: Tensor, left_out: int) -> Tensor:
+        """As `times`, from the products with the whole K and a pass over one chromosome."""
+        places = (self.chromosome == left_out).nonzero()[:, 0]
+        run = slice(int(places[0]), int(places[-1]) + 1)
+        others = (self.chromosome[run] != left_out).long()  # that lie between its variants
+        own = replace(self, calls=self.calls[run], frequency=self.frequency[run], chromosome=others)
+        share = len(places) / len(self.calls)
+        return (whole - share * own.times(vectors, others.new_ones(len(vectors)))) / (1 - share)
 
     def kept(self, left_out: Tensor) -> Tensor:
         """How many variants each K has."""
@@ -145,7 +155,7 @@ class Dense:
             self._held[left_out] = self._matrix(left_out)
         return self._held[left_out]
 
-    def times(self, vectors: Tensor, left_out: Tensor) -> Tensor:
+    def times(self, vectors: Tensor, left_out: Tensor, rough: Tensor | None = None) -> Tensor:
         [chromosome] = left_out.unique().tolist()
         matrix = self.matrix(chromosome)
         narrow, strips = vectors.to(matrix.dtype), matrix.split(1024 if matrix.is_cpu else 2**20)

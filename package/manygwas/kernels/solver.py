@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from manygwas.kernels.relationship import WHOLE, Relationship
+from manygwas.kernels.relationship import ROUGH, WHOLE, Relationship
 
 MAX_STEPS = 500
 # A quadratic form's error is about the square of this.
@@ -92,17 +92,29 @@ class Systems:
     def project(self, vectors: Tensor) -> Tensor:
         return torch.addcmul(vectors, self.fitted(vectors), self.roots, value=-1)
 
-    def related(self, vectors: Tensor) -> Tensor:
+    def related(self, vectors: Tensor, rough: Tensor | None = None) -> Tensor:
         """K times each row."""
         if (relationship := self.space.relationship) is None:
             return torch.zeros_like(vectors)
-        runs = (x.split(self.space.width) for x in (vectors, self.left_out))
+        rough = torch.zeros_like(self.left_out, dtype=torch.bool) if rough is None else rough
+        runs = (x.split(self.space.width) for x in (vectors, self.left_out, rough))
         return torch.cat([relationship.times(*run) for run in zip(*runs, strict=True)])
 
-    def solve(self, vectors: Tensor, tolerance: float) -> tuple[Tensor, Tensor]:
+    def solve(self, vectors: Tensor, tolerance: Tensor | float) -> tuple[Tensor, Tensor]:
         """x for one row v of each model, and whether its residual fell to that share of v."""
-        runs = [self[run]._iterate(vectors[run], tolerance) for run in self._runs(len(vectors))]
+        each = tolerance * torch.ones_like(self.noise)
+        runs = [self[run]._iterate(vectors[run], each[run]) for run in self._runs(len(vectors))]
         return torch.cat([run[0] for run in runs]), torch.cat([run[1] for run in runs])
+
+    def solve_from(
+        self, near: Tensor, related: Tensor, vectors: Tensor, tolerance: float
+    ) -> tuple[Tensor, Tensor]:
+        """As `solve`, from the best multiple of some x. `related` is K D times that."""
+        image, vectors = self._image(near, related), self.project(vectors)
+        gain = ((near * vectors).sum(1, True) / (near * image).sum(1, True)).nan_to_num_()
+        rest = vectors - gain * image
+        found, converged = self.solve(rest, tolerance * vectors.norm(dim=1) / rest.norm(dim=1))
+        return found.addcmul_(near, gain), converged
 
     def spectra(self, count: int, vectors: Callable[[Tensor, Tensor], Tensor]) -> Spectrum:
         """(models, count, nodes). `vectors` gives the rows v for some models and numbers.
@@ -143,7 +155,14 @@ class Systems:
         width = -(-count // -(-count // self.space.width))
         return (slice(top, top + width) for top in range(0, count, width))
 
-    def _iterate(self, vectors: Tensor, tolerance: float) -> tuple[Tensor, Tensor, Spectrum]:
+    def _image(self, vectors: Tensor, related: Tensor) -> Tensor:
+        """(noise + genetic A) v. It overwrites `related`, which is K D v."""
+        image = related.mul_(self.roots).mul_(self.genetic[:, None])
+        return self.project(image.addcmul_(vectors, self.noise[:, None]))
+
+    def _iterate(
+        self, vectors: Tensor, tolerance: Tensor | float
+    ) -> tuple[Tensor, Tensor, Spectrum]:
         """Each row stops by its own residual. The step sizes give Lanczos's tridiagonal matrix."""
         residual = self.project(self.project(vectors))
         start = residual.square().sum(1)
@@ -151,19 +170,22 @@ class Systems:
         going = (start > 1e-24 * vectors.square().sum(1)).nonzero()[:, 0]
         models, residual, size = self[going], residual[going], start[going]
         direction, carried = residual.clone(), torch.zeros_like(size)
+        # A product's error reaches the solution in proportion to the residual that is left
+        # (Simoncini and Szyld 2003), so the last steps need only rough ones.
+        goal, weight = start * tolerance**2, self.roots.square().mean(1) * self.genetic / self.noise
+        rough = goal / (ROUGH * weight.clamp_(min=1)) ** 2
         diagonal: list[Tensor] = []
         beside: list[Tensor] = []
         while len(going) and len(diagonal) < MAX_STEPS:
-            image = models.related(direction * models.roots).mul_(models.roots)
-            image.mul_(models.genetic[:, None]).addcmul_(direction, models.noise[:, None])
-            image = models.project(image)
+            related = models.related(direction * models.roots, size <= rough[going])
+            image = models._image(direction, related)
             step = size / torch.linalg.vecdot(direction, image)
             solution.index_add_(0, going, direction * step[:, None])
             residual.addcmul_(image, step[:, None], value=-1)
             shrink = torch.linalg.vecdot(residual, residual) / size
             size = size * shrink
             # Two steps at least, or a spectrum would have no width.
-            unfinished = size > start[going] * (tolerance**2 if diagonal else 1e-20)
+            unfinished = size > (goal if diagonal else start * 1e-20)[going]
             diagonal.append(self.noise.index_copy(0, going, 1 / step + carried))
             beside.append(
                 torch.zeros_like(start).index_copy(0, going, unfinished * shrink.sqrt() / step)

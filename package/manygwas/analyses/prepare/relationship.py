@@ -22,6 +22,7 @@ from manygwas.analyses.prepare.stored_matrix import StoredRelationship
 from manygwas.cohort.aligned import AlignedSamples
 from manygwas.cohort.axes import MOST, SPARE, leading_axes
 from manygwas.cohort.thinning import by_file, frequencies, read_runs, variants_on, whole_calls
+from manygwas.compute.choice import for_relationship
 from manygwas.compute.panel import uniform
 from manygwas.errors import InputError, a_few
 from manygwas.genotypes.chromosomes import is_autosome
@@ -116,7 +117,7 @@ def streamed(
     calls = torch.from_numpy(np.memmap(stored.calls, np.uint8, "c").reshape(len(frequency), -1))
     if device.type == "cuda" and calls.nbytes + 2**33 < torch.cuda.mem_get_info(device)[0]:
         calls = calls.to(device)
-    return Streamed(calls, samples, frequency, chromosome, pool)
+    return for_relationship(Streamed(calls, samples, frequency, chromosome, pool))
 
 
 def _warnings(about: Matrix, cohort: Cohort, loco: bool) -> Iterator[str]:

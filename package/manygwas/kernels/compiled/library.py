@@ -48,6 +48,8 @@ SIGNATURES = {
     "add_parents": ":plplpl",
     "add_members": ":plpplllppplppl",
     "turn": ":plllp?",
+    "plane_sums": "?:plll?ppplpl",
+    "gap_sums": ":plllplp",
     "project": "?:pppppppppplllddpp",
     "t_statistics": ":pppppppppppppllpp",
     "net_path": "l:pllpdpldpp",
@@ -79,6 +81,7 @@ class Library:
         self.digit_bits = self._constant("digit_bits")
         self.spare_samples = self._constant("spare_samples")
         self.tile_samples = self._constant("tile_samples")
+        self.tile_bytes = self._constant("tile_bytes")
         self.most_parents = self._constant("most_parents")
 
     def _constant(self, name: str) -> int:

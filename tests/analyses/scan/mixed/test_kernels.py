@@ -2,21 +2,28 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import expit, log_ndtr
 
 from families import projected_inverse, saddlepoint_p, standardised
+from manygwas.analyses.scan.mixed.fitting import Linear, linear_fits
+from manygwas.compute.choice import for_relationship
 from manygwas.genotypes.packed import pack
+from manygwas.kernels.compiled import both_ways
 from manygwas.kernels.firth import Firth
-from manygwas.kernels.relationship import WHOLE, Dense, Streamed
+from manygwas.kernels.relationship import ROUGH, WHOLE, Dense, Streamed
+from manygwas.kernels.rounded import InIntegers
 from manygwas.kernels.saddlepoint import ROUNDING, Scores, normal_deviate
 from manygwas.kernels.solver import Space
+from outside import absent, need_triton
+from products import LIBRARIES
 
 seeds = st.integers(0, 2**32)
 
@@ -47,6 +54,79 @@ def test_streamed_and_dense_products_are_k_whatever_the_workers(seed, samples, v
         assert_allclose(relationship.diagonal, matrices[WHOLE].diagonal(), rtol=1e-4, atol=1e-6)
     with ThreadPoolExecutor(3) as pool:
         assert torch.equal(replace(streamed, workers=pool.map).times(vectors, left_out), found)
+
+
+def check_integers(streamed, matrices, sums, random):
+    matrix = InIntegers.of(streamed, sums)
+    vectors = random.normal(size=(9, streamed.samples)) * 10.0 ** random.integers(-9, 9, (9, 1))
+    vectors[0, 0] *= 1000
+    left_out, rough = torch.arange(9) % 4 - 1, torch.arange(9) % 3 == 2
+    found = matrix.times(torch.tensor(vectors), left_out, rough)
+    for row, vector in enumerate(vectors):
+        expected = (own := matrices[int(left_out[row])]) @ vector
+        scale = np.linalg.norm(own) * np.linalg.norm(vector) / len(own) ** 0.5
+        error = np.linalg.norm(found[row].numpy() - expected) / max(scale, np.linalg.norm(expected))
+        assert error < (2 * ROUGH if rough[row] else 2e-4)
+    assert_allclose(matrix.diagonal, matrices[WHOLE].diagonal(), rtol=1e-5, atol=1e-6)
+    return matrix, torch.tensor(vectors), found
+
+
+@given(seeds, st.sampled_from([40, 255, 257, 2049]), st.sampled_from([30, 256, 300]))
+@settings(max_examples=max(1, settings().max_examples // 4))
+def test_integer_products_are_k_with_the_same_bits_in_any_company(seed, samples, variants):
+    if not LIBRARIES:
+        absent("needs a C compiler when the package is installed")
+    given, results = relationships(np.random.default_rng(seed), samples, variants), []
+    for library in LIBRARIES:
+        sums = partial(both_ways.plane_sums, library)
+        matrix, vectors, found = check_integers(*given, sums, np.random.default_rng(seed))
+        with ThreadPoolExecutor(3) as pool:
+            alone = replace(matrix, workers=pool.map).times(vectors[1:2], torch.tensor([0]))
+        results += [found[1], alone[0]]
+    assert all(torch.equal(one, results[0]) for one in results)
+    whole = matrix.times(vectors[1:2], torch.tensor([WHOLE]))
+    assert (matrix.leaving_out(vectors[1:2], whole, 0) - alone).norm() < 3e-4 * whole.norm()
+
+
+def test_the_largest_factors_and_calls_overflow_nothing():
+    calls, signs = np.zeros((512, 2600), np.int8), torch.tensor([[1.0], [-1.0]]).double()
+    plain = Streamed(torch.tensor(pack(calls)), 2600, torch.full((512,), 0.5), torch.arange(512))
+    for library in LIBRARIES:
+        matrix = InIntegers.of(plain, partial(both_ways.plane_sums, library))
+        found = matrix.times(signs.expand(2, 2600), torch.tensor([WHOLE, 7]))
+        assert_allclose(found, 2 * 2600 * signs.expand(2, 2600), rtol=1e-6)
+
+
+def test_the_triton_product_is_k_when_calls_arrive_in_runs(monkeypatch):
+    need_triton()
+    from manygwas.kernels.fused import both_ways as fused
+
+    monkeypatch.setattr(fused, "RUN_BYTES", 1)
+    random = np.random.default_rng(0)
+    check_integers(*relationships(random, 261, 300), fused.plane_sums, random)
+
+
+@pytest.mark.parametrize("share", [0, 0.3, 0.99])
+def test_rough_products_from_a_near_start_give_the_dense_fit(share):
+    """With more samples than variants, relatives, rare variants and one large effect."""
+    random = np.random.default_rng(1)
+    frequency = np.geomspace(0.02, 0.5, 600)[random.permutation(600), None]
+    calls = random.binomial(2, frequency, (600, 900)).astype(np.int8)
+    calls[::2, :300], chromosome = calls[::2, 300:600], np.arange(600) // 100
+    z, design = standardised(calls.T * 1.0), np.column_stack([np.ones(900), random.random(900)])
+    y = z @ random.normal(size=600) / 30 + z[:, 0] + random.normal(size=(2, 900))
+    y[1, ::9] = np.nan
+    arrays = map(torch.tensor, (calls.mean(1, dtype=np.float32) / 2, chromosome))
+    matrix = for_relationship(Streamed(torch.tensor(pack(calls)), 900, *arrays))
+    space = Space(torch.tensor(np.linalg.qr(design)[0].T), matrix, 3)
+    whole = Linear(space, torch.tensor(y), torch.full((2,), share, dtype=torch.float64))
+    for fit in linear_fits(whole, [0, 4], torch.zeros(2, 0, 900)):
+        assert fit.values["converged"].all()
+        for trait, scores in zip(y, fit.scores.numpy(), strict=True):
+            own = z[present := ~np.isnan(trait)][:, chromosome != fit.left_out]
+            variance = share * own @ own.T / 500 + (1 - share) * np.eye(len(own))
+            expected = projected_inverse(variance, design[present]) @ trait[present]
+            assert np.linalg.norm(scores[present] - expected) < 1e-3 * np.linalg.norm(expected)
 
 
 @given(seeds, st.integers(20, 90), st.integers(1, 7), st.floats(0.01, 10))

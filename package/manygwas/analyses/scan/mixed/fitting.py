@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from manygwas.cohort import reml
 from manygwas.cohort.axes import Axes
-from manygwas.cohort.pql import Logistic
-from manygwas.kernels.relationship import WHOLE
+from manygwas.cohort.pql import FIT_TOLERANCE, Logistic
+from manygwas.kernels.relationship import ROUGH, WHOLE, Streamed
 from manygwas.kernels.solver import Space, Systems
+
+# Of a fit with K streamed. It moves t by about as much, and the variance ratio by ten times more.
+RATIO_TOLERANCE = 5e-4
 
 
 @dataclass(frozen=True)
@@ -23,19 +27,37 @@ class Fit:
     values: dict[str, Tensor]
 
 
+@dataclass(frozen=True)
+class Linear:
+    space: Space
+    traits: Tensor
+    shares: Tensor
+
+    def duals(self, systems: Systems, left_out: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """P y under each K, and whether it converged. Each starts from that of the whole K."""
+        traits, matrix = self.traits.nan_to_num().repeat(len(left_out), 1), self.space.relationship
+        if not isinstance(matrix, Streamed) or WHOLE in left_out:
+            return systems.solve(traits, reml.TOLERANCE)
+        near, whole = self._whole
+        runs = list(zip(*(x.split(self.space.width) for x in (near, whole)), strict=True))
+        related = torch.cat([matrix.leaving_out(*run, n) for n in left_out for run in runs])
+        return systems.solve_from(near.repeat(len(left_out), 1), related, traits, RATIO_TOLERANCE)
+
+    @cached_property
+    def _whole(self) -> tuple[Tensor, Tensor]:
+        systems = reml.linear_systems(self.space, self.traits, self.shares)[0]
+        near = systems.solve(self.traits.nan_to_num(), ROUGH)[0]
+        return near, systems.related(near)
+
+
 def linear_fits(
-    space: Space,
-    traits: Tensor,
-    shares: Tensor,
-    left_out: Sequence[int],
-    markers: Tensor,
-    axes: Tensor | None = None,
+    whole: Linear, left_out: Sequence[int], markers: Tensor, axes: Tensor | None = None
 ) -> Iterator[Fit]:
     """`markers` are (left_out, some, samples), the variants that give the variance ratio."""
-    count, chromosomes = len(traits), _repeated(left_out, traits)
-    traits, shares = traits.repeat(len(left_out), 1), shares.repeat(len(left_out))
+    space, count, chromosomes = whole.space, len(whole.traits), _repeated(left_out, whole.traits)
+    traits, shares = whole.traits.repeat(len(left_out), 1), whole.shares.repeat(len(left_out))
     systems, first = reml.linear_systems(space, traits, shares, chromosomes)
-    duals, converged = systems.solve(traits.nan_to_num(), reml.TOLERANCE)
+    duals, converged = whole.duals(systems, left_out)
     values = {"total": torch.linalg.vecdot(duals, traits.nan_to_num()), "converged": converged}
     if markers.shape[1]:
         # One spectrum serves all traits with the same samples, if it holds for the largest share.
@@ -61,7 +83,8 @@ def logistic_fits(
     rows = torch.arange(count * len(left_out), device=whole.cases.device)
     if list(left_out) != [WHOLE]:
         fits = whole[rows % count]
-        fits = fits.moved(space, fits.variance, _repeated(left_out, whole.cases))
+        tolerance = RATIO_TOLERANCE if isinstance(space.relationship, Streamed) else FIT_TOLERANCE
+        fits = fits.moved(space, fits.variance, _repeated(left_out, whole.cases), tolerance)
     values, missing = {"converged": fits.converged}, fits.cases.isnan()
     systems = fits.systems(space)
     if markers.shape[1]:

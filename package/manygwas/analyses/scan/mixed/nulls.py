@@ -13,7 +13,7 @@ from manygwas.analyses.prepare.relationship import streamed, workers
 from manygwas.analyses.prepare.stored_matrix import StoredRelationship
 from manygwas.analyses.scan.layout import ScanLayout
 from manygwas.analyses.scan.mixed.estimates import estimates
-from manygwas.analyses.scan.mixed.fitting import Fit, linear_fits, logistic_fits
+from manygwas.analyses.scan.mixed.fitting import Fit, Linear, linear_fits, logistic_fits
 from manygwas.analyses.scan.mixed.plan import holds_dense, probe_count, solved_together
 from manygwas.analyses.scan.mixed.stored import Estimates, StoredNull
 from manygwas.analyses.scan.plan import NullBlock
@@ -91,7 +91,7 @@ class NullJob:
 
         values = self.job.part(self._key("variances"), variances)
         shares = self.backend.tensor(np.array(values["genetic"]))
-        return partial(linear_fits, self._space, traits, shares, axes=self._axes), values
+        return partial(linear_fits, Linear(self._space, traits, shares), axes=self._axes), values
 
     def _shares(self, traits: Tensor) -> Tensor:
         shares = traits.new_empty(len(traits))
