@@ -45,7 +45,7 @@ def plain_scan(path: str, samples: int, traits: int) -> float:
         deviation = dosages.norm(dim=1, keepdim=True) / samples**0.5
         r = dosages.div_(deviation) @ values / samples
         for statistic in (r / deviation, r * ((samples - 2) / (1 - r * r)).sqrt()):
-            written.write(statistic.numpy())
+            written.write(statistic.numpy().data)
 
     with tempfile.TemporaryFile(dir=Path(path).parent) as written:
         return each(block)

@@ -38,13 +38,13 @@ def array(inputs: Inputs, samples: int, variants: int) -> Path:
         stream.write(b"\x6c\x1b\x01")
         for _ in range(variants // SEGMENT):
             parents = random.integers(len(pool), size=(2, samples, 2))
-            calls = sum(pool[one[family, random.integers(2, size=samples)]] for one in parents)
+            calls = np.add(*(pool[x[family, random.integers(2, size=samples)]] for x in parents))
             causal = calls[:, random.choice(SEGMENT, CAUSAL)].astype(np.float32)
             effects = random.standard_normal((TRAITS, CAUSAL), np.float32) / causal.std(0)
             genetic += effects @ causal.T
             codes = (3 - calls - (calls >> 1)).view(np.uint8)
             codes.ravel()[random.integers(codes.size, size=int(MISSING * codes.size))] = 1
-            stream.write(sum(codes[k::4] << 2 * k for k in range(4)).T.tobytes())
+            stream.write(np.bitwise_or.reduce([codes[k::4] << 2 * k for k in range(4)]).T.tobytes())
     ids = Inputs(folder, samples).ids
     rows = (f"{1 + n * CHROMOSOMES // variants}\trs{n}\t0\t{4000 * n + 1}" for n in range(variants))
     (folder / "g.bim").write_text("".join(f"{row}\tA\tG\n" for row in rows))

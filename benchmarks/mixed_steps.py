@@ -65,7 +65,7 @@ def product(bed: str, samples: str, vectors: str) -> Callable[[], object]:
 if __name__ == "__main__":
     reuse_freed_memory()
     torch.set_num_threads(1)
-    steps = {"streamed-fit": streamed_fit, "fit": fit, "product": product}
+    steps: dict[str, Callable] = {"streamed-fit": streamed_fit, "fit": fit, "product": product}
     work = steps[sys.argv[1]](*sys.argv[2:])
     start = time.process_time()
     work()

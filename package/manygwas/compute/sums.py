@@ -144,7 +144,9 @@ class BlockSums:
     def _products(self, weights: Weights) -> tuple[Tensor, Tensor | None]:
         """With the called plane, and with the missing one."""
         called, missing = self.genotypes.called.times(weights), self.genotypes.missing
-        return called, missing and self.genotypes.spread(missing.times(weights), called.shape[1])
+        if missing is None:
+            return called, None
+        return called, self.genotypes.spread(missing.times(weights), called.shape[1])
 
     def _project(
         self,

@@ -85,7 +85,7 @@ class InIntegers(Streamed):
         """With o copies, (o - mean)² is mean² + (1 - 2 mean) o, and 2 more if o is 2."""
         mean, precision = self._mean, self._precision.double()
         total = (precision * mean * mean).sum()
-        terms = 1 - 2 * mean, 2, -((1 - mean) ** 2)
+        terms = 1 - 2 * mean, torch.full_like(mean, 2), -((1 - mean) ** 2)
         for plane, term in zip(Plane, terms, strict=True):
             factors = Rounded.of((precision * term)[None], self.chromosome.new_full((1,), 3))
             total = total + self._sums(plane, factors, False)[0]

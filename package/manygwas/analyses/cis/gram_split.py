@@ -60,7 +60,7 @@ class ByDonor:
 
     @property
     def width(self) -> int:
-        return self.values.shape[1]
+        return len(self.values.T)
 
     def _pieces(self, donors: int) -> Iterator[slice]:
         size = max(16, CACHED_CELLS // self.width)
@@ -103,9 +103,12 @@ def _sums(
     is_near = np.square(mean - mean.round()) <= 2 * (xx.sum(axis=0) / called - mean**2)
     shift = np.where(is_near, mean.round(), fill)
     x, xy, xx = x + gaps * fill, xy + gap_y * fill, xx + gaps * fill * fill
-    shifted = x - counts * shift, xx - shift * (2 * x - counts * shift), xy - np.outer(ys, shift)
-    parts = zip(counts.ravel().tolist(), ys, yy, *shifted, strict=True)
-    return fill, shift.astype(np.float32), [Moments(*one, np.zeros(0)) for one in parts]
+    x, xx, xy = x - counts * shift, xx - shift * (2 * x - counts * shift), xy - np.outer(ys, shift)
+    parts = [
+        Moments(len(donors), ys[n], yy[n], x[n], xx[n], xy[n], np.zeros(0))
+        for n, donors in enumerate(members)
+    ]
+    return fill, shift.astype(np.float32), parts
 
 
 def _inner_errors(whole: GramPaths, parts: Sequence[Moments], extend: Extend) -> list[Errors]:

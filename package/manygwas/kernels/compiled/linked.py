@@ -52,8 +52,9 @@ class LinkedProduct(CompiledProduct):
         source, (variants, samples) = codes.numpy(), codes.shape
         if codes.dtype == torch.int32:  # too fine for an entry
             found = self.dense.genotypes(codes, unit)
-            planes = (one and Unlinked(one) for one in (found.called, found.missing))
-            return Genotypes(unit, *planes, found.incomplete, found.total_squares)
+            assert isinstance(found.called, Planes) and isinstance(found.missing, Planes | None)
+            gaps = Unlinked(found.missing) if found.missing else None
+            return replace(found, called=Unlinked(found.called), missing=gaps)
         packed = np.empty((variants, -(-samples // 4)), np.uint8)
         if codes.dtype == torch.int8:
             self.library.call("pack_calls", source, variants, samples, packed)

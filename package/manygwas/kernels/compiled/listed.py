@@ -83,11 +83,8 @@ class Members:
         samples: int,
         library: Library,
     ) -> "Members":
-        rows, dense, none = (
-            len(sets[0][1]),
-            CompiledProduct(library),
-            (sets[0][0][:0], sets[0][1][:, :0]),
-        )
+        rows, none = len(sets[0][1]), (sets[0][0][:0], sets[0][1][:, :0])
+        dense = CompiledProduct(library)
         common, own = (
             [one if mark else none for one, mark in zip(sets, marks, strict=True)]
             for marks in (shared, ~shared)
@@ -99,9 +96,9 @@ class Members:
         everyone = np.concatenate([listed for listed, _ in common])
         owners = np.arange(len(sets), dtype=np.uint16).repeat([len(listed) for listed, _ in common])
         firsts = np.cumsum(np.bincount(everyone + 1, minlength=len(weights) + 1), dtype=np.int32)
-        both = (dense.sets(some, limbs, torch.device("cpu")) for some in (common, own))
+        first, second = (dense.sets(some, limbs, torch.device("cpu")) for some in (common, own))
         totals = torch.stack([integers.sum(1) for _, integers in common]).double().numpy()
-        return Members(*both, weights, firsts, owners[everyone.argsort()], totals)
+        return Members(first, second, weights, firsts, owners[everyone.argsort()], totals)
 
     @cached_property
     def largest(self) -> int:

@@ -40,7 +40,7 @@ class Linear:
             return systems.solve(traits, reml.TOLERANCE)
         near, whole = self._whole
         runs = list(zip(*(x.split(self.space.width) for x in (near, whole)), strict=True))
-        related = torch.cat([matrix.leaving_out(*run, n) for n in left_out for run in runs])
+        related = torch.cat([matrix.leaving_out(x, kx, n) for n in left_out for x, kx in runs])
         return systems.solve_from(near.repeat(len(left_out), 1), related, traits, RATIO_TOLERANCE)
 
     @cached_property

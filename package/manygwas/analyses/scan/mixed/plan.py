@@ -33,10 +33,10 @@ def holds_dense(about: Matrix, samples: int, traits: int) -> bool:
 
 
 def _operations(about: Matrix, samples: int, traits: int) -> tuple[float, float]:
-    """To fit a block with K dense, and with K streamed, where decoding costs about 24 vectors."""
+    """To fit a block with K dense, and with K streamed, where reading costs about 6 vectors."""
     vectors, variants = traits * (len(about.fitted) + 4), about.variants
     dense = 2 * samples**2 * (PRODUCTS * vectors + variants)
-    return dense, 4 * samples * variants * PRODUCTS * (vectors + 24)
+    return dense, samples * variants * PRODUCTS * (vectors + 6)
 
 
 def null_tasks(number: int, cohort: CohortRecord, about: Matrix | None) -> Iterator[Task]:
