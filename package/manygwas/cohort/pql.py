@@ -141,8 +141,8 @@ class Search:
 def _score(space: Space, fits: Logistic, probes: Tensor) -> tuple[Tensor, Tensor]:
     """Twice the REML score for the variance, and twice the average information."""
     systems, variance = fits.systems(space), fits.variance[:, None]
-    related = fits.random / variance
-    trace = systems.traces(probes).total(lambda nodes: nodes / (1 + variance * nodes))
-    form = systems.spectra(1, lambda models, _: related[models] * systems.roots[models])
-    information = form.total(lambda nodes: 1 / (1 + variance[..., None] * nodes))[:, 0]
+    related, every = fits.random / variance, torch.arange(len(variance), device=variance.device)
+    form, whole = systems.forms_and_traces(related * systems.roots, probes, every)
+    trace = whole.total(lambda nodes: nodes / (1 + variance * nodes))
+    information = form.total(lambda nodes: 1 / (1 + variance * nodes))
     return torch.linalg.vecdot(fits.dual, related) - trace, information

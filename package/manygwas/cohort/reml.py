@@ -70,16 +70,9 @@ def _spectra(
 ) -> list[tuple[Spectrum, Spectrum]]:
     """Of K, as each trait sees it and as the probes do."""
     systems, first = linear_systems(space, traits, traits.new_full((len(traits),), ceiling))
-    own = systems.spectra(1, lambda models, _: traits[models].nan_to_num())
     distinct, place = first.unique(return_inverse=True)
-    whole = systems[distinct].traces(probes)
-    return [
-        (
-            Spectrum(own.nodes[row, 0], own.weights[row, 0]),
-            Spectrum(whole.nodes[pattern], whole.weights[pattern]),
-        )
-        for row, pattern in enumerate(place.tolist())
-    ]
+    own, whole = systems.forms_and_traces(traits.nan_to_num(), probes, distinct)
+    return [(own[row], whole[pattern]) for row, pattern in enumerate(place.tolist())]
 
 
 def _best_share(own: Spectrum, whole: Spectrum, ceiling: float) -> Tensor:

@@ -14,7 +14,6 @@ from torch.nn.functional import pad
 from manygwas.kernels.relationship import ROUGH, WHOLE, Relationship
 
 MAX_STEPS = 500
-# A quadratic form's error is about the square of this.
 FORM_TOLERANCE = 1e-3
 # A direction of the covariates with less weight than this is absent from a model.
 ABSENT = 1e-11
@@ -26,6 +25,9 @@ class Spectrum:
 
     nodes: Tensor
     weights: Tensor
+
+    def __getitem__(self, rows: Tensor | slice | int) -> "Spectrum":
+        return Spectrum(self.nodes[rows], self.weights[rows])
 
     def total(self, function: Callable[[Tensor], Tensor]) -> Tensor:
         return (self.weights * function(self.nodes)).sum(-1)
@@ -116,29 +118,46 @@ class Systems:
         found, converged = self.solve(rest, tolerance * vectors.norm(dim=1) / rest.norm(dim=1))
         return found.addcmul_(near, gain), converged
 
-    def spectra(self, count: int, vectors: Callable[[Tensor, Tensor], Tensor]) -> Spectrum:
-        """(models, count, nodes). `vectors` gives the rows v for some models and numbers.
+    def spectra(
+        self, models: Tensor, vectors: Callable[[slice], Tensor], tolerance: float
+    ) -> Spectrum:
+        """One for each entry of `models`. `vectors` gives the rows v for a run of those.
 
         They hold for any ratio of genetic to noise up to the model's own, which must exceed 0.
+        A quadratic form's error is about the square of the tolerance.
         """
-        found, pairs = [], torch.arange(len(self.noise) * count, device=self.noise.device)
-        for run in self._runs(len(pairs)):
-            models, numbers = pairs[run] // count, pairs[run] % count
-            chosen = self[models]
-            found.append(chosen._iterate(vectors(models, numbers), FORM_TOLERANCE)[2])
+        runs = self._runs(len(models))
+        found = [self[models[run]]._iterate(vectors(run), tolerance)[2] for run in runs]
         most = max(one.nodes.shape[1] for one in found)
         nodes, weights = (
-            torch.cat([pad(x, (0, most - x.shape[1])) for x in parts]).view(-1, count, most)
+            torch.cat([pad(x, (0, most - x.shape[1])) for x in parts])
             for parts in ([one.nodes for one in found], [one.weights for one in found])
         )
         return Spectrum(nodes, weights)
 
-    def traces(self, probes: Tensor) -> Spectrum:
-        """(models, nodes), for tr f(A) with the whole K. The probes have mean square v v' = I."""
+    def forms_and_traces(
+        self, vectors: Tensor, probes: Tensor, traced: Tensor
+    ) -> tuple[Spectrum, Spectrum]:
+        """In the same passes: that of each model's row v, and for the `traced` models that of
+        tr f(A) with the whole K. The probes have mean square v v' = I."""
+        count, numbers = len(vectors), torch.arange(len(probes), device=probes.device)
+        models = torch.arange(count, device=probes.device)
+        places = torch.cat([models, count + numbers.repeat(len(traced))])
+        models = torch.cat([models, traced.repeat_interleave(len(probes))])
+
+        def rows(run: slice) -> Tensor:
+            is_own = (own := places[run]) < count
+            drawn = probes[own[~is_own] - count] * self.roots[models[run][~is_own]].sign()
+            return torch.cat([vectors[own[is_own]], drawn])
+
+        found = self.spectra(models, rows, FORM_TOLERANCE)
+        nodes, weights = (x[count:].reshape(len(traced), -1) for x in (found.nodes, found.weights))
+        whole, chosen = Spectrum(nodes, weights / len(probes)), self[traced]
+        return found[:count], whole.matched(chosen.rank, chosen._trace())
+
+    def _trace(self) -> Tensor:
+        """Of A, with the whole K."""
         assert self.space.relationship is not None
-        found = self.spectra(
-            len(probes), lambda models, numbers: probes[numbers] * self.roots[models].sign()
-        )
         size = self.whitening.shape[1]
         trace = self.roots.square() @ self.space.relationship.diagonal
         pairs = torch.arange(len(trace) * size, device=trace.device)
@@ -147,9 +166,7 @@ class Systems:
             chosen = self[pairs[run] // size]
             rows = self.whitening.flatten(0, 1)[run] @ self.space.frame * chosen.roots.square()
             removed.append((rows * chosen.related(rows)).sum(1))
-        trace -= torch.cat(removed).view(-1, size).sum(1)
-        spectrum = Spectrum(found.nodes.flatten(1), found.weights.flatten(1) / len(probes))
-        return spectrum.matched(self.rank, trace)
+        return trace - torch.cat(removed).view(-1, size).sum(1)
 
     def _runs(self, count: int) -> Iterator[slice]:
         width = -(-count // -(-count // self.space.width))

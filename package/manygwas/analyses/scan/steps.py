@@ -19,7 +19,7 @@ FIT_NULL = Step(
     "fit_null",
     f"{HERE}.mixed.nulls:fit_null",
     ScanLayout,
-    changes=("A streamed K works in integers, and a fit without a chromosome stops sooner.",),
+    changes=("A streamed K works in integers, and fits for the variance ratio stop sooner.",),
     when=lambda config: config.is_mixed or config.phenotypes.binary,
     private=True,
     mem_mb=3000,

@@ -144,8 +144,8 @@ def test_solves_forms_and_traces_are_those_of_the_dense_p(seed, samples, width, 
     )
     systems = space.systems(torch.tensor(weights), ones, genetic * ones)
     solution, converged = systems.solve(vectors * systems.roots, 1e-6)
-    form = systems.spectra(1, lambda models, _: vectors[models] * systems.roots[models])
-    traces = systems[:1].traces(torch.eye(samples) * samples**0.5)
+    probes = torch.eye(samples) * samples**0.5
+    form, traces = systems.forms_and_traces(vectors * systems.roots, probes, torch.tensor([0]))
     assert converged.all()
     for model, present in enumerate(weights > 0):
         matrix, v = matrices[WHOLE][present][:, present], vectors[model, present].numpy()
@@ -153,7 +153,7 @@ def test_solves_forms_and_traces_are_those_of_the_dense_p(seed, samples, width, 
             np.diag(1 / weights[model, present]) + genetic * matrix, design[present]
         )
         assert_allclose((solution * systems.roots)[model, present], p @ v, atol=1e-4)
-        assert_allclose(form.total(lambda x: 1 / (1 + genetic * x))[model, 0], v @ p @ v, rtol=1e-4)
+        assert_allclose(form.total(lambda x: 1 / (1 + genetic * x))[model], v @ p @ v, rtol=1e-4)
         if model == 0:
             assert_allclose(
                 traces.total(lambda x: x / (1 + genetic * x)), (p * matrix).sum(), rtol=1e-4

@@ -15,6 +15,7 @@ from manygwas.kernels.solver import Space, Systems
 
 # Of a fit with K streamed. It moves t by about as much, and the variance ratio by ten times more.
 RATIO_TOLERANCE = 5e-4
+MARKER_TOLERANCE = 1e-2  # which leaves an error of 1e-4, where markers differ by 1e-2
 
 
 @dataclass(frozen=True)
@@ -106,11 +107,14 @@ def _marker_variances(
 
     Both leave out the part along the `axes`.
     """
-    spectra = solved.spectra(
-        markers.shape[1],
-        lambda models, numbers: markers[group[models], numbers] * solved.roots[models],
-    )
-    nodes, weights = spectra.nodes[place], spectra.weights[place]
+    pairs = torch.arange(len(group) * (count := markers.shape[1]), device=group.device)
+    models, numbers = pairs // count, pairs % count
+
+    def rows(run: slice) -> Tensor:
+        return markers[group[models[run]], numbers[run]] * solved.roots[models[run]]
+
+    spectra = solved.spectra(models, rows, MARKER_TOLERANCE)[pairs.view(-1, count)[place]]
+    nodes, weights = spectra.nodes, spectra.weights
     variance = wanted.noise[:, None, None] + wanted.genetic[:, None, None] * nodes
     mixed, plain = (weights / variance).sum(2), weights.sum(2)
     for model, own in enumerate(Axes.each(axes, solved) if axes is not None else ()):
