@@ -4,6 +4,8 @@ The variance is proportional to share x K + (1 - share) x I. Given the spectrum 
 and from the probes, the likelihood of any share takes no further product.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -59,6 +61,16 @@ def linear_systems(
     return systems, distinct[place]
 
 
+def lowest_share(loss: Callable[[np.ndarray], np.ndarray | Tensor], ceiling: float) -> float:
+    """On ever finer grids, which find the best of several minima and land exactly on a bound."""
+    low, high = 0.0, ceiling
+    for _ in range(7):
+        grid = np.linspace(low, high, 17)
+        best = int(loss(grid).argmin())
+        low, high = grid[max(0, best - 1)], grid[min(16, best + 1)]
+    return float(grid[best])
+
+
 def _shares_below(space: Space, traits: Tensor, probes: Tensor, ceiling: float) -> Tensor:
     return torch.stack(
         [_best_share(*pair, ceiling) for pair in _spectra(space, traits, probes, ceiling)]
@@ -76,13 +88,10 @@ def _spectra(
 
 
 def _best_share(own: Spectrum, whole: Spectrum, ceiling: float) -> Tensor:
-    """On ever finer grids, which find the best of several minima and land exactly on a bound."""
-    low, high = 0.0, ceiling
-    for _ in range(7):
-        grid = torch.linspace(low, high, 17, dtype=torch.float64, device=own.nodes.device)
-        best = int(_loss(own, whole, grid).argmin())
-        low, high = float(grid[max(0, best - 1)]), float(grid[min(16, best + 1)])
-    return grid[best]
+    def tensor(shares: np.ndarray | float) -> Tensor:
+        return torch.tensor(shares, dtype=torch.float64, device=own.nodes.device)
+
+    return tensor(lowest_share(lambda shares: _loss(own, whole, tensor(shares)), ceiling))
 
 
 def _loss(own: Spectrum, whole: Spectrum, shares: Tensor) -> Tensor:

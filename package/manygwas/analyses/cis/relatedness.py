@@ -13,6 +13,7 @@ from torch import Tensor
 
 from manygwas.analyses.prepare.stored_matrix import StoredRelationship
 from manygwas.cohort.reml import INSIDE, MAX_GAIN, MAX_SHARE, exact_shares
+from manygwas.cohort.rotated import design_of, restricted
 from manygwas.compute.projection import Covariates
 from manygwas.kernels.relationship import WHOLE
 
@@ -88,9 +89,5 @@ class Relatedness:
             paths = self._stored.eigenpairs(left_out)
             values, vectors = (torch.from_numpy(np.load(path)) for path in paths)
             return Eigenpairs(values.double(), vectors)
-        own = self._covariates.on(donors)
-        design = np.vstack([donors, own.whitening @ own.basis]).compress(donors, 1)
-        rest = torch.linalg.qr(torch.from_numpy(design).T, "complete")[0][:, len(design) :].float()
-        matrix = torch.from_numpy(self._on(left_out, donors)).float()
-        values, vectors = torch.linalg.eigh(rest.T @ matrix @ rest)
-        return Eigenpairs(values.clamp(min=0).double(), vectors.T @ rest.T)
+        design = torch.from_numpy(design_of(self._covariates.on(donors)).compress(donors, 1))
+        return Eigenpairs(*restricted(torch.from_numpy(self._on(left_out, donors)).float(), design))

@@ -19,8 +19,11 @@ FIT_NULL = Step(
     "fit_null",
     f"{HERE}.mixed.nulls:fit_null",
     ScanLayout,
-    changes=("A streamed K works in integers, and fits for the variance ratio stop sooner.",),
     when=lambda config: config.is_mixed or config.phenotypes.binary,
+    changes=(
+        "A streamed K works in integers, and fits for the variance ratio stop sooner.",
+        "With exact tests, a trait with missing values gets its h2 without probes.",
+    ),
     private=True,
     mem_mb=3000,
     minutes=20,

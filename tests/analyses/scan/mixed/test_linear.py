@@ -20,7 +20,10 @@ def traits_of(study):
     return study.read("traits.tsv").set_index("trait")
 
 
-def test_exact_tests_are_generalised_least_squares_on_each_traits_own_samples(families):
+def test_exact_tests_are_generalised_least_squares_on_each_traits_own_samples(
+    families, monkeypatch
+):
+    monkeypatch.delattr("manygwas.analyses.scan.mixed.nulls.NullJob._probes")
     random, count = families.random, len(families.ids)
     families.covariates["site"] = (np.arange(count) < 40).astype(int)
     families.genotypes[:, 100:][random.random((count, 500)) < 0.02] = np.nan

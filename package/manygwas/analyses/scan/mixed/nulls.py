@@ -13,6 +13,7 @@ from manygwas.analyses.prepare.relationship import streamed, workers
 from manygwas.analyses.prepare.stored_matrix import StoredRelationship
 from manygwas.analyses.scan.layout import ScanLayout
 from manygwas.analyses.scan.mixed.estimates import estimates
+from manygwas.analyses.scan.mixed.exact import exact_shares
 from manygwas.analyses.scan.mixed.fitting import Fit, Linear, linear_fits, logistic_fits
 from manygwas.analyses.scan.mixed.plan import holds_dense, probe_count, solved_together
 from manygwas.analyses.scan.mixed.stored import Estimates, StoredNull
@@ -85,32 +86,26 @@ class NullJob:
         traits = self.backend.tensor(self.cohort.read_residuals(self.traits))
 
         def variances(out: ScanLayout) -> Values:
-            shares = self._shares(traits)
-            values = {"genetic": shares.tolist(), "sound": self._are_sound(traits, shares).tolist()}
-            return values | self._diagonals(traits)
+            shares, sound = self._shares(traits)
+            return {"genetic": shares.tolist(), "sound": sound.tolist()} | self._diagonals(traits)
 
         values = self.job.part(self._key("variances"), variances)
         shares = self.backend.tensor(np.array(values["genetic"]))
         return partial(linear_fits, Linear(self._space, traits, shares), axes=self._axes), values
 
-    def _shares(self, traits: Tensor) -> Tensor:
-        shares = traits.new_empty(len(traits))
-        exact = ~traits.isnan().any(1) & self.matrices.about().exact
-        if exact.any():
-            paths = self.matrices.eigenpairs(WHOLE)
-            values, vectors = (self.backend.tensor(np.load(path)).double() for path in paths)
-            shares[exact] = reml.exact_shares(values, vectors, traits[exact])
-        if not exact.all():
-            shares[~exact] = reml.genetic_shares(self._space, traits[~exact], self._probes)
-        return shares
-
-    def _are_sound(self, traits: Tensor, shares: Tensor) -> Tensor:
-        """In a small cohort, chance alone takes some fits to the upper bound, and does no harm."""
+    def _shares(self, traits: Tensor) -> tuple[Tensor, Tensor]:
+        """Also gives which are sound. In a small cohort, chance alone takes some fits to the upper
+        bound, and does no harm."""
+        about = self.matrices.about()
+        few = (~traits.isnan()).sum(1) <= MAX_NOISE * about.variants
+        if about.exact:
+            shares, demands = exact_shares(self.matrices, self.covariates, traits, self.backend)
+            return shares, (shares < reml.MAX_SHARE) | (few & ~demands)
+        shares = reml.genetic_shares(self._space, traits, self._probes)
         sound = shares < reml.MAX_SHARE
-        few = (~traits.isnan()).sum(1) <= MAX_NOISE * self.matrices.about().variants
         if len(rows := (few & ~sound).nonzero()[:, 0]):
             sound[rows] = ~reml.demand_the_bound(self._space, traits[rows], self._probes)
-        return sound
+        return shares, sound
 
     def _search(self, plain: pql.Logistic) -> tuple[pql.Logistic, Values]:
         def save(out: ScanLayout) -> Values:
