@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from families import Families, firth_fit
+from families import Families, family_genotypes, firth_fit
 from nulls import assert_calibrated, null_calls, size
 from studies import write_plink
 
@@ -20,10 +20,10 @@ def studies(folder, tests, samples, **options):
         yield study, [f"y{n}" for n in range(traits)], variants
 
 
-def scanned(study, calls, model="mixed", exact_samples=0, scan=None, **sections):
+def scanned(study, calls, model="mixed", exact_samples=0, scan=None, refit=False, **sections):
     array = write_plink(study.folder / "array", study.genotypes, study.ids)
     study.genotypes, study.variants = calls.astype(float), None
-    mixed = {"genotypes": array, "exact_samples": exact_samples}
+    mixed = {"genotypes": array, "exact_samples": exact_samples, "refit": refit}
     return study.run(scan={"model": model, **(scan or {})}, mixed=mixed, **sections)
 
 
@@ -128,3 +128,18 @@ def test_a_rare_variant_of_large_effect_is_found_and_every_beta_is_near_firths(t
         beta, se = firth_fit(np.column_stack([study.design, calls[:, int(name[1:])]]), y)
         assert row["beta"] == pytest.approx(beta, abs=0.12, rel=0.1 * (model == "mixed"))
         assert row["se"] > se / 2
+
+
+def test_refitted_tests_of_skewed_and_ragged_traits_in_a_small_cohort(tmp_path):
+    found = []
+    for study, names, variants in studies(tmp_path, 80_000, 200, variants=4000):
+        both = family_genotypes(study.random, 200, np.geomspace(0.015, 0.5, variants + 4000))
+        calls, study.genotypes = np.split(study.random.permutation(both, axis=1), [variants], 1)
+        traits = np.column_stack([study.polygenic(0.4) for _ in names])
+        traits[:, ::2] = np.exp(traits[:, ::2])
+        absent = (study.random.random((200, 4)) < 0.15)[:, np.arange(len(names)) // 2 % 4]
+        study.traits = pd.DataFrame(traits, columns=names).mask(absent)
+        results = scanned(study, calls, exact_samples=200, refit=True)
+        found += [results.trait(name) for name in results.traits]
+    for name, column in (("Wald test", "neg_log10_p"), ("likelihood ratio", "neg_log10_p_lrt")):
+        assert_calibrated(f"200 siblings, h2 refitted: {name}", pd.concat(found)[column])

@@ -52,8 +52,9 @@ rule align_samples:
 
 
 rule find_relatives:
-    """Choose which relatives to drop, if any are to be."""
+    """Choose which relatives to drop, if any, and keep a sparse or a given matrix."""
     input:
+        matrix=steps.find_relatives.files,
         aligned=rules.align_samples.output,
         index=rules.index_variants.output,
     output:

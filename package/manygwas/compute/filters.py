@@ -5,7 +5,7 @@ from enum import IntEnum
 
 # Tiles hold their numbers, so a new one goes last.
 METHODS: tuple[str, ...] = ("least-squares", "mixed-exact", "mixed-ratio")
-METHODS += ("score", "saddlepoint", "firth", "score-uncorrected")
+METHODS += ("score", "saddlepoint", "firth", "score-uncorrected", "mixed-refit")
 SADDLEPOINT = METHODS.index("saddlepoint")
 
 

@@ -11,6 +11,7 @@ from manygwas.errors import Causes
 from manygwas.system.files import require_file
 
 S = TypeVar("S", bound=Section)
+MOST_EXACT = 20_000
 
 
 class Genotypes(Section):
@@ -116,10 +117,58 @@ class Scan(Section):
 
 class Mixed(Section):
     genotypes: Paths | None = Field(None, description="Other variants for the relationships.")
+    kinship: FilePath = Field(
+        "dense", description="dense, sparse (close relatives only), or the path of a matrix."
+    )
+    kinship_samples: FilePath | None = Field(None, description="The IDs of that matrix's rows.")
+    min_relationship: float = Field(
+        0.05, gt=0, lt=0.35, description="Twice the kinship of the pairs that sparse keeps."
+    )
+    write_kinship: Literal["gcta", "gemma"] | None = Field(
+        None, description="Write the dense matrix to the private folder, in this format."
+    )
     loco: bool = Field(True, description="Leave the tested chromosome out of the relationships.")
     exact_samples: int = Field(
-        4000, ge=0, le=20_000, description="Larger cohorts use a variance ratio."
+        4000, ge=0, le=MOST_EXACT, description="Larger cohorts use a variance ratio."
     )
+    refit: bool = Field(False, description="Fit h2 again for each variant, as GEMMA does.")
+
+    @property
+    def kinship_file(self) -> str | None:
+        return None if self.kinship in ("dense", "sparse") else self.kinship
+
+    @property
+    def kind(self) -> str:
+        """Of the matrix: dense and from genotypes, sparse, or dense and given."""
+        if self.kinship == "sparse" or self.kinship.removesuffix(".gz").endswith(".sp"):
+            return "sparse"
+        return "given" if self.kinship_file else "dense"
+
+    @property
+    def kinship_ids(self) -> str | None:
+        """The list that is given, or that beside the matrix. Text may do without."""
+        if self.kinship_samples or not self.kinship_file:
+            return self.kinship_samples
+        name = self.kinship.removesuffix(".gz")
+        if name.endswith((".bin", ".sp")):
+            return str(Path(name).with_suffix(".id"))
+        return f"{name}.id" if Path(f"{name}.id").exists() else None
+
+    @model_validator(mode="after")
+    def _has_one_matrix(self) -> "Mixed":
+        if self.kinship_file and self.genotypes:
+            raise ValueError(
+                f"kinship names the file '{self.kinship}', so mixed.genotypes has no use; remove "
+                "it, or set mixed.kinship to dense or sparse"
+            )
+        if self.kinship_samples and not self.kinship_file:
+            raise ValueError("kinship_samples lists a matrix's rows; name it in mixed.kinship")
+        if self.write_kinship and self.kinship != "dense":
+            raise ValueError(
+                "write_kinship is for `mixed.kinship: dense`, and a sparse matrix is always "
+                "written; remove it"
+            )
+        return self
 
 
 class Config(Section):

@@ -14,7 +14,15 @@ from scipy.special import ndtri_exp
 from manygwas.genotypes.chromosomes import ON_X
 
 SSF_CHROMOSOMES = {str(n): n for n in range(1, 23)} | dict.fromkeys(ON_X, 23) | {"Y": 24, "MT": 25}
-SSF_EXTRAS = ("method", "beta_int", "se_int", "t_int", "neg_log10_p_int", "neg_log10_p_joint")
+SSF_EXTRAS: tuple[str, ...] = (
+    "method",
+    "beta_int",
+    "se_int",
+    "t_int",
+    "neg_log10_p_int",
+    "neg_log10_p_joint",
+)
+SSF_EXTRAS += ("lrt", "neg_log10_p_lrt")
 BASES = r"^[ACGTacgt]+$"
 WORD = r"^[^\s]+$"
 

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from manygwas.compute.statistics import NORMAL
+from manygwas.config.study import Mixed
 from manygwas.errors import InputError
 from manygwas.store.tiles import Store
 
@@ -42,7 +43,14 @@ class ExportGains:
     """A trait's effective N over its n, by chromosome."""
 
     def __init__(self, folder: Path, run: Mapping[str, Any]) -> None:
-        if not run["config"]["mixed"]["loco"]:
+        settings = Mixed.model_validate(run["config"]["mixed"])
+        if settings.kind == "given":
+            raise InputError(
+                f"{folder} was run with a dense matrix in mixed.kinship, which leaves no "
+                "chromosome out, and from such tests ldsc finds an h2 near 0. Run it again with "
+                "mixed.kinship: dense, or choose another format."
+            )
+        if settings.kind == "dense" and not settings.loco:
             raise InputError(
                 f"{folder} was run with mixed.loco: false, and from such tests ldsc finds an h2 "
                 "near 0. Run it again with mixed.loco: true, or choose another format."

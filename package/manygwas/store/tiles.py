@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from manygwas.compute.filters import METHODS, SADDLEPOINT
-from manygwas.compute.statistics import effects, neg_log10_p, neg_log10_p_of_f
+from manygwas.compute.statistics import NORMAL, effects, neg_log10_p, neg_log10_p_of_f
 from manygwas.errors import InputError
 from manygwas.genotypes.source import LABELS
 from manygwas.system.files import atomic
@@ -23,7 +23,8 @@ PART_VARIANTS = 2**14
 EARLIER_SCAN = "the scan's tables, store/ and run.json"  # as OUTDATED.txt names it, in every format
 COLUMNS: tuple[str, ...] = (*LABELS, "eaf", "n", "beta", "se", "t", "neg_log10_p", "info", "method")
 COLUMNS += ("beta_int", "se_int", "t_int", "neg_log10_p_int", "neg_log10_p_joint")
-BY_TEST = ("t", "se", "method", "t_int", "se_int", "f_joint")
+COLUMNS += ("lrt", "neg_log10_p_lrt")
+BY_TEST = ("t", "se", "method", "t_int", "se_int", "f_joint", "lrt")
 BY_PATTERN = ("genotype_ss", "eaf", "info")
 TRAIT_SCHEMA = pa.schema(
     [
@@ -250,6 +251,11 @@ def result_table(
         columns |= {"beta_int": t * se, "se_int": se, "t_int": t}
         columns["neg_log10_p_int"] = neg_log10_p(t, df)
         columns["neg_log10_p_joint"] = neg_log10_p_of_f(values["f_joint"], 2, df)
+    if "lrt" in values:
+        # It assumes normal residuals, as Student's p does, and is no smaller where that failed.
+        own = neg_log10_p(np.sqrt(values["lrt"]), NORMAL)
+        most = np.where(stored["method"] == SADDLEPOINT, columns["neg_log10_p"], np.inf)
+        columns |= {"lrt": values["lrt"], "neg_log10_p_lrt": np.minimum(own, most)}
     return pa.table(columns)
 
 

@@ -107,7 +107,14 @@ class CrossTrait(Outside, Addition):
                 "cross_trait has no traits; give cross_trait.sumstats, or genotypes.path and "
                 "phenotypes.path for a scan"
             )
-        if correlates_scan(config) and config.is_mixed and not config.mixed.loco:
+        kind = config.mixed.kind if correlates_scan(config) and config.is_mixed else None
+        if kind == "given":
+            raise ValueError(
+                f"No chromosome can be left out of {config.mixed.kinship}, so its tests give an h2 "
+                "near 0. Set `mixed.kinship: dense`, or leave the scan's traits out with "
+                "`cross_trait.traits: []`"
+            )
+        if kind == "dense" and not config.mixed.loco:
             raise ValueError(
                 "With `mixed.loco: false` the model takes each variant's own signal for "
                 "background, and its tests give an h2 near 0. Set `mixed.loco: true`, or leave "

@@ -13,7 +13,7 @@ MOST_LEFT_OUT = 0.08  # the mean share of a variant's chromosome, which is 0.055
 def require_left_out(layout: CrossTraitLayout, settings: CrossTrait) -> None:
     """A chromosome that is in K for its own tests has its signal taken for background. One that is
     left out stays in their noise, and inflates them by its share, for which LAVA has no term."""
-    for matrix in layout.matrices().cohorts.values():
+    for matrix in (one for one in layout.matrices().cohorts.values() if one.kind == "dense"):
         for chrom in matrix.fits.keys() & matrix.chromosomes.keys() - {*matrix.left_out}:
             raise InputError(
                 f"Chromosome {chrom} holds nearly all of the relationship matrix and cannot be "

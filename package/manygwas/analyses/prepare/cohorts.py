@@ -1,8 +1,9 @@
 """The cohorts that a run scans: each sample list less its relatives, and its own for X and Y."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from manygwas.analyses.prepare.layout import PrepareLayout
 from manygwas.analyses.prepare.matrix_files import in_any, matrix_files
 from manygwas.analyses.prepare.records import SampleAccount
 from manygwas.analyses.prepare.selection import VariantSelection
+from manygwas.analyses.prepare.stored_kinship import StoredKinship
 from manygwas.cohort.aligned import AlignedSamples
 from manygwas.cohort.inferred_sex import infer_sexes
 from manygwas.cohort.matching import require_no_lookalikes
@@ -54,7 +56,12 @@ def find_cohorts(layout: PrepareLayout, config: Config) -> list[Cohort]:
     aligned, index = layout.alignment(), layout.files()
     cohorts: dict[tuple[Kind, int], Cohort] = {}
     drop = layout.related().drop
-    matrix = matrix_files(layout, config) if config.is_mixed else []
+    matrix = (
+        matrix_files(layout, config) if config.is_mixed and not config.mixed.kinship_file else []
+    )
+    in_matrix: Callable[[AlignedSamples], np.ndarray] | None = None
+    if config.is_mixed:
+        in_matrix = partial(in_any, matrix) if matrix else StoredKinship(layout).holds
     for number, given in enumerate(with_known_sexes(layout.lists(), aligned.covariates)):
         files = [file for file in index if aligned.list_of_file[file.number] == number]
         # Samples under a rewritten ID would be dropped as absent from the relationship matrix.
@@ -68,7 +75,7 @@ def find_cohorts(layout: PrepareLayout, config: Config) -> list[Cohort]:
             if chrom in SEX_LINKED and sex in (SexOnX.RECORDED, SexOnX.INFERRED):
                 kind = Kind.WITH_SEX
             if (kind, number) not in cohorts:
-                kept, dropped = _members(samples, kind, drop, matrix)
+                kept, dropped = _members(samples, kind, drop, in_matrix)
                 own = replace(report, dropped=report.dropped | dropped)
                 cohorts[kind, number] = Cohort(kept, own, [], kind, sex)
             cohorts[kind, number].chromosomes.append((file, chrom))
@@ -129,15 +136,18 @@ def _settle_sex(
 
 
 def _members(
-    samples: AlignedSamples, kind: Kind, drop: list[tuple[str, str]], matrix: list[IndexedFile]
+    samples: AlignedSamples,
+    kind: Kind,
+    drop: list[tuple[str, str]],
+    in_matrix: Callable[[AlignedSamples], np.ndarray] | None,
 ) -> tuple[AlignedSamples, dict[str, int]]:
     reasons = {"related": _among(samples, drop)}
     if kind == Kind.WITH_SEX:
         reasons["unknown_sex_on_x"] = samples.sexes == ""
     if kind == Kind.MALES:
         reasons["female_on_y"] = samples.sexes == "female"
-    if matrix:
-        reasons["not_in_relationship_matrix"] = ~in_any(matrix, samples)
+    if in_matrix:
+        reasons["not_in_relationship_matrix"] = ~in_matrix(samples)
     return samples.without(reasons)
 
 

@@ -46,10 +46,21 @@ class Aligned:
 
 
 @dataclass(frozen=True)
+class Kinship:
+    """A relationship matrix that was given, or a sparse one."""
+
+    digest: str
+    scale: float  # its mean diagonal, which it was divided by
+    warnings: list[str]
+    variants: int = 0  # that gave it, if that is known
+
+
+@dataclass(frozen=True)
 class Relatives:
     summary: dict[str, Any]  # for qc.json
     drop: list[tuple[str, str]] = field(default_factory=list)  # FID and IID
     digests: dict[str, str] = field(default_factory=dict)
+    kinship: Kinship | None = None
 
 
 @dataclass(frozen=True)
@@ -109,6 +120,8 @@ class Matrix:
     exact: bool = False
     # For each tested chromosome, the number of the one left out of the matrix, or -1.
     fits: dict[str, int] = field(default_factory=dict)
+    kind: str = "dense"  # or "given" or "sparse", which have no chromosomes
+    scale: float = 1  # what the user's matrix is of this one
 
     @property
     def groups(self) -> dict[str, int]:

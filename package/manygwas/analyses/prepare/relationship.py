@@ -18,7 +18,9 @@ from manygwas.analyses.prepare.layout import PrepareLayout
 from manygwas.analyses.prepare.matrix_files import MAX_MISSING, MIN_MAF, matrix_files
 from manygwas.analyses.prepare.ratio_markers import MARKERS, ratio_markers
 from manygwas.analyses.prepare.records import FEW_CONTIGS, CohortRecord, Matrices, Matrix
+from manygwas.analyses.prepare.stored_kinship import StoredKinship
 from manygwas.analyses.prepare.stored_matrix import StoredRelationship
+from manygwas.analyses.prepare.written_matrix import write_dense
 from manygwas.cohort.aligned import AlignedSamples
 from manygwas.cohort.axes import MOST, SPARE, leading_axes
 from manygwas.cohort.thinning import by_file, frequencies, read_runs, variants_on, whole_calls
@@ -28,9 +30,9 @@ from manygwas.errors import InputError, a_few
 from manygwas.genotypes.chromosomes import is_autosome
 from manygwas.genotypes.index import IndexedFile
 from manygwas.genotypes.packed import pack
-from manygwas.kernels.relationship import WHOLE, Dense, Streamed, Workers
+from manygwas.kernels.relationship import WHOLE, Dense, Relationship, Streamed, Workers
 from manygwas.steps.job import Job
-from manygwas.system.files import write_json
+from manygwas.system.files import digest_of, write_json
 from manygwas.system.progress import Progress, size_text
 from manygwas.system.threads import in_order, prefetched
 
@@ -50,16 +52,18 @@ def workers(threads: int) -> Iterator[Workers]:
 
 
 def build_relationship(job: Job[PrepareLayout]) -> None:
-    files, prep = matrix_files(job.layout, job.config), job.layout.prepared()
-    matrices, warnings = {}, list[str]()
+    prep, kinship = job.layout.prepared(), job.layout.related().kinship
+    files = [] if job.config.mixed.kinship_file else matrix_files(job.layout, job.config)
+    matrices, warnings = {}, list(kinship.warnings if kinship else [])
     for number, cohort in enumerate(find_cohorts(job.layout, job.config)):
         if prep.cohorts[number].panels:
             matrices[number] = about = _build(job, files, cohort, number, prep.cohorts[number])
-            warnings += _warnings(about, cohort, job.config.mixed.loco)
-            logger.info(
-                f"{about.variants:,} variants on {len(about.chromosomes):,} chromosomes give the "
-                "relationships"
-            )
+            warnings += _warnings(about, cohort, job.config.mixed.loco and not kinship)
+            if not kinship:
+                logger.info(
+                    f"{about.variants:,} variants on {len(about.chromosomes):,} chromosomes give "
+                    "the relationships"
+                )
     digests = {path: digest for file in files for path, digest in file.digests.items()}
     write_json(job.out.relationship, Matrices(matrices, list(dict.fromkeys(warnings)), digests))
 
@@ -81,16 +85,24 @@ def _build(
 
         return job.part(job.step.key(job.config, number, inputs), write, kind)
 
-    inputs = [[file.identity for file in files], cohort.samples.keys]
-    about: Matrix = part(inputs, partial(_pack, files, cohort.samples), Matrix)
-    fits = _fits(about, [chrom for _, chrom in cohort.chromosomes], job.config.mixed.loco)
+    settings, inputs = job.config.mixed, [[file.identity for file in files], cohort.samples.keys]
+    if kinship := job.layout.related().kinship:
+        rows = StoredKinship(job.layout).rows(cohort.samples).tolist()
+        digest = digest_of([kinship.digest, kinship.scale, rows])
+        about = Matrix(kinship.variants, {}, digest, kind=settings.kind, scale=kinship.scale)
+        part([about, record.exact], partial(_take, job.layout, cohort.samples))
+    else:
+        about = part(inputs, partial(_pack, files, cohort.samples), Matrix)
+    fits = _fits(about, [chrom for _, chrom in cohort.chromosomes], settings.loco)
     about = replace(about, fits=fits, exact=record.exact)
     with workers(job.threads) as pool:
+        if form := settings.write_kinship:
+            part([inputs, form], partial(_write, stored, form, cohort.samples, about, pool))
         if about.exact:
             linear = any(panel.kind == "linear" for panel in record.panels.values())
             part([about, record.key, linear], partial(_decompose, stored, about, linear, pool))
             return about
-        part([about, record.key], partial(_save_axes, stored, cohort, about.variants, pool))
+        part([about, record.key], partial(_save_axes, stored, cohort, about, pool))
     markers = partial(_save_markers, index, cohort, about)
     inputs = [about, record.key, [file.identity for file in index]]
     return replace(about, digest=part(inputs, markers))
@@ -138,8 +150,8 @@ def _warnings(about: Matrix, cohort: Cohort, loco: bool) -> Iterator[str]:
         )
     if lacking := cohort.account.dropped["not_in_relationship_matrix"]:
         yield (
-            f"{lacking:,} samples of {cohort.samples.source} were dropped, since the genotypes of "
-            "the relationship matrix lack them."
+            f"{lacking:,} samples of {cohort.samples.source} were dropped, since the relationship "
+            "matrix, or the genotypes that give it, lack them."
         )
 
 
@@ -160,15 +172,35 @@ def _save_markers(
 def _save_axes(
     stored: StoredRelationship,
     cohort: Cohort,
-    variants: int,
+    about: Matrix,
     pool: Workers,
     out: StoredRelationship,
 ) -> None:
     prepared, positions = stored.layout.cohort(stored.cohort), cohort.samples.positions
     frame, size = torch.from_numpy(prepared.covariates().frame), int(positions.max()) + 1
     start = np.array([uniform(0, row, size)[positions] - 0.5 for row in range(MOST + SPARE)])
-    matrix = streamed(stored, len(positions), frame.device, pool)
+    matrix: Relationship = Dense(lambda _: torch.from_numpy(np.load(stored.matrix(WHOLE))), pool)
+    if about.kind == "dense":
+        matrix = streamed(stored, len(positions), frame.device, pool)
+    variants = about.variants or len(positions)
     np.save(out.axes, leading_axes(matrix, frame, variants, torch.from_numpy(start)).numpy())
+
+
+def _take(layout: PrepareLayout, samples: AlignedSamples, out: StoredRelationship) -> None:
+    np.save(out.matrix(WHOLE), StoredKinship(layout).dense(samples))
+
+
+def _write(
+    stored: StoredRelationship,
+    form: str,
+    samples: AlignedSamples,
+    about: Matrix,
+    pool: Workers,
+    out: StoredRelationship,
+) -> None:
+    calls = streamed(stored, len(samples.ids), torch.device("cpu"), pool)
+    stem = StoredKinship(out.layout).folder / out.folder.name
+    write_dense(stem, form, Dense.of(calls).matrix(WHOLE).numpy(), samples, about.variants)
 
 
 def _pack(files: list[IndexedFile], samples: AlignedSamples, stored: StoredRelationship) -> Matrix:
@@ -221,14 +253,15 @@ def _decompose(
     stored: StoredRelationship, about: Matrix, linear: bool, pool: Workers, out: StoredRelationship
 ) -> None:
     frame = torch.from_numpy(stored.layout.cohort(stored.cohort).covariates().frame).float()
-    dense = Dense.of(streamed(stored, frame.shape[1], frame.device, pool))
-    numbers = sorted({WHOLE, *about.fits.values()})
-    for number in numbers:
-        np.save(out.matrix(number), dense.matrix(number).numpy())
-    del dense
+    numbers, holder = sorted({WHOLE, *about.fits.values()}), stored
+    if about.kind == "dense":
+        dense, holder = Dense.of(streamed(stored, frame.shape[1], frame.device, pool)), out
+        for number in numbers:
+            np.save(out.matrix(number), dense.matrix(number).numpy())
+        del dense
 
     def decompose(number: int) -> None:
-        matrix = torch.from_numpy(np.load(out.matrix(number)))
+        matrix = torch.from_numpy(np.load(holder.matrix(number)))
         matrix -= frame.T @ (frame @ matrix)
         # The covariates get an eigenvalue of -1, which sets them apart from any of 0.
         matrix -= (matrix @ frame.T + frame.T) @ frame

@@ -1,6 +1,7 @@
 """The rule about relatives: which samples `samples.unrelated` drops."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,10 @@ def find_relatives(job: Job[PrepareLayout]) -> None:
         found = _listed(job.layout, Path(setting))
     elif setting:
         found = _estimated(job)
+    if job.config.is_mixed and job.config.mixed.kinship_file:
+        from manygwas.analyses.prepare.given import given_matrix
+
+        found = replace(found, digests=found.digests | job.digests, kinship=given_matrix(job))
     write_json(job.out.relatives, found)
 
 

@@ -12,11 +12,12 @@ from manygwas.analyses.prepare.layout import PrepareLayout
 from manygwas.analyses.prepare.people import compare_with_finished
 from manygwas.analyses.prepare.records import Aligned, Prepared
 from manygwas.analyses.prepare.selection import VariantSelection
-from manygwas.analyses.prepare.steps import genotype_files
+from manygwas.analyses.prepare.steps import MAX_DENSE_SAMPLES, genotype_files
 from manygwas.analyses.prepare.traits import TOO_FEW, Design, Preparation
 from manygwas.cohort.condition import conditioning_variants
 from manygwas.cohort.covariates import Covariate, design_matrix, exposure
 from manygwas.compute.projection import Covariates
+from manygwas.config.study import MOST_EXACT, Config
 from manygwas.errors import Causes, InputError
 from manygwas.steps.job import Job
 from manygwas.system.files import write_json
@@ -29,6 +30,8 @@ def residualize(job: Job[PrepareLayout]) -> None:
         found = find_cohorts(layout, config)
         with causes.gather():
             require_sex(layout, config, found, VariantSelection(layout, config.variants, []))
+        with causes.gather():
+            _require_room(config, max((len(one.samples.ids) for one in found), default=0))
         designs = []
         for number, cohort in enumerate(found):
             with causes.gather():
@@ -57,6 +60,22 @@ def residualize(job: Job[PrepareLayout]) -> None:
     unselected = aligned.traits_not_selected, aligned.covariates_not_selected
     warnings = genotype_files(config)[2] + findings.messages([c.multivariate for c in cohorts])
     write_json(job.out.prep, Prepared(aligned.names, *unselected, cohorts, warnings, digests))
+
+
+def _require_room(config: Config, samples: int) -> None:
+    """For what needs the relationship matrix whole."""
+    settings = config.mixed
+    if config.is_mixed and settings.refit and samples > settings.exact_samples:
+        larger = f"Set `mixed.exact_samples: {samples}`, or do" if samples <= MOST_EXACT else "Do"
+        raise InputError(
+            f"mixed.refit needs exact tests, which {settings.exact_samples:,} samples get, and "
+            f"there are {samples:,}. {larger} without it: among so many it changes little."
+        )
+    if config.is_mixed and settings.write_kinship and samples > MAX_DENSE_SAMPLES:
+        raise InputError(
+            f"mixed.write_kinship takes up to {MAX_DENSE_SAMPLES:,} samples, and there are "
+            f"{samples:,}. Remove it. `mixed.kinship: sparse` writes the close relatives."
+        )
 
 
 def _design(job: Job[PrepareLayout], aligned: Aligned, cohort: Cohort, number: int) -> Design:

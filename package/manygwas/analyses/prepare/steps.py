@@ -6,13 +6,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from manygwas.analyses.prepare.layout import PrepareLayout
+from manygwas.errors import InputError, suggestion
 from manygwas.genotypes.files import GenotypeFile, find_genotypes, find_other_genotypes
 from manygwas.steps.step import Analysis, Step
+from manygwas.system.files import require_file
 
 if TYPE_CHECKING:  # a shard imports this, and runs without pydantic
     from manygwas.config import Config
 
 HERE = "manygwas.analyses.prepare"
+MAX_DENSE_SAMPLES = 30_000  # of a matrix that is read or written
 VARIANT_LISTS = ("variants.extract", "variants.exclude")
 
 
@@ -25,6 +28,9 @@ def genotype_files(config: Config) -> tuple[list[GenotypeFile], list[GenotypeFil
         warnings += more
     elif config.mixed.genotypes:
         warnings.append("mixed.genotypes was not used, since scan.model is not mixed.")
+    for key in ("kinship", "write_kinship", "refit") if not config.is_mixed else ():
+        if getattr(config.mixed, key) != type(config.mixed).model_fields[key].default:
+            warnings.append(f"mixed.{key} was not used, since scan.model is not mixed.")
     return files, others, warnings
 
 
@@ -35,6 +41,23 @@ def _genotypes(config: Config) -> list[Path]:
 def _tables(config: Config) -> list[str]:
     lists = ("samples.keep", "samples.remove", "samples.unrelated")
     return config.paths("phenotypes.path", "covariates.path", *lists)
+
+
+def _given_matrix(config: Config) -> list[str]:
+    if not (config.is_mixed and (path := config.mixed.kinship_file)):
+        return []
+    if not Path(path).exists() and (word := suggestion(path, ["dense", "sparse"])):
+        raise InputError(f"mixed.kinship: '{path}' is no file.{word}")
+    require_file(path, "mixed.kinship")
+    if ids := config.mixed.kinship_ids:
+        require_file(ids, "mixed.kinship_samples, the IDs of the matrix's rows")
+    return [path, ids] if ids else [path]
+
+
+def _given_mb(layout: PrepareLayout, config: Config) -> int:
+    """Checking a dense matrix takes about six copies of it."""
+    is_given = config.is_mixed and config.mixed.kind == "given"
+    return 24 * min(_samples(layout), MAX_DENSE_SAMPLES) ** 2 // 2**20 * is_given
 
 
 def _table_mb(layout: PrepareLayout, config: Config) -> int:
@@ -49,7 +72,15 @@ def _samples(layout: PrepareLayout) -> int:
 
 def _kinship_mb(layout: PrepareLayout, config: Config) -> int:
     """Estimating kinship holds 20,000 calls for each sample."""
-    return 3000 + (_samples(layout) // 50 if config.samples.unrelated is True else 0)
+    calls = _samples(layout) // 50 if config.samples.unrelated is True else 0
+    return 3000 + calls + _given_mb(layout, config)
+
+
+def _relationship_mb(layout: PrepareLayout, config: Config) -> int:
+    """Each of four threads decomposes a matrix, which takes about five copies of it."""
+    is_held = config.mixed.write_kinship or config.mixed.kind == "given"
+    held = 12 * min(_samples(layout), MAX_DENSE_SAMPLES) ** 2 if is_held else 0
+    return 4000 + max(held, 80 * config.mixed.exact_samples**2) // 2**20
 
 
 def _prepare_mb(layout: PrepareLayout, config: Config) -> int:
@@ -92,10 +123,11 @@ RELATIVES = Step(
     "find_relatives",
     f"{HERE}.relatives:find_relatives",
     PrepareLayout,
-    settings=("samples.unrelated", "is_mixed"),
+    settings=("samples.unrelated", "is_mixed", "mixed.kinship", "mixed.kinship_samples"),
+    tables=_given_matrix,
     private=True,
     mem_mb=_kinship_mb,
-    minutes=lambda config: 480 if config.samples.unrelated is True else 30,
+    minutes=lambda config: 480 if config.samples.unrelated is True or config.is_mixed else 30,
     threads=lambda config: 4 if config.samples.unrelated is True else 1,
 )
 RESIDUALIZE = Step(
@@ -126,8 +158,7 @@ RELATIONSHIP = Step(
     PrepareLayout,
     when=lambda config: config.is_mixed,
     private=True,
-    # Each of four threads decomposes a matrix, which takes about five copies of it.
-    mem_mb=lambda layout, config: 4000 + 80 * config.mixed.exact_samples**2 // 2**20,
+    mem_mb=_relationship_mb,
     minutes=240,
     threads=4,
 )

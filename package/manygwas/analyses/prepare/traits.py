@@ -65,6 +65,7 @@ class Preparation:
         self.one_sex: dict[str, dict[str, Any]] = defaultdict(dict)  # by table
         self.dither = Dither.of(self.config.seed, cohort.samples.positions)
         self.exact = self.config.is_mixed and self.samples <= self.config.mixed.exact_samples
+        self.refit = self.exact and self.config.mixed.refit
 
     def run(self, prepared: PreparedCohort, grouping: Grouping) -> CohortRecord:
         samples, covariates = self.cohort.samples, self.design.covariates
@@ -106,6 +107,8 @@ class Preparation:
         held, covariates = self.cohort.samples.values_held, len(self.design.covariates.basis)
         complete = (held == len(self.names)).all() and self.config.phenotypes.outlier_sd is None
         absent = self.samples - held.sum() / len(self.names) if self.exact else None
+        if self.refit and not complete:  # each trait may bring eigenvectors of its own
+            absent = self.samples
         width = panel_traits(self.samples, covariates, bool(complete))
         return panel_widths(width, self.samples, covariates, absent)
 
@@ -135,6 +138,9 @@ class Preparation:
                     progress.advance(len(block))
                 if record := panel.save(prepared, number, places, digest_of(inputs)):
                     panels[number] = record
+                    if self.refit and kind == "linear":  # a decomposition for each pattern
+                        rows = 3 * self.samples * record.patterns + 200 * record.traits
+                        panels[number] = replace(record, exact_rows=rows)
             writing.result()
         return panels
 

@@ -126,11 +126,12 @@ class Part:
         values = {name: host(array[rows, columns]) for name, array in by_test.items()}
         values |= {name: host(array[patterns, columns]) for name, array in by_pattern.items()}
         values |= {"n": samples[traits], "df": df[traits], "scale": panel.scale[traits]}
+        if self.plan.refit:  # a binary trait has none, and all hits go in one table
+            values.setdefault("lrt", np.full(len(traits), np.nan))
         labels = self.variants.take(host(columns))
         table = result_table(labels, values, methods=True)
-        p = [
-            table[name].to_numpy() for name in table.column_names if name.startswith("neg_log10_p")
-        ]
+        names = ("neg_log10_p", "neg_log10_p_int", "neg_log10_p_joint")
+        p = [table[name].to_numpy() for name in names if name in table.column_names]
         hit = np.fmax.reduce(p) >= -np.log10(hit_p)
         table = table.add_column(0, "trait", pa.array(self.numbers[panel.traits[traits]]))
         table = table.add_column(0, "variant", labels["variant"]).append_column(

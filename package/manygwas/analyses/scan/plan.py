@@ -79,6 +79,7 @@ class Plan:
     screen_p: float | None = None  # tests that cannot reach this p value may be left rough
     interaction: bool = False
     is_mixed: bool = False
+    refit: bool = False  # whether h2 is fitted again for each variant
     keeps_variants: bool = False  # whether some have their tests kept beside a store of hits
 
     @staticmethod

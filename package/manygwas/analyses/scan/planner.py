@@ -101,6 +101,7 @@ def plan_shards(job: Job[ScanLayout]) -> None:
         screen_p=screen_p,
         interaction=interaction,
         is_mixed=config.is_mixed,
+        refit=config.is_mixed and config.mixed.refit,
         keeps_variants=keeps_variants,
     )
     write_json(job.out.plan, plan)

@@ -24,6 +24,7 @@ FIT_NULL = Step(
         "A streamed K works in integers, and fits for the variance ratio stop sooner.",
         "With exact tests, a trait with missing values gets its h2 without probes.",
     ),
+    settings=("mixed.refit",),  # which reaches the tiles through the models' keys
     private=True,
     mem_mb=3000,
     minutes=20,

@@ -21,7 +21,10 @@ def summary(folders: Layout, config: Config) -> tuple[list[str], list[str]]:
         lines.append(f"  {'binary':<11}{', '.join(codings)} for control/case")
     if mixed := qc.get("mixed"):
         how = "exact tests" if mixed["exact"] else "tests by a variance ratio"
-        lines.append(f"  {'mixed':<11}relationships from {mixed['variants']:,} variants; {how}")
+        source = config.mixed.kinship_file or f"{mixed['variants']:,} variants"
+        what = "close relatives" if config.mixed.kind == "sparse" else "relationships"
+        how += ", with h2 refitted for each" * config.mixed.refit
+        lines.append(f"  {'mixed':<11}{what} from {source}; {how}")
     if (inflation := qc["inflation"])["method"] != "modelled":
         largest = inflation.get("largest")
         found = f"at most {largest['inflation']:.2f}" if largest else inflation["method"]

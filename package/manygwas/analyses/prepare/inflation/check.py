@@ -112,6 +112,10 @@ def _refusal(config: Config, worst: Worst, listed: Path) -> InputError:
     if config.is_mixed:
         cause = "With so few variants in the relationship matrix, ancestry and relatives"
         model = "name more variants, from the whole genome, with `mixed.genotypes: FILE`"
+    if config.is_mixed and config.mixed.kinship_file:
+        cause = f"Ancestry and relatives that {config.mixed.kinship} does not hold"
+        model = "check that its rows are in the order of its list of samples, or model both with "
+        model += "`mixed.kinship: dense`"
     choices = [
         f"The first comes mostly from {source}. The choices: for ancestry, add principal "
         "components of the genotypes, or more of them, as covariates (`covariates.path: FILE`, "

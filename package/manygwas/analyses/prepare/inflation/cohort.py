@@ -11,7 +11,7 @@ import numpy as np
 from manygwas.analyses.prepare.cohorts import find_cohorts
 from manygwas.analyses.prepare.inflation import ploidy
 from manygwas.analyses.prepare.inflation.estimate import Estimates, Structure, Traits, estimate
-from manygwas.analyses.prepare.inflation.leftover import can_fit, leftover
+from manygwas.analyses.prepare.inflation.leftover import Given, can_fit, leftover
 from manygwas.analyses.prepare.inflation.markers import FEWEST, Markers, Thinned
 from manygwas.analyses.prepare.inflation.plain import plain_ancestry
 from manygwas.analyses.prepare.inflation.region import without_ld
@@ -19,6 +19,8 @@ from manygwas.analyses.prepare.layout import PrepareLayout
 from manygwas.analyses.prepare.matrix_files import MIN_MAF, matrix_files
 from manygwas.analyses.prepare.records import Prepared
 from manygwas.analyses.prepare.selection import VariantSelection
+from manygwas.analyses.prepare.stored_kinship import StoredKinship
+from manygwas.cohort.aligned import AlignedSamples
 from manygwas.cohort.thinning import Chromosomes, by_file
 from manygwas.compute.residuals import TESTED
 from manygwas.config import Config
@@ -56,6 +58,8 @@ class CohortCheck:
         files = self._files(is_autosome if has_autosomes else "X".__eq__)
         if not files:
             return []
+        if self.config.is_mixed and self.config.mixed.kind == "given":
+            return self._after_a_given_matrix(files)
         if self.config.is_mixed:
             return self._after_the_mixed_model(files)
         found = self._read(files)
@@ -98,6 +102,21 @@ class CohortCheck:
         fixed, structure = whole
         return [leftover(matrix, structure, self.traits, fixed, self.limit)]
 
+    def _after_a_given_matrix(self, scanned: Chromosomes) -> list[Estimates]:
+        if self.limit == math.inf or not can_fit(len(self.frame), len(self.frame)):
+            return []
+        found = self._read(scanned)
+        tested = Markers.of(found.codes.copy(), 0, self.frame)
+        whole = self._estimate(found, found.in_halves(self.frame, self.draws))
+        if not whole or not whole[0].is_past.any():
+            return []
+        matrix = Given(StoredKinship(self.layout).dense(self._samples), tested, found.unlinked)
+        return [leftover(matrix, whole[1], self.traits, whole[0], self.limit)]
+
+    @property
+    def _samples(self) -> AlignedSamples:
+        return find_cohorts(self.layout, self.config)[self.number].samples
+
     def _matrix(self, files: Chromosomes) -> Thinned | None:
         """The relationship matrix's variants, if they are few enough to leave any inflation."""
         own = matrix_files(self.layout, self.config)
@@ -110,7 +129,7 @@ class CohortCheck:
         if not can_fit(len(places), wanted := min(total, MOST_MARKERS)):
             return None
         if settings.genotypes:
-            samples = find_cohorts(self.layout, self.config)[self.number].samples
+            samples = self._samples
             places = samples.places_in(own[0])
             files = [
                 (file, list(file.autosomes))

@@ -2,8 +2,11 @@
 
 Such a matrix is K plus sampling noise. A trait that runs in families does not follow the noise, so
 the fit takes too little of it out. The model is fitted here, and its scores P y are held against
-K: variants with no effect get a mean chi-square of y'P K P y / tr(P K).
+K: variants with no effect get a mean chi-square of y'P K P y / tr(P K). A matrix that the user gave
+is judged in the same way, since it may be of a pedigree alone, or have its rows in another order.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,7 +17,7 @@ from manygwas.analyses.prepare.inflation.estimate import (
     Traits,
     beyond_chance,
 )
-from manygwas.analyses.prepare.inflation.markers import Thinned
+from manygwas.analyses.prepare.inflation.markers import Markers, Thinned
 from manygwas.compute.residuals import patterns
 
 SHARES = np.linspace(0, 0.99, 100)
@@ -25,18 +28,31 @@ WORK, MOST_TRAITS = 2**35, 128
 MAX_VALUES, MAX_SIDE = 2**28, 8192
 
 
+@dataclass(frozen=True)
+class Given:
+    """A matrix that the user gave, and variants that are tested under it."""
+
+    values: np.ndarray
+    tested: Markers
+    unlinked: np.ndarray  # as `Thinned` has them
+
+
 def can_fit(samples: int, variants: int) -> bool:
     return samples * variants <= MAX_VALUES and min(samples, variants) <= MAX_SIDE
 
 
 def leftover(
-    matrix: Thinned, structure: Structure, traits: Traits, fixed: Estimates, limit: float
+    matrix: Thinned | Given,
+    structure: Structure,
+    traits: Traits,
+    fixed: Estimates,
+    limit: float,
 ) -> Estimates:
     """Of the traits that are most inflated under the fixed model, and of some from all over.
 
-    `matrix` has the relationship matrix's variants.
+    `matrix` has the relationship matrix's variants, or is that matrix.
     """
-    codes = matrix.codes
+    codes = matrix.codes if isinstance(matrix, Thinned) else matrix.values
     count = int(np.clip(WORK // (codes.size * min(codes.shape)), 1, MOST_TRAITS))
     spread = np.unique(np.linspace(0, len(traits.numbers) - 1, count).astype(int))
     chosen = np.union1d(spread, np.lexsort((-fixed.inflation, ~fixed.is_past))[:count])
@@ -59,11 +75,13 @@ def leftover(
 
 
 def _fitted(
-    matrix: Thinned, structure: Structure, traits: np.ndarray, present: np.ndarray
+    matrix: Thinned | Given, structure: Structure, traits: np.ndarray, present: np.ndarray
 ) -> np.ndarray:
     """By trait: the inflation, the relatives' part, its variances from noise and by chance, and
-    the mean chi-square of the matrix's own variants, were each left out in turn."""
-    values, vectors, df = _eigenpairs(matrix.codes, structure.markers.frame, present)
+    a ceiling: the mean chi-square of the matrix's own variants, were each left out in turn, or
+    under a given matrix that of the tested ones, less its noise."""
+    values, vectors, df = _eigenpairs(matrix, structure.markers.frame, present)
+    variants = len(matrix.unlinked)
     along = traits @ vectors.T
     squares = np.square(along).astype(float)
     rest = (1 - squares.sum(axis=1, keepdims=True)).clip(0) * (len(values) < df)
@@ -72,13 +90,9 @@ def _fitted(
     logs = np.log(variances).sum(axis=1) + (df - len(values)) * np.log(1 - SHARES)
     losses = df * np.log(totals) + logs
     best = losses.argmin(axis=1)
-    fitted = SHARES[best] * (values / variances[best]).sum(axis=1)
-    ceiling = 1 / (1 - fitted / len(matrix.unlinked)).clip(0.01)
-    # A fit that demands the bound leaves its trait a status, and no tests to inflate.
-    ceiling[(best == len(SHARES) - 1) & (losses[:, INSIDE] - losses[:, -1] > MAX_GAIN)] = 1
 
     # P is `outside` times the identity, plus `inside` along the eigenvectors.
-    outside = 1 / (1 - SHARES[best])
+    outside = isinstance(matrix, Thinned) / (1 - SHARES[best])
     inside = 1 / variances[best] - outside[:, None]
     scores = (outside[:, None] * traits + (inside * along) @ vectors).astype(np.float32)
     axes, _, pairs, *_ = structure.shares(vectors)
@@ -89,21 +103,38 @@ def _fitted(
     inflation = (usual * np.square(scores).sum(axis=1) + of_axes + of_pairs) / divisor
     related = of_pairs / divisor - inside @ pairs / trace
     # The fit follows chance too, as far as the matrix is K and not noise.
-    sampling = df**2 / len(matrix.unlinked)
+    sampling = df**2 / variants
     by_chance *= min(1, sampling / (np.square(values - 1).sum() + df - len(values)))
     noise, by_chance = (axes_noise + noise) / divisor**2, by_chance / divisor**2
+
+    fitted = SHARES[best] * (values / variances[best]).sum(axis=1)
+    ceiling = 1 / (1 - fitted / variants).clip(0.01)
+    if isinstance(matrix, Given):
+        found, along = (np.square(matrix.tested.loadings(x.T)).mean(0) for x in (scores, vectors))
+        ceiling = found / (inside @ along * divisor / trace) - MARGIN * (2 / variants) ** 0.5
+    # A fit that demands the bound leaves its trait a status, and no tests to inflate.
+    ceiling[(best == len(SHARES) - 1) & (losses[:, INSIDE] - losses[:, -1] > MAX_GAIN)] = 1
     return np.stack([inflation, related, noise, by_chance, ceiling])
 
 
 def _eigenpairs(
-    codes: np.ndarray, frame: np.ndarray, present: np.ndarray
+    matrix: Thinned | Given, frame: np.ndarray, present: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """The matrix's, on these samples and beyond the covariates, and the degrees of freedom.
 
-    The vectors are (eigenvalues above 0, all samples).
+    The vectors are (eigenvalues, all samples). Of a matrix of variants, only those above 0 count.
     """
     basis, lengths, _ = np.linalg.svd(frame[present], full_matrices=False)
     basis = basis[:, lengths > 1e-4]
+    if isinstance(matrix, Given):
+        own = matrix.values[np.ix_(present, present)]
+        own -= basis @ (basis.T @ own)
+        own -= (own @ basis + basis) @ basis.T  # the covariates get an eigenvalue of -1
+        values, turn = (x[..., basis.shape[1] :] for x in np.linalg.eigh(own))
+        vectors = np.zeros((len(values), len(present)), np.float32)
+        vectors[:, present] = turn.T
+        return values.astype(float).clip(0), vectors, len(values)
+    codes = matrix.codes
     squares = np.einsum("ij,ij->j", codes, codes, dtype=np.float32)
     z = codes[present] * np.sqrt(len(codes) / codes.shape[1] / squares)
     z -= basis @ (basis.T @ z)

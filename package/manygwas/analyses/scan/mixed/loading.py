@@ -14,6 +14,7 @@ from manygwas.analyses.scan.layout import ScanLayout
 from manygwas.analyses.scan.mixed.corrections import Corrections
 from manygwas.analyses.scan.mixed.quadratic import Eigenbasis, Quadratic, own_factor
 from manygwas.analyses.scan.mixed.ratio import Ratio
+from manygwas.analyses.scan.mixed.refit import Refit
 from manygwas.analyses.scan.mixed.score import Score, Weighted
 from manygwas.analyses.scan.mixed.stored import Estimates, StoredNull
 from manygwas.analyses.scan.mixed.wald import Wald
@@ -76,6 +77,12 @@ def load_model(
         def under(model: Model) -> LoadedPanel:
             return loaded.under(Withheld(model, backend.tensor(failed)) if failed.any() else model)
 
+        if block.kind == "linear" and plan.refit:
+            whole, traits = (
+                np.load(matrices.matrix(left_out)),
+                cohort.read_residuals(reported.traits),
+            )
+            return under(Refit(loaded.operands, whole, matrices.about().scale, traits))
         if block.kind == "linear":
             if len(axes):
                 operands, noise = loaded.operands, [1 - share for share in genetic]

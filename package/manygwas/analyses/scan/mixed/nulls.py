@@ -98,6 +98,7 @@ class NullJob:
         bound, and does no harm."""
         about = self.matrices.about()
         few = (~traits.isnan()).sum(1) <= MAX_NOISE * about.variants
+        few |= about.kind != "dense"  # the check for inflation has seen to such a matrix's noise
         if about.exact:
             shares, demands = exact_shares(self.matrices, self.covariates, traits, self.backend)
             return shares, (shares < reml.MAX_SHARE) | (few & ~demands)
@@ -195,7 +196,7 @@ class NullJob:
     @cached_property
     def _space(self) -> Space:
         relationship: Relationship | None = None
-        if self.about and self.about.exact:
+        if self.about and (self.about.exact or self.about.kind == "given"):
             load, matrices = self.backend.tensor, self.matrices
             relationship = Dense(lambda number: load(np.load(matrices.matrix(number))), self.pool)
         elif self.about:

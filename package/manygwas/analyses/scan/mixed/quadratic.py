@@ -66,6 +66,17 @@ def own_factor(
     return rows.new_zeros(len(rows), len(roots)).index_copy_(1, present, rows)
 
 
+def freed(tested: Tested, whole: Tensor) -> Iterator[tuple[int, int, BlockSums, float]]:
+    """Where the covariates leave little of a variant's `whole` sum of squares: the pattern, the
+    variant's column, a block of just what they leave, and what that has been divided by."""
+    doubtful = tested.genotype_ss < MIN_KEPT * whole[:, : len(tested.block)]
+    for pattern, column in doubtful.nonzero().tolist():
+        dosages = tested.block.dosages(np.array([column]))
+        residuals = tested.operands.projection(pattern).variant_residuals(dosages)[0]
+        size = np.abs(residuals).max()
+        yield pattern, column, tested.sums.like(fixed_point(1 + residuals / size)), size
+
+
 class Quadratic:
     def __init__(
         self,
@@ -99,12 +110,7 @@ class Quadratic:
         whole = variants.length.square() / sums.genotypes.unit**2
         if self._shared:  # there the absent samples count too, and then cancel
             whole = torch.maximum(whole, sums.cohort[1] / sums.genotypes.unit**2)
-        doubtful = tested.genotype_ss < MIN_KEPT * whole[:, : len(tested.block)]
-        for pattern, column in doubtful.nonzero().tolist():
-            dosages = tested.block.dosages(np.array([column]))
-            residuals = operands.projection(pattern).variant_residuals(dosages)[0]
-            size = np.abs(residuals).max()
-            alone = sums.like(fixed_point(1 + residuals / size))
+        for pattern, column, alone, size in freed(tested, whole):
             members = operands.pattern == pattern
             found[members, column] = self._forms(alone, alone.cohort[0])[members, 0] * size**2
         return found

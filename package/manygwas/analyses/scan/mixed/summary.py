@@ -90,7 +90,8 @@ def model_report(layout: ScanLayout, plan: Plan, traits: pa.Table) -> dict[str, 
         matrices = layout.matrices().cohorts
         scanned = (matrices[number] for number, one in enumerate(plan.cohorts) if one.nulls)
         about = max(scanned, key=lambda matrix: len(matrix.left_out))
-        report["mixed"] = {name: getattr(about, name) for name in ("variants", "left_out", "exact")}
+        names = "kind", "variants", "left_out", "exact"
+        report["mixed"] = {name: getattr(about, name) for name in names} | {"refit": plan.refit}
     return report
 
 

@@ -1,0 +1,74 @@
+"""The matrix that `mixed.kinship` names: matched to the samples, checked, scaled and kept."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from manygwas.analyses.prepare.layout import PrepareLayout
+from manygwas.analyses.prepare.records import Kinship
+from manygwas.analyses.prepare.steps import MAX_DENSE_SAMPLES
+from manygwas.analyses.prepare.stored_kinship import StoredKinship
+from manygwas.cohort.aligned import AlignedSamples
+from manygwas.cohort.given_matrix import MOST_NEGATIVE, SAME_ORDER, not_positive, read_dense
+from manygwas.cohort.matching import match_table, split_joined_ids
+from manygwas.errors import Causes, InputError
+from manygwas.genotypes.source import open_source
+from manygwas.steps.job import Job
+from manygwas.tables.ids import SampleIds, read_id_list
+
+ROUNDING = 1e-4  # an eigenvalue that is no further below 0 is left as it is
+
+
+def given_matrix(job: Job[PrepareLayout]) -> Kinship:
+    path, everyone = Path(job.config.mixed.kinship), AlignedSamples.union(job.layout.lists())
+    listed = _samples_of(job, everyone)
+    with Causes() as causes:
+        places = match_table(everyone, listed, job.config.samples.lookalike_ids, causes)
+    held = np.unique(places[places >= 0])
+    if len(held) > MAX_DENSE_SAMPLES:
+        raise InputError(
+            f"{path} has {len(held):,} of the analysed samples, and a dense matrix may have "
+            f"{MAX_DENSE_SAMPLES:,}. Set `mixed.kinship: dense` or `sparse`, or name a .grm.sp."
+        )
+    matrix = read_dense(path, listed, held)
+    matrix /= (scale := float(matrix.diagonal().mean(dtype=float)))
+    lowest = _make_positive(path, torch.from_numpy(matrix))
+    StoredKinship(job.out).save(np.where(places < 0, -1, np.searchsorted(held, places)), matrix)
+    return Kinship(hashlib.sha256(matrix.data).hexdigest()[:16], scale, _warnings(path, lowest))
+
+
+def _samples_of(job: Job[PrepareLayout], everyone: SampleIds) -> SampleIds:
+    """Without a list, the rows are those of the genotypes, as GEMMA has them."""
+    if path := job.config.mixed.kinship_ids:
+        if not (listed := read_id_list(Path(path))).ids:
+            raise InputError(f"{path} is empty. List the samples of the matrix's rows in it.")
+        return split_joined_ids(listed, [everyone])
+    if len(lists := job.layout.alignment().lists) > 1:
+        raise InputError(
+            f"{job.config.mixed.kinship} names no samples, and {lists[0].source} and "
+            f"{lists[1].source} list different ones. Please {SAME_ORDER}."
+        )
+    return split_joined_ids(open_source(job.layout.files()[0].file).samples(), [everyone])
+
+
+def _make_positive(path: Path, matrix: torch.Tensor) -> float:
+    """In place. Gives the lowest eigenvalue, if it had to be raised to 0."""
+    torch.set_num_threads(1)
+    shifted = matrix.double()
+    shifted.diagonal().add_(ROUNDING)
+    if not torch.linalg.cholesky_ex(shifted).info:
+        return 0.0
+    del shifted
+    values, vectors = torch.linalg.eigh(matrix)
+    if values[0] < -MOST_NEGATIVE:
+        raise not_positive(path, float(values[0]))
+    below = vectors[:, values < 0] * (-values[values < 0]).sqrt()
+    matrix.addmm_(below, below.T)
+    return float(values[0])
+
+
+def _warnings(path: Path, lowest: float) -> list[str]:
+    note = f"{path} has eigenvalues down to {lowest:.2g} times its mean diagonal, taken as 0."
+    return [note] * (lowest < -ROUNDING)
