@@ -29,7 +29,9 @@ def solved_together(samples: int, streamed_variants: int) -> int:
 
 def holds_dense(about: Matrix, samples: int, traits: int) -> bool:
     dense, streamed = _operations(about, samples, traits)
-    return about.exact or (samples <= MAX_DENSE_SAMPLES and dense < streamed)
+    return (
+        about.exact or about.kind == "given" or (samples <= MAX_DENSE_SAMPLES and dense < streamed)
+    )
 
 
 def _operations(about: Matrix, samples: int, traits: int) -> tuple[float, float]:
