@@ -21,6 +21,7 @@ import biobank
 import cis
 import cross_trait
 import mixed
+import sparse
 import targets
 from manygwas import open_results
 from manygwas.compute.statistics import neg_log10_p
@@ -170,6 +171,8 @@ CASES: dict[str, Callable[[Inputs], Iterator[Row]]] = {
     "k-product": biobank.product,
     "binary-fit": biobank.binary_fit,
     "bolt": biobank.against_bolt,
+    "sparse": sparse.against_fixed,
+    "relatives": sparse.search,
     "all-pairs": cross_trait.all_pairs,
     "against": cross_trait.one_against_all,
     "ld-scores": cross_trait.ld_scores,

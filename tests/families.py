@@ -97,6 +97,13 @@ class Families(Study):
         return table.assign(t=table["beta"] / table["se"])
 
 
+def write_sparse(stem, matrix, ids):
+    cells = zip(*np.tril(matrix).nonzero(), strict=True)
+    stem.with_suffix(".grm.sp").write_text("".join(f"{i}\t{j}\t{matrix[i, j]}\n" for i, j in cells))
+    stem.with_suffix(".grm.id").write_text("".join(f"{name}\t{name}\n" for name in ids))
+    return stem.with_suffix(".grm.sp")
+
+
 def imputed(genotypes):
     return np.where(np.isnan(genotypes), np.nanmean(genotypes, axis=0), genotypes)
 

@@ -130,6 +130,8 @@ ORDER = [
     "gather_scores",
     "index_variants",
     "align_samples",
+    "plan_relatives",
+    "compare_samples",
     "find_relatives",
     "residualize",
     "check_inflation",
@@ -195,9 +197,9 @@ def run_stages(given, threads=1, fresh=True, until="merge_shards"):
     return run
 
 
-def hand_over(given):
+def hand_over(given, until="plan_shards"):
     """Plan the shards in this process, and leave the rest to a real run."""
-    layout = run_stages(given, until="plan_shards").layout
+    layout = run_stages(given, until=until).layout
     for folder in (layout.root, layout.private):
         (folder / layout.driver.name).unlink()
 

@@ -84,6 +84,19 @@ def mixed_by_ratio(folder):
     return mixed(folder, exact_samples=0)
 
 
+def sparse(folder):
+    study = Families(folder, samples=200, variants=1500, chromosomes=2)
+    study.traits.loc[::7, "y"] = np.nan
+    run = run_stages(
+        study.config(scan={"model": "mixed"}, mixed={"kinship": "sparse", "exact_samples": 0})
+    )
+    found = prepared(run.layout)
+    cells = {"value": np.loadtxt(study.private / "kinship/relatives.grm.sp")[:, 2]}
+    residuals = {"residualize": found.pop("residualize")}
+    scores = {"scores": np.load(study.private / "nulls/cohort1-0001/whole.scores")}
+    return found | {"find_relatives": cells} | residuals | {"fit_null": scores} | scanned(study)
+
+
 def cis(folder):
     study = Molecular(folder, traits=3)
     units = study.cis(features=["geometry", "he", "elastic_net"])
@@ -139,7 +152,7 @@ def differences(found, stored):
 
 
 @pytest.mark.parametrize(
-    "case", [fixed, inflated, interaction, mixed, mixed_by_ratio, cis, cross_trait, batched]
+    "case", [fixed, inflated, interaction, mixed, mixed_by_ratio, sparse, cis, cross_trait, batched]
 )
 def test_numbers_change_only_with_a_method_version(case, tmp_path):
     found = {name: summarised(columns) for name, columns in case(tmp_path).items()}

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from families import Families, family_genotypes, firth_fit
+from families import Families, family_genotypes, firth_fit, write_sparse
 from nulls import assert_calibrated, null_calls, size
 from studies import write_plink
 
@@ -143,3 +143,21 @@ def test_refitted_tests_of_skewed_and_ragged_traits_in_a_small_cohort(tmp_path):
         found += [results.trait(name) for name in results.traits]
     for name, column in (("Wald test", "neg_log10_p"), ("likelihood ratio", "neg_log10_p_lrt")):
         assert_calibrated(f"200 siblings, h2 refitted: {name}", pd.concat(found)[column])
+
+
+def test_a_sparse_matrix_with_skewed_and_ragged_traits_in_families(tmp_path):
+    found, ids = [], np.arange(600)
+    for study, names, variants in studies(tmp_path, 96_000, 600, variants=4):
+        random, frequency = study.random, np.geomspace(0.005, 0.5, variants)
+        # Half are in sibships of three, and the rest have no relative.
+        both = (family_genotypes(random, 300, frequency, size) for size in (3, 1))
+        study.genotypes, family = np.vstack([*both]), np.where(ids < 300, ids // 3 * 3, ids)
+        traits = random.normal(size=(600, len(names)))[family] / 2
+        traits += random.normal(size=traits.shape) * 0.75**0.5
+        traits[:, ::2] = np.exp(traits[:, ::2])
+        study.traits = pd.DataFrame(traits, columns=names).mask(random.random(traits.shape) < 0.1)
+        matrix = ((family[:, None] == family) + np.eye(600)) / 2
+        mixed = {"kinship": write_sparse(tmp_path / "k", matrix, study.ids), "exact_samples": 0}
+        study.variants = None
+        found.append(every_p(study.mixed(mixed=mixed)))
+    assert_calibrated("siblings and singles, sparse matrix by the ratio", np.hstack(found))

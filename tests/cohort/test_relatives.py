@@ -3,13 +3,12 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from manygwas.cohort import kinship
 from manygwas.cohort.unrelated import samples_to_drop
-from manygwas.kernels.kinship import Counts, kinship_bound
+from manygwas.kernels.kinship import Tile, as_bits, may_exceed
 from manygwas.kernels.kinship import kinship as exact_kinship
 from outside import peer
 from studies import Study, run_stages, write_plink
@@ -69,15 +68,15 @@ def test_kinship_resumes_at_the_row_of_tiles_that_was_interrupted(families, monk
     config = families.config(samples={"unrelated": True})
     run_stages(config, until="find_relatives")
     whole = (listed := families.private / "kinship/pairs.tsv").read_bytes()
-    computed, pairs = [], kinship.KinshipEstimator.pairs
+    computed, pairs = [], kinship.close_pairs
 
-    def interrupted_once(self, top, *rest):
-        computed.append(top)
+    def interrupted_once(bits, variants, top, cutoff):
+        computed.append(top // 8)
         if computed == [0, 1]:
             raise KeyboardInterrupt
-        return pairs(self, top, *rest)
+        return pairs(bits, variants, top, cutoff)
 
-    monkeypatch.setattr(kinship.KinshipEstimator, "pairs", interrupted_once)
+    monkeypatch.setattr(kinship, "close_pairs", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         run_stages(config, until="find_relatives")
     assert not listed.exists()
@@ -164,8 +163,9 @@ def test_the_screen_never_misses_a_pair(seed, missing):
     calls = random.binomial(2, 0.4, (12, 300)).astype(np.int8)
     calls[1] = calls[0]
     calls[random.random(calls.shape) < missing] = -9
-    calls = torch.from_numpy(calls)
-    counts = Counts.of(calls)
-    exact = exact_kinship(calls, calls, False)
-    assert (kinship_bound(calls, calls, counts, counts, False) >= exact - 1e-12).all()
-    assert exact[0, 1] == 0.5
+    bits, cutoff = as_bits(calls), random.uniform(-0.1, 0.1)
+    exact, tile = exact_kinship(bits[:, None], bits), Tile.of(bits, 300)
+    signs = tile.calls.double() - 1
+    close = may_exceed(cutoff, signs @ signs.T, tile, tile).numpy()
+    assert close[exact > cutoff].all() and exact[0, 1] == 0.5
+    assert (calls < 0).any() or (close == (exact > cutoff)).all()

@@ -7,9 +7,11 @@ import tempfile
 
 import numpy as np
 import pytest
+import yaml
 
 from architecture import World
 from cluster import running_cluster
+from families import Families
 from manygwas.analyses.scan.estimate import estimate
 from manygwas.analyses.scan.steps import FIT_NULL, SCAN
 from manygwas.cli import main
@@ -17,7 +19,7 @@ from manygwas.compute import choice
 from manygwas.compute.backend import choose_backend
 from manygwas.compute.gpu_needs import GPU_VARIABLE
 from manygwas.steps.tasks import Schedule, Task
-from studies import run_stages, worker
+from studies import command, hand_over, run_stages, worker
 
 
 @pytest.fixture
@@ -102,6 +104,18 @@ def test_further_analyses_are_planned_too(study, check):
     assert [rows[name][0] for name in ("ld_scores", "window_features", "heritabilities")] == [
         *"11?"
     ]
+
+
+def test_relatives_are_sought_by_the_check_and_by_the_workflow(study, check):
+    config = Families(study.folder, samples=120, variants=2000).save_config(
+        scan={"model": "mixed"}, mixed={"kinship": "sparse"}
+    )
+    status, rows, _, errors = check(config)
+    assert (status, errors, rows["compare_samples"][0], rows["scan_shard"][0]) == (0, [], "1", "1")
+    hand_over(yaml.safe_load(config.read_text()), "plan_relatives")
+    _, printed = command("manygwas", "run", config, "--until", "find_relatives", cwd=study.folder)
+    assert "rule compare_samples" in printed, printed
+    assert len((study.private / "kinship/relatives.grm.sp").read_text().splitlines()) >= 300
 
 
 def test_inputs_that_take_too_long_are_estimated(study, check):

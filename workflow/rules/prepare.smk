@@ -51,10 +51,48 @@ rule align_samples:
         JOB
 
 
+checkpoint plan_relatives:
+    """Read the variants that show kinship, and share the pairs of samples among tasks."""
+    input:
+        aligned=rules.align_samples.output,
+        index=rules.index_variants.output,
+    output:
+        done=steps.plan_relatives.done,
+        plan=PREPARE.pair_search,
+    log:
+        steps.plan_relatives.log,
+    benchmark:
+        steps.plan_relatives.benchmark
+    threads: steps.plan_relatives.threads
+    resources:
+        **steps.plan_relatives.resources,
+    wrapper:
+        JOB
+
+
+rule compare_samples:
+    """Find the relatives of some samples among all later ones."""
+    input:
+        plan=ancient(PREPARE.pair_search),
+        task=steps.compare_samples.task,
+    output:
+        done=steps.compare_samples.done,
+    log:
+        steps.compare_samples.log,
+    benchmark:
+        steps.compare_samples.benchmark
+    threads: steps.compare_samples.threads
+    resources:
+        **steps.compare_samples.resources,
+    wrapper:
+        JOB
+
+
 rule find_relatives:
     """Choose which relatives to drop, if any, and keep a sparse or a given matrix."""
     input:
         matrix=steps.find_relatives.files,
+        pairs=output_of("plan_relatives", "compare_samples"),
         aligned=rules.align_samples.output,
         index=rules.index_variants.output,
     output:

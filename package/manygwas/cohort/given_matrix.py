@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from manygwas.cohort.sparse_matrix import SparseMatrix, as_pairs
 from manygwas.errors import InputError
 from manygwas.tables.ids import SampleIds
 from manygwas.tables.reader import Reader
@@ -39,6 +40,45 @@ def read_dense(path: Path, samples: SampleIds, rows: np.ndarray) -> np.ndarray:
             )
         matrix[:row, row] = matrix[row, :row]
     return matrix
+
+
+def read_sparse(path: Path, samples: SampleIds) -> SparseMatrix:
+    """GCTA's .grm.sp: a row, a column and a value on each line. A pair may come both ways."""
+    reader, count = Reader(path, optional_header=True), len(samples.ids)
+    lines, cells = list[int](), list[str]()
+    for line, row in reader.rows():
+        if len(row) < 3 or any(row[3:]):
+            raise InputError(
+                f"{path}, line {line}: a .grm.sp has a row, a column and a value on each line, and "
+                "no header. Make it with gcta64 --make-bK-sparse, or set `mixed.kinship: sparse`."
+            )
+        lines.append(line)
+        cells += row[:3]
+    text = pa.array(cells, pa.string())
+    table = reader.numbers.parse(text, lambda n: reader.place(lines[n // 3], n % 3)).reshape(-1, 3)
+    reader.numbers.finish()
+    if (
+        wrong := ~np.isin(table[:, :2], np.arange(count)).all(axis=1) | np.isnan(table[:, 2])
+    ).any():
+        shown = cells[3 * (first := int(wrong.argmax())) :][:3]
+        raise InputError(
+            f"{path}, line {lines[first]} reads '{' '.join(shown)[:60]}', but needs a value after "
+            f"a row and a column from 0 to {count - 1:,}, since {samples.path} has {count:,} "
+            "samples. Use the list that was written with it."
+        )
+    pairs = as_pairs(table[:, 0], table[:, 1], table[:, 2])
+    pairs = pairs[order := np.lexsort((pairs["second"], pairs["first"]))]
+    again = (np.diff(pairs["first"]) == 0) & (np.diff(pairs["second"]) == 0)
+    if (wrong := again & (np.abs(np.diff(pairs["value"])) > MOST_ASYMMETRY)).any():
+        both = (lines[n] for n in order[wrong.argmax() :][:2])
+        raise InputError(
+            f"{path} is not symmetric: lines {' and '.join(map(str, both))} give one pair two "
+            "values. Keep one of them."
+        )
+    pairs, diagonal = np.delete(pairs, np.flatnonzero(again)), np.zeros(count)
+    is_own = pairs["first"] == pairs["second"]
+    diagonal[pairs["first"][is_own]] = pairs["value"][is_own]
+    return SparseMatrix(pairs[~is_own & (pairs["value"] != 0)], diagonal)
 
 
 def require_diagonal(path: Path, diagonal: np.ndarray, rows: np.ndarray) -> None:

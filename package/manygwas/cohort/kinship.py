@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 
+from manygwas.cohort.sparse_matrix import PAIR
 from manygwas.cohort.thinning import common_calls, thinned
+from manygwas.compute.backend import choose_backend
 from manygwas.genotypes.index import IndexedFile
-from manygwas.kernels.kinship import Counts, kinship, kinship_bound
-from manygwas.kernels.probe import int8_is_best
+from manygwas.kernels.kinship import Tile, as_bits, kinship, may_exceed
 from manygwas.system.progress import Progress
 
 MIN_MAF, MAX_MISSING = 0.05, 0.05
 # A dosage further than this from a whole number is no call, as in plink2.
 CALL_MARGIN = 0.1
-TILE_SAMPLES = 2048
+TILE_SAMPLES, CACHED_PAIRS = 2048, 32
 
 
 def thinned_calls(files: Sequence[IndexedFile], positions: np.ndarray, wanted: int) -> np.ndarray:
@@ -23,32 +23,36 @@ def thinned_calls(files: Sequence[IndexedFile], positions: np.ndarray, wanted: i
     return thinned([(file, list(file.autosomes)) for file in files], positions, wanted, encode)[0]
 
 
-class KinshipEstimator:
-    def __init__(self, calls: np.ndarray) -> None:
-        self.calls, self.use_int8 = torch.from_numpy(calls), int8_is_best(torch.device("cpu"))
-        self.tiles = self.calls.split(TILE_SAMPLES)
-        self.counts = [Counts.of(tile) for tile in self.tiles]
+def noise(calls: np.ndarray) -> float:
+    """The estimates' standard error, from how far the two halves of the genome disagree."""
+    some = calls[:: -(-len(calls) // 200)]
+    halves = map(as_bits, np.array_split(some, 2, axis=1))
+    first, second = (np.array([kinship(row, half) for row in half]) for half in halves)
+    with np.errstate(invalid="ignore"):
+        gaps = np.abs(first - second)[np.triu_indices(len(some), 1)]
+    return float(np.median(np.nan_to_num(gaps, nan=1, posinf=1))) / 0.6745 / 2 if len(gaps) else 0.0
 
-    def noise(self) -> float:
-        """The estimates' standard error, from how far the two halves of the genome disagree."""
-        some = self.calls[:: -(-len(self.calls) // 200)]
-        first, second = (kinship(half, half, self.use_int8) for half in some.chunk(2, dim=1))
-        gaps = (first - second).abs()[~torch.eye(len(some), dtype=torch.bool)]
-        return float(gaps.nan_to_num(1.0, 1.0).median()) / 0.6745 / 2
 
-    def pairs(self, top: int, cutoff: float, progress: Progress) -> list[tuple[int, int, float]]:
-        """Those whose first sample is in one tile."""
-        found, left, counts = [], self.tiles[top], self.counts
-        for side, right in enumerate(self.tiles[top:], top):
-            close = kinship_bound(left, right, counts[top], counts[side], self.use_int8) > cutoff
-            close = close.triu(1) if top == side else close
-            progress.advance(1)
-            if not close.any():
-                continue
-            rows, columns = close.any(1).nonzero()[:, 0], close.any(0).nonzero()[:, 0]
-            values = kinship(left[rows], right[columns], self.use_int8)
-            for row, column in ((values > cutoff) & close[rows][:, columns]).nonzero().tolist():
-                first = top * TILE_SAMPLES + int(rows[row])
-                second = side * TILE_SAMPLES + int(columns[column])
-                found.append((first, second, float(values[row, column])))
-        return sorted(found)
+def close_pairs(bits: np.ndarray, variants: int, top: int, cutoff: float) -> np.ndarray:
+    """Of PAIR, in order: those over the cutoff whose first sample is in the tile at `top`.
+
+    The scan's product finds the few pairs that are worth counting one by one.
+    """
+    product, left = choose_backend("cpu").product, Tile.of(bits[top : top + TILE_SAMPLES], variants)
+    signs, found = left.calls - 1, [np.zeros(0, PAIR)]
+    weights, totals = product.weights(signs, 1), signs.sum(1, keepdim=True)
+    progress = Progress(
+        "tiles of kinship computed", len(sides := range(top, len(bits), TILE_SAMPLES))
+    )
+    for side in sides:
+        right = Tile.of(bits[side : side + TILE_SAMPLES], variants)
+        sums = product.genotypes(right.calls, 1).called.times(weights)[:, : len(right.calls)]
+        close = may_exceed(cutoff, sums.sub_(totals), left, right)
+        rows, columns = (close.triu(1) if top == side else close).nonzero().T.numpy()
+        pairs = np.empty(len(rows), PAIR)
+        pairs["first"], pairs["second"] = top + rows, side + columns
+        for run in np.split(pairs, range(CACHED_PAIRS, len(pairs), CACHED_PAIRS)):
+            run["value"] = kinship(bits[run["first"]], bits[run["second"]])
+        found.append(pairs[pairs["value"] > cutoff])
+        progress.advance(1)
+    return np.sort(np.hstack(found))

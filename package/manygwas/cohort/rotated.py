@@ -73,12 +73,17 @@ class Rotated:
             at_bound.new_tensor(self.loss(INSIDE) - self.loss(MAX_SHARE) <= MAX_GAIN)
         )
 
+    def weighted(self, share: float) -> tuple[Tensor, Tensor, Tensor]:
+        """The inverse variances W, the design X times them, and Cholesky's factor of X'W X."""
+        weights = (self.values - 1).mul_(share).add_(1).reciprocal_()
+        weighted = self.design * weights.to(self.design.dtype)
+        return weights, weighted, torch.linalg.cholesky((weighted @ self.design.T).double())
+
     def loss(self, share: float) -> np.ndarray:
         """By trait: minus twice the restricted log likelihood, up to a constant."""
-        weights = (self.values - 1).mul_(share).add_(1).reciprocal_()
-        weighted = self.design * weights
-        factor = torch.linalg.cholesky(weighted @ self.design.T)
-        along = torch.linalg.solve_triangular(factor, weighted @ self.traits.T, upper=False)
+        weights, weighted, factor = self.weighted(share)
+        along = (weighted @ self.traits.T.to(weighted.dtype)).double()
+        along = torch.linalg.solve_triangular(factor, along, upper=False)
         total = self.traits.square() @ weights - along.square().sum(0)
         volume = 2 * factor.diagonal().log().sum() - weights.log().sum()
         return (self.df * total.log() + volume).cpu().numpy()

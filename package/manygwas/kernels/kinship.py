@@ -1,56 +1,58 @@
-"""KING-robust kinship (Manichaikul et al. 2010, the between-family estimator), on exact products.
+"""KING-robust kinship (Manichaikul et al. 2010, the between-family estimator), from exact counts.
 
-Calls are (samples, variants): 0, 1 or 2, or negative where missing.
+A sample's calls are three rows of bits, which mark where it has 0, 1 and 2 copies.
 """
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from manygwas.kernels.product import multiply, pad_to, padded, split
+
+def as_bits(calls: np.ndarray) -> np.ndarray:
+    """(samples, 3, words), from (samples, variants) that are negative where missing."""
+    bits = np.zeros((len(calls), 3, -(-calls.shape[1] // 64) * 8), np.uint8)
+    for copies in range(3):
+        bits[:, copies, : -(-calls.shape[1] // 8)] = np.packbits(calls == copies, axis=1)
+    return bits.view(np.uint64)
+
+
+def kinship(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Of each sample on the left with that on the right, over the variants that both have."""
+    (none, one, two), theirs = np.moveaxis(left, -2, 0), np.moveaxis(right, -2, 0)
+    opposite, both = _count(none & theirs[2] | two & theirs[0]), _count(one & theirs[1])
+    only = _count(one & (theirs[0] | theirs[2])), _count((none | two) & theirs[1])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return 0.5 - (4 * opposite + only[0] + only[1]) / (4 * (both + np.minimum(*only)))
 
 
 @dataclass(frozen=True)
-class Counts:
-    """For each sample, as float64."""
+class Tile:
+    """Some samples, ready for a product."""
 
-    homozygous: Tensor
-    missing: Tensor
+    calls: Tensor  # (samples, variants) of int8, with 1 for a missing call
+    distance: Tensor  # by sample: its homozygous calls less its missing ones
+    heterozygous: Tensor
 
     @staticmethod
-    def of(calls: Tensor) -> "Counts":
-        missing = (calls < 0).sum(1).double()
-        return Counts(calls.shape[1] - missing - (calls == 1).sum(1), missing)
+    def of(bits: np.ndarray, variants: int) -> "Tile":
+        none, two = (np.unpackbits(bits[:, n].view(np.uint8), 1, variants) for n in (0, 2))
+        counts = torch.from_numpy(_count(bits)).double()
+        distance = counts[:, 0] + counts[:, 2] - (variants - counts.sum(1))
+        return Tile(torch.from_numpy((two + 1 - none).view(np.int8)), distance, counts[:, 1])
 
 
-def kinship(left: Tensor, right: Tensor, use_int8: bool) -> Tensor:
-    """(left samples, right samples), each pair over the variants that both have."""
-    called = [(calls >= 0).to(torch.int8) for calls in (left, right)]
-    signs = [_signs(left), _signs(right)]
-    left_homozygous = _dot(signs[0].abs(), called[1], use_int8)
-    right_homozygous = _dot(called[0], signs[1].abs(), use_int8)
-    distance = left_homozygous + right_homozygous - 2 * _dot(signs[0], signs[1], use_int8)
-    both = _dot(called[0], called[1], use_int8)
-    fewer_hets = both - torch.maximum(left_homozygous, right_homozygous)
-    return 0.5 - distance / (4 * fewer_hets)
+def may_exceed(cutoff: float, agreement: Tensor, left: Tile, right: Tile) -> Tensor:
+    """(left, right): true wherever kinship exceeds the cutoff, and with no missing call only there.
+
+    `agreement` is (left calls - 1) (right calls - 1)'.
+    """
+    distance = (left.distance[:, None] + right.distance).sub_(agreement, alpha=2)
+    return distance < torch.minimum(left.heterozygous[:, None], right.heterozygous).mul_(
+        2 - 4 * cutoff
+    )
 
 
-def kinship_bound(
-    left: Tensor, right: Tensor, ours: Counts, theirs: Counts, use_int8: bool
-) -> Tensor:
-    """At least `kinship`, and equal to it without missing calls, from one product and not four."""
-    own = (ours.homozygous - ours.missing)[:, None] + (theirs.homozygous - theirs.missing)
-    distance = own - 2 * _dot(_signs(left), _signs(right), use_int8)
-    hets = [left.shape[1] - counts.homozygous - counts.missing for counts in (ours, theirs)]
-    return 0.5 - distance / (4 * torch.minimum(hets[0][:, None], hets[1]))
-
-
-def _signs(calls: Tensor) -> Tensor:
-    """-1 and 1 for the two homozygotes; 0 for a heterozygous or missing call."""
-    return (calls - 1).clamp_(min=-1).sub_(calls.clamp(-1, 0))
-
-
-def _dot(left: Tensor, right: Tensor, use_int8: bool) -> Tensor:
-    plane = pad_to(right, padded(len(right)), padded(right.shape[1]))
-    return multiply(split(left, 1, use_int8), [plane])[:, : len(right)]
+def _count(words: np.ndarray) -> np.ndarray:
+    return np.bitwise_count(words).sum(axis=-1, dtype=np.int32)

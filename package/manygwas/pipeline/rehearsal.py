@@ -20,12 +20,13 @@ from manygwas.steps.attempt import Attempt
 from manygwas.steps.job import Worker, open_journal
 from manygwas.steps.layout import Layout
 from manygwas.steps.step import Step
-from manygwas.steps.tasks import Cost
+from manygwas.steps.tasks import Cost, Schedule
 from manygwas.system.files import write_json
 
 TABLE_BYTES_PER_SECOND = 2e7  # a table that would take too long at this speed is not begun
 ESTIMATE_SECONDS = 60
 TOO_SLOW = "for want of time (see --seconds)"
+NO_INPUT = "for want of an earlier step"
 
 
 class Rehearsal:
@@ -45,7 +46,10 @@ class Rehearsal:
             return {}
         self._set_up()
         try:
-            for step in steps:
+            for before, step in zip([steps[0], *steps], steps, strict=False):
+                if before.planner and before.name not in self.costs:
+                    self.left_out[NO_INPUT].append(step.name)
+                    continue
                 with self.causes.gather():
                     self._try(step)
             for one in run.analyses if TOO_SLOW in self.left_out else ():
@@ -97,7 +101,7 @@ class Rehearsal:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 self.left_out["for want of temporary space (set TMPDIR)"].append(name)
             elif str(scratch.root.parent) in str(error):
-                self.left_out["for want of an earlier step"].append(name)
+                self.left_out[NO_INPUT].append(name)
             else:
                 self.causes.add(str(error))
         return None
@@ -109,7 +113,7 @@ class Rehearsal:
 
 
 def _comes_first(step: Step) -> bool:
-    return not (step.planner or step.publishes)
+    return step.rehearsed or not (step.planner or step.publishes)
 
 
 def _run_step(layout: Layout, name: str) -> Cost:
@@ -117,6 +121,10 @@ def _run_step(layout: Layout, name: str) -> Cost:
     logging.getLogger("manygwas.steps").setLevel(logging.ERROR)  # on files in the scratch folder
     config = parse_config(Attempt.load(layout).config, "The config")
     worker = Worker(STEPS, step, config, layout, is_rehearsal=True)
+    if step.planner:
+        for first in Schedule.load(layout, step).jobs:
+            worker.run_tasks(first)
+        return Cost(time.process_time() - started)
     worker.run_step(sorted(layout.records.glob("*.done")))
     journal = open_journal(layout, step)
     size = sum(receipt[0] for receipt in journal.files(list(journal.latest)).values())

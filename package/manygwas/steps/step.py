@@ -52,6 +52,7 @@ class Step:
     folder: str = ""  # of their files, if not tasks/NAME
     logs: str = ""  # of their logs, if not NAME
     waits: bool = False  # beside finished results, their files wait until they are gathered
+    rehearsed: bool = False  # `manygwas check` does them, since the steps that it tries need them
 
     @property
     def version(self) -> int:

@@ -11,14 +11,20 @@ from manygwas.analyses.prepare.records import Kinship
 from manygwas.analyses.prepare.steps import MAX_DENSE_SAMPLES
 from manygwas.analyses.prepare.stored_kinship import StoredKinship
 from manygwas.cohort.aligned import AlignedSamples
-from manygwas.cohort.given_matrix import MOST_NEGATIVE, SAME_ORDER, not_positive, read_dense
+from manygwas.cohort.given_matrix import (
+    MOST_NEGATIVE,
+    SAME_ORDER,
+    not_positive,
+    read_dense,
+    read_sparse,
+    require_diagonal,
+)
 from manygwas.cohort.matching import match_table, split_joined_ids
+from manygwas.cohort.sparse_matrix import ROUNDING, SparseMatrix, require_small_families
 from manygwas.errors import Causes, InputError
 from manygwas.genotypes.source import open_source
 from manygwas.steps.job import Job
 from manygwas.tables.ids import SampleIds, read_id_list
-
-ROUNDING = 1e-4  # an eigenvalue that is no further below 0 is left as it is
 
 
 def given_matrix(job: Job[PrepareLayout]) -> Kinship:
@@ -27,6 +33,9 @@ def given_matrix(job: Job[PrepareLayout]) -> Kinship:
     with Causes() as causes:
         places = match_table(everyone, listed, job.config.samples.lookalike_ids, causes)
     held = np.unique(places[places >= 0])
+    rows = np.where(places < 0, -1, np.searchsorted(held, places))
+    if job.config.mixed.kind == "sparse":
+        return _sparse(job, read_sparse(path, listed).on(held), rows, held)
     if len(held) > MAX_DENSE_SAMPLES:
         raise InputError(
             f"{path} has {len(held):,} of the analysed samples, and a dense matrix may have "
@@ -35,8 +44,21 @@ def given_matrix(job: Job[PrepareLayout]) -> Kinship:
     matrix = read_dense(path, listed, held)
     matrix /= (scale := float(matrix.diagonal().mean(dtype=float)))
     lowest = _make_positive(path, torch.from_numpy(matrix))
-    StoredKinship(job.out).save(np.where(places < 0, -1, np.searchsorted(held, places)), matrix)
+    StoredKinship(job.out).save(rows, matrix)
     return Kinship(hashlib.sha256(matrix.data).hexdigest()[:16], scale, _warnings(path, lowest))
+
+
+def _sparse(
+    job: Job[PrepareLayout], matrix: SparseMatrix, rows: np.ndarray, held: np.ndarray
+) -> Kinship:
+    require_diagonal(path := Path(job.config.mixed.kinship), matrix.diagonal, held)
+    require_small_families(matrix, str(path), "Make it with a higher cutoff")
+    matrix.pairs["value"] /= (scale := float(matrix.diagonal.mean()))
+    matrix, lowest, member = SparseMatrix(matrix.pairs, matrix.diagonal / scale).made_positive()
+    if lowest < -MOST_NEGATIVE:
+        raise not_positive(path, lowest, f"in the family of row {held[member]}, ")
+    StoredKinship(job.out).save(rows, matrix)
+    return Kinship(matrix.digest, scale, _warnings(path, lowest))
 
 
 def _samples_of(job: Job[PrepareLayout], everyone: SampleIds) -> SampleIds:

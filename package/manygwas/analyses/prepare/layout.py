@@ -17,6 +17,7 @@ class PrepareLayout(Layout):
     index = Place("index/index.json", "private")
     matrix_index = Place("index/mixed", "private")  # the folder that indexes `mixed.genotypes`
     aligned = Place("aligned/aligned.json", "private")
+    pair_search = Place("records/plans/relatives.json", "private")
     relatives = Place("kinship/relatives.json", "private")
     prep = Place("prepared/prep.json", "private")
     # By a trait's place in the tables: the number that it has in the store.

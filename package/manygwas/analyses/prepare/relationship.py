@@ -55,6 +55,12 @@ def build_relationship(job: Job[PrepareLayout]) -> None:
     prep, kinship = job.layout.prepared(), job.layout.related().kinship
     files = [] if job.config.mixed.kinship_file else matrix_files(job.layout, job.config)
     matrices, warnings = {}, list(kinship.warnings if kinship else [])
+    if job.config.mixed.kind == "given" and job.config.mixed.loco:
+        warnings.append(
+            f"No chromosome can be left out of {job.config.mixed.kinship}, which costs power if it "
+            "holds the tested variants. Set `mixed.loco: false` to accept that, or "
+            "`mixed.kinship: dense`."
+        )
     for number, cohort in enumerate(find_cohorts(job.layout, job.config)):
         if prep.cohorts[number].panels:
             matrices[number] = about = _build(job, files, cohort, number, prep.cohorts[number])
@@ -90,7 +96,7 @@ def _build(
         rows = StoredKinship(job.layout).rows(cohort.samples).tolist()
         digest = digest_of([kinship.digest, kinship.scale, rows])
         about = Matrix(kinship.variants, {}, digest, kind=settings.kind, scale=kinship.scale)
-        part([about, record.exact], partial(_take, job.layout, cohort.samples))
+        part([about, record.exact], partial(_take, job.layout, cohort.samples, about, record.exact))
     else:
         about = part(inputs, partial(_pack, files, cohort.samples), Matrix)
     fits = _fits(about, [chrom for _, chrom in cohort.chromosomes], settings.loco)
@@ -102,7 +108,8 @@ def _build(
             linear = any(panel.kind == "linear" for panel in record.panels.values())
             part([about, record.key, linear], partial(_decompose, stored, about, linear, pool))
             return about
-        part([about, record.key], partial(_save_axes, stored, cohort, about, pool))
+        if about.kind != "sparse":
+            part([about, record.key], partial(_save_axes, stored, cohort, about, pool))
     markers = partial(_save_markers, index, cohort, about)
     inputs = [about, record.key, [file.identity for file in index]]
     return replace(about, digest=part(inputs, markers))
@@ -186,8 +193,21 @@ def _save_axes(
     np.save(out.axes, leading_axes(matrix, frame, variants, torch.from_numpy(start)).numpy())
 
 
-def _take(layout: PrepareLayout, samples: AlignedSamples, out: StoredRelationship) -> None:
-    np.save(out.matrix(WHOLE), StoredKinship(layout).dense(samples))
+def _take(
+    layout: PrepareLayout,
+    samples: AlignedSamples,
+    about: Matrix,
+    exact: bool,
+    out: StoredRelationship,
+) -> None:
+    """A cohort's rows of a matrix that is already there. Exact tests hold a sparse one dense."""
+    if about.kind == "given":
+        np.save(out.matrix(WHOLE), StoredKinship(layout).dense(samples))
+    elif exact:
+        np.save(out.matrix(WHOLE), StoredKinship(layout).sparse(samples).dense())
+    else:
+        StoredKinship(layout).sparse(samples).save(out.sparse)
+        np.save(out.axes, np.empty((0, len(samples.ids))))
 
 
 def _write(

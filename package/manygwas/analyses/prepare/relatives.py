@@ -1,48 +1,56 @@
-"""The rule about relatives: which samples `samples.unrelated` drops."""
+"""The rule about relatives: whom `samples.unrelated` drops, and a sparse or a given matrix."""
+
+from __future__ import annotations
 
 import logging
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from manygwas.analyses.prepare.layout import PrepareLayout
-from manygwas.analyses.prepare.records import Relatives
+from manygwas.analyses.prepare.records import Kinship, Relatives
+from manygwas.analyses.prepare.steps import COMPARE, makes_sparse
+from manygwas.analyses.prepare.stored_kinship import StoredKinship
+from manygwas.analyses.prepare.written_matrix import write_sparse
 from manygwas.cohort.aligned import AlignedSamples
 from manygwas.cohort.matching import find_listed, nothing_in_common, split_joined_ids
+from manygwas.cohort.sparse_matrix import SparseMatrix, require_small_families
 from manygwas.cohort.unrelated import KINSHIP_CUTOFF, read_pairs, samples_to_drop
-from manygwas.errors import InputError, a_few
-from manygwas.genotypes.index import IndexedFile
+from manygwas.errors import InputError
 from manygwas.genotypes.source import open_source
 from manygwas.steps.job import Job
-from manygwas.system.files import digest_of, file_digest, write_json
-from manygwas.system.progress import Progress
+from manygwas.system.files import file_digest, write_json
 from manygwas.tables.ids import SampleIds
 from manygwas.tables.tsv import write_tsv
 
+if TYPE_CHECKING:  # most runs need no torch here
+    from manygwas.analyses.prepare.pair_search import Source
+
 logger = logging.getLogger(__name__)
 
-KINSHIP_VARIANTS, MIN_VARIANTS = 20_000, 200
 # Among millions of pairs, noise alone reaches about 5 standard errors.
 NOISE_MARGIN = 6
 # The share of the samples that may be dropped for pairs that could be noise.
 MAX_DOUBTFUL = 0.05
-LIST_CHOICE = (
-    "give a list of related pairs, such as the output of plink2 --make-king-table on genome-wide "
-    "genotypes, as `samples.unrelated: FILE`"
-)
 
 
 def find_relatives(job: Job[PrepareLayout]) -> None:
-    found = Relatives({"method": "modelled" if job.config.is_mixed else "kept"})
-    if isinstance(setting := job.config.samples.unrelated, str):
+    config, pairs = job.config, []
+    found = Relatives({"method": "modelled" if config.is_mixed else "kept"})
+    if COMPARE.when(config):
+        from manygwas.analyses.prepare.pair_search import found_pairs
+
+        pairs = list(found_pairs(job))
+    if isinstance(setting := config.samples.unrelated, str):
         found = _listed(job.layout, Path(setting))
     elif setting:
-        found = _estimated(job)
-    if job.config.is_mixed and job.config.mixed.kinship_file:
+        found = _unrelated(job, pairs)
+    if makes_sparse(config):
+        found = replace(found, kinship=_sparse(job, pairs))
+    elif config.is_mixed and config.mixed.kinship_file:
         from manygwas.analyses.prepare.given import given_matrix
 
         found = replace(found, digests=found.digests | job.digests, kinship=given_matrix(job))
@@ -69,86 +77,52 @@ def _is_genotyped(layout: PrepareLayout, sides: tuple[SampleIds, SampleIds]) -> 
     return any(not set(genotyped.ids).isdisjoint(side.ids) for side in sides)
 
 
-def _estimated(job: Job[PrepareLayout]) -> Relatives:
-    """Each pair is judged on the sample list that has both people and the most variants."""
-    layout, summary = job.layout, dict[str, Any]()
-    lists, list_of_file = layout.lists(), layout.alignment().list_of_file
-    files: list[list[IndexedFile]] = [[] for _ in lists]
-    for file in layout.files():
-        files[list_of_file[file.number]].append(file)
-    sizes = [sum(sum(file.autosomes.values()) for file in found) for found in files]
-    everyone = AlignedSamples.union(lists)
+def _unrelated(
+    job: Job[PrepareLayout], found: list[tuple[Source, np.ndarray, np.ndarray]]
+) -> Relatives:
+    everyone, pairs = AlignedSamples.union(job.layout.lists()), []
+    for source, _, own in found:
+        pairs += (close := own[own["value"] > KINSHIP_CUTOFF].tolist())
+        sure = [pair[:2] for pair in close if pair[2] > NOISE_MARGIN * source.noise]
+        doubtful = len(samples_to_drop(pair[:2] for pair in close)) - len(samples_to_drop(sure))
+        if doubtful > MAX_DOUBTFUL * source.samples:
+            raise InputError(
+                f"samples.unrelated: with {source.variants:,} variants of {source.path}, kinship "
+                f"has a standard error of {source.noise:.3f}, so {doubtful:,} of "
+                f"{source.samples:,} samples would be dropped for what may be noise. "
+                + source.choices
+            )
     keys = list(zip(everyone.families, everyone.ids, strict=True))
-    judged: list[set[int]] = []
-    pairs: list[tuple[int, int, float]] = []
-    for number in np.argsort(np.negative(sizes), kind="stable").tolist():
-        people = find_listed(everyone, AlignedSamples.union([lists[number]])).tolist()
-        if any(known.issuperset(people) for known in judged):
-            continue
-        unknown = [everyone.ids[n] for n in people if judged and n not in judged[0]]
-        inputs = [file.identity for file in files[number]]
-        key = digest_of([job.step.version, inputs, lists[number].positions.tolist()])
-        work = partial(_estimate, job, key, lists[number], files[number], unknown)
-        found, about = job.part(key, work)
-        pairs += [
-            (people[first], people[second], value)
-            for first, second, value in found
-            if not any({people[first], people[second]} <= known for known in judged)
-        ]
-        judged.append(set(people))
-        summary = summary or {"method": "KING-robust"} | about
     dropped = samples_to_drop((first, second) for first, second, _ in pairs)
     names = ("FID1", "IID1", "FID2", "IID2", "KINSHIP")
     rows = [(*keys[first], *keys[second], value) for first, second, value in pairs]
     columns = {name: [row[column] for row in rows] for column, name in enumerate(names)}
     write_tsv(job.out.relatives.with_name("pairs.tsv"), [pa.table(columns)], for_programs=True)
     logger.info(f"{len(pairs):,} related pairs; {len(dropped):,} samples are dropped")
+    main = found[0][0]
+    summary = {"method": "KING-robust", "variants": main.variants, "se": round(main.noise, 4)}
     return Relatives(summary | {"pairs": len(pairs)}, [keys[number] for number in sorted(dropped)])
 
 
-def _estimate(
-    job: Job,
-    key: str,
-    samples: AlignedSamples,
-    files: list[IndexedFile],
-    unknown: list[str],
-    _: Any,
-) -> tuple[list[tuple[int, int, float]], dict[str, float]]:
-    """One list's related pairs, with a part for each row of tiles.
-
-    `unknown` are its samples that the main list lacks.
-    """
-    from manygwas.cohort.kinship import KinshipEstimator, thinned_calls
-
-    calls, path = thinned_calls(files, samples.positions, KINSHIP_VARIANTS), files[0].file.path
-    choices = f"Instead, {LIST_CHOICE}; or keep relatives with `samples.unrelated: false`."
-    if unknown:
-        choices = (
-            f"That leaves unknown the kinship of {len(unknown):,} samples that the other genotypes "
-            f"lack ({a_few(unknown)}). Leave them out with `samples.remove: FILE`, or "
-            f"{LIST_CHOICE}."
-        )
-    if calls.shape[1] < MIN_VARIANTS:
-        raise InputError(
-            f"samples.unrelated needs at least {MIN_VARIANTS} common, well-called autosomal "
-            f"variants, and {path} has {calls.shape[1]}. {choices}"
-        )
-    estimator = KinshipEstimator(calls)
-    rows = [f"{key}-{top}-of-{len(estimator.tiles)}" for top in range(len(estimator.tiles))]
-    tiles = sum(len(rows) - top for top, row in enumerate(rows) if not job.finished(row))
-    pairs, noise, progress = [], estimator.noise(), Progress("tiles of kinship computed", tiles)
-
-    def row_of_tiles(top: int, _: Any) -> list[tuple[int, int, float]]:
-        return estimator.pairs(top, KINSHIP_CUTOFF, progress)
-
-    for top, row in enumerate(rows):
-        pairs += job.part(row, partial(row_of_tiles, top))
-    sure = [pair[:2] for pair in pairs if pair[2] > NOISE_MARGIN * noise]
-    doubtful = len(samples_to_drop(pair[:2] for pair in pairs)) - len(samples_to_drop(sure))
-    if doubtful > MAX_DOUBTFUL * len(calls):
-        raise InputError(
-            f"samples.unrelated: with {calls.shape[1]:,} variants of {path}, kinship has a "
-            f"standard error of {noise:.3f}, so {doubtful:,} of {len(calls):,} samples would be "
-            f"dropped for what may be noise. {choices}"
-        )
-    return pairs, {"variants": calls.shape[1], "se": round(noise, 4)}
+def _sparse(job: Job[PrepareLayout], found: list[tuple[Source, np.ndarray, np.ndarray]]) -> Kinship:
+    """Twice each kinship, with 1 on the diagonal. A cutoff can leave that indefinite."""
+    config, everyone = job.config, AlignedSamples.union(job.layout.lists())
+    cutoffs, main = [source.sparse_cutoff(config) for source, _, _ in found], found[0][0]
+    pairs = np.hstack([own[own["value"] > x] for (*_, own), x in zip(found, cutoffs, strict=True)])
+    pairs["value"] *= 2
+    held = np.unique(np.hstack([people for _, people, _ in found]))
+    matrix = SparseMatrix(pairs, np.ones(len(everyone.ids))).on(held)
+    require_small_families(matrix, main.path, "Raise `mixed.min_relationship`")
+    matrix, rows = matrix.made_positive()[0], np.full(len(everyone.ids), -1)
+    rows[held] = np.arange(len(held))
+    (stored := StoredKinship(job.out)).save(rows, matrix)
+    families, ids = ([names[n] for n in held] for names in (everyone.families, everyone.ids))
+    write_sparse(stored.folder / "relatives", matrix, replace(everyone, families=families, ids=ids))
+    logger.info(f"{len(pairs):,} pairs have a relationship over {2 * cutoffs[0]:.3f}")
+    note = (
+        f"The sparse matrix holds relationships over {2 * cutoffs[0]:.3f}, since {main.variants:,} "
+        f"variants cannot tell less from noise, and mixed.min_relationship is "
+        f"{config.mixed.min_relationship:g}."
+    )
+    is_raised = 2 * cutoffs[0] > config.mixed.min_relationship
+    return Kinship(matrix.digest, 1, [note] * is_raised, main.variants)

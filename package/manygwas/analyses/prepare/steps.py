@@ -70,10 +70,12 @@ def _samples(layout: PrepareLayout) -> int:
     return layout.alignment().most_samples if layout.aligned.exists() else 0
 
 
-def _kinship_mb(layout: PrepareLayout, config: Config) -> int:
-    """Estimating kinship holds 20,000 calls for each sample."""
-    calls = _samples(layout) // 50 if config.samples.unrelated is True else 0
-    return 3000 + calls + _given_mb(layout, config)
+def makes_sparse(config: Config) -> bool:
+    return config.is_mixed and config.mixed.kinship == "sparse"
+
+
+def _seeks_pairs(config: Config) -> bool:
+    return config.samples.unrelated is True or makes_sparse(config)
 
 
 def _relationship_mb(layout: PrepareLayout, config: Config) -> int:
@@ -119,16 +121,38 @@ ALIGN = Step(
     minutes=120,
     threads=4,
 )
+PAIRS_WANTED = ("samples.unrelated", "is_mixed", "mixed.kinship", "mixed.min_relationship")
+PLAN_RELATIVES = Step(
+    "plan_relatives",
+    f"{HERE}.pair_search:plan_relatives",
+    PrepareLayout,
+    when=_seeks_pairs,
+    settings=PAIRS_WANTED,
+    private=True,
+    mem_mb=lambda layout, config: 3000 + _samples(layout) // 25,  # 20,000 calls, and their bits
+    minutes=240,
+)
+COMPARE = Step(
+    "compare_samples",
+    f"{HERE}.pair_search:compare_samples",
+    PrepareLayout,
+    when=_seeks_pairs,
+    private=True,
+    mem_mb=lambda layout, config: 2000 + _samples(layout) // 128,
+    minutes=10,
+    planner=PLAN_RELATIVES.name,
+    title="Kinship rows",
+    rehearsed=True,
+)
 RELATIVES = Step(
     "find_relatives",
     f"{HERE}.relatives:find_relatives",
     PrepareLayout,
-    settings=("samples.unrelated", "is_mixed", "mixed.kinship", "mixed.kinship_samples"),
+    settings=(*PAIRS_WANTED, "mixed.kinship_samples"),
     tables=_given_matrix,
     private=True,
-    mem_mb=_kinship_mb,
-    minutes=lambda config: 480 if config.samples.unrelated is True or config.is_mixed else 30,
-    threads=lambda config: 4 if config.samples.unrelated is True else 1,
+    mem_mb=lambda layout, config: 3000 + _given_mb(layout, config),
+    minutes=lambda config: 480 if config.mixed.kind == "given" else 30,
 )
 RESIDUALIZE = Step(
     "residualize",
@@ -164,6 +188,6 @@ RELATIONSHIP = Step(
 )
 ANALYSIS = Analysis(
     "prepare",
-    (INDEX, ALIGN, RELATIVES, RESIDUALIZE, INFLATION, RELATIONSHIP),
+    (INDEX, ALIGN, PLAN_RELATIVES, COMPARE, RELATIVES, RESIDUALIZE, INFLATION, RELATIONSHIP),
     when=lambda config: config.uses_cohort,
 )

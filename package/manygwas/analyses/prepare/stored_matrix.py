@@ -21,6 +21,7 @@ class StoredRelationship:
         self.calls = self.folder / "calls.packed"
         self.variants = self.folder / "variants.npz"
         self.axes = self.folder / "axes.npy"
+        self.sparse = self.folder / "sparse.npz"
 
     def markers(self, left_out: int) -> Path:
         return self.folder / f"{fit_name(left_out)}.markers.npy"

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from manygwas.cohort.aligned import AlignedSamples
+from manygwas.cohort.sparse_matrix import SparseMatrix, as_pairs
 from manygwas.tables.ids import SampleIds
 
 
@@ -22,6 +23,17 @@ def write_dense(
             values.write(row[:size].astype("<f4").data)
             counts.write(np.full(size, variants, "<f4").data)
     write_ids(stem.with_suffix(".grm.id"), listed)
+
+
+def write_sparse(stem: Path, matrix: SparseMatrix, samples: SampleIds) -> None:
+    """As GCTA's .grm.sp: the lower triangle, with rows and columns counted from 0."""
+    everyone = np.arange(len(matrix.diagonal))
+    cells = np.hstack([matrix.pairs, as_pairs(everyone, everyone, matrix.diagonal)])
+    cells = np.sort(cells, order=["second", "first"])[["second", "first", "value"]]
+    stem.with_suffix(".grm.sp").write_text(
+        "".join("{}\t{}\t{!r}\n".format(*cell) for cell in cells.tolist())
+    )
+    write_ids(stem.with_suffix(".grm.id"), samples)
 
 
 def write_ids(path: Path, samples: SampleIds) -> None:

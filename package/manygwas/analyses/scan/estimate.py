@@ -6,9 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
+from manygwas.analyses.prepare.pair_search import KINSHIP_VARIANTS, rows_of_tiles
 from manygwas.analyses.prepare.panel_writer import panel_widths
 from manygwas.analyses.prepare.records import CohortRecord, Matrix, PanelRecord, SampleAccount
-from manygwas.analyses.prepare.steps import ALIGN, RELATIONSHIP, RESIDUALIZE, genotype_files
+from manygwas.analyses.prepare.steps import (
+    ALIGN,
+    COMPARE,
+    RELATIONSHIP,
+    RESIDUALIZE,
+    genotype_files,
+)
 from manygwas.analyses.scan.cutting import shard_seconds
 from manygwas.analyses.scan.mixed.plan import null_tasks
 from manygwas.analyses.scan.steps import FIT_NULL, SCAN
@@ -43,9 +50,12 @@ def estimate(config: Config) -> dict[str, list[Cost]]:
     count = math.ceil(variants / (scan.shard_variants or size))
     keep = Keep(scan.store, scan.hit_p, scan.top_k, False)
     matrix = Matrix(related, {}, "", cohort.exact, {str(n): n for n in range(22)})
+    if config.mixed.kind != "dense":
+        related, matrix = 0, Matrix(0, {}, "", cohort.exact, {"": -1}, config.mixed.kind)
     values = 8 * cohort.samples * workload.traits
     return {
         ALIGN.name: [Cost(disk_bytes=values)],
+        COMPARE.name: [cost for _, cost in rows_of_tiles(cohort.samples, KINSHIP_VARIANTS)],
         RESIDUALIZE.name: [Cost(disk_bytes=values * 3 // 2)],
         RELATIONSHIP.name: [Cost(disk_bytes=cohort.samples * related // 4)],
         FIT_NULL.name: [t.cost for t in null_tasks(0, cohort, matrix if config.is_mixed else None)],

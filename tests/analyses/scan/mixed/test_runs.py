@@ -11,7 +11,7 @@ import torch
 import yaml
 
 import formats
-from families import Families, assert_close, assert_near, family_genotypes, imputed
+from families import Families, assert_close, assert_near, family_genotypes, imputed, write_sparse
 from manygwas import open_results
 from manygwas.analyses.scan import shard
 from manygwas.analyses.scan.mixed import nulls
@@ -56,9 +56,14 @@ def test_swapping_the_alleles_changes_only_the_sign_the_labels_and_eaf(panel, mo
     pd.testing.assert_frame_equal(after, before, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize(("model", "exact_samples"), PATHS)
+@pytest.mark.parametrize(("model", "exact_samples"), [*PATHS, ("sparse", 0)])
 def test_shards_threads_and_the_product_change_no_bit(panel, monkeypatch, model, exact_samples):
-    panel.run(**settings(model, exact_samples))
+    given = settings(model, exact_samples)
+    if model == "sparse":
+        siblings = np.kron(np.eye(51), np.ones((4, 4)) + np.eye(4))[:201, :201] / 2
+        given["mixed"]["kinship"] = write_sparse(panel.folder / "k", siblings, panel.ids)
+        given["scan"]["model"] = "mixed"
+    panel.run(**given)
     expected = snapshot(panel.output)
     on_torch = Backend(torch.device("cpu"), TorchProduct(False))
     monkeypatch.setattr("manygwas.compute.backend.choose_backend", lambda _: on_torch)
@@ -72,7 +77,8 @@ def test_shards_threads_and_the_product_change_no_bit(panel, monkeypatch, model,
 
     for owner, name in ((nulls.NullJob, "run"), (Scanner, "test"), (shard, "load_model")):
         monkeypatch.setattr(owner, name, on_no_default_device(getattr(owner, name)))
-    panel.run(threads=3, **settings(model, exact_samples, shard_variants=37))
+    given["scan"]["shard_variants"] = 37
+    panel.run(threads=3, **given)
     assert snapshot(panel.output) == expected
 
 

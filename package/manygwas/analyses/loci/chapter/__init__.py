@@ -35,6 +35,8 @@ REASONS = {
 STAGES = {
     "index_variants": "Index variants",
     "align_samples": "Align samples",
+    "plan_relatives": "Read variants for kinship",
+    "compare_samples": "Kinship, all jobs added up",
     "find_relatives": "Find relatives",
     "residualize": "Prepare traits",
     "check_inflation": "Check inflation",

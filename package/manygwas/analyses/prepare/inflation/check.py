@@ -74,7 +74,8 @@ def check_inflation(job: Job[PrepareLayout]) -> None:
     prep, index = layout.prepared(), layout.files()
     cohorts = [CohortCheck(layout, config, prep, index, n) for n in range(len(prep.cohorts))]
     cohorts = [cohort for cohort in cohorts if cohort.is_testable]
-    summary: dict[str, Any] = {"method": "modelled" if config.is_mixed else UNCHECKED}
+    is_modelled = config.is_mixed and config.mixed.kind != "sparse"
+    summary: dict[str, Any] = {"method": "modelled" if is_modelled else UNCHECKED}
     with Causes() as causes:
         if checked := [found for cohort in cohorts for found in cohort.structure()]:
             worst = Worst.of(checked, prep.traits)
@@ -82,7 +83,7 @@ def check_inflation(job: Job[PrepareLayout]) -> None:
             with causes.gather():
                 if worst.past:
                     raise _refusal(config, worst, listed)
-            if not config.is_mixed and any(cohort.is_estimated for cohort in cohorts):
+            if not is_modelled and any(cohort.is_estimated for cohort in cohorts):
                 median = round(float(np.median(worst.table["inflation"])), 4)
                 summary = {"method": "estimated", "limit": config.scan.max_inflation}
                 summary |= {"median": median, "largest": worst.first}
@@ -112,6 +113,9 @@ def _refusal(config: Config, worst: Worst, listed: Path) -> InputError:
     if config.is_mixed:
         cause = "With so few variants in the relationship matrix, ancestry and relatives"
         model = "name more variants, from the whole genome, with `mixed.genotypes: FILE`"
+    if config.is_mixed and config.mixed.kind == "sparse":
+        cause = "A sparse matrix holds only close relatives. Ancestry and the relatives beyond it"
+        model = "model both with `mixed.kinship: dense`"
     if config.is_mixed and config.mixed.kinship_file:
         cause = f"Ancestry and relatives that {config.mixed.kinship} does not hold"
         model = "check that its rows are in the order of its list of samples, or model both with "

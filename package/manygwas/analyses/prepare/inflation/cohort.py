@@ -50,7 +50,7 @@ class CohortCheck:
         self.scanned = sum(file.variants for file in index) // len(prep.cohorts) * config.scans
         self.limit = config.scan.max_inflation or math.inf
         self.is_testable = len(numbers) > 0 and len(self.frame) - self.frame.shape[1] >= MIN_DF
-        self.is_estimated = False
+        self.is_estimated, self.kind = False, config.mixed.kind if config.is_mixed else None
 
     def structure(self) -> list[Estimates]:
         """From ancestry and relatives."""
@@ -58,9 +58,9 @@ class CohortCheck:
         files = self._files(is_autosome if has_autosomes else "X".__eq__)
         if not files:
             return []
-        if self.config.is_mixed and self.config.mixed.kind == "given":
+        if self.kind == "given":
             return self._after_a_given_matrix(files)
-        if self.config.is_mixed:
+        if self.kind == "dense":
             return self._after_the_mixed_model(files)
         found = self._read(files)
         estimates = []
@@ -157,9 +157,15 @@ class CohortCheck:
         if not markers:
             return None
         seed = self.config.seed
+        known = StoredKinship(self.layout).sparse(self._samples) if self.kind == "sparse" else None
         fixed, structure = estimate(
-            markers, self.traits, self.draws, self.limit, seed, self.scanned
+            markers, self.traits, self.draws, self.limit, seed, self.scanned, known
         )
+        if known and (fixed.inflation > self.limit).any():
+            from manygwas.analyses.prepare.inflation.beyond_families import beyond_families  # torch
+
+            rest = structure, self.traits, fixed, self.draws, self.limit
+            fixed = beyond_families(known, self.frame, *rest)
         if found.is_region and fixed.is_past.any():
             return without_ld(found, fixed, structure)
         return fixed, structure

@@ -15,6 +15,7 @@ from manygwas.analyses.prepare.inflation.ancestry import Ancestry, find_directio
 from manygwas.analyses.prepare.inflation.faint import Faint
 from manygwas.analyses.prepare.inflation.markers import Markers
 from manygwas.analyses.prepare.inflation.pairs import Pairs, find_pairs
+from manygwas.cohort.sparse_matrix import SparseMatrix
 from manygwas.system.progress import Progress
 
 # Up to 2,896 samples all are anchors. While a verdict is in doubt, the anchors grow fourfold.
@@ -56,9 +57,10 @@ class Estimates:
 class Traits:
     read: Reader
     numbers: np.ndarray
+    squares: Callable[[np.ndarray], np.ndarray] | None = None  # of rows, if not their plain sums
 
     def some(self, which: np.ndarray) -> "Traits":
-        return Traits(self.read, self.numbers[which])
+        return replace(self, numbers=self.numbers[which])
 
     def blocks(self, width: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Rows of length 1 that are 0 where missing, and where they are not. Each takes `width`."""
@@ -67,7 +69,10 @@ class Traits:
             values = self.read(self.numbers[top : top + height]).astype(np.float32)
             absent = np.isnan(values)
             values[absent] = 0
-            values /= np.sqrt(np.einsum("ij,ij->i", values, values))[:, None]
+            squares = (
+                self.squares(values) if self.squares else np.einsum("ij,ij->i", values, values)
+            )
+            values /= np.sqrt(squares)[:, None]
             yield values, ~absent
             progress.advance(len(values))
 
@@ -79,6 +84,7 @@ class Structure:
     markers: Markers
     ancestry: Ancestry
     pairs: Pairs
+    unmodelled: Pairs  # those of them that no sparse matrix holds
 
     @property
     def from_axes(self) -> float:
@@ -87,8 +93,11 @@ class Structure:
     @cached_property
     def usual(self) -> float:
         """The identity's weight."""
+        return self.usual_beside(self.pairs)
+
+    def usual_beside(self, pairs: Pairs) -> float:
         frame = self.markers.frame
-        return 1 - self.from_axes + (frame * self.pairs.times(frame)).sum() / self.markers.df
+        return 1 - self.from_axes + (frame * pairs.times(frame)).sum() / self.markers.df
 
     def own(self, present: np.ndarray) -> np.ndarray:
         """The genotypes' variance among each trait's samples, which its tests divide by."""
@@ -111,9 +120,18 @@ def beyond_chance(tests: int) -> float:
 
 
 def estimate(
-    markers: Markers, traits: Traits, draws: np.ndarray, limit: float, seed: int, scanned: int
+    markers: Markers,
+    traits: Traits,
+    draws: np.ndarray,
+    limit: float,
+    seed: int,
+    scanned: int,
+    modelled: SparseMatrix | None = None,
 ) -> tuple[Estimates, Structure]:
-    """`draws` has a uniform random number for each sample. The scan has `scanned` variants."""
+    """`draws` has a uniform random number for each sample. The scan has `scanned` variants.
+
+    The pairs that are `modelled` add nothing.
+    """
     weights, directions = _weights(traits, markers.samples), find_directions(markers, seed)
     share = len(traits.numbers) * scanned // (FAINT_VARIANTS * len(markers.scale))
     closely = max(FAINT_TRAITS, FAINT_VALUES // markers.samples, share)
@@ -123,8 +141,11 @@ def estimate(
         # Up to as many again are chosen among the samples that some trait rests on.
         chances = anchors * (1 / markers.samples + weights / max(2, weights.sum()))
         pairs = find_pairs(markers, directions, loadings, draws, chances.clip(max=1))
-        structure = Structure(markers, Ancestry.of(markers, directions, loadings, pairs), pairs)
-        found = _estimates(structure, traits, draws, closely, limit)
+        pairs, rest = pairs.beside(modelled) if modelled else (pairs, pairs)
+        structure = Structure(
+            markers, Ancestry.of(markers, directions, loadings, pairs), pairs, rest
+        )
+        found = estimates_under(structure, traits, draws, closely, limit)
         is_last = anchors >= min(markers.samples, MAX_ANCHORS)
         if found.is_past.any() or is_last or not found.is_doubtful:
             return found, structure
@@ -141,11 +162,11 @@ def _weights(traits: Traits, samples: int) -> np.ndarray:
     return weights
 
 
-def _estimates(
+def estimates_under(
     structure: Structure, traits: Traits, draws: np.ndarray, closely: int, limit: float
 ) -> Estimates:
-    markers, ancestry, pairs = structure.markers, structure.ancestry, structure.pairs
-    from_axes, usual = structure.from_axes, structure.usual
+    markers, ancestry, pairs = structure.markers, structure.ancestry, structure.unmodelled
+    from_axes, usual = structure.from_axes, structure.usual_beside(pairs)
     blocks, pooled = [], np.zeros(len(pairs.first))
     for values, present in traits.blocks(max(markers.samples, len(pooled), ancestry.excess.size)):
         products = pairs.products(values)
@@ -154,7 +175,7 @@ def _estimates(
     own, axes, axes_noise, related, noise, by_chance = np.hstack(blocks)
     by_chance += axes_noise / 2
     chosen = np.sort(np.argsort(-(axes + related))[:closely])
-    faint = Faint(markers, ancestry, pairs, usual, draws)
+    faint = Faint(markers, ancestry, structure.pairs, structure.usual, draws)
     errors = beyond_chance(10 * len(chosen))
     blocks_chosen = traits.some(chosen).blocks(2 * markers.samples)
     more = [faint.shares(values, errors) for values, _ in blocks_chosen]

@@ -10,6 +10,7 @@ from statistics import NormalDist
 import numpy as np
 
 from manygwas.analyses.prepare.inflation.markers import Markers
+from manygwas.cohort.sparse_matrix import SparseMatrix
 from manygwas.system.progress import Progress
 
 # A direction along which genotypes vary this much more than usual is ancestry, and not a family.
@@ -38,6 +39,17 @@ class Pairs:
             for column, vector in enumerate(vectors.T):
                 total[:, column] += np.bincount(here, values * vector[there], len(vectors))
         return total
+
+    def beside(self, known: SparseMatrix) -> tuple["Pairs", "Pairs"]:
+        """With a model's own pairs in place of any estimates of them, and without those at all."""
+        first, second, values = (known.pairs[name] for name in ("first", "second", "value"))
+        size = len(known.diagonal)
+        other = ~np.isin(self.first * size + self.second, first * size + second)
+        rest = [x[other] for x in (self.first, self.second, self.relationship, self.chance)]
+        own = first, second, values.astype(np.float32), np.ones(len(values), np.float32)
+        whole = [np.hstack(both) for both in zip(rest, own, strict=True)]
+        joined, left = (Pairs(a, b, c, d, self.variance) for a, b, c, d in (whole, rest))
+        return joined, left
 
     def products(self, traits: np.ndarray) -> np.ndarray:
         """(traits, pairs), from (traits, samples)."""

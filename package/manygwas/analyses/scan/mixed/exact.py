@@ -21,10 +21,12 @@ def exact_shares(
     demands = torch.empty_like(shares, dtype=torch.bool)
     for rows in patterns(present):
         projection, some = covariates.on(has := present[rows[0]]), traits[rows].nan_to_num_()
-        if projection.shared and len(projection.whitening) == len(covariates.basis):
+        if projection.shared:
             absent = vectors[:, backend.tensor(~has)].T  # each acts as a covariate of its own
+            if lost := len(covariates.basis) - len(projection.whitening):  # as a whole level is
+                absent = torch.linalg.eigh(absent @ absent.T)[1][:, lost:].T @ absent
             rotated = Rotated(values, some @ vectors.T, absent, projection.df + 1)
-        else:  # it has lost half the samples, or a level of a covariate
+        else:  # it has lost half the samples, or nearly all of a covariate
             matrix = backend.tensor(np.load(matrices.matrix(WHOLE), "r")[np.ix_(has, has)])
             own, turn = restricted(matrix, backend.tensor(design_of(projection)[:, has]))
             along = some[:, backend.tensor(has)] @ turn.double().T

@@ -19,9 +19,12 @@ from manygwas.analyses.scan.mixed.plan import holds_dense, probe_count, solved_t
 from manygwas.analyses.scan.mixed.stored import Estimates, StoredNull
 from manygwas.analyses.scan.plan import NullBlock
 from manygwas.cohort import pql, reml
+from manygwas.cohort.by_family import family_fits
+from manygwas.cohort.sparse_matrix import SparseMatrix
 from manygwas.compute.backend import Backend
 from manygwas.compute.panel import Dither, Panel, PanelBuilder, uniform
 from manygwas.errors import AccuracyError
+from manygwas.kernels.families import Families
 from manygwas.kernels.relationship import WHOLE, Dense, Relationship, Workers
 from manygwas.kernels.solver import Space
 from manygwas.steps.job import Job
@@ -53,6 +56,9 @@ class NullJob:
         self.samples, self.dither = len(self.positions), Dither.of(self.seed, self.positions)
 
     def run(self) -> Estimates:
+        if not self.is_binary and (families := self._families):
+            values = self.job.part(self._key(WHOLE), partial(self._by_family, families))
+            return estimates(False, values, {WHOLE: values})
         wanted = sorted(set(self.about.fits.values())) if self.about else [WHOLE]
         whole, values = self._variances()
         fits, progress = dict[int, Values](), Progress("chromosomes fitted", len(wanted))
@@ -67,6 +73,11 @@ class NullJob:
 
     def _key(self, part: object) -> str:
         return f"{self.job.key}-{part}"
+
+    def _by_family(self, families: Families, out: ScanLayout) -> Values:
+        traits = self.backend.tensor(self.cohort.read_residuals(self.traits))
+        scores, values = family_fits(families, self._space.frame, traits, self._markers([WHOLE])[0])
+        return self._save(Fit(WHOLE, scores, None, values), out) | self._diagonals(traits)
 
     def _groups(self, wanted: list[int]) -> Iterator[list[int]]:
         """Decoding streamed calls costs as much as two dozen vectors, so a pass serves more."""
@@ -194,12 +205,19 @@ class NullJob:
         return solved_together(self.samples, variants)
 
     @cached_property
+    def _families(self) -> Families | None:
+        if not self.about or self.about.exact or self.about.kind != "sparse":
+            return None
+        by_size, load = SparseMatrix.load(self.matrices.sparse).families(), self.backend.tensor
+        return Families.of((load(members), load(blocks)) for members, blocks in by_size)
+
+    @cached_property
     def _space(self) -> Space:
-        relationship: Relationship | None = None
+        relationship: Relationship | None = self._families
         if self.about and (self.about.exact or self.about.kind == "given"):
             load, matrices = self.backend.tensor, self.matrices
             relationship = Dense(lambda number: load(np.load(matrices.matrix(number))), self.pool)
-        elif self.about:
+        elif self.about and self.about.kind == "dense":
             calls = streamed(self.matrices, self.samples, self.backend.device, self.pool)
             relationship = Dense.of(calls) if self._is_dense else calls
         return Space(self.backend.tensor(self.covariates.frame), relationship, self._width)

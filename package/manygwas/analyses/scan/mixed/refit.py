@@ -1,4 +1,4 @@
-"""Quantitative traits with h2 fitted again for each variant: the Wald test and the likelihood ratio.
+"""Quantitative traits with h2 fitted again for each variant: Wald's test and the likelihood ratio.
 
 Along K's eigenvectors, a variant's sums under any h2 are weighted sums of the same terms. They are
 taken on a grid, and each likelihood's maximum is found between its points.
@@ -27,7 +27,7 @@ CACHED_VALUES = 2**19
 
 @dataclass(frozen=True)
 class Pattern:
-    """Traits with the same samples. All is laid out as (ratios, traits, variants), or broadcasts."""
+    """Traits with the same samples. Sums are (ratios, traits, variants), or broadcast so."""
 
     members: Tensor  # their rows in the panel
     samples: int

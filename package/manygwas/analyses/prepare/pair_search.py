@@ -1,0 +1,197 @@
+"""Finding related pairs: every sample against every other, in tasks of one row of tiles each."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import NormalDist
+
+import numpy as np
+
+from manygwas.analyses.prepare.layout import PrepareLayout
+from manygwas.analyses.prepare.matrix_files import matrix_files
+from manygwas.analyses.prepare.steps import COMPARE, PLAN_RELATIVES, makes_sparse
+from manygwas.cohort import kinship
+from manygwas.cohort.aligned import AlignedSamples
+from manygwas.cohort.matching import find_listed, split_joined_ids
+from manygwas.cohort.unrelated import KINSHIP_CUTOFF
+from manygwas.config import Config
+from manygwas.errors import InputError, a_few
+from manygwas.genotypes.index import IndexedFile
+from manygwas.genotypes.source import open_source
+from manygwas.kernels.kinship import as_bits
+from manygwas.steps.job import Job
+from manygwas.steps.tasks import Cost, Task
+from manygwas.system.files import digest_of, read_json, write_json
+from manygwas.tables.ids import SampleIds
+
+KINSHIP_VARIANTS, MIN_VARIANTS = 20_000, 200
+# Noise may join this share of the samples to a stranger in a sparse matrix, and may hide no pair
+# of the first degree, which starts at this kinship.
+FALSE_PAIRS, FIRST_DEGREE = 0.01, 0.177
+PRODUCTS_PER_SECOND = 4e10  # cautious, for one core
+LIST_CHOICE = (
+    "give a list of related pairs, such as the output of plink2 --make-king-table on genome-wide "
+    "genotypes, as `samples.unrelated: FILE`"
+)
+SPARSE_CHOICES = (
+    "Name more variants, from the whole genome, in `mixed.genotypes`; or name a .grm.sp in "
+    "`mixed.kinship`; or, as inbred lines need, set `mixed.kinship: dense`."
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Genotypes with one list of samples."""
+
+    path: str
+    digest: str
+    samples: int
+    variants: int
+    noise: float  # the standard error of a kinship
+    choices: str  # what to do if they will not serve `samples.unrelated`
+
+    def sparse_cutoff(self, config: Config) -> float:
+        """In kinship."""
+        by_chance = -NormalDist().inv_cdf(FALSE_PAIRS / self.samples) * self.noise
+        return max(config.mixed.min_relationship / 2, by_chance)
+
+
+@dataclass(frozen=True)
+class Row:
+    source: int
+    top: int  # its first sample
+    variants: int
+    cutoff: float
+
+
+def plan_relatives(job: Job[PrepareLayout]) -> None:
+    config, everyone = job.config, AlignedSamples.union(job.layout.lists())
+    sources, tasks, judged = list[Source](), list[Task](), list[set[int]]()
+    for files, places in _genotypes(job.layout, config, everyone):
+        people = np.argsort(places)[(places < 0).sum() :]
+        if not len(people) or any(known.issuperset(people.tolist()) for known in judged):
+            continue
+        unknown = [everyone.ids[n] for n in people if judged and n not in judged[0]]
+        number, positions = len(sources), places[people]
+        key = digest_of([job.step.version, number, [f.identity for f in files], positions.tolist()])
+        digest, variants, noise = job.part(key, partial(_save_bits, files, positions, number))
+        source = Source(files[0].file.path, digest, len(people), variants, noise, _choices(unknown))
+        sources.append(source)
+        (path := _file(job.out, number, "people")).parent.mkdir(parents=True, exist_ok=True)
+        np.save(path, people)
+        tasks += _tasks(number, source, _cutoff(source, config))
+        judged.append(set(people.tolist()))
+    if not sources:
+        raise InputError(
+            f"{config.mixed.genotypes and config.mixed.genotypes[0]} holds none of the analysed "
+            f"samples, such as {a_few(everyone.ids)}. Check mixed.genotypes."
+        )
+    job.plan(COMPARE, tasks)
+    write_json(job.out.pair_search, sources)
+
+
+def compare_samples(job: Job[PrepareLayout]) -> None:
+    row = job.spec(Row)
+    bits = np.asarray(np.load(_file(job.layout, row.source, "bits"), "r"))
+
+    def save(out: PrepareLayout) -> None:
+        (folder := COMPARE.home(out, job.name)).mkdir(parents=True)
+        np.save(folder / "pairs.npy", kinship.close_pairs(bits, row.variants, row.top, row.cutoff))
+
+    job.part(f"{job.key}-pairs", save)  # or a job's first task would be done again after a kill
+
+
+def found_pairs(job: Job[PrepareLayout]) -> Iterator[tuple[Source, np.ndarray, np.ndarray]]:
+    """Each source with its people and its pairs, numbered among all the analysed samples.
+
+    A pair is judged on the first source that has both people.
+    """
+    layout, names, judged = job.layout, list(job.gather(COMPARE)), list[np.ndarray]()
+    for number, source in enumerate(read_json(layout.pair_search, list[Source])):
+        own = (name for name in names if name.startswith(f"list{number + 1}-"))
+        pairs = np.hstack([np.load(COMPARE.home(layout, name) / "pairs.npy") for name in own])
+        people = np.load(_file(layout, number, "people"))
+        pairs["first"], pairs["second"] = people[pairs["first"]], people[pairs["second"]]
+        for known in judged:
+            pairs = pairs[~(np.isin(pairs["first"], known) & np.isin(pairs["second"], known))]
+        judged.append(people)
+        yield source, people, pairs
+
+
+def _genotypes(
+    layout: PrepareLayout, config: Config, everyone: SampleIds
+) -> list[tuple[list[IndexedFile], np.ndarray]]:
+    """Files with the same samples, and everyone's place in them or -1. The largest come first."""
+    found: dict[object, tuple[list[IndexedFile], np.ndarray]] = {}
+    if makes_sparse(config) and config.mixed.genotypes:
+        for file in matrix_files(layout, config):
+            genotyped = split_joined_ids(open_source(file.file).samples(), [everyone])
+            places = find_listed(genotyped, everyone)
+            found.setdefault(places.tobytes(), ([], places))[0].append(file)
+    else:
+        files, list_of_file = layout.files(), layout.alignment().list_of_file
+        for number, samples in enumerate(layout.lists()):
+            places = np.full(len(everyone.ids), -1)
+            places[find_listed(everyone, AlignedSamples.union([samples]))] = samples.positions
+            found[number] = [file for file in files if list_of_file[file.number] == number], places
+    return sorted(found.values(), key=lambda one: -sum(sum(f.autosomes.values()) for f in one[0]))
+
+
+def _save_bits(
+    files: list[IndexedFile], positions: np.ndarray, number: int, out: PrepareLayout
+) -> tuple[str, int, float]:
+    calls = kinship.thinned_calls(files, positions, KINSHIP_VARIANTS)
+    bits = np.vstack([as_bits(calls[top : top + 2048]) for top in range(0, len(calls), 2048)])
+    (path := _file(out, number, "bits")).parent.mkdir(parents=True)
+    np.save(path, bits)
+    return hashlib.sha256(bits.ravel().data).hexdigest()[:16], calls.shape[1], kinship.noise(calls)
+
+
+def _cutoff(source: Source, config: Config) -> float:
+    """The lowest kinship that is wanted."""
+    drops = config.samples.unrelated is True
+    if source.variants < MIN_VARIANTS:
+        raise InputError(
+            f"{'samples.unrelated' if drops else '`mixed.kinship: sparse`'} needs at least "
+            f"{MIN_VARIANTS} common, well-called autosomal variants, and {source.path} has "
+            f"{source.variants}. {source.choices if drops else SPARSE_CHOICES}"
+        )
+    if not makes_sparse(config):
+        return KINSHIP_CUTOFF
+    if (cutoff := source.sparse_cutoff(config)) > FIRST_DEGREE:
+        raise InputError(
+            f"`mixed.kinship: sparse`: with {source.variants:,} variants of {source.path}, kinship "
+            f"has a standard error of {source.noise:.3f}, which hides even siblings. "
+            + SPARSE_CHOICES
+        )
+    return min(cutoff, KINSHIP_CUTOFF) if drops else cutoff
+
+
+def rows_of_tiles(samples: int, variants: int) -> Iterator[tuple[int, Cost]]:
+    """The first sample of each task, and its cost."""
+    for top in range(0, samples, kinship.TILE_SAMPLES):
+        pairs = min(kinship.TILE_SAMPLES, samples - top) * (samples - top)
+        yield top, Cost(pairs * variants / PRODUCTS_PER_SECOND)
+
+
+def _tasks(number: int, source: Source, cutoff: float) -> Iterator[Task]:
+    for place, (top, cost) in enumerate(rows_of_tiles(source.samples, source.variants), 1):
+        row = Row(number, top, source.variants, cutoff)
+        key = digest_of([source.digest, row, kinship.TILE_SAMPLES])
+        yield Task(f"list{number + 1}-{place:04d}", key, row, cost)
+
+
+def _choices(unknown: list[str]) -> str:
+    """`unknown` are the samples that the main source lacks."""
+    if not unknown:
+        return f"Instead, {LIST_CHOICE}; or keep relatives with `samples.unrelated: false`."
+    return (
+        f"That leaves unknown the kinship of {len(unknown):,} samples that the other genotypes "
+        f"lack ({a_few(unknown)}). Leave them out with `samples.remove: FILE`, or {LIST_CHOICE}."
+    )
+
+
+def _file(layout: PrepareLayout, source: int, kind: str) -> Path:
+    return PLAN_RELATIVES.home(layout) / f"{kind}{source + 1}.npy"
