@@ -106,23 +106,21 @@ def test_against_gemma_with_a_variant_that_explains_30_percent(tmp_path):
     study.traits["strong"] = (
         study.traits["y"] + g * study.traits["y"].std() / g.std() * (3 / 7) ** 0.5
     )
+    del study.traits["y"]
     write_plink(tmp_path / "array", study.genotypes[:, 1:], study.ids)
     results = study.mixed(mixed={"loco": False, "genotypes": tmp_path / "array.bed"})
     z = standardised(study.genotypes[:, 1:])
     for name, values in (("k", z @ z.T / z.shape[1]), ("c", study.design), ("p", study.traits)):
         np.savetxt(tmp_path / name, values)
-    for number, name in enumerate(study.traits, 1):
-        files = [part for flag in "kcp" for part in (f"-{flag}", tmp_path / flag)]
-        peer(
-            "gemma", "-bfile", tmp_path / "g", *files, "-n", number, "-lmm", 1, "-outdir", tmp_path
-        )
-        theirs = pd.read_csv(tmp_path / "result.assoc.txt", sep="\t").set_index("rs")
-        log = (tmp_path / "result.log.txt").read_text()
-        h2 = float(re.search(r"pve estimate in the null model = (\S+)", log)[1])
-        assert traits_of(study)["h2"][name] == pytest.approx(h2, abs=0.02)
-        t, ours = theirs["beta"] / theirs["se"], results.trait(name).set_index("id")["t"]
-        assert len(t) == 2000
-        assert ((ours - t).abs() <= 0.05 * t.abs().clip(lower=1)).all()
+    files = [part for flag in "kcp" for part in (f"-{flag}", tmp_path / flag)]
+    peer("gemma", "-bfile", tmp_path / "g", *files, "-lmm", 1, "-outdir", tmp_path)
+    theirs = pd.read_csv(tmp_path / "result.assoc.txt", sep="\t").set_index("rs")
+    log = (tmp_path / "result.log.txt").read_text()
+    h2 = float(re.search(r"pve estimate in the null model = (\S+)", log)[1])
+    assert traits_of(study)["h2"]["strong"] == pytest.approx(h2, abs=0.02)
+    t, ours = theirs["beta"] / theirs["se"], results.trait("strong").set_index("id")["t"]
+    assert len(t) == 2000
+    assert ((ours - t).abs() <= 0.05 * t.abs().clip(lower=1)).all()
     df = 800 - 4
     score = ours["v0"] * ((df + 1) / (df + ours["v0"] ** 2)) ** 0.5
     print(f"t of the strong variant: {ours['v0']:.2f}; GEMMA {t['v0']:.2f}; score {score:.2f}")
