@@ -8,10 +8,11 @@
 
 #include "vector.h"
 
-enum { BLOCK = 256, STEPS = BLOCK / 4, HEIGHT = BLOCK, SPAN = 512, AHEAD = 8 };
+enum { BLOCK = 256, STEPS = BLOCK / 4, HEIGHT = BLOCK, SPAN = 512, AHEAD = 4 };
 enum { HELD = WIDTH == 32 ? 2 : 4, ROWS = 6, GROUP = HELD * LANES };  // as many as fit in registers
 const long tile_bytes = SPAN;
 VECTOR(uint32_t, Packed, WIDTH);
+typedef Packed Unaligned __attribute__((aligned(1)));
 
 typedef struct {
     const uint8_t *calls;
@@ -37,8 +38,10 @@ INLINE void fetch(const Source *source, long variant, long byte, void *target) {
     long size = variant < source->variants ? MIN(SPAN, source->last - byte) : 0;
     for (long n = 0; variant + AHEAD < source->variants && n < size + 63; n += 64)
         __builtin_prefetch(row + AHEAD * source->stride + n, 0, 2);
-    if (size == SPAN) memcpy(target, row, SPAN);
-    else memcpy(memset(target, 0, SPAN), row, size);
+    if (size < SPAN) memcpy(memset(target, 0, SPAN), row, size);
+    else  // by vectors, since a string instruction is slow to start
+        _Pragma("GCC unroll 32") for (long n = 0; n < SPAN / WIDTH; n++)
+            ((Unaligned *)target)[n] = ((const volatile Unaligned *)row)[n];
 }
 
 // Copies of the other allele, where a missing call has one; or whether there are two.
@@ -144,6 +147,7 @@ void gap_sums(const uint8_t *calls, long variants, long stride, long first, cons
     VECTOR(float, Floats, 32);
     Source source = source_of(calls, variants, stride, first);
     Packed row[SPAN / WIDTH];
+    uint16_t listed[SPAN + 4];
     const uint8_t *gaps = (const uint8_t *)row;
     for (long byte = source.first; byte < source.last; byte += SPAN)
         for (long variant = 0; variant < variants; variant++) {
@@ -153,16 +157,24 @@ void gap_sums(const uint8_t *calls, long variants, long stride, long first, cons
                 row[v] &= ~row[v] >> 1 & 0x55555555;
                 marks[v * WIDTH / 64] |= nonzero_bytes((Bytes)row[v]) << v * WIDTH % 64;
             }
-            for (long line = 0; line < SPAN / 64; line++)
-                for (uint64_t left = marks[line]; left; left &= left - 1) {
-                    long at = 64 * line + __builtin_ctzll(left);
-                    for (unsigned bits = gaps[at]; bits; bits &= bits - 1) {
-                        long sample = 4 * (byte + at) + __builtin_ctz(bits) / 2;
-                        const float *from = factors + (first < 0 ? sample : variant) * columns;
-                        float *to = sums + (first < 0 ? variant : sample) * columns;
-                        for (long n = 0; n < columns; n += 8)
-                            *(Floats *)(to + n) += *(const Floats *)(from + n);
-                    }
+            // Listed four at a time, past the end too, so that few branches are mispredicted.
+            long count = 0;
+            for (long line = 0; line < SPAN / 64; line++) {
+                uint64_t left = marks[line];
+                uint16_t *next = listed + count;
+                count += __builtin_popcountll(left);
+                do {
+                    UNROLLED for (int n = 0; n < 4; n++, left &= left - 1)
+                        *next++ = 64 * line + __builtin_ctzll(left | 1ull << 63);
+                } while (left);
+            }
+            for (long entry = 0; entry < count; entry++)
+                for (unsigned bits = gaps[listed[entry]]; bits; bits &= bits - 1) {
+                    long sample = 4 * (byte + listed[entry]) + __builtin_ctz(bits) / 2;
+                    const float *from = factors + (first < 0 ? sample : variant) * columns;
+                    float *to = sums + (first < 0 ? variant : sample) * columns;
+                    for (long n = 0; n < columns; n += 8)
+                        *(Floats *)(to + n) += *(const Floats *)(from + n);
                 }
         }
 }

@@ -38,7 +38,7 @@ def plane_sums(
     limbs = factors.limbs.unflatten(2, (-1, 4, 4)).mT if over_samples else factors.limbs
     rows = [one.transpose(0, 1).contiguous().numpy() for one in (limbs, factors.scales)]
     rows += [factors.owners.numpy(), len(limbs)]
-    total = torch.empty(count, width, dtype=torch.float64)
+    total = torch.empty(count, width, dtype=torch.float64, device="cpu")
 
     def add(left: int) -> None:
         own = np.zeros((count, size + 8))  # whose rows fall in different sets of the cache

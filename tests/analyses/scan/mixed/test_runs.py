@@ -56,13 +56,15 @@ def test_swapping_the_alleles_changes_only_the_sign_the_labels_and_eaf(panel, mo
     pd.testing.assert_frame_equal(after, before, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize(("model", "exact_samples"), [*PATHS, ("sparse", 0)])
+@pytest.mark.parametrize(("model", "exact_samples"), [*PATHS, ("sparse", 0), ("streamed", 0)])
 def test_shards_threads_and_the_product_change_no_bit(panel, monkeypatch, model, exact_samples):
     given = settings(model, exact_samples)
     if model == "sparse":
         siblings = np.kron(np.eye(51), np.ones((4, 4)) + np.eye(4))[:201, :201] / 2
         given["mixed"]["kinship"] = write_sparse(panel.folder / "k", siblings, panel.ids)
-        given["scan"]["model"] = "mixed"
+    if model == "streamed":
+        monkeypatch.setattr(nulls, "holds_dense", lambda *_: False)
+    given["scan"]["model"] = "fixed" if model == "fixed" else "mixed"
     panel.run(**given)
     expected = snapshot(panel.output)
     on_torch = Backend(torch.device("cpu"), TorchProduct(False))

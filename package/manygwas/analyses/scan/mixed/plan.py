@@ -15,6 +15,7 @@ MAX_DENSE_SAMPLES = 30_000  # two such matrices take 7.2 GB
 EXACT_TRACE_SAMPLES = 512
 # Products with K that a trait needs for each chromosome, and cautious operations a second.
 PRODUCTS, CORE_SPEED, GPU_SPEED = 40, 4e10, 2.5e13
+PASS_OPERATIONS = 1e9  # what starting a streamed product costs, about
 PLAIN_SECONDS = 1e-6  # for each value of a trait, in a fit without K
 
 
@@ -38,7 +39,7 @@ def _operations(about: Matrix, samples: int, traits: int) -> tuple[float, float]
     """To fit a block with K dense, and with K streamed, where reading costs about 6 vectors."""
     vectors, variants = traits * (len(about.fitted) + 4), about.variants
     dense = 2 * samples**2 * (PRODUCTS * vectors + variants)
-    return dense, samples * variants * PRODUCTS * (vectors + 6)
+    return dense, PRODUCTS * (samples * variants * (vectors + 6) + PASS_OPERATIONS)
 
 
 def null_tasks(number: int, cohort: CohortRecord, about: Matrix | None) -> Iterator[Task]:
