@@ -61,13 +61,14 @@ def array(inputs: Inputs, samples: int, variants: int) -> Path:
 def product(inputs: Inputs) -> Iterator[Row]:
     bed = array(inputs, 120_000, 100_000) / "g.bed"
     for vectors, target in ((1, "1/10"), (64, "1/3")):
-        (ours, peak), (plain, _) = (
-            step(inputs, "product", bed, 120_000, vectors, env={"MANYGWAS_KERNELS": kernels})
-            for kernels in ("", "torch")
-        )
-        speed = f"{ours:.1f} s against {plain:.0f} s in float32: 1/{plain / ours:.1f}"
-        memory = f"{peak - (bed.stat().st_size >> 20):,} MiB beside the calls"
-        yield f"K times {vectors} vector(s)", f"{speed}; {memory}", f"{target}; 1,024"
+        given = "product", bed, 120_000, vectors
+        plain = step(inputs, *given, 0, env={"MANYGWAS_KERNELS": "torch"})[0]
+        for rough in (0, 1)[:vectors]:
+            ours, peak = step(inputs, *given, rough)
+            speed = f"{ours:.1f} s against {plain:.0f} s in float32: 1/{plain / ours:.1f}"
+            memory = f"{peak - (bed.stat().st_size >> 20):,} MiB beside the calls"
+            name = f"K times {vectors} vector(s){', at one byte' * rough}"
+            yield name, f"{speed}; {memory}", f"{target}; 1,024"
 
 
 def binary_fit(inputs: Inputs) -> Iterator[Row]:

@@ -49,7 +49,7 @@ def fit(results: str, killed_at: str) -> Callable[[], object]:
     return lambda: worker(run, FIT_NULL.name).run_tasks(block)
 
 
-def product(bed: str, samples: str, vectors: str) -> Callable[[], object]:
+def product(bed: str, samples: str, vectors: str, rough: str) -> Callable[[], object]:
     size, count = int(samples), int(vectors)
     calls = torch.from_numpy(np.memmap(bed, np.uint8, "c", offset=3).reshape(-1, -(-size // 4)))
     frequency, chromosome = (
@@ -59,7 +59,7 @@ def product(bed: str, samples: str, vectors: str) -> Callable[[], object]:
     matrix = for_relationship(Streamed(calls, size, frequency, chromosome))
     rows, whole = torch.randn(count, size, dtype=torch.float64), torch.full((count,), WHOLE)
     calls[:, ::4096].sum()  # maps the file, as a fit's first product would
-    return lambda: matrix.times(rows, whole)
+    return lambda: matrix.times(rows, whole, torch.full((count,), rough == "1"))
 
 
 if __name__ == "__main__":

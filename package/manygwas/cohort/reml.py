@@ -17,6 +17,7 @@ from manygwas.kernels.solver import Space, Spectrum, Systems
 CEILINGS = (0.7, 0.93, 0.99)
 MAX_SHARE = CEILINGS[-1]
 TOLERANCE = 1e-5
+AT_CEILING = 3e-3  # of a spectrum, whose forms are then off by 1e-5, and by far less below it
 # A fit at the bound is sound if chance took it there: the data allow this share too, at p = 0.01.
 INSIDE, MAX_GAIN = 0.9, 6.6
 
@@ -83,7 +84,7 @@ def _spectra(
     """Of K, as each trait sees it and as the probes do."""
     systems, first = linear_systems(space, traits, traits.new_full((len(traits),), ceiling))
     distinct, place = first.unique(return_inverse=True)
-    own, whole = systems.forms_and_traces(traits.nan_to_num(), probes, distinct)
+    own, whole = systems.forms_and_traces(traits.nan_to_num(), probes, distinct, AT_CEILING)
     return [(own[row], whole[pattern]) for row, pattern in enumerate(place.tolist())]
 
 

@@ -136,7 +136,7 @@ class Systems:
         return Spectrum(nodes, weights)
 
     def forms_and_traces(
-        self, vectors: Tensor, probes: Tensor, traced: Tensor
+        self, vectors: Tensor, probes: Tensor, traced: Tensor, tolerance: float = FORM_TOLERANCE
     ) -> tuple[Spectrum, Spectrum]:
         """In the same passes: that of each model's row v, and for the `traced` models that of
         tr f(A) with the whole K. The probes have mean square v v' = I."""
@@ -150,7 +150,7 @@ class Systems:
             drawn = probes[own[~is_own] - count] * self.roots[models[run][~is_own]].sign()
             return torch.cat([vectors[own[is_own]], drawn])
 
-        found = self.spectra(models, rows, FORM_TOLERANCE)
+        found = self.spectra(models, rows, tolerance)
         nodes, weights = (x[count:].reshape(len(traced), -1) for x in (found.nodes, found.weights))
         whole, chosen = Spectrum(nodes, weights / len(probes)), self[traced]
         return found[:count], whole.matched(chosen.rank, chosen._trace())
