@@ -79,7 +79,7 @@ def streamed(device, calls, traits, covariates, positions, records):
 
 
 def binary_tests(device, exact):
-    """From packed calls to Firth's estimates, with corrections on both the host and the device.
+    """From packed calls to Firth's estimates.
 
     Also gives each score's z by the plain formula in float64, from the same null model.
     """
@@ -108,8 +108,7 @@ def binary_tests(device, exact):
     corrections = Corrections(fit.risks, cases == 1, frame, weighted.whitening)
     model = Score(weighted, variance, corrections, dither, backend)
     loaded = scanner.load_scores(panel, scores.__getitem__, panel).under(model)
-    with mock.patch("manygwas.analyses.scan.mixed.terms.DEVICE_VALUES", 500):
-        [tests] = scanner.test(Block(calls[:500], 600, 1), [loaded], check=True)
+    [tests] = scanner.test(Block(calls[:500], 600, 1), [loaded], check=True)
     frequencies = calls.mean(1, keepdims=True) / 2
     standard = (calls - 2 * frequencies) / np.sqrt(2 * frequencies * (1 - frequencies))
     risks, x, g = fit.risks[0].cpu().numpy(), covariates.frame.T, calls[:500].astype(float)

@@ -4,7 +4,7 @@ A test's sums depend on its own terms alone, and so not on the batch that it is 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 CHUNK = 32  # terms, a multiple of every vector width
+HOST_RUN = 2**11  # chunks, which stay in a CPU's cache
 # The series serves while no sample's log odds move further than this. It is then within 1e-4.
 SERIES_REACH = 0.5
 ORDERS = range(2, 7)
@@ -67,109 +68,69 @@ def log_tail(deviance: Tensor, t: Tensor, curvature: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Scores:
-    """Each score's cumulant generating function: a series, plus exact terms for some samples."""
+class Listed:
+    """Some samples' terms in each of some tests, in whole chunks."""
 
-    cumulants: Tensor  # (tests, ORDERS)
     chunks: Tensor  # (tests,): how many rows of the next two each has
-    genotypes: Tensor  # (rows, CHUNK), adjusted for covariates; 0 where there is no sample
-    risks: Tensor
+    genotypes: Tensor  # (rows, CHUNK), adjusted for covariates
+    risks: Tensor  # both are 0 where there is no sample
 
     @staticmethod
-    def of(genotypes: Tensor, risks: Tensor, variance: Tensor, cut: Tensor) -> "Scores":
-        """From (tests, some samples). The others add a normal term, up to the whole `variance`."""
-        cumulants = pad(variance[:, None], (0, len(ORDERS) - 1))
-        narrow = genotypes.float().mul_(risks > 0)
-        largest = narrow.abs().amax(1) if narrow.shape[1] else torch.zeros_like(cut)
-        far = largest * cut > SERIES_REACH * variance
-        rows = far.nonzero()[:, 0]
-        if len(rows) < len(far):
-            cumulants[:, 1:] = _higher_cumulants(narrow, risks.float()).masked_fill_(
-                far[:, None], 0
-            )
-        if not len(rows):
-            nothing = genotypes.new_empty(0, CHUNK)
-            return Scores(cumulants, far.long(), nothing, nothing)
-        genotypes, risks = (pad(x[rows], (0, -x.shape[1] % CHUNK)) for x in (genotypes, risks))
-        own = (risks - risks * risks).mul_(genotypes.mul_(risks > 0)).mul_(genotypes).sum(1)
-        rest = variance[rows] - own
-        # What is left of a difference this small is the rounding of the variance.
-        rest = torch.where(rest > 1e-4 * own, rest, 0)
-        cumulants[rows, 0] = rest.maximum((ROUNDING * cut[rows]).square())
-        chunks = far * (genotypes.shape[1] // CHUNK)
-        return Scores(cumulants, chunks, genotypes.view(-1, CHUNK), risks.view(-1, CHUNK))
+    def of(genotypes: Tensor, risks: Tensor) -> "Listed":
+        """From (tests, samples), those with a risk."""
+        counts = (kept := risks > 0).sum(1)
+        chunks = counts // CHUNK + 1
+        places = _runs(CHUNK * (chunks.cumsum(0) - chunks), counts)
+        listed = genotypes.new_zeros(2, int(chunks.sum()) * CHUNK)
+        listed[0, places], listed[1, places] = genotypes[kept], risks[kept].to(listed)
+        return Listed(chunks, *listed.view(2, -1, CHUNK))
 
-    @staticmethod
-    def joined(some: Sequence["Scores"], device: torch.device) -> "Scores":
-        columns = zip(*(vars(one).values() for one in some), strict=True)
-        return Scores(*(torch.cat([part.to(device) for part in parts]) for parts in columns))
+    @property
+    def starts(self) -> Tensor:
+        return self.chunks.cumsum(0) - self.chunks
 
-    def tails(self, cut: Tensor) -> tuple[Tensor, Tensor]:
-        """The log p of a score this far from 0 on either side, and the likelier side's tilt."""
-        risks, genotypes = self.risks, self.genotypes
-        variance = self.cumulants[:, 0] + self._sums(risks * (1 - risks) * genotypes * genotypes)
-        odd = cut.new_tensor([(-1.0) ** order for order in ORDERS])
-        mirrored = Scores(self.cumulants * odd, self.chunks, -genotypes, risks)
-        both = Scores.joined([self, mirrored], cut.device)._upper(cut.repeat(2), variance.repeat(2))
-        (upper, lower), (up, down) = (x.view(2, -1) for x in both)
-        high, low = upper.maximum(lower), upper.minimum(lower)
-        log_p = high + (low - high).nan_to_num_(-torch.inf).exp().log1p()
-        # Chebyshev's bound holds whatever the terms, so no p is ever left to the normal tail.
-        return log_p.fmin((variance / cut.square()).log()), up.where(upper >= lower, down)
-
-    def at(self, t: Tensor) -> tuple[Tensor, Tensor]:
-        genotypes, risks = self.genotypes, self.risks
-        moved = (self._spread(t) * genotypes).clamp_(max=600).exp_().mul_(risks)
-        tilted = moved.div_(moved + (1 - risks))
-        slope = self._sums((tilted - risks).mul_(genotypes))
-        curvature = self._sums((1 - tilted).mul_(tilted).mul_(genotypes).mul_(genotypes))
-        return slope + self._series(t, 1), curvature + self._series(t, 2)
-
-    def only(self, rows: Tensor) -> "Scores":
-        chunks = self.chunks[rows]
-        shifts = (self.chunks.cumsum(0)[rows] - chunks.cumsum(0)).repeat_interleave(chunks)
-        own = shifts + torch.arange(len(shifts), device=rows.device)
-        terms = (x.index_select(0, own) for x in (self.genotypes, self.risks))
-        return Scores(self.cumulants[rows], chunks, *terms)
-
-    def _upper(self, cut: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-        """The logarithm of the upper tail, and its tilt."""
-        genotypes, risks = self.genotypes, self.risks
-        # A Poisson score's root, which starts a rare variant much nearer than a normal one's.
-        largest = _segments(genotypes.amax(1), self.chunks, "max").clamp(min=1e-6)
-        t, total = (cut * largest / variance).log1p() / largest, cut + self._sums(risks * genotypes)
-        # Past all that the exact terms can give, the normal one must make up the difference.
-        beyond = total - self._sums(genotypes.clamp(min=0))
-        t = t.where(self.chunks == 0, t.maximum(beyond / self.cumulants[:, 0]))
-        t, (_, curvature) = saddle(self, cut, t, 1e-7)
-        moved = self._spread(t) * genotypes
-        # log(1 - risk + risk x exp(moved)), which neither overflows nor loses a small risk.
+    def tilted(self, tests: Tensor, t: Tensor) -> Tensor:
+        """(3, tests): the slope and curvature of the terms' cumulant generating function, and the
+        function itself."""
+        own = _runs(self.starts[tests], chunks := self.chunks[tests])
+        genotypes, risks = (x.index_select(0, own).double() for x in (self.genotypes, self.risks))
+        moved = t.repeat_interleave(chunks)[:, None] * genotypes
+        # 1 - risk + risk x exp(moved), scaled so that it neither overflows nor loses a small risk.
         high = moved.clamp(min=0)
-        terms = high + ((1 - risks) * (-high).exp() + risks * (moved - high).exp()).log()
-        return log_tail(2 * (t * total - self._sums(terms) - self._series(t, 0)), t, curvature), t
+        ill, well = (moved - high).exp_().mul_(risks), (-high).exp_().mul_(1 - risks)
+        tilted = ill / (total := ill + well)
+        slopes, values = (tilted - risks).mul_(genotypes), total.log() + high - moved * risks
+        curvatures = well.div_(total).mul_(tilted).mul_(genotypes).mul_(genotypes)
+        return torch.stack([_segments(x.sum(1), chunks) for x in (slopes, curvatures, values)])
 
-    def _series(self, t: Tensor, derivative: int) -> Tensor:
-        divisors = t.new_tensor([math.factorial(order - derivative) for order in ORDERS])
-        *lower, total = (self.cumulants / divisors).unbind(1)
-        for coefficient in reversed(lower):
-            total = total * t + coefficient
-        return total * t ** (2 - derivative)
+    def by_width(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Some tests at a time, with their genotypes and risks as (tests, width) in float64. A
+        test's width, and so the order of its sums, follows from its own terms."""
+        widths = 2 ** torch.frexp(self.chunks.double() - 1).exponent.long()
+        for width in widths.unique().tolist():
+            steps = torch.arange(width, device=widths.device)
+            height = max(1, HOST_RUN // width) if widths.is_cpu else len(widths)
+            for tests in (widths == width).nonzero()[:, 0].split(height):
+                real = steps < self.chunks[tests, None]
+                own = (self.starts[tests, None] + steps) * real
+                g, risks = (x[own].double() * real[..., None] for x in (self.genotypes, self.risks))
+                yield tests, g.flatten(1), risks.flatten(1)
 
-    def _sums(self, terms: Tensor) -> Tensor:
-        return _segments(terms.sum(1), self.chunks, "sum")
-
-    def _spread(self, by_test: Tensor) -> Tensor:
-        return by_test.repeat_interleave(self.chunks)[:, None]
-
-
-def _segments(values: Tensor, lengths: Tensor, how: str) -> Tensor:
-    if not len(values):
-        return values.new_zeros(len(lengths))
-    return torch.segment_reduce(values, how, lengths=lengths, initial=0)
+    def limits(self) -> tuple[Tensor, Tensor]:
+        """Each test's largest term and the most that its score can be, upwards then downwards."""
+        g, chunks = self.genotypes, self.chunks
+        expected = (g.double() * self.risks).sum(1)
+        ups, downs = (x.sum(1, dtype=torch.float64) for x in (g.clamp(min=0), g.clamp(max=0)))
+        largest = [_segments(x.double(), chunks, "max") for x in (g.amax(1), -g.amin(1))]
+        most = [_segments(x, chunks) for x in (ups - expected, expected - downs)]
+        return torch.cat(largest), torch.cat(most)
 
 
-def _higher_cumulants(g: Tensor, risks: Tensor) -> Tensor:
-    """From the third to the sixth. They are small corrections, for which float32 is ample."""
+def cumulants_of(genotypes: Tensor, risks: Tensor) -> Tensor:
+    """(tests, ORDERS) from (tests, samples). The higher ones are small corrections, for which
+    float32 is ample."""
+    variance = (risks - risks * risks).mul_(genotypes).mul_(genotypes).sum(1)
+    g, risks = genotypes.float(), risks.float()
     squares, w = g * g, risks - risks * risks
     terms = g.new_empty(4, *g.shape)
     third, fourth, fifth, sixth = terms
@@ -178,7 +139,92 @@ def _higher_cumulants(g: Tensor, risks: Tensor) -> Tensor:
     torch.mul(w, -12, out=fifth).add_(1).mul_(third).mul_(squares)
     torch.mul(w, 120, out=sixth).sub_(30).mul_(w).add_(1).mul_(fourth.mul_(squares)).mul_(squares)
     fourth.mul_(w.mul_(-6).add_(1))
-    return terms.sum(2).T
+    return torch.column_stack([variance, terms.sum(2).T])
+
+
+def is_far(largest: Tensor, variance: Tensor, cut: Tensor) -> Tensor:
+    """Whether a score needs exact terms, from the size of its largest."""
+    return largest * cut > SERIES_REACH * variance
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Each score's cumulant generating function: a series, plus any exact terms."""
+
+    cumulants: Tensor  # (tests, ORDERS)
+    variance: Tensor  # of the whole
+    listed: Listed | None = None
+
+    @staticmethod
+    def by_series(cumulants: Tensor, rest: Tensor) -> "Scores":
+        """From some samples' cumulants, and the variance of a normal term for the others."""
+        variance = cumulants[:, 0] + rest
+        return Scores(torch.column_stack([variance, cumulants[:, 1:]]), variance)
+
+    @staticmethod
+    def by_terms(listed: Listed, own: Tensor, rest: Tensor, cut: Tensor) -> "Scores":
+        """Likewise from their terms, whose variance is `own`."""
+        # What is left of a difference this small is the rounding of the variance.
+        rest = torch.where(rest > 1e-4 * own, rest, 0).maximum((ROUNDING * cut).square())
+        return Scores(pad(rest[:, None], (0, len(ORDERS) - 1)), own + rest, listed)
+
+    def tails(self, cut: Tensor) -> tuple[Tensor, Tensor]:
+        """The log p of a score this far from 0 on either side, and the likelier side's tilt."""
+        tests, both = torch.arange(len(cut), device=cut.device), cut.repeat(2)
+        sides = _Sides(self, tests.repeat(2), torch.cat([cut.new_ones(len(cut)), -cut.sign()]))
+        t = both / self.variance.repeat(2)
+        if self.listed:
+            largest, most = self.listed.limits()
+            # A Poisson score's root, which starts a rare variant much nearer than a normal one's.
+            t = (t * largest.clamp_(min=1e-6)).log1p() / largest
+            # Past all that the exact terms can give, the normal one must make up the difference.
+            t = t.maximum((both - most) / self.cumulants[:, 0].repeat(2))
+        t, (_, curvature, value) = saddle(sides, both, t, 1e-7)
+        if len(lost := value.isnan().nonzero()[:, 0]):
+            value[lost] = sides.only(lost).at(t[lost])[2]
+        upper, lower = log_tail(2 * (t * both - value), t, curvature).view(2, -1)
+        high, low = upper.maximum(lower), upper.minimum(lower)
+        log_p = high + (low - high).nan_to_num_(-torch.inf).exp().log1p()
+        # Chebyshev's bound holds whatever the terms, so no p is ever left to the normal tail.
+        bound = (self.variance / cut.square()).log()
+        return log_p.fmin(bound), torch.where(upper >= lower, *t.view(2, -1))
+
+
+@dataclass(frozen=True)
+class _Sides:
+    """Some of the scores, each with a sign."""
+
+    scores: Scores
+    tests: Tensor
+    sign: Tensor
+
+    def at(self, t: Tensor) -> tuple[Tensor, ...]:
+        t, cumulants = t * self.sign, self.scores.cumulants[self.tests]
+        found = torch.stack([_series(cumulants, t, derivative) for derivative in (1, 2, 0)])
+        if self.scores.listed:
+            found += self.scores.listed.tilted(self.tests, t)
+        return found[0] * self.sign, found[1], found[2]
+
+    def only(self, rows: Tensor) -> "_Sides":
+        return _Sides(self.scores, self.tests[rows], self.sign[rows])
+
+
+def _series(cumulants: Tensor, t: Tensor, derivative: int) -> Tensor:
+    divisors = t.new_tensor([math.factorial(order - derivative) for order in ORDERS])
+    *lower, total = (cumulants / divisors).unbind(1)
+    for coefficient in reversed(lower):
+        total = total * t + coefficient
+    return total * t ** (2 - derivative)
+
+
+def _segments(values: Tensor, lengths: Tensor, how: str = "sum") -> Tensor:
+    return torch.segment_reduce(values, how, lengths=lengths, initial=0)
+
+
+def _runs(starts: Tensor, lengths: Tensor) -> Tensor:
+    """Runs of consecutive numbers, end to end."""
+    shifts = (starts - lengths.cumsum(0) + lengths).repeat_interleave(lengths)
+    return shifts + torch.arange(len(shifts), device=starts.device)
 
 
 def normal_deviate(log_p: Tensor) -> Tensor:

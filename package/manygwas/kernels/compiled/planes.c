@@ -14,6 +14,16 @@ static void unpack(const uint8_t *restrict packed, long bytes, uint8_t *restrict
     }
 }
 
+// The `wanted` samples' codes, in rows of `stride`. `kept` has room for a .bed's row and a word.
+void unpack_calls(const uint8_t *source, long source_stride, const uint64_t *wanted, long variants,
+                  long samples, long stride, uint8_t *kept, uint8_t *codes) {
+    for (long variant = 0; variant < variants; variant++, source += source_stride, codes += stride) {
+        if (wanted) select_calls(source, source_stride, wanted, kept);
+        unpack(wanted ? kept : source, (samples + 3) / 4, codes);
+        memset(codes + samples, 0, stride - samples);
+    }
+}
+
 // Hard calls, from a .bed's bytes or from int8 codes that are negative where missing.
 // Gives the number of `incomplete` variants, which alone have a row in `missing`.
 long split_calls(const uint8_t *source, long source_stride, bool packed, const uint64_t *wanted,

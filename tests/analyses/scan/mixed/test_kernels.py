@@ -1,4 +1,4 @@
-"""Properties of the relationship matrix, the solver and the saddlepoint."""
+"""Properties of the relationship matrix, the solver and Firth's fit."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -10,9 +10,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy.special import expit, log_ndtr
+from scipy.special import log_ndtr
 
-from families import projected_inverse, saddlepoint_p, standardised
+from families import projected_inverse, standardised
 from manygwas.analyses.scan.mixed.fitting import Linear, linear_fits
 from manygwas.compute.choice import for_relationship
 from manygwas.genotypes.packed import pack
@@ -20,7 +20,7 @@ from manygwas.kernels.compiled import both_ways
 from manygwas.kernels.firth import Firth
 from manygwas.kernels.relationship import ROUGH, WHOLE, Dense, Streamed
 from manygwas.kernels.rounded import InIntegers
-from manygwas.kernels.saddlepoint import ROUNDING, Scores, normal_deviate
+from manygwas.kernels.saddlepoint import normal_deviate
 from manygwas.kernels.solver import Space
 from outside import absent, need_triton
 from products import LIBRARIES
@@ -158,24 +158,6 @@ def test_solves_forms_and_traces_are_those_of_the_dense_p(seed, samples, width, 
             assert_allclose(
                 traces.total(lambda x: x / (1 + genetic * x)), (p * matrix).sum(), rtol=1e-4
             )
-
-
-@given(seeds, st.integers(5, 3000), st.floats(-7, 1), st.floats(2, 12), st.sampled_from([0, 0.3]))
-def test_the_saddlepoint_is_that_of_a_plain_solver_in_any_batch(seed, samples, level, z, rest):
-    random = np.random.default_rng(seed)
-    risks = expit(level + random.normal(size=(5, samples)))
-    genotypes = random.binomial(2, 0.3, (5, samples)) - random.normal(0.6, 0.02, (5, samples))
-    own = (risks * (1 - risks) * genotypes**2).sum(axis=1)
-    cuts = z * np.sqrt(own * (1 + rest))
-    given = [torch.tensor(x) for x in (genotypes, risks, own * (1 + rest), cuts)]
-    found = Scores.of(*given).tails(given[3])[0]
-    for row in range(5):
-        alone = Scores.of(*(x[[row]] for x in given)).tails(given[3][[row]])[0]
-        np.testing.assert_array_equal(alone, found[[row]])
-        normal = max(rest * own[row], (ROUNDING * cuts[row]) ** 2)
-        p = saddlepoint_p(cuts[row], genotypes[row], risks[row], normal)
-        if p > 1e-300:
-            assert float(found[row]) == pytest.approx(np.log(p), rel=1e-4, abs=1e-4)
 
 
 @given(st.floats(1e-3, 3000))

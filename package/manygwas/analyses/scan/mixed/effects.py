@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from manygwas.analyses.scan.mixed.terms import Chosen, Terms, Uncorrected
+from manygwas.analyses.scan.mixed.terms import CARRIERS, Chosen, Terms, Uncorrected
 from manygwas.genotypes.packed import PackedBlock
 from manygwas.genotypes.source import Block
 from manygwas.kernels.firth import Firth, Groups
@@ -42,13 +42,11 @@ class Minor:
     def __getitem__(self, rows: Tensor | slice) -> "Minor":
         return Minor(*(x[rows] for x in vars(self).values()))
 
-    def to(self, device: torch.device) -> "Minor":
-        return Minor(*(x.to(device) for x in vars(self).values()))
-
 
 class Effects:
-    def __init__(self, terms: Terms, risks: Tensor) -> None:
-        self.terms, self._samples = terms, risks.count_nonzero(1)
+    def __init__(self, terms: Terms, cases: Tensor) -> None:
+        self.terms, self._cases, risks = terms, cases, terms.risks
+        self._risks = terms.prepared(risks)
         # Row by row, since all the weights at once can take a gigabyte.
         sums = [torch.stack([(w := row - row * row).sum(), (w * row).sum()]) for row in risks]
         self._weight, self._risk = torch.stack(sums).T
@@ -74,13 +72,13 @@ class Effects:
         whole = (size >= WHOLE_Z) | (given_back.abs() > 1)
         whole |= information < MIN_KEPT * (information + explained)
         if len(rows := (~whole & ~(doubt <= MAX_DOUBT * (se * se).clamp(1, 2))).nonzero()[:, 0]):
-            chosen = Chosen.of(tests, traits[rows], columns[rows])
-            found = self._by_carrier(tests.block, chosen, minor[rows].to(chosen.mean.device))
-            slope[rows], se[rows] = found.to(z)
+            own = traits[rows], columns[rows]
+            chosen = Chosen(*own, tests.mean[own], z.new_empty(len(rows), 0), rows < 0)
+            slope[rows], se[rows] = self._by_carrier(tests.block, chosen, minor[rows])
         beta = minor.sign * slope + given_back
         if len(rows := (whole | beta.isnan()).nonzero()[:, 0]):
-            chosen = Chosen.of(tests, traits[rows], columns[rows])
-            found = self._by_sample(tests.block, chosen).to(z)
+            chosen = self.terms.chosen(tests, traits[rows], columns[rows])
+            found = self._by_sample(tests.block, chosen, information[rows])
             beta[rows], se[rows] = found.where(~found[0].isnan(), torch.stack([beta, se])[:, rows])
         # The fitted random effect has taken the rest of the variant's effect.
         beta *= information / variance
@@ -98,7 +96,8 @@ class Effects:
         sign, mean = 1 - 2 * (mean > 1).double(), mean.minimum(2 - mean)
         first, usual = sign * first, self._risk[traits] / self._weight[traits]
         second, first = second + mean * (2 * first + mean * weight), first + mean * weight
-        risk, copies = (sign * risks + mean * weight * usual) / first, mean * self._samples[traits]
+        risk = (sign * risks + mean * weight * usual) / first
+        copies = mean * self.terms.samples[traits]
         # Rounding can spoil a small risk, which is at least the carriers' mean weight.
         least = (first / copies).clamp_(1e-12, 0.25)
         risk = risk.clamp_(least, 1 - least)
@@ -107,56 +106,50 @@ class Effects:
 
     def _by_carrier(self, block: Block | PackedBlock, chosen: Chosen, minor: Minor) -> Tensor:
         """(2, tests): the slopes and their se. The samples that are no carriers make one group."""
-        found = chosen.mean.new_empty(2, len(chosen))
-        for batch in self.terms.carriers(block, chosen, only_few=False):
-            centred, risks = self.terms.centred(chosen, batch)
-            rows = torch.from_numpy(batch.rows)
-            own, mean = minor[rows].to(risks.device), chosen.mean[rows].to(risks.device)
-            x = centred.mul_(own.sign[:, None]).add_(mean.minimum(2 - mean)[:, None])
-            weights = risks - risks * risks
-            total = self._weight[chosen.traits[rows].to(self._weight.device)].to(risks.device)
-            rest = (total - weights.sum(1)).clamp_(min=0)
-            first = own.first + (total - own.weight) * mean.minimum(2 - mean)
-            level = ((first - (weights * x).sum(1)) / rest).nan_to_num_(0, 0, 0).clamp_(0, 1)
-            last = level, own.usual_risk, rest / (own.usual_risk * (1 - own.usual_risk))
-            arrays = x, risks.where(risks > 0, 0.5), (risks > 0).double()
-            spare = (0, -(x.shape[1] + 1) % CHUNK)
-            x, risks, trials = (
-                pad(torch.cat([one[:, None], many], 1), spare, value=fill)
-                for one, many, fill in zip(last, arrays, (0, 0.5, 0), strict=True)
-            )
-            slope, se = Groups(x, risks, trials, own.score[:, None], 1).fitted()
-            # Dosages that are too small for a carrier's can hold much of the variance.
-            seen = (trials * risks * (1 - risks) * x * x).sum(1) > 0.8 * own.second
-            found[:, rows] = torch.stack([slope.where(seen, torch.nan), se]).cpu()
+        found, means = chosen.mean.new_empty(2, len(chosen)), chosen.mean.minimum(2 - chosen.mean)
+        carriers = self.terms.summed(block, chosen, self._risks)[:, CARRIERS]
+        for run, listed in self.terms.listed(block, chosen, self._risks, carriers):
+            for some, centred, risks in listed.by_width():
+                rows = run.start + some
+                own, mean, total = minor[rows], means[rows], self._weight[chosen.traits[rows]]
+                x = centred.mul_(own.sign[:, None]).add_(mean[:, None])
+                weights, trials = risks - risks * risks, (risks > 0).double()
+                rest = (total - weights.sum(1)).clamp_(min=0)
+                first = own.first + (total - own.weight) * mean
+                level = ((first - (weights * x).sum(1)) / rest).nan_to_num_(0, 0, 0).clamp_(0, 1)
+                risks = risks.where(risks > 0, 0.5)
+                # They take the last place, which is always spare.
+                x[:, -1], risks[:, -1] = level, own.usual_risk
+                trials[:, -1] = rest / (own.usual_risk * (1 - own.usual_risk))
+                slope, se = Groups(x, risks, trials, own.score[:, None], 1).fitted()
+                # Dosages that are too small for a carrier's can hold much of the variance.
+                seen = (trials * risks * (1 - risks) * x * x).sum(1) > 0.8 * own.second
+                found[:, rows] = torch.stack([slope.where(seen, torch.nan), se])
         return found
 
-    def _by_sample(self, block: Block | PackedBlock, chosen: Chosen) -> Tensor:
+    def _by_sample(self, block: Block | PackedBlock, chosen: Chosen, information: Tensor) -> Tensor:
         """(2, tests). The covariates are fitted again along their part of the variant."""
-        found, coefficients = chosen.mean.new_empty(2, len(chosen)), self.terms.coefficients(chosen)
-        for batch in self.terms.everyone(block, chosen):
-            centred, risks = self.terms.centred(chosen, batch)
-            fitted, weights = self.terms.fitted(coefficients, batch), risks - risks * risks
-            centred -= fitted
+        found = chosen.mean.new_empty(2, len(chosen))
+        for run, dosages, fitted in self.terms.everyone(block, chosen):
+            traits = chosen.traits[run]
+            risks, cases = self.terms.risks[traits], self._cases[traits].double()
+            centred = dosages.sub_(chosen.mean[run, None]).nan_to_num_().sub_(fitted)
+            weights = risks - risks * risks
             fitted -= ((weights * fitted).sum(1) / weights.sum(1))[:, None]
-            information = chosen.information[batch.rows].to(risks.device)
-            spread = (weights * fitted * fitted).sum(1)
+            has_part = (weights * fitted * fitted).sum(1) > 1e-5 * information[run]
             # On these scales one limit on the steps suits every term.
             sizes = [
                 (x.abs() * (weights > 1e-9)).amax(1).clamp_(min=1e-12) for x in (centred, fitted)
             ]
             terms = torch.ones_like(risks), centred / sizes[0][:, None], fitted / sizes[1][:, None]
             design = torch.stack(terms, 1) * (risks > 0)[:, None]
-            traits = chosen.traits[batch.rows].to(risks.device)
-            cases = self.terms.on(risks.device).cases[traits].double()
-            offsets, has_part = risks.logit().nan_to_num_(neginf=0.0), spread > 1e-5 * information
+            offsets = risks.logit().nan_to_num_(neginf=0.0)
             for count, rows in ((2, ~has_part), (3, has_part)):
                 if rows.any():
                     fits = Firth(design[rows, :count], offsets[rows], cases[rows])
                     beta = fits.estimates()
                     se = torch.linalg.inv_ex(fits.information(beta))[0][:, 1, 1].sqrt()
-                    own = torch.stack([beta[:, 1], se]) / sizes[0][rows]
-                    found[:, batch.rows[rows.cpu().numpy()]] = own.cpu()
+                    found[:, run][:, rows] = torch.stack([beta[:, 1], se]) / sizes[0][rows]
         return found
 
 
