@@ -19,8 +19,8 @@ def null_calls(random, samples, variants, rarest=0.0007):
     return np.add(*draws, dtype=np.int8)
 
 
-def assert_calibrated(name, neg_log10_p):
-    """p < 1e-3 comes 0.7 to 1.3 times as often as is due, and there is no hit. NaN is no test.
+def assert_calibrated(name, neg_log10_p, least=0.7, most=1.3):
+    """p < 1e-3 comes about as often as is due, and there is no hit. NaN is no test.
 
     Chance alone gives ten million tests half a hit, so at full size up to two pass.
     """
@@ -30,5 +30,5 @@ def assert_calibrated(name, neg_log10_p):
     hits = int((values >= -np.log10(5e-8)).sum())
     print(f"\n| {name} | {len(values):,} | {ratios[0]:.2f} | {ratios[1]:.2f} | {hits} |")
     assert len(values) >= 50_000, "too few tests to tell"
-    assert 0.7 <= ratios[0] <= 1.3
+    assert least <= ratios[0] <= most
     assert hits <= (2 if len(values) > 4_000_000 else 0)

@@ -90,8 +90,8 @@ class Listed:
         return self.chunks.cumsum(0) - self.chunks
 
     def tilted(self, tests: Tensor, t: Tensor) -> Tensor:
-        """(3, tests): the slope and curvature of the terms' cumulant generating function, and the
-        function itself."""
+        """(4, tests): the slope and curvature of the terms' cumulant generating function, the
+        function itself, and the cases that the tilt adds beyond its first order."""
         own = _runs(self.starts[tests], chunks := self.chunks[tests])
         genotypes, risks = (x.index_select(0, own).double() for x in (self.genotypes, self.risks))
         moved = t.repeat_interleave(chunks)[:, None] * genotypes
@@ -101,7 +101,8 @@ class Listed:
         tilted = ill / (total := ill + well)
         slopes, values = (tilted - risks).mul_(genotypes), total.log() + high - moved * risks
         curvatures = well.div_(total).mul_(tilted).mul_(genotypes).mul_(genotypes)
-        return torch.stack([_segments(x.sum(1), chunks) for x in (slopes, curvatures, values)])
+        terms = slopes, curvatures, values, tilted - risks * (1 + (1 - risks) * moved)
+        return torch.stack([_segments(x.sum(1), chunks) for x in terms])
 
     def by_width(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Some tests at a time, with their genotypes and risks as (tests, width) in float64. A
@@ -168,8 +169,12 @@ class Scores:
         rest = torch.where(rest > 1e-4 * own, rest, 0).maximum((ROUNDING * cut).square())
         return Scores(pad(rest[:, None], (0, len(ORDERS) - 1)), own + rest, listed)
 
-    def tails(self, cut: Tensor) -> tuple[Tensor, Tensor]:
-        """The log p of a score this far from 0 on either side, and the likelier side's tilt."""
+    def tails(self, cut: Tensor, cases: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The log p of a score this far from 0 on either side, and the likelier side's tilt.
+
+        With `cases`, p is given their number. It is (2, tests): that number's variance, and its
+        third cumulant over that.
+        """
         tests, both = torch.arange(len(cut), device=cut.device), cut.repeat(2)
         sides = _Sides(self, tests.repeat(2), torch.cat([cut.new_ones(len(cut)), -cut.sign()]))
         t = both / self.variance.repeat(2)
@@ -179,10 +184,20 @@ class Scores:
             t = (t * largest.clamp_(min=1e-6)).log1p() / largest
             # Past all that the exact terms can give, the normal one must make up the difference.
             t = t.maximum((both - most) / self.cumulants[:, 0].repeat(2))
-        t, (_, curvature, value) = saddle(sides, both, t, 1e-7)
-        if len(lost := value.isnan().nonzero()[:, 0]):
-            value[lost] = sides.only(lost).at(t[lost])[2]
-        upper, lower = log_tail(2 * (t * both - value), t, curvature).view(2, -1)
+        t, found = saddle(sides, both, t, 1e-7)
+        if len(lost := found[0].isnan().nonzero()[:, 0]):
+            found[2:, lost] = torch.stack(sides.only(lost).at(t[lost])[2:])
+        _, curvature, value, added, series = found
+        deviance = 2 * (t * both - value)
+        if cases is not None:
+            # A tilt adds cases, which a fixed number forbids. In the limit of a rare disease this
+            # is the multinomial's function, at the tilt that was found without it.
+            variance, skew = cases.repeat(1, 2)
+            share = ((added + skew * series) * skew.sign()).clamp_(min=0).minimum(deviance / 2)
+            share /= variance
+            deviance += 2 * variance * (share - share.log1p())
+            curvature /= 1 + share
+        upper, lower = log_tail(deviance, t, curvature).view(2, -1)
         high, low = upper.maximum(lower), upper.minimum(lower)
         log_p = high + (low - high).nan_to_num_(-torch.inf).exp().log1p()
         # Chebyshev's bound holds whatever the terms, so no p is ever left to the normal tail.
@@ -199,11 +214,13 @@ class _Sides:
     sign: Tensor
 
     def at(self, t: Tensor) -> tuple[Tensor, ...]:
+        """As `Listed.tilted`, and then the series' part of the function."""
         t, cumulants = t * self.sign, self.scores.cumulants[self.tests]
-        found = torch.stack([_series(cumulants, t, derivative) for derivative in (1, 2, 0)])
+        slope, curvature, series = (_series(cumulants, t, derivative) for derivative in (1, 2, 0))
+        found = torch.stack([slope, curvature, series, torch.zeros_like(t)])
         if self.scores.listed:
             found += self.scores.listed.tilted(self.tests, t)
-        return found[0] * self.sign, found[1], found[2]
+        return found[0] * self.sign, *found[1:], series
 
     def only(self, rows: Tensor) -> "_Sides":
         return _Sides(self.scores, self.tests[rows], self.sign[rows])

@@ -39,6 +39,7 @@ SCAN = Step(
     "scan_shard",
     f"{HERE}.shard:scan_shard",
     ScanLayout,
+    changes=("A binary trait's small p values under the mixed model are no longer too large.",),
     # Its traits and covariates come in through their own keys. No path may: see docs/cluster.md.
     settings=(
         *FILTERS,

@@ -130,11 +130,12 @@ INLINE void exponentiate(Doubles *x) {
 }
 
 // For each of `count` tests, from its `chunks` at `starts`: the slope and the curvature of its
-// cumulant generating function at t, and that function as one number plus the log of another.
+// cumulant generating function at t, that function, and the cases added. The function still lacks
+// the log of the fifth number.
 void tilt_terms(const float *genotypes, const float *risks, const int64_t *starts,
-                const int64_t *chunks, const double *tilts, long count, double (*found)[4]) {
+                const int64_t *chunks, const double *tilts, long count, double (*found)[5]) {
     for (long test = 0; test < count; test++) {
-        Doubles slope = {0}, curvature = {0}, value = {0}, product = (Doubles){0} + 1;
+        Doubles slope = {0}, curvature = {0}, value = {0}, added = {0}, product = (Doubles){0} + 1;
         Longs powers = {0};
         for (long first = starts[test] * CHUNK, left = chunks[test]; left--; first += CHUNK) {
             double wide[2][CHUNK];
@@ -151,8 +152,9 @@ void tilt_terms(const float *genotypes, const float *risks, const int64_t *start
                 Longs up = moved > 0;
                 Doubles ill = CHOOSE(up, risk, risk * small[n]);
                 Doubles well = CHOOSE(up, (1 - risk) * small[n], 1 - risk);
-                Doubles total = ill + well, share = g / total;
-                slope += ill * share - risk * g, curvature += ill * share * (well * share);
+                Doubles total = ill + well, share = 1 / total, tilted = ill * share;
+                slope += (tilted - risk) * g, curvature += tilted * (well * share) * (g * g);
+                added += tilted - risk * (1 + (1 - risk) * moved);
                 value += (Doubles)((Longs)moved & up) - moved * risk, product *= total;
             }
             // No risk is under 1e-16, so that a chunk's product is far from underflow.
@@ -160,10 +162,10 @@ void tilt_terms(const float *genotypes, const float *risks, const int64_t *start
             product = (Doubles)(((Longs)product & MANTISSA) | ONE);
         }
         double *own = found[test];
-        own[0] = own[1] = own[2] = 0, own[3] = 1;
+        own[0] = own[1] = own[2] = own[3] = 0, own[4] = 1;
         for (int lane = 0; lane < 4; lane++) {
-            own[0] += slope[lane], own[1] += curvature[lane], own[3] *= product[lane];
-            own[2] += value[lane] + powers[lane] * 0x1.62e42fefa39efp-1;
+            own[0] += slope[lane], own[1] += curvature[lane], own[3] += added[lane];
+            own[2] += value[lane] + powers[lane] * 0x1.62e42fefa39efp-1, own[4] *= product[lane];
         }
     }
 }

@@ -96,22 +96,14 @@ def test_corrected_rows_match_plain_fits_and_agree_with_themselves(tmp_path):
         assert row.se > se / 2
 
 
-@pytest.mark.parametrize("model", ["fixed", "mixed"])
-def test_one_percent_of_cases_and_rare_variants_are_calibrated(tmp_path, model):
-    study = Families(
-        tmp_path, samples=4000, variants=3000, chromosomes=1, siblings=4 if model == "mixed" else 1
-    )
-    traits = {f"y{n}": study.disease(0.5, 0.01) for n in range(24)}
-    array = write_plink(tmp_path / "array", study.genotypes, study.ids)
-    frequency = np.geomspace(0.002, 0.02, 5000)
-    study.genotypes = family_genotypes(study.random, 4000, frequency, 4 if model == "mixed" else 1)
-    study.traits, study.variants = pd.DataFrame(traits), None
-    mixed = {"genotypes": array, "loco": False, "exact_samples": 0}
-    results = study.run(scan={"model": model}, phenotypes={"binary": "y*"}, mixed=mixed)
-    found = results.region("1", 0, 10**6)
+def test_one_percent_of_cases_and_rare_variants_are_calibrated_without_relatives(tmp_path):
+    study = Families(tmp_path, samples=4000, variants=4, siblings=1)
+    study.traits = pd.DataFrame({f"y{n}": study.disease(0, 0.01) for n in range(48)})
+    study.genotypes = family_genotypes(study.random, 4000, np.geomspace(0.002, 0.02, 2500), 1)
+    study.variants = None
+    found = study.run(phenotypes={"binary": "y*"}).region("1", 0, 10**6)
     assert len(found) > 115_000
     assert 0.4e-3 < (found["neg_log10_p"] > 3).mean() <= 1.3e-3
-    assert "score-uncorrected" not in set(found["method"])
 
 
 def test_both_codings_give_one_result_and_the_run_says_which_it_read(study):

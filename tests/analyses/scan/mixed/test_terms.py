@@ -85,16 +85,16 @@ def test_sums_and_lists_are_those_of_the_plain_terms_in_any_batch(seed, samples,
     assert all(torch.equal(one, found[1]) for one in found[2:])
 
 
-def log_tails(genotypes, risks, rest, cut, library):
+def log_tails(genotypes, risks, rest, cut, library, cases=None):
     cumulants = cumulants_of(genotypes, risks)
     listed = Listed.of(genotypes, risks)
     if library:
         listed = CompiledListed(
             listed.chunks, listed.genotypes.float(), listed.risks.float(), library
         )
-    exact = Scores.by_terms(listed, cumulants[:, 0], rest, cut).tails(cut)[0]
+    exact = Scores.by_terms(listed, cumulants[:, 0], rest, cut).tails(cut, cases)[0]
     far = is_far(genotypes.abs().amax(1), cumulants[:, 0] + rest, cut)
-    return exact.where(far, Scores.by_series(cumulants, rest).tails(cut)[0])
+    return exact.where(far, Scores.by_series(cumulants, rest).tails(cut, cases)[0])
 
 
 @given(seeds, st.integers(5, 3000), st.floats(-7, 1), st.floats(2, 12), st.sampled_from([0, 0.3]))
@@ -110,6 +110,9 @@ def test_the_saddlepoint_is_that_of_a_plain_solver_in_any_batch(seed, samples, l
     assert all(torch.equal(one, found[1]) for one in found[2:])
     for library, log_p in zip((None, *LIBRARIES[:1]), found, strict=False):
         assert_array_equal(log_tails(*(x[1:2] for x in given), library), log_p[1:2])
+    cases = torch.tensor(np.array([(risks * (1 - risks)).sum(axis=1), 1 - 2 * risks.mean(axis=1)]))
+    plain, *compiled = (log_tails(*given, library, cases) for library in (None, *LIBRARIES[:1]))
+    assert all(torch.allclose(log_p, plain, rtol=1e-4) for log_p in compiled)
     for row in range(3):
         normal = max(rest * own[row], (ROUNDING * cuts[row]) ** 2)
         p = saddlepoint_p(cuts[row], genotypes[row], risks[row], normal)

@@ -29,11 +29,11 @@ class CompiledListed(Listed):
     library: Library
 
     def tilted(self, tests: Tensor, t: Tensor) -> Tensor:
-        found = t.new_empty(len(t), 4)
+        found = t.new_empty(len(t), 5)
         arrays = self.genotypes, self.risks, self.starts[tests], self.chunks[tests], t
         self.library.call("tilt_terms", *(x.numpy() for x in arrays), len(t), found.numpy())
-        found[:, 2] += found[:, 3].log()
-        return found.T[:3]
+        found[:, 2] += found[:, 4].log()
+        return found.T[:4]
 
 
 class CompiledTerms(Terms):

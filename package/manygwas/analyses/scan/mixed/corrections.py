@@ -8,6 +8,7 @@ from torch import Tensor
 
 from manygwas.analyses.scan.mixed.compiled_terms import terms_for
 from manygwas.analyses.scan.mixed.effects import Effects
+from manygwas.analyses.scan.mixed.held_out import HeldOut
 from manygwas.analyses.scan.mixed.terms import (
     CARRIED,
     CARRIER,
@@ -30,9 +31,19 @@ SCORE, SADDLEPOINT, FIRTH = map(METHODS.index, ("score", "saddlepoint", "firth")
 
 
 class Corrections:
-    def __init__(self, risks: Tensor, cases: Tensor, frame: Tensor, whitening: Tensor) -> None:
+    def __init__(
+        self,
+        risks: Tensor,
+        cases: Tensor,
+        frame: Tensor,
+        whitening: Tensor,
+        held_out: HeldOut | None = None,
+    ) -> None:
+        """Without `held_out`, the saddlepoint is SAIGE's."""
         self.terms = terms_for(risks, frame, whitening)
-        self.effects, self._risks = Effects(self.terms, cases), self.terms.prepared(risks)
+        self.effects = Effects(self.terms, cases)
+        self._risks = self.terms.prepared(held_out.risks if held_out else risks)
+        self._held_out = held_out and replace(held_out, risks=self._risks)
 
     def applied(self, tests: Uncorrected) -> dict[str, Tensor]:
         z, se = tests.score / tests.variance.sqrt(), tests.variance.rsqrt()
@@ -84,17 +95,22 @@ class Corrections:
         conditioning variant. So can dosages that are all small.
         """
         score, variance, information = given
-        root = (variance / information).sqrt()
-        cut, rest = score / root, (information - sums[:, CARRIED]).masked_fill_(chosen.whole, 0)
+        ratio, cases = variance / information, None
+        rest = (information - sums[:, CARRIED]).masked_fill_(chosen.whole, 0)
+        if held := self._held_out:
+            ratio = held.ratio(chosen.traits, ratio, chosen.mean, score / variance.sqrt())
+            rest *= held.growth[chosen.traits]
+            cases = torch.stack([held.weight, held.skew])[:, chosen.traits]
+        cut = score / (root := ratio.sqrt())
         found, tilt = torch.zeros_like(cut), torch.zeros_like(cut)
         for rows, scores in self._scores(block, chosen, sums, rest, cut):
-            own, scale = cut[rows], root[rows]
-            log_p, t = scores.tails(own)
+            own, scale, fixed = cut[rows], root[rows], None if cases is None else cases[:, rows]
+            log_p, t = scores.tails(own, fixed)
             size = normal_deviate(log_p)
             # SAIGE scales the score up by the ratio. That can carry it past all that a few carriers
             # could give, where p collapses, so the deviate of the plain score, scaled up, is a cap.
             if (scale != 1).any():
-                log_p, plain_t = scores.tails(own * scale)
+                log_p, plain_t = scores.tails(own * scale, fixed)
                 capped = normal_deviate(log_p) / scale
                 size, t = size.minimum(capped), t.where(size <= capped, plain_t)
             found[rows], tilt[rows] = size, t
