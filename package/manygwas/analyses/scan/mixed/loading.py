@@ -12,6 +12,7 @@ from manygwas.analyses.prepare.prepared import read_columns
 from manygwas.analyses.prepare.stored_matrix import StoredRelationship
 from manygwas.analyses.scan.layout import ScanLayout
 from manygwas.analyses.scan.mixed.corrections import Corrections
+from manygwas.analyses.scan.mixed.held_out import HeldOut
 from manygwas.analyses.scan.mixed.quadratic import Eigenbasis, Quadratic, own_factor
 from manygwas.analyses.scan.mixed.ratio import Ratio
 from manygwas.analyses.scan.mixed.refit import Refit
@@ -25,6 +26,7 @@ from manygwas.compute.backend import Backend
 from manygwas.compute.engine import LoadedPanel, Model, Scanner, Tested
 from manygwas.compute.operands import PanelOperands
 from manygwas.compute.panel import Panel
+from manygwas.kernels.relationship import WHOLE
 from manygwas.kernels.solver import Space, Systems
 from manygwas.steps.job import task_result
 from manygwas.system.files import from_json
@@ -102,8 +104,12 @@ def load_model(
         if is_exact:
             matrix = backend.tensor(np.load(matrices.matrix(left_out)))
             variance = Quadratic(backend, count, None, _binary_rows(matrix, weighted, genetic))
-        cases = backend.tensor(np.load(cohort.binary(block.panel), mmap_mode="r")[0] == 1)
-        corrections = Corrections(risks, cases, frame, weighted.whitening)
+        outcomes, plain = np.load(cohort.binary(block.panel), mmap_mode="c")
+        cases, held_out = backend.tensor(outcomes == 1), None
+        if plan.is_mixed:
+            given = matrices.about().variants, ratios[..., 0] if left_out == WHOLE else None
+            held_out = HeldOut.of(risks, cases, backend.tensor(plain), *given)
+        corrections = Corrections(risks, cases, frame, weighted.whitening, held_out)
         return under(Score(weighted, variance, corrections, scanner.dither, backend))
 
 
