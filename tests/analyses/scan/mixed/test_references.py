@@ -1,6 +1,7 @@
 """The peers' published numbers, each to the tolerance that its folder states."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import torch
 from numpy.testing import assert_allclose
 from scipy.stats import norm
 
-from families import imputed, standardised
+from families import imputed, projected_inverse, standardised
 from manygwas.analyses.scan.mixed.corrections import Corrections
 from manygwas.analyses.scan.mixed.fitting import logistic_fits
 from manygwas.analyses.scan.mixed.quadratic import Quadratic, own_factor
@@ -28,6 +29,8 @@ from manygwas.kernels.relationship import Dense
 from manygwas.kernels.solver import Space
 from manygwas.store.tiles import METHODS
 from outside import need_shared
+
+SAIGEGDS_TAU = 0.3322063
 
 
 def table(name, **options):
@@ -263,6 +266,7 @@ def test_regenie_firth_rows_from_the_same_kernel():
     assert_allclose(2 * gain, expected["CHISQ"], rtol=1e-4)
 
 
+@cache
 def saigegds():
     people, genotypes = (
         table("saigegds_full_chain/pheno_and_null.tsv.gz"),
@@ -275,6 +279,38 @@ def saigegds():
     return people, genotypes, expected.assign(**z)
 
 
+@cache
+def saigegds_fits():
+    """K, and the fits with our exact traces and at the peer's τ."""
+    people, genotypes, _ = saigegds()
+    z = standardised(genotypes.loc[:, (genotypes.mean() - 1).abs() <= 0.99 + 1e-9].to_numpy())
+    assert z.shape[1] == 9976
+    space = space_of(z @ z.T / z.shape[1], people[["x1", "x2"]].to_numpy())
+    ours = searched(space, people["y"])
+    return space, ours, ours.moved(space, torch.tensor([SAIGEGDS_TAU]).double(), ours.left_out)
+
+
+def test_saigegds_tau_differs_by_the_noise_of_its_thirty_probes():
+    """Both set y'P K P y to tr(P K), which it estimates."""
+    people, (space, ours, theirs) = saigegds()[0], saigegds_fits()
+    matrix, design = space.relationship.matrix(-1).numpy(), design_of(people[["x1", "x2"]])
+
+    def reml_score(risks, tau):
+        p = projected_inverse(np.diag(1 / (risks * (1 - risks))) + tau * matrix, design)
+        residuals, product = people["y"].to_numpy() - risks, p @ matrix
+        beside = np.triu(product + product.T, 1)
+        return residuals @ matrix @ residuals - product.trace(), np.linalg.norm(beside) / 30**0.5
+
+    tau = float(ours.variance)
+    at_ours, _ = reml_score(ours.logits[0].sigmoid().numpy(), tau)
+    at_theirs, probes_sd = reml_score(people["mu"].to_numpy(), float(theirs.variance))
+    slope = (at_ours - at_theirs) / (SAIGEGDS_TAU - tau)
+    print(f"tau: {tau:.3f}; the standard deviation from 30 probes: {probes_sd / slope:.3f}")
+    assert abs(at_ours / slope) < 1e-3 * tau
+    assert SAIGEGDS_TAU - tau == pytest.approx(0.05, abs=0.001)
+    assert probes_sd / slope == pytest.approx(0.05, abs=0.01)
+
+
 def test_saigegds_step_by_step(uncorrected):
     people, genotypes, expected = saigegds()
     covariates, tested = people[["x1", "x2"]].to_numpy(), genotypes[expected.index]
@@ -282,12 +318,7 @@ def test_saigegds_step_by_step(uncorrected):
     assert_allclose(uncorrected(*given)["t"], expected["z"], atol=2e-3)
     assert_allclose(scanned(*given)["p"], expected["pval"], rtol=0.03)
 
-    z = standardised(genotypes.loc[:, (genotypes.mean() - 1).abs() <= 0.99 + 1e-9].to_numpy())
-    assert z.shape[1] == 9976
-    space = space_of(z @ z.T / z.shape[1], covariates)
-    fits = searched(space, people["y"])
-    assert_allclose(fits.variance, 0.28225, rtol=1e-3)
-    fits = fits.moved(space, torch.tensor([0.3322063], dtype=torch.float64), fits.left_out)
+    space, _, fits = saigegds_fits()
     assert_allclose(
         coefficients(covariates, fits.fixed), [-2.9797356, 0.7518232, 0.91649], rtol=1e-3
     )
@@ -311,7 +342,7 @@ def test_saigegds_through_a_run_with_probes_and_a_ratio(study):
         covariates={"path": path, "columns": "x*"},
         mixed={"exact_samples": 0},
     ).trait("y")
-    assert study.read("traits.tsv")["tau"][0] == pytest.approx(0.3322063, abs=0.15)
+    assert study.read("traits.tsv")["tau"][0] == pytest.approx(SAIGEGDS_TAU, abs=0.15)
     both = found.join(expected["t"].rename("t_expected"), "id", how="inner")
     assert len(both) > 9900
     assert_allclose(both["t"], both["t_expected"], atol=0.15)
