@@ -51,9 +51,12 @@ class Dither:
     def round_basis(self, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Integers, and the value of one step in each row."""
         step = basis_steps(basis)
-        noise = uniform(self.seed, 1, basis.size).reshape(basis.shape)
         scaled = basis / np.where(step > 0, step, 1)[:, None]
-        return np.floor(scaled + noise).astype(np.int32), step
+        return np.floor(scaled + self.rows(*basis.shape)).astype(np.int32), step
+
+    def rows(self, count: int, samples: int) -> np.ndarray:
+        """Noise for the rows of a basis, each with its own."""
+        return uniform(self.seed, 1, count * samples).reshape(count, samples)
 
 
 def basis_steps(basis: np.ndarray) -> np.ndarray:

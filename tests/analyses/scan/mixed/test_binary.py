@@ -1,6 +1,7 @@
 """Binary traits under both models, against dense float64 algebra and simulations."""
 
 import re
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from families import (
     penalised_fit,
     saddlepoint_p,
 )
+from manygwas.analyses.scan.mixed.score import Score
 from studies import write_plink
 
 
@@ -37,6 +39,26 @@ def test_score_tests_on_each_traits_own_samples(tmp_path, model):
         found = results.trait(name)
         expected = study.expected_scores(name, traits["tau"][name] if model == "mixed" else 0)
         assert_close(found[found["method"] == "score"], expected)
+
+
+def test_hundreds_of_covariates_leave_few_tests_to_float64(tmp_path, monkeypatch):
+    study = Families(tmp_path, samples=2000, variants=200, siblings=1)
+    study.covariates = pd.DataFrame(study.random.normal(size=(2000, 300)).round(3)).add_prefix("c")
+    study.traits["y"] = y = 1.0 * (study.random.random(2000) < 0.4)
+    study.genotypes[:, 0] = np.abs(study.covariates["c0"].gt(0) - np.eye(2000, 5).sum(axis=1))
+    study.covariates["c0"] = 1 * study.covariates["c0"].gt(0)
+    monkeypatch.setattr(Score, "_check", lambda *_: None)
+    with mock.patch.object(Score, "_plainly", autospec=True, side_effect=Score._plainly) as plainly:
+        found = study.run(phenotypes={"binary": "y"}).trait("y")
+    assert 1 <= plainly.call_count <= 10
+    design, g = study.design, study.genotypes
+    risks = expit(design @ Logit(y, design).fit(disp=0).params)
+    weights = risks * (1 - risks)
+    g = g - design @ np.linalg.solve(design.T * weights @ design, design.T * weights @ g)
+    expected = pd.DataFrame({"se": (weights @ g**2) ** -0.5, "score": (y - risks) @ g})
+    expected = expected.assign(t=expected["score"] * expected["se"]).rename("v{}".format)
+    expected["beta"] = expected["t"] * expected["se"]
+    assert_close(found[found["method"] == "score"], expected)
 
 
 def test_a_binary_traits_iterative_path_agrees_with_the_exact_one(tmp_path, monkeypatch):

@@ -42,9 +42,9 @@ class Weighted:
 
     def plainly(self, trait: int, centred: Tensor) -> tuple[Tensor, Tensor]:
         """In float64: one variant's adjusted g'W g, and its coordinates."""
-        basis, weights = self.basis(trait), self.weights[trait]
-        coordinates = basis @ (weights * centred)
-        return (centred - coordinates @ basis).square_() @ weights, coordinates
+        whitening, weights = self.whitening[trait], self.weights[trait]
+        coordinates = whitening @ (self.frame @ (weights * centred))
+        return (centred - coordinates @ whitening @ self.frame).square_() @ weights, coordinates
 
 
 class Score:
@@ -59,7 +59,9 @@ class Score:
         backend: Backend,
     ) -> None:
         self.weighted, self.variance, self.corrections = weighted, variance, corrections
-        self.backend, noise, weights = backend, backend.tensor(dither.traits), weighted.weights
+        self.backend, weights, shape = backend, weighted.weights, weighted.frame.shape
+        # Each row has noise of its own, or the errors of many covariates could add up.
+        noise = backend.tensor(dither.rows(shape[0] + 1, shape[1]))
         self._largest = weights.amax(1, keepdim=True)
         integers = (weights * (BASIS_STEPS / self._largest)).round_().int()
         self._weights = backend.product.weights(integers, BASIS_LIMBS)
@@ -113,12 +115,13 @@ class Score:
         squares = (second - 2 * mean * first + mean * mean * called) * weight_step
         by_row = mean if len(mean) == 1 else mean.repeat_interleave(size, 0)
         coordinates = sums.cross(self._rows, self._row_totals, by_row).view(traits, size, -1)
-        explained = torch.zeros_like(squares)
+        explained, spread = torch.zeros_like(squares), torch.zeros_like(squares)
         coordinates, risks = coordinates.mul_(self._step)[:, :-1], coordinates[:, -1]
-        for along in coordinates.unbind(1):
+        for along, step in zip(coordinates.unbind(1), self._step.unbind(1), strict=False):
             explained += along * along
+            spread += (along * step).square_()
         slip = SIGMAS / 2 * self._step[:, :-1].square().sum(1).sqrt() * length
-        error = weight_step / 2 * length * length + slip * (2 * explained.sqrt() + slip)
+        error = weight_step / 2 * length * length + SIGMAS * length * spread.sqrt() + slip * slip
         information, count, unit = squares - explained, len(tested.block), genotypes.unit
         doubtful = ~(error <= 2 * SS_TOLERANCE * information)
         doubtful |= tested.operands.by_trait(
