@@ -124,6 +124,26 @@ def test_sums_over_sets_and_of_squares(seed, samples, rows, breakeven, chosen):
         assert np.array_equal(squares, masks @ np.square(calls.T, dtype=int))
 
 
+@given(SEEDS, SAMPLES, st.sampled_from([1, 4, 13]), st.sampled_from([3, 255, 2**14, 32767]))
+def test_dosages_and_their_squares_straight_from_the_codes(seed, samples, rows, unit):
+    random = np.random.default_rng(seed)
+    shares = random.choice([0, 0.01, 1], (variants := random.integers(1, 15), 1))
+    codes = random.integers(-1, 2 * unit + 1, (variants, samples))
+    codes = np.where(random.random(codes.shape) < shares, codes, 2 * unit * (codes[:, :1] % 2))
+    weights = any_weights(random, rows, samples, random.choice([15, 23]), random.choice([0, 0.001]))
+    called = codes.clip(0).T.astype(object)
+    for library in LIBRARIES:
+        product = LinkedProduct(library, 0.3, is_narrow=True)
+        genotypes = product.genotypes(torch.from_numpy(codes.astype("i2")), unit)
+        prepared = product.weights(torch.from_numpy(weights).int(), 2)
+        sums = genotypes.called.direct.times(prepared.pairs)
+        assert np.array_equal(sums, weights @ called)
+        assert torch.equal(genotypes.called.times(prepared), sums)
+        errors = genotypes.squares(prepared, sums).numpy() - (weights @ called**2).astype(float)
+        # Beyond 2^53 they round.
+        assert (np.abs(errors) <= (np.abs(weights) @ called * unit // 2**50).astype(float)).all()
+
+
 @pytest.mark.parametrize(("unit", "code"), [(1, 2), (255, 127), (2**14, 2**13), (32767, 16384)])
 def test_sums_at_the_edge_of_overflow(unit, code):
     """Every sample is an entry of the largest size, of one sign, beyond the end of a segment."""
@@ -135,6 +155,16 @@ def test_sums_at_the_edge_of_overflow(unit, code):
         vars(called.nearest if unit > 1 else called)["links"] = links, np.zeros(2)
         found = called.times(product.weights(torch.tensor(extremes).int().expand(-1, samples), 2))
         assert np.array_equal(found, np.multiply(extremes, [code * samples] * 2))
+
+
+def test_direct_sums_at_the_edge_of_overflow():
+    samples, extremes = 300_000, [[-32768], [32767]]
+    for library in LIBRARIES:
+        product = LinkedProduct(library, 0.3)
+        called = product.genotypes(torch.full((1, samples), 511, dtype=torch.int16), 256).called
+        weights = product.weights(torch.tensor(extremes).int().expand(-1, samples), 2)
+        found = called.direct.times(weights.pairs)
+        assert np.array_equal(found, np.multiply(extremes, 511 * samples))
 
 
 def test_the_chosen_parents_leave_few_entries_and_know_how_many():

@@ -128,7 +128,7 @@ class Backend:
         """Enough to keep the product at full speed: tens of megabytes, or what a GPU has free."""
         size = samples * (4 if has_dosages else 1)
         if isinstance(self.product, LinkedProduct):  # which keeps calls at two bits
-            return int(np.clip(LINKED_BLOCK_CALLS // size // 64 * 64, 96, 1024))
+            return int(np.clip(LINKED_BLOCK_CALLS // size // 64 * 64, 192, 1024))
         if isinstance(self.product, CompiledProduct):
             return int(np.clip(2**24 // size // 192 * 192, 96 if size > 2**20 else 192, 1152))
         if not (self.is_gpu or self.is_fused):

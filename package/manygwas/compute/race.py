@@ -1,7 +1,7 @@
 """Which product a scan takes on a CPU. All give the same integers, so only speed is at stake."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -19,6 +19,7 @@ Product = TorchProduct | CompiledProduct
 # scan's, below which a race cannot.
 LEAST_LINKED, LEAST_RACED = 2**19, 2**38
 BASIS_ROWS = 20  # that the covariates add to the traits, about
+NARROW_TRAITS = 2  # which have few rows even if they are binary
 # Each operand is then several times the L2 cache, as in a scan.
 RACED_SAMPLES, RACED_TRAITS, RACED_VARIANTS = 8192, 512, 192
 FEW, MANY = 0.12, 0.45  # shares of entries. A genotyping array's remainders have about the first.
@@ -32,6 +33,13 @@ class Size:
 
 
 def fastest(usual: Product, size: Size) -> Product:
+    found = _fastest(usual, size)
+    if isinstance(found, LinkedProduct) and size.traits <= NARROW_TRAITS:
+        return replace(found, is_narrow=True)
+    return found
+
+
+def _fastest(usual: Product, size: Size) -> Product:
     each = size.samples * (size.traits + BASIS_ROWS)
     if each < LEAST_LINKED or not library.candidates():
         return usual

@@ -1,6 +1,9 @@
 """Many small logistic regressions with Firth's penalty, at once."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from operator import itemgetter
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -23,7 +26,7 @@ class Firth:
     def estimates(self) -> Tensor:
         """(tests, terms), and NaN without convergence. Each fit stops by itself."""
         going = torch.arange(len(self.design), device=self.design.device)
-        fits = Firth(*(pad(x, (0, -x.shape[-1] % CHUNK)) for x in vars(self).values()))
+        fits = self._padded()
         found = self.offset.new_full(self.design.shape[:2], torch.nan)
         beta = torch.zeros_like(found)
         for _ in range(MAX_STEPS):
@@ -33,7 +36,7 @@ class Firth:
             found[going[size <= TOLERANCE]] = beta[size <= TOLERANCE]
             if not (rest := size > TOLERANCE).all():
                 going, beta = going[rest], beta[rest]
-                fits = Firth(*(x[rest] for x in vars(fits).values()))
+                fits = fits._each(itemgetter(rest))
             if not len(going):
                 break
         return found
@@ -41,6 +44,14 @@ class Firth:
     def information(self, beta: Tensor) -> Tensor:
         risks = self._logits(beta).sigmoid_()
         return self._gram(risks * (1 - risks))
+
+    def _padded(self) -> Self:
+        spare = -self.offset.shape[1] % CHUNK
+        return self._each(lambda x: pad(x, (0, spare))) if spare else self
+
+    def _each(self, change: Callable[[Tensor], Tensor]) -> Self:
+        design, offset, cases = map(change, (self.design, self.offset, self.cases))
+        return replace(self, design=design, offset=offset, cases=cases)
 
     def _step(self, beta: Tensor) -> Tensor:
         risks = self._logits(beta).sigmoid_()

@@ -184,7 +184,7 @@ class Scores:
             t = (t * largest.clamp_(min=1e-6)).log1p() / largest
             # Past all that the exact terms can give, the normal one must make up the difference.
             t = t.maximum((both - most) / self.cumulants[:, 0].repeat(2))
-        t, found = saddle(sides, both, t, 1e-7)
+        t, found = saddle(sides, both, t, 1e-5)
         if len(lost := found[0].isnan().nonzero()[:, 0]):
             found[2:, lost] = torch.stack(sides.only(lost).at(t[lost])[2:])
         _, curvature, value, added, series = found

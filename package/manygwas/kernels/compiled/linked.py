@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from manygwas.kernels.compiled.direct import Codes
 from manygwas.kernels.compiled.library import Library
 from manygwas.kernels.compiled.listed import Entries, Members, Words, new_sums
 from manygwas.kernels.compiled.planes import (
@@ -25,6 +26,9 @@ from manygwas.system.threads import unlocked_property
 PARENT_ENTRIES, PARENT_SHARE = 4, 0.001
 # Fetching the dense weights costs as much as multiplying them with this many variants.
 DENSE_START = 24
+# With few traits, a block of dosages with a larger share of entries is not worth listing.
+DIRECT_SHARE = 0.15
+DIRECT_MASKS = 64  # up to which their squares need no planes of bytes
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class LinkedProduct(CompiledProduct):
     """Each variant goes by its differences, or by the dense product where that costs less."""
 
     breakeven: float  # the share of a variant's samples whose entries cost as much as that
+    is_narrow: bool = False  # whether the traits are few
 
     @property
     def name(self) -> str:
@@ -64,7 +69,7 @@ class LinkedProduct(CompiledProduct):
         nearest = self._counted(packed, None, samples)
         assert isinstance(nearest.called, Calls)
         called = Dosages(nearest.called, codes, unit, fractions)
-        return Genotypes(unit, called, nearest.missing, nearest.incomplete, torch.tensor(squares))
+        return Dosed(unit, called, nearest.missing, nearest.incomplete, torch.tensor(squares))
 
     def _counted(self, packed: np.ndarray, wanted: np.ndarray | None, samples: int) -> Genotypes:
         variants, stride = len(packed), stride_of(samples // 4 + 9)
@@ -206,6 +211,17 @@ class Counted(Genotypes):
         return replace(calls, counts=np.bitwise_and(twos, 0x55, out=twos))
 
 
+class Dosed(Genotypes):
+    """Of 16-bit dosages."""
+
+    def squares(self, weights: Weights, sums: Tensor) -> Tensor:
+        """g² = 2 g - g (2 - g), and the last is 0 for nearly everyone at a rare variant."""
+        assert isinstance(weights, Words) and isinstance(self.called, Dosages)
+        if weights.levels == 1 and weights.rows > DIRECT_MASKS:
+            return super().squares(weights, sums)
+        return 2 * self.unit * sums - self.called.direct.times(weights.pairs, folded=True)
+
+
 @dataclass(frozen=True)
 class Dosages:
     """unit x the nearest call + a fraction, which is zero for a sample that is imputed well."""
@@ -217,6 +233,8 @@ class Dosages:
 
     def times(self, weights: Weights) -> Tensor:
         assert isinstance(weights, Words)
+        if self.nearest.product.is_narrow and self._shares.mean() > DIRECT_SHARE:
+            return self.direct.times(weights.pairs)
         if not self._routes:
             return self._whole.times(weights.dense)
         calls, fractions = self._routes
@@ -232,11 +250,23 @@ class Dosages:
         return Unlinked(self._whole.squared())
 
     @unlocked_property
+    def direct(self) -> Codes:
+        order = self._shares.argsort(kind="stable")
+        return Codes(self.nearest.product.library, self.codes.numpy(), self.unit, order)
+
+    @unlocked_property
+    def _shares(self) -> np.ndarray:
+        """Of each variant's samples, that would be entries."""
+        nearest = self.nearest
+        return (
+            nearest.links[1].clip(max=nearest.product.breakeven) + self.fractions / nearest.samples
+        )
+
+    @unlocked_property
     def _routes(self) -> tuple[Route, Route] | None:
         product, samples = self.nearest.product, self.nearest.samples
-        shares = self.nearest.links[1].clip(max=product.breakeven) + self.fractions / samples
         planes = -(-(2 * self.unit).bit_length() // WORD_BITS)
-        if (is_dense := _better_dense(shares, 1.2 * planes * product.breakeven)).all():
+        if (is_dense := _better_dense(self._shares, 1.2 * planes * product.breakeven)).all():
             return None
         listed, others = np.flatnonzero(~is_dense), np.flatnonzero(is_dense)
         lists = (self.codes.numpy(), self.unit), samples, listed, 1.1 * self.fractions[listed].sum()

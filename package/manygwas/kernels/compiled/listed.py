@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from manygwas.kernels.compiled.direct import Pairs
 from manygwas.kernels.compiled.library import Library
 from manygwas.kernels.compiled.planes import SPARSE, CompiledProduct, Sets, aligned
 from manygwas.kernels.product import Weights, padded, signed_digits
@@ -22,6 +23,7 @@ class Words(Weights):
     firsts: np.ndarray  # by sample, where its outliers start
     outliers: np.ndarray  # (outliers, 2): each one's row, and what remains above its words
     as_dense: Callable[[Tensor], Weights]
+    library: Library
 
     @staticmethod
     def of(integers: Tensor, library: Library, as_dense: Callable[[Tensor], Weights]) -> "Words":
@@ -44,8 +46,8 @@ class Words(Weights):
             library.call("lay_words", *source, level * height, strips, strips.shape[1])
         firsts = np.searchsorted(owners, np.arange(strips.shape[1] + 1)).astype(np.int32)
         totals = integers.numpy().sum(axis=1, dtype=np.int64).astype(np.float64)
-        digits = torch.from_numpy(strips)
-        return Words(digits, rows, len(levels), None, None, totals, firsts, outliers, as_dense)
+        rest = totals, firsts, outliers, as_dense, library
+        return Words(torch.from_numpy(strips), rows, len(levels), None, None, *rest)
 
     @property
     def height(self) -> int:
@@ -54,6 +56,14 @@ class Words(Weights):
     @cached_property
     def dense(self) -> Weights:
         """Made only if some variant needs it, since it takes as much memory again."""
+        return self.as_dense(self._integers())
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        """Likewise."""
+        return Pairs.of(self._integers(), 2 if self.firsts[-1] else self.levels, self.library)
+
+    def _integers(self) -> Tensor:
         words = self.digits.mT.flatten(0, 1)
         integers = words[: self.rows].int()
         if self.levels > 1:
@@ -61,7 +71,7 @@ class Words(Weights):
         rows, rests = torch.from_numpy(self.outliers[:-4]).T
         owners = torch.repeat_interleave(torch.from_numpy(np.diff(self.firsts)))
         integers[rows, owners] += rests << 16
-        return self.as_dense(integers.contiguous())
+        return integers.contiguous()
 
 
 @dataclass(frozen=True)

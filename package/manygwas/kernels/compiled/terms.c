@@ -1,5 +1,6 @@
-// The samples' own terms in binary traits' score tests. analyses/scan/mixed/terms.py and
-// ../saddlepoint.py are the reference. Every build has the same lanes, and so gives the same bits.
+// The samples' own terms in binary traits' score tests. analyses/scan/mixed/terms.py,
+// ../saddlepoint.py and ../firth.py are the reference. Every build has the same lanes, and so gives
+// the same bits.
 
 #include "vector.h"
 
@@ -25,6 +26,25 @@ INLINE uint32_t code_at(const uint8_t *row, const int width, long sample) {
                       : ((const uint32_t *)row)[sample];
 }
 
+#ifdef __AVX2__
+#define REALS(marks) (Floats) _mm256_cvtepi32_ps((__m256i)(marks))
+#define codes_at(row, width, group) \
+    (Marks)(width == 1   ? _mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)(row + 8 * group))) \
+            : width == 2 ? _mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)(row + 16 * group))) \
+                         : _mm256_loadu_si256((const void *)(row + 32 * group)))
+INLINE unsigned nonzero_risks(const Floats *risks) { return _mm256_movemask_ps((__m256)(*risks > 0)); }
+#else
+#define REALS(x) (Floats){x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7]}
+#define FOUR(row, width, n) \
+    code_at(row, width, n), code_at(row, width, n + 1), code_at(row, width, n + 2), code_at(row, width, n + 3)
+#define codes_at(row, width, group) (Marks){FOUR(row, width, 8 * group), FOUR(row, width, 8 * group + 4)}
+INLINE unsigned nonzero_risks(const Floats *risks) {
+    unsigned bits = 0;
+    for (int lane = 0; lane < GROUP; lane++) bits |= ((*risks)[lane] > 0) << lane;
+    return bits;
+}
+#endif
+
 // Lists the groups that a test needs. Without branches, which scattered carriers would defeat.
 INLINE long find_groups(const uint8_t *row, const int width, long groups, const Test *test,
                         uint8_t *listed) {
@@ -40,54 +60,82 @@ INLINE long find_groups(const uint8_t *row, const int width, long groups, const 
     return count;
 }
 
-// One test's part in one tile: its sums, or with `lists` its terms from `*place` on.
-INLINE void add_tile(const int width, const bool lists, const uint8_t *row, long unit, long groups,
-                     const Floats *frame, long size, const Floats *risks, const Floats *fitted_risks,
-                     const Test *test, float mean, const float *coefficients, double *sums,
-                     int64_t *place, float *listed_genotypes, float *listed_risks) {
-    uint8_t listed[TILE / GROUP + 1];
-    Floats totals[SUMS] = {0};
-    Marks carriers = {0}, largest = {0};
+// One test's terms in the groups of a tile that it needs. They are 0 for a sample that it leaves out.
+typedef struct {
+    Floats genotypes[TILE / GROUP], risks[TILE / GROUP];
+    uint8_t groups[TILE / GROUP + 1];
+    long count, carriers;
+} Tile;
+
+INLINE void fill_tile(const int width, const uint8_t *row, long unit, long groups, const Floats *frame,
+                      long size, const Floats *risks, const Test *test, float mean,
+                      const float *coefficients, Tile *restrict tile) {
+    enum { RUN = 4 };  // groups that share each coefficient's load
     int32_t low = test->low, high = test->high, most = 2 * unit, whole = -test->whole;
-    long count = find_groups(row, width, groups, test, listed), next = lists ? *place : 0;
+    long count = tile->count = find_groups(row, width, groups, test, tile->groups);
+    for (long n = 0; n < count; n += RUN) {
+        const Floats *own[RUN];
+        Floats fitted[RUN];
+        UNROLLED for (int r = 0; r < RUN; r++)
+            own[r] = frame + tile->groups[MIN(n + r, count - 1)] * size, fitted[r] = (Floats){0};
+        for (long k = 0; k < size; k++)
+            UNROLLED for (int r = 0; r < RUN; r++) fitted[r] += own[r][k] * coefficients[k];
+        UNROLLED for (int r = 0; r < RUN; r++) tile->genotypes[n + r] = fitted[r];
+    }
+    Marks carriers = {0};
     for (long n = 0; n < count; n++) {
-        long group = listed[n];
-        int32_t numbers[GROUP];
-        float reals[GROUP];
-        for (int lane = 0; lane < GROUP; lane++)
-            reals[lane] = numbers[lane] = code_at(row, width, GROUP * group + lane);
-        Marks codes = *(Marks *)numbers, present = risks[group] > 0;
+        long group = tile->groups[n];
+        Marks codes = codes_at(row, width, group), present = risks[group] > 0;
         Marks carries = ((codes < low) | (codes > high)) & present, kept = carries | (whole & present);
-        Floats centred = *(Floats *)reals * (1.0f / unit) - mean, even = {0}, odd = {0};
-        const Floats *own = frame + group * size;
-        for (long k = 0; k + 1 < size; k += 2)
-            even += own[k] * coefficients[k], odd += own[k + 1] * coefficients[k + 1];
-        if (size % 2) even += own[size - 1] * coefficients[size - 1];
+        Floats centred = REALS(codes) * (1.0f / unit) - mean;
         centred = (Floats)((Marks)centred & (codes >= 0) & (codes <= most));
-        Floats g = (Floats)((Marks)(centred - (even + odd)) & kept), risk = risks[group];
-        if (lists) {  // the last place is always spare
-            risk = (Floats)((Marks)risk & kept);
-            UNROLLED for (int lane = 0; lane < GROUP; lane++)
-                listed_genotypes[next] = g[lane], listed_risks[next] = risk[lane], next -= kept[lane];
-            continue;
-        }
-        // Floats without a sign are in the order of their bits.
-        Marks magnitude = (Marks)g & INT32_MAX, larger = magnitude > largest;
-        carriers -= carries, largest = (magnitude & larger) | (largest & ~larger);
+        tile->genotypes[n] = (Floats)((Marks)(centred - tile->genotypes[n]) & kept);
+        tile->risks[n] = (Floats)((Marks)risks[group] & kept), carriers -= carries;
+    }
+    tile->carriers = 0;
+    for (int lane = 0; lane < GROUP; lane++) tile->carriers += carriers[lane];
+}
+
+static void add_tile(const Tile *tile, const Floats *fitted_risks, double *sums) {
+    Floats totals[SUMS] = {0}, *cumulants = totals + CUMULANTS;
+    for (long n = 0; n < tile->count; n++) {
+        Floats g = tile->genotypes[n], risk = tile->risks[n], fitted = fitted_risks[tile->groups[n]];
         Floats square = g * g, w = risk * (1 - risk), second = w * square, fourth = second * square;
-        Floats third = second * g * (1 - 2 * risk), *cumulants = totals + CUMULANTS;
-        totals[CARRIED] += fitted_risks[group] * (1 - fitted_risks[group]) * square;
-        cumulants[0] += second, cumulants[1] += third, cumulants[2] += fourth * (1 - 6 * w);
-        cumulants[3] += third * square * (1 - 12 * w);
-        cumulants[4] += fourth * square * (1 + w * (120 * w - 30));
+        Floats third = second * g * (1 - (risk + risk)), six = 6 * w, less = 1 - six;
+        totals[CARRIED] += fitted * (1 - fitted) * square;
+        cumulants[0] += second, cumulants[1] += third, cumulants[2] += fourth * less;
+        cumulants[3] += third * square * (less - six);
+        cumulants[4] += fourth * square * (1 + six * (20 * w - 5));
     }
-    if (lists) *place = next;
-    for (int lane = 0; !lists && count && lane < GROUP; lane++) {
-        float magnitude = ((Floats)largest)[lane];
-        sums[CARRIERS] += carriers[lane];
-        if (magnitude > sums[LARGEST]) sums[LARGEST] = magnitude;
-        UNROLLED for (int k = CARRIED; k < SUMS; k++) sums[k] += totals[k][lane];
+    // Floats without a sign are in the order of their bits.
+    int32_t largest = 0;
+    for (long n = 0; n < tile->count * GROUP; n++) {
+        int32_t bits;
+        memcpy(&bits, (const float *)tile->genotypes + n, 4);
+        largest = (bits & INT32_MAX) > largest ? bits & INT32_MAX : largest;
     }
+    float magnitude;
+    memcpy(&magnitude, &largest, 4);
+    sums[CARRIERS] += tile->carriers, sums[LARGEST] = magnitude > sums[LARGEST] ? magnitude : sums[LARGEST];
+    UNROLLED for (int k = CARRIED; k < SUMS; k++) {
+        Floats x = totals[k];
+        sums[k] += ((x[0] + x[4]) + (x[1] + x[5])) + ((x[2] + x[6]) + (x[3] + x[7]));
+    }
+}
+
+// Gives the next place.
+static long list_tile(const Tile *tile, long place, float *genotypes, float *risks) {
+    for (long first = 0; first < tile->count * GROUP; first += 64) {
+        uint64_t kept = 0;
+        for (long lane = 0; lane < MIN(64, tile->count * GROUP - first); lane += GROUP)
+            kept |= (uint64_t)nonzero_risks(tile->risks + (first + lane) / GROUP) << lane;
+        for (; kept; kept &= kept - 1, place++) {
+            long n = first + __builtin_ctzll(kept);
+            genotypes[place] = tile->genotypes[n / GROUP][n % GROUP];
+            risks[place] = tile->risks[n / GROUP][n % GROUP];
+        }
+    }
+    return place;
 }
 
 // Adds to each test's `sums`, or with `places` lists its terms from there on. All the tests take a
@@ -98,16 +146,20 @@ void sum_terms(const uint8_t *codes, long stride, int width, long unit, long gro
                const Floats *frame, long size, const Floats *risks, const Floats *fitted_risks,
                long count, const Test *tests, const float *means, const float *coefficients,
                double *sums, int64_t *places, float *listed_genotypes, float *listed_risks) {
+    Tile tile;
     for (long first = 0; first < groups; first += TILE / GROUP)
         for (long n = 0; n < count; n++) {
-            const uint8_t *row = codes + tests[n].row * stride + first * GROUP * width;
-            long at = tests[n].trait * groups + first, length = MIN(TILE / GROUP, groups - first);
-#define ADD(width, lists) \
-    add_tile(width, lists, row, unit, length, frame + first * size, size, risks + at, \
-             fitted_risks + at, tests + n, means[n], coefficients + n * size, \
-             lists ? NULL : sums + n * SUMS, lists ? places + n : NULL, listed_genotypes, listed_risks)
-#define EITHER(width) (places ? ADD(width, true) : ADD(width, false))
-            width == 1 ? EITHER(1) : width == 2 ? EITHER(2) : EITHER(4);
+            const Test *test = tests + n, *next = tests + MIN(n + 1, count - 1);
+            const uint8_t *row = codes + test->row * stride + first * GROUP * width;
+            long at = test->trait * groups + first, length = MIN(TILE / GROUP, groups - first);
+            for (long byte = 0; byte < length * GROUP * width; byte += 64)
+                __builtin_prefetch(row + (next->row - test->row) * stride + byte);
+#define FILL(width) \
+    fill_tile(width, row, unit, length, frame + first * size, size, risks + at, test, means[n], \
+              coefficients + n * size, &tile)
+            width == 1 ? FILL(1) : width == 2 ? FILL(2) : FILL(4);
+            if (places) places[n] = list_tile(&tile, places[n], listed_genotypes, listed_risks);
+            else add_tile(&tile, fitted_risks + at, sums + n * SUMS);
         }
 }
 
@@ -168,4 +220,41 @@ void tilt_terms(const float *genotypes, const float *risks, const int64_t *start
             own[2] += value[lane] + powers[lane] * 0x1.62e42fefa39efp-1, own[4] *= product[lane];
         }
     }
+}
+
+// For one of ../firth.py's fits, with up to 3 terms (terms, samples) and a multiple of 4 samples:
+// the penalised information (3, 3), then the penalised score. An `inverse` of zeros means no penalty.
+void sum_firth(const double *design, long terms, long samples, const double *offsets,
+               const double *cases, const double beta[3], const double inverse[3][3],
+               double found[4][3]) {
+    enum { RUN = 64 };
+    Doubles sums[4][3] = {0}, risks[RUN / 4];
+    const double *rows[3] = {design, design + (terms > 1) * samples, design + (terms - 1) * samples};
+    for (long first = 0; first < samples; first += RUN) {
+        long count = MIN(RUN, samples - first) / 4;
+#define AT(array) ((const Doubles *)(array + first))[n]
+        for (long n = 0; n < count; n++) {
+            Doubles logit = AT(offsets) + AT(rows[0]) * beta[0] + AT(rows[1]) * beta[1] + AT(rows[2]) * beta[2];
+            Doubles small = (Doubles)((Longs)logit | INT64_MIN);
+            exponentiate(&small);
+            risks[n] = CHOOSE(logit > 0, (Doubles){0} + 1, small) / (1 + small);
+        }
+        for (long n = 0; n < count; n++) {
+            Doubles x[3] = {AT(rows[0]), AT(rows[1]), AT(rows[2])}, weight = risks[n] * (1 - risks[n]);
+            Doubles leverage = {0};
+            UNROLLED for (int a = 0; a < 3; a++)
+                leverage += (x[0] * inverse[a][0] + x[1] * inverse[a][1] + x[2] * inverse[a][2]) * x[a];
+            leverage *= weight, weight *= 1 + leverage;
+            Doubles residual = AT(cases) - risks[n] + leverage * (0.5 - risks[n]);
+            UNROLLED for (int a = 0; a < 3; a++) {
+                sums[3][a] += x[a] * residual;
+                UNROLLED for (int b = 0; b <= a; b++) sums[a][b] += x[a] * weight * x[b];
+            }
+        }
+    }
+    for (int a = 0; a < 4; a++)
+        for (int b = 0; b < 3; b++) {
+            Doubles *x = a < b ? &sums[b][a] : &sums[a][b];
+            found[a][b] = ((*x)[0] + (*x)[1]) + ((*x)[2] + (*x)[3]);
+        }
 }

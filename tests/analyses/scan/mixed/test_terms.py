@@ -1,4 +1,4 @@
-"""The saddlepoint from a block's own codes, in torch and in each build of the compiled kernels."""
+"""The corrections from a block's own codes, in torch and in each build of the compiled kernels."""
 
 import numpy as np
 import pytest
@@ -9,10 +9,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 
 from families import saddlepoint_p
-from manygwas.analyses.scan.mixed.compiled_terms import CompiledListed, CompiledTerms
+from manygwas.analyses.scan.mixed.compiled_terms import CompiledTerms
 from manygwas.analyses.scan.mixed.terms import CARRIER, CARRIERS, CUMULANTS, Chosen, Terms
 from manygwas.genotypes.packed import PackedBlock, pack
 from manygwas.genotypes.source import FLOAT_UNIT, Block
+from manygwas.kernels.compiled.binary import CompiledFirth, CompiledListed
+from manygwas.kernels.firth import Firth
 from manygwas.kernels.saddlepoint import ROUNDING, Listed, Scores, cumulants_of, is_far
 from products import LIBRARIES
 
@@ -93,7 +95,8 @@ def log_tails(genotypes, risks, rest, cut, library, cases=None):
             listed.chunks, listed.genotypes.float(), listed.risks.float(), library
         )
     exact = Scores.by_terms(listed, cumulants[:, 0], rest, cut).tails(cut, cases)[0]
-    far = is_far(genotypes.abs().amax(1), cumulants[:, 0] + rest, cut)
+    if (far := is_far(genotypes.abs().amax(1), cumulants[:, 0] + rest, cut)).all():
+        return exact
     return exact.where(far, Scores.by_series(cumulants, rest).tails(cut, cases)[0])
 
 
@@ -118,3 +121,16 @@ def test_the_saddlepoint_is_that_of_a_plain_solver_in_any_batch(seed, samples, l
         p = saddlepoint_p(cuts[row], genotypes[row], risks[row], normal)
         for log_p in found if p > 1e-300 else ():
             assert float(log_p[row]) == pytest.approx(np.log(p), rel=1e-4, abs=1e-4)
+
+
+@given(seeds, st.integers(30, 400), st.integers(1, 3))
+def test_the_compiled_firth_fits_are_torchs(seed, samples, terms):
+    random = np.random.default_rng(seed)
+    design = random.uniform(-1, 1, (2, terms, samples)) * (random.random(samples) < 0.9)
+    offsets = random.normal(-1, 2, (2, samples))
+    cases = 1.0 * (random.random(offsets.shape) < expit(offsets + design[:, 0]))
+    given = [torch.tensor(x) for x in (design, offsets, cases)]
+    expected = (plain := Firth(*given)).estimates()
+    for fits in (CompiledFirth(*given, library) for library in LIBRARIES):
+        assert_allclose(fits.estimates(), expected, atol=1e-6, equal_nan=False)
+        assert_allclose(fits.information(expected), plain.information(expected), atol=1e-9)

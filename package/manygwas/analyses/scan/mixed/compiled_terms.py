@@ -1,7 +1,5 @@
 """`Terms` in the compiled kernels, which pass over the samples that carry nothing."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,6 +8,7 @@ from torch.nn.functional import pad
 from manygwas.analyses.scan.mixed.terms import CARRIER, CUMULANTS, Chosen, Terms
 from manygwas.genotypes.packed import PackedBlock
 from manygwas.genotypes.source import Block
+from manygwas.kernels.compiled.binary import CompiledFirth, CompiledListed
 from manygwas.kernels.compiled.library import Library, for_decoding
 from manygwas.kernels.compiled.planes import marks_of
 from manygwas.kernels.saddlepoint import CHUNK, ORDERS, Listed
@@ -22,18 +21,6 @@ def terms_for(risks: Tensor, frame: Tensor, whitening: Tensor) -> Terms:
     if risks.is_cpu and (library := for_decoding()):
         return CompiledTerms(risks, frame, whitening, library)
     return Terms(risks, frame, whitening)
-
-
-@dataclass(frozen=True)
-class CompiledListed(Listed):
-    library: Library
-
-    def tilted(self, tests: Tensor, t: Tensor) -> Tensor:
-        found = t.new_empty(len(t), 5)
-        arrays = self.genotypes, self.risks, self.starts[tests], self.chunks[tests], t
-        self.library.call("tilt_terms", *(x.numpy() for x in arrays), len(t), found.numpy())
-        found[:, 2] += found[:, 4].log()
-        return found.T[:4]
 
 
 class CompiledTerms(Terms):
@@ -50,6 +37,9 @@ class CompiledTerms(Terms):
         sums = np.zeros((len(chosen), CUMULANTS.start + len(ORDERS)))
         self._walk(block, chosen, risks, sums, None, None, None)
         return torch.from_numpy(sums)
+
+    def firth(self, design: Tensor, offset: Tensor, cases: Tensor) -> CompiledFirth:
+        return CompiledFirth(design, offset, cases, self._library)
 
     def _listed(
         self, block: Block | PackedBlock, chosen: Chosen, risks: Tensor, counts: Tensor

@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 from manygwas.analyses.scan.mixed.terms import CARRIERS, Chosen, Terms, Uncorrected
 from manygwas.genotypes.packed import PackedBlock
 from manygwas.genotypes.source import Block
-from manygwas.kernels.firth import Firth, Groups
+from manygwas.kernels.firth import Groups
 from manygwas.kernels.saddlepoint import CHUNK
 
 NEAR = 0.1  # a one-step estimate that is this close to Firth's stands
@@ -136,17 +136,18 @@ class Effects:
             centred = dosages.sub_(chosen.mean[run, None]).nan_to_num_().sub_(fitted)
             weights = risks - risks * risks
             fitted -= ((weights * fitted).sum(1) / weights.sum(1))[:, None]
-            has_part = (weights * fitted * fitted).sum(1) > 1e-5 * information[run]
+            has_part = (weights * fitted).mul_(fitted).sum(1) > 1e-5 * information[run]
             # On these scales one limit on the steps suits every term.
-            sizes = [
-                (x.abs() * (weights > 1e-9)).amax(1).clamp_(min=1e-12) for x in (centred, fitted)
-            ]
-            terms = torch.ones_like(risks), centred / sizes[0][:, None], fitted / sizes[1][:, None]
-            design = torch.stack(terms, 1) * (risks > 0)[:, None]
-            offsets = risks.logit().nan_to_num_(neginf=0.0)
-            for count, rows in ((2, ~has_part), (3, has_part)):
-                if rows.any():
-                    fits = Firth(design[rows, :count], offsets[rows], cases[rows])
+            counts, present = weights.gt_(1e-9), risks.sign()
+            sizes = [x.abs().mul_(counts).amax(1).clamp_(min=1e-12) for x in (centred, fitted)]
+            for term, size in zip((centred, fitted), sizes, strict=True):
+                term.mul_(present).div_(size[:, None])
+            design = torch.stack([present, centred, fitted], 1)
+            offsets = risks.div_(1 - risks).log_().nan_to_num_(neginf=0.0)
+            for count, some in ((2, ~has_part), (3, has_part)):
+                if some.any():
+                    rows = slice(None) if some.all() else some
+                    fits = self.terms.firth(design[rows, :count], offsets[rows], cases[rows])
                     beta = fits.estimates()
                     se = torch.linalg.inv_ex(fits.information(beta))[0][:, 1, 1].sqrt()
                     found[:, run][:, rows] = torch.stack([beta[:, 1], se]) / sizes[0][rows]

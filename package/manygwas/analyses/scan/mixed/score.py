@@ -20,6 +20,7 @@ from manygwas.kernels.solver import Space
 # Of g'W g, as shares of what it would be at the trait's largest weight. Below the first, a variant
 # varies only where the covariates decide the outcome. Below the second, K adds nothing to it.
 NO_INFORMATION, LITTLE_INFORMATION = 1e-7, 1e-3
+PART = 2**12  # of a rounded weight
 
 
 @dataclass(frozen=True)
@@ -65,13 +66,14 @@ class Score:
         self._largest = weights.amax(1, keepdim=True)
         integers = (weights * (BASIS_STEPS / self._largest)).round_().int()
         self._weights = backend.product.weights(integers, BASIS_LIMBS)
-        self._weight_totals = integers.sum(1, keepdim=True).double()
         steps, rounded = [], []
         for trait, own in enumerate(weights):
             # The last row gives the risks of a variant's carriers, for Firth's estimate.
             rows = torch.cat([weighted.basis(trait), weighted.risks[trait, None]]).mul_(own)
             steps.append(rows.abs().amax(1, keepdim=True) / STEPS)
             rounded.append(rows.div_(steps[-1].clamp(min=1e-300)).add_(noise).floor_().short())
+        # The weights come last in two parts, so that one product serves for both.
+        rounded += [(integers // PART).short(), (integers % PART).short()]
         self._step, integers = torch.stack(steps), torch.cat(rounded).int()
         self._rows = backend.product.weights(integers, 2)
         self._row_totals = integers.sum(1, keepdim=True).double()
@@ -104,17 +106,19 @@ class Score:
     ) -> tuple[Tensor, Tensor, Tensor, tuple[Tensor, ...]]:
         """Adjusted g'W g, the coordinates (traits, frame, variants), which are doubtful, and the
         sums of `Uncorrected`."""
-        sums, (traits, size, _) = tested.sums, self._step.shape
-        genotypes, called = sums.genotypes, self._weight_totals
+        genotypes, (traits, size, _) = tested.sums.genotypes, self._step.shape
+        products, totals = genotypes.called.times(self._rows), self._row_totals
         if genotypes.missing is not None:
-            called = called - genotypes.spread(
-                genotypes.missing.times(self._weights), mean.shape[1]
-            )
-        second = genotypes.squares(self._weights, first := genotypes.called.times(self._weights))
+            totals = totals - genotypes.spread(genotypes.missing.times(self._rows), mean.shape[1])
+        (products, *firsts), (totals, *calls) = (
+            x.split([traits * size, traits, traits]) for x in (products, totals)
+        )
+        first, called = (PART * high + low for high, low in (firsts, calls))
+        second = genotypes.squares(self._weights, first)
         weight_step = self._largest / BASIS_STEPS
         squares = (second - 2 * mean * first + mean * mean * called) * weight_step
         by_row = mean if len(mean) == 1 else mean.repeat_interleave(size, 0)
-        coordinates = sums.cross(self._rows, self._row_totals, by_row).view(traits, size, -1)
+        coordinates = (products - by_row * totals).view(traits, size, -1)
         explained, spread = torch.zeros_like(squares), torch.zeros_like(squares)
         coordinates, risks = coordinates.mul_(self._step)[:, :-1], coordinates[:, -1]
         for along, step in zip(coordinates.unbind(1), self._step.unbind(1), strict=False):

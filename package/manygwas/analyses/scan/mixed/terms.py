@@ -10,6 +10,7 @@ from torch import Tensor
 
 from manygwas.genotypes.packed import PackedBlock
 from manygwas.genotypes.source import Block
+from manygwas.kernels.firth import Firth
 from manygwas.kernels.linear import snap
 from manygwas.kernels.packed import unpack
 from manygwas.kernels.planes import signed
@@ -111,6 +112,9 @@ class Terms:
         for run in (slice(top, top + height) for top in range(0, len(chosen), height)):
             some = chosen[run]
             yield run, _dosages(block, some.columns), self._fitted(some.coefficients)
+
+    def firth(self, design: Tensor, offset: Tensor, cases: Tensor) -> Firth:
+        return Firth(design, offset, cases)
 
     def _listed(
         self, block: Block | PackedBlock, chosen: Chosen, risks: Tensor, counts: Tensor
