@@ -69,7 +69,7 @@ def log_tail(deviance: Tensor, t: Tensor, curvature: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Listed:
-    """Some samples' terms in each of some tests, in whole chunks."""
+    """Some samples' terms in each of some tests, in whole chunks with a place to spare."""
 
     chunks: Tensor  # (tests,): how many rows of the next two each has
     genotypes: Tensor  # (rows, CHUNK), adjusted for covariates
@@ -202,7 +202,8 @@ class Scores:
         log_p = high + (low - high).nan_to_num_(-torch.inf).exp().log1p()
         # Chebyshev's bound holds whatever the terms, so no p is ever left to the normal tail.
         bound = (self.variance / cut.square()).log()
-        return log_p.fmin(bound), torch.where(upper >= lower, *t.view(2, -1))
+        up, down = t.view(2, -1)
+        return log_p.fmin(bound), up.where(upper >= lower, down)
 
 
 @dataclass(frozen=True)

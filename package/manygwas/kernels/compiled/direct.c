@@ -19,7 +19,8 @@ INLINE void take_digit(const bool folded, const int shift, const uint16_t *restr
         uint16_t code = codes[n] > most ? 0 : codes[n], other = most - code;
         uint16_t low = folded ? (uint32_t)code * other : code;
         uint16_t high = folded ? (uint32_t)code * other >> 16 : 0;
-        uint16_t digit = shift < 16 ? low >> shift % 16 | high << (16 - shift % 16) : high >> shift % 16;
+        uint16_t digit =
+            shift < 16 ? low >> shift % 16 | high << (16 - shift % 16) : high >> shift % 16;
         digits[n] = digit & ((1 << BITS) - 1);
     }
 }

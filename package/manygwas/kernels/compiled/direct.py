@@ -61,7 +61,6 @@ class Codes:
         sums = sums.reshape(weights.levels, weights.rows, count, digits)
         total = np.zeros((weights.rows, count))
         for level, digit in np.ndindex(weights.levels, digits):
-            total[:, self.order] += sums[level, ..., digit] * 2.0 ** (
-                16 * level + WORD_BITS * digit
-            )
+            place = 2.0 ** (16 * level + WORD_BITS * digit)
+            total[:, self.order] += sums[level, ..., digit] * place
         return torch.from_numpy(total)

@@ -257,10 +257,8 @@ class Dosages:
     @unlocked_property
     def _shares(self) -> np.ndarray:
         """Of each variant's samples, that would be entries."""
-        nearest = self.nearest
-        return (
-            nearest.links[1].clip(max=nearest.product.breakeven) + self.fractions / nearest.samples
-        )
+        calls = self.nearest.links[1].clip(max=self.nearest.product.breakeven)
+        return calls + self.fractions / self.nearest.samples
 
     @unlocked_property
     def _routes(self) -> tuple[Route, Route] | None:

@@ -17,10 +17,10 @@ static void unpack(const uint8_t *restrict packed, long bytes, uint8_t *restrict
 // The `wanted` samples' codes, in rows of `stride`. `kept` has room for a .bed's row and a word.
 void unpack_calls(const uint8_t *source, long source_stride, const uint64_t *wanted, long variants,
                   long samples, long stride, uint8_t *kept, uint8_t *codes) {
-    for (long variant = 0; variant < variants; variant++, source += source_stride, codes += stride) {
+    for (long variant = 0; variant < variants; variant++, source += source_stride) {
         if (wanted) select_calls(source, source_stride, wanted, kept);
         unpack(wanted ? kept : source, (samples + 3) / 4, codes);
-        memset(codes + samples, 0, stride - samples);
+        memset(codes + samples, 0, stride - samples), codes += stride;
     }
 }
 

@@ -29,15 +29,15 @@ INLINE uint32_t code_at(const uint8_t *row, const int width, long sample) {
 #ifdef __AVX2__
 #define REALS(marks) (Floats) _mm256_cvtepi32_ps((__m256i)(marks))
 #define codes_at(row, width, group) \
-    (Marks)(width == 1   ? _mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)(row + 8 * group))) \
-            : width == 2 ? _mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)(row + 16 * group))) \
-                         : _mm256_loadu_si256((const void *)(row + 32 * group)))
-INLINE unsigned nonzero_risks(const Floats *risks) { return _mm256_movemask_ps((__m256)(*risks > 0)); }
+    (Marks)(width == 1 ? _mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)(row + 8 * group))) \
+          : width == 2 ? _mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)(row + 16 * group))) \
+                       : _mm256_loadu_si256((const void *)(row + 32 * group)))
+INLINE unsigned nonzero_risks(const Floats *x) { return _mm256_movemask_ps((__m256)(*x > 0)); }
 #else
 #define REALS(x) (Floats){x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7]}
-#define FOUR(row, width, n) \
-    code_at(row, width, n), code_at(row, width, n + 1), code_at(row, width, n + 2), code_at(row, width, n + 3)
-#define codes_at(row, width, group) (Marks){FOUR(row, width, 8 * group), FOUR(row, width, 8 * group + 4)}
+#define TWO(row, width, n) code_at(row, width, n), code_at(row, width, n + 1)
+#define FOUR(row, width, n) TWO(row, width, n), TWO(row, width, n + 2)
+#define codes_at(row, width, n) (Marks){FOUR(row, width, 8 * n), FOUR(row, width, 8 * n + 4)}
 INLINE unsigned nonzero_risks(const Floats *risks) {
     unsigned bits = 0;
     for (int lane = 0; lane < GROUP; lane++) bits |= ((*risks)[lane] > 0) << lane;
@@ -60,16 +60,16 @@ INLINE long find_groups(const uint8_t *row, const int width, long groups, const 
     return count;
 }
 
-// One test's terms in the groups of a tile that it needs. They are 0 for a sample that it leaves out.
+// One test's terms in the groups of a tile that it needs. A sample that it leaves out has 0.
 typedef struct {
     Floats genotypes[TILE / GROUP], risks[TILE / GROUP];
     uint8_t groups[TILE / GROUP + 1];
     long count, carriers;
 } Tile;
 
-INLINE void fill_tile(const int width, const uint8_t *row, long unit, long groups, const Floats *frame,
-                      long size, const Floats *risks, const Test *test, float mean,
-                      const float *coefficients, Tile *restrict tile) {
+INLINE void fill_tile(const int width, const uint8_t *row, long unit, long groups,
+                      const Floats *frame, long size, const Floats *risks, const Test *test,
+                      float mean, const float *coefficients, Tile *restrict tile) {
     enum { RUN = 4 };  // groups that share each coefficient's load
     int32_t low = test->low, high = test->high, most = 2 * unit, whole = -test->whole;
     long count = tile->count = find_groups(row, width, groups, test, tile->groups);
@@ -86,7 +86,8 @@ INLINE void fill_tile(const int width, const uint8_t *row, long unit, long group
     for (long n = 0; n < count; n++) {
         long group = tile->groups[n];
         Marks codes = codes_at(row, width, group), present = risks[group] > 0;
-        Marks carries = ((codes < low) | (codes > high)) & present, kept = carries | (whole & present);
+        Marks carries = ((codes < low) | (codes > high)) & present;
+        Marks kept = carries | (whole & present);
         Floats centred = REALS(codes) * (1.0f / unit) - mean;
         centred = (Floats)((Marks)centred & (codes >= 0) & (codes <= most));
         tile->genotypes[n] = (Floats)((Marks)(centred - tile->genotypes[n]) & kept);
@@ -99,7 +100,8 @@ INLINE void fill_tile(const int width, const uint8_t *row, long unit, long group
 static void add_tile(const Tile *tile, const Floats *fitted_risks, double *sums) {
     Floats totals[SUMS] = {0}, *cumulants = totals + CUMULANTS;
     for (long n = 0; n < tile->count; n++) {
-        Floats g = tile->genotypes[n], risk = tile->risks[n], fitted = fitted_risks[tile->groups[n]];
+        Floats g = tile->genotypes[n], risk = tile->risks[n];
+        Floats fitted = fitted_risks[tile->groups[n]];
         Floats square = g * g, w = risk * (1 - risk), second = w * square, fourth = second * square;
         Floats third = second * g * (1 - (risk + risk)), six = 6 * w, less = 1 - six;
         totals[CARRIED] += fitted * (1 - fitted) * square;
@@ -116,7 +118,8 @@ static void add_tile(const Tile *tile, const Floats *fitted_risks, double *sums)
     }
     float magnitude;
     memcpy(&magnitude, &largest, 4);
-    sums[CARRIERS] += tile->carriers, sums[LARGEST] = magnitude > sums[LARGEST] ? magnitude : sums[LARGEST];
+    sums[CARRIERS] += tile->carriers;
+    if (magnitude > sums[LARGEST]) sums[LARGEST] = magnitude;
     UNROLLED for (int k = CARRIED; k < SUMS; k++) {
         Floats x = totals[k];
         sums[k] += ((x[0] + x[4]) + (x[1] + x[5])) + ((x[2] + x[6]) + (x[3] + x[7]));
@@ -168,15 +171,13 @@ static const int64_t MANTISSA = (1L << 52) - 1, ONE = 1023L << 52;
 
 // To 1e-12, for x up to 0. It stops at about exp(-600).
 INLINE void exponentiate(Doubles *x) {
-    static const double SERIES[] = {1. / 362880, 1. / 40320, 1. / 5040, 1. / 720, 1. / 120,
-                                    1. / 24,     1. / 6,     1. / 2,    1,        1};
     Doubles bounded = CHOOSE(*x > -600, *x, (Doubles){0} - 600);
     Doubles rounded = bounded * 0x1.71547652b82fep0 + 0x1.8p52;  // its low bits hold the power of 2
     Doubles rest = bounded - (rounded - 0x1.8p52) * 0x1.62e42fefa39efp-1, square = rest * rest;
-    Doubles odd = square * SERIES[0] + SERIES[2];
-    Doubles even = (square * (1. / 3628800) + SERIES[1]) * square + SERIES[3];
-    odd = ((odd * square + SERIES[4]) * square + SERIES[6]) * square + SERIES[8];
-    even = ((even * square + SERIES[5]) * square + SERIES[7]) * square + SERIES[9];
+    Doubles odd = square * (1. / 362880) + 1. / 5040;
+    Doubles even = (square * (1. / 3628800) + 1. / 40320) * square + 1. / 720;
+    odd = ((odd * square + 1. / 120) * square + 1. / 6) * square + 1;
+    even = ((even * square + 1. / 24) * square + 1. / 2) * square + 1;
     typedef uint64_t Unsigned __attribute__((vector_size(32)));
     *x = (Doubles)((Unsigned)(even + odd * rest) + ((Unsigned)rounded << 52));
 }
@@ -223,27 +224,31 @@ void tilt_terms(const float *genotypes, const float *risks, const int64_t *start
 }
 
 // For one of ../firth.py's fits, with up to 3 terms (terms, samples) and a multiple of 4 samples:
-// the penalised information (3, 3), then the penalised score. An `inverse` of zeros means no penalty.
+// the penalised information (3, 3), then the penalised score. With an `inverse` of zeros there
+// is no penalty.
 void sum_firth(const double *design, long terms, long samples, const double *offsets,
                const double *cases, const double beta[3], const double inverse[3][3],
                double found[4][3]) {
     enum { RUN = 64 };
     Doubles sums[4][3] = {0}, risks[RUN / 4];
-    const double *rows[3] = {design, design + (terms > 1) * samples, design + (terms - 1) * samples};
+    const double *rows[3];
+    for (int a = 0; a < 3; a++) rows[a] = design + MIN(a, terms - 1) * samples;
     for (long first = 0; first < samples; first += RUN) {
         long count = MIN(RUN, samples - first) / 4;
 #define AT(array) ((const Doubles *)(array + first))[n]
         for (long n = 0; n < count; n++) {
-            Doubles logit = AT(offsets) + AT(rows[0]) * beta[0] + AT(rows[1]) * beta[1] + AT(rows[2]) * beta[2];
+            Doubles logit = AT(offsets);
+            UNROLLED for (int a = 0; a < 3; a++) logit += AT(rows[a]) * beta[a];
             Doubles small = (Doubles)((Longs)logit | INT64_MIN);
             exponentiate(&small);
             risks[n] = CHOOSE(logit > 0, (Doubles){0} + 1, small) / (1 + small);
         }
         for (long n = 0; n < count; n++) {
-            Doubles x[3] = {AT(rows[0]), AT(rows[1]), AT(rows[2])}, weight = risks[n] * (1 - risks[n]);
-            Doubles leverage = {0};
+            Doubles x[3] = {AT(rows[0]), AT(rows[1]), AT(rows[2])};
+            Doubles weight = risks[n] * (1 - risks[n]), leverage = {0};
             UNROLLED for (int a = 0; a < 3; a++)
-                leverage += (x[0] * inverse[a][0] + x[1] * inverse[a][1] + x[2] * inverse[a][2]) * x[a];
+                leverage +=
+                    (x[0] * inverse[a][0] + x[1] * inverse[a][1] + x[2] * inverse[a][2]) * x[a];
             leverage *= weight, weight *= 1 + leverage;
             Doubles residual = AT(cases) - risks[n] + leverage * (0.5 - risks[n]);
             UNROLLED for (int a = 0; a < 3; a++) {

@@ -31,11 +31,12 @@ class HeldOut:
 
     @staticmethod
     def of(
-        risks: Tensor, cases: Tensor, plain: Tensor, variants: float, ratios: Tensor | None = None
+        risks: Tensor, cases: Tensor, plain: Tensor, variants: int, ratios: Tensor | None = None
     ) -> "HeldOut":
-        """`plain` has the log odds without a random effect. K is made of so many `variants`, or of
-        infinitely many if it has no chance resemblances. If it may hold the variants to be tested,
-        `ratios` has the common and the rare ones', which are the same unless both were measured."""
+        """`plain` has the log odds without a random effect. `variants` counts K's, and is 0 if
+        K has no chance resemblances, or none that are known. If K may hold the variants to be
+        tested, `ratios` has the common and the rare ones', which are equal unless both are known.
+        """
         held, columns = torch.zeros_like(risks), []
         for row, own in enumerate(risks):
             present = own > 0
@@ -65,13 +66,11 @@ class HeldOut:
         return true.maximum(modelled / 2) / self.growth[traits]
 
 
-def _one_trait(
-    risks: Tensor, cases: Tensor, plain: Tensor, variants: float
-) -> tuple[Tensor, Tensor]:
+def _one_trait(risks: Tensor, cases: Tensor, plain: Tensor, variants: int) -> tuple[Tensor, Tensor]:
     logits, residuals, weights = risks.logit(), cases - risks, risks * (1 - risks)
     # Given the others' outcomes, a sample's random effect keeps a variance v, and P's diagonal is
     # w / (1 + v w). The sum of v times that is τ tr(P K), which REML has made equal to this:
-    fitted = (residuals * logits).sum().clamp_(0, len(risks) / 2)
+    fitted = (residuals * (logits - logits.mean())).sum().clamp_(0, len(risks) / 2)
     variance = torch.zeros_like(fitted)
     for _ in range(STEPS):
         diagonal = weights / (damping := 1 + variance * weights)
@@ -88,5 +87,6 @@ def _one_trait(
     # Against the plain fit, whose residuals fall short too if covariates are many or fit badly.
     usual = (cases - plain).square_().sum() / (plain * (1 - plain)).sum()
     shortfall = (trace - residuals.square().sum() / usual).clamp_(min=0)
-    ratios = (x / weights.sum() for x in (weight, trace, shortfall, trace * fitted / variants))
+    noise = trace * fitted / (variants or torch.inf)
+    ratios = (x / weights.sum() for x in (weight, trace, shortfall, noise))
     return held, torch.stack([weight, (own * (1 - 2 * held)).sum() / weight, *ratios])
