@@ -116,22 +116,6 @@ def binary_together(inputs: Inputs) -> Iterator[Row]:
     yield "ratio", f"{each[BINARY] / each[1]:.2f}", "0.5"
 
 
-def biobank(inputs: Inputs) -> Iterator[Row]:
-    cohort, random = Inputs(inputs.folder, 400_000), np.random.default_rng(1)
-    for count in (1, 16):
-        cases = {f"y{n}": 1 * (random.random(cohort.samples) < 0.01) for n in range(count)}
-        write_tsv(table := inputs.folder / "diseases.tsv", [pa.table({"IID": cohort.ids} | cases)])
-        settings = config(cohort, cohort.bgen(1024), table)
-        settings["phenotypes"]["binary"] = "*"
-        found = workflow(inputs.folder, settings)
-        seconds = found.run["timings"]["scan_shard"]
-        name = f"score tests of 1,024 BGEN variants at 400,000 samples, {count} trait(s)"
-        yield (
-            name,
-            f"{seconds:.1f} s; {found.peak_mb:,} of {found.asked_mb:,} MiB",
-        )
-
-
 def planned(inputs: Inputs, settings: dict[str, Any]) -> tuple[Path, float]:
     """The results folder of a run that has stopped before the null models, and its CPU time."""
     results, snakefile = save_config(inputs.folder, settings), bundled("workflow/Snakefile")

@@ -21,6 +21,7 @@ import biobank
 import cis
 import cross_trait
 import mixed
+import scores
 import sparse
 import targets
 from manygwas import open_results
@@ -167,7 +168,7 @@ CASES: dict[str, Callable[[Inputs], Iterator[Row]]] = {
     "h100": h100,
     "mixed": mixed.against_peers,
     "binary": mixed.binary_together,
-    "biobank": mixed.biobank,
+    "scores": scores.against_decoding,
     "k-product": biobank.product,
     "binary-fit": biobank.binary_fit,
     "bolt": biobank.against_bolt,

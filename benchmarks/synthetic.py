@@ -28,10 +28,12 @@ class Inputs:
     samples: int = 35_365
     covariates: int = 12
     linked: bool = False  # coalescent genotypes, in place of the worst case, which has no LD
+    rarest: float = 0.001  # the least frequency of imputed variants without LD
 
     @property
     def cohort(self) -> str:
-        return f"n{self.samples}{'-linked' * self.linked}"
+        rarest = f"-from{self.rarest}" * (self.rarest != Inputs.rarest)
+        return f"n{self.samples}{'-linked' * self.linked}{rarest}"
 
     @property
     def ids(self) -> list[str]:
@@ -148,7 +150,7 @@ class Inputs:
     def _imputed(self, variants: int) -> Iterator[np.ndarray]:
         """A pool of probabilities (samples, 3), in 255ths.
 
-        Without LD, frequencies are log-uniform from 0.001, so that two variants in five are below
+        Without LD, frequencies are log-uniform, so that by default two variants in five are below
         1%. From about 1% to most of a variant's samples are uncertain: more if it is common.
         """
         random = np.random.default_rng(1)
@@ -156,7 +158,7 @@ class Inputs:
             yield from (imputed(calls, random) for calls in self._linked()[:variants])
             return
         for _ in range(min(variants, POOL_VARIANTS)):
-            frequency = np.exp(random.uniform(np.log(0.001), np.log(0.5)))
+            frequency = np.exp(random.uniform(np.log(self.rarest), np.log(0.5)))
             calls = random.binomial(2, frequency, self.samples)
             unsure = random.random(self.samples) < frequency**0.5 * random.uniform(0.4, 1.5)
             doubt = (random.random(self.samples) * 64).astype(int) * unsure
