@@ -25,7 +25,7 @@ from measure import Row, config, timed, workflow
 from shards import scan_again
 from synthetic import Inputs
 
-SAMPLES, VARIANTS, TURNS = 400_000, 768, 5
+SAMPLES, FEW, VARIANTS, TURNS = 400_000, 192, 1344, 5
 
 
 def against_decoding(inputs: Inputs) -> Iterator[Row]:
@@ -39,13 +39,14 @@ def against_decoding(inputs: Inputs) -> Iterator[Row]:
         ("16 traits, rarer variants, zlib", rarer, "zlib", 16, 0, "4"),
     ):
         genotypes, table = cohort.bgen(VARIANTS, compression), _diseases(cohort, traits, lacking)
-        settings = config(cohort, genotypes, table, max_inflation=None)
+        settings = config(cohort, genotypes, table, max_inflation=None, shard_variants=VARIANTS)
         settings["phenotypes"]["binary"] = "*"
         found = workflow(inputs.folder, settings)
         timed([sys.executable, Path(__file__).absolute(), "results"], 1, inputs.folder)
-        ours, decoding, ratio = read_json(inputs.folder / "seconds")
-        figure = f"{1e3 * ours:.1f} ms: {ratio:.1f} x {1e3 * decoding:.2f} ms"
-        yield name, f"{figure}; {found.peak_mb:,} of {found.asked_mb:,} MiB", target
+        ours, decoding, ratio, start = read_json(inputs.folder / "seconds")
+        figure = f"{1e3 * ours:.1f} ms: {ratio:.2f} x {1e3 * decoding:.2f} ms"
+        rest = f"{start:.1f} s a shard; {found.peak_mb:,} of {found.asked_mb:,} MiB"
+        yield name, f"{figure}; {rest}", target
 
 
 def _diseases(cohort: Inputs, count: int, lacking: float) -> Path:
@@ -58,20 +59,25 @@ def _diseases(cohort: Inputs, count: int, lacking: float) -> Path:
 
 
 def _in_turns(results: str) -> list[float]:
-    """CPU seconds a variant for a shard whose null models are loaded, from its file to its tiles,
-    and for the bgen library's dosages; and their ratio. Each is a median."""
+    """CPU seconds for each further variant of a shard, from its file to its tiles, and for the bgen
+    library's dosages; their ratio; and what any shard costs. Each is a median."""
     given = read_json(Path(results, "records/attempt.json"))["config"]
     run, turns = begin(given), []
     [name] = Schedule.load(run.layout, SCAN).keys
     scan, backend = ShardScan(Job(worker(run, SCAN.name), name)), choose_backend("cpu")
-    for _ in range(1 + TURNS):
-        start = time.process_time()
+    shard = scan.shard
+
+    def scanning(variants: int) -> float:
+        scan.shard, start = replace(shard, variants=variants), time.process_time()
         scan_again(scan, backend)
-        between = time.process_time()
-        for variant in bgen.BgenReader(given["genotypes"]["path"]):
+        return time.process_time() - start
+
+    for _ in range(1 + TURNS):
+        few, many, start = scanning(FEW), scanning(VARIANTS), time.process_time()
+        for variant in bgen.BgenReader(*given["genotypes"]["path"]):
             variant.alt_dosage[0]
-        ours, decoding = (between - start) / VARIANTS, (time.process_time() - between) / VARIANTS
-        turns.append((ours, decoding, ours / decoding))
+        ours, decoding = (many - few) / (VARIANTS - FEW), (time.process_time() - start) / VARIANTS
+        turns.append((ours, decoding, ours / decoding, few - FEW * ours))
     return [statistics.median(column) for column in zip(*turns[1:], strict=True)]
 
 

@@ -13,12 +13,14 @@ enum {
 };
 
 // One digit of each code, or `folded` of code x (most - code). One above `most` is missing.
-INLINE void take_digit(const bool folded, const int shift, const uint16_t *restrict codes,
-                       long count, uint16_t most, uint16_t *restrict digits) {
+// It is `wide` if it may need the product's high half.
+INLINE void take_digit(const bool folded, const bool wide, const int shift,
+                       const uint16_t *restrict codes, long count, uint16_t most,
+                       uint16_t *restrict digits) {
     for (long n = 0; n < count; n++) {
         uint16_t code = codes[n] > most ? 0 : codes[n], other = most - code;
         uint16_t low = folded ? (uint32_t)code * other : code;
-        uint16_t high = folded ? (uint32_t)code * other >> 16 : 0;
+        uint16_t high = wide ? (uint32_t)code * other >> 16 : 0;
         uint16_t digit =
             shift < 16 ? low >> shift % 16 | high << (16 - shift % 16) : high >> shift % 16;
         digits[n] = digit & ((1 << BITS) - 1);
@@ -66,12 +68,14 @@ void multiply_codes(const uint16_t *codes, long samples, const int64_t *order, l
             for (long p = 0; p < MIN(PLANES, variants * levels - top); p++) {
                 long variant = (top + p) / levels, level = (top + p) % levels;
                 const uint16_t *row = codes + order[variant] * samples + first;
-                for (long n = TILE; !level && n < MIN(2 * TILE, samples - first); n += 32)
-                    __builtin_prefetch(row + n, 0, 2);
-#define TAKE(folded, level) take_digit(folded, level * BITS, row, length, most, digits[p])
-                if (!folded) level ? TAKE(false, 1) : TAKE(false, 0);
-                else if (level < 2) level ? TAKE(true, 1) : TAKE(true, 0);
-                else level > 2 ? TAKE(true, 3) : TAKE(true, 2);
+                long later = order[MIN(variant + 2, variants - 1)] * samples + first;
+                for (long n = 0; !level && n < length; n += 32)
+                    __builtin_prefetch(codes + later + n);
+#define TAKE(folded, wide, n) take_digit(folded, wide, n * BITS, row, length, most, digits[p])
+                if (!folded) level ? TAKE(false, false, 1) : TAKE(false, false, 0);
+                else if (!level) TAKE(true, false, 0);
+                else if (level == 1) most < 512 ? TAKE(true, false, 1) : TAKE(true, true, 1);
+                else level > 2 ? TAKE(true, true, 3) : TAKE(true, true, 2);
             }
             for (long step = 0; step < STEPS; step++) {
                 Vector any = vectors[step];
