@@ -1,7 +1,6 @@
 """Binary traits' score tests at a biobank's size, against decoding their BGEN alone."""
 
 import json
-import statistics
 import sys
 import time
 from collections.abc import Iterator
@@ -25,7 +24,7 @@ from measure import Row, config, timed, workflow
 from shards import scan_again
 from synthetic import Inputs
 
-SAMPLES, FEW, VARIANTS, TURNS = 400_000, 192, 1344, 5
+SAMPLES, FEW, VARIANTS, TURNS = 400_000, 192, 1344, 4
 
 
 def against_decoding(inputs: Inputs) -> Iterator[Row]:
@@ -60,7 +59,8 @@ def _diseases(cohort: Inputs, count: int, lacking: float) -> Path:
 
 def _in_turns(results: str) -> list[float]:
     """CPU seconds for each further variant of a shard, from its file to its tiles, and for the bgen
-    library's dosages; their ratio; and what any shard costs. Each is a median."""
+    library's dosages; their ratio; and what any shard costs. Each time is the least of a few, since
+    the first turns also pay for the heap's growth."""
     given = read_json(Path(results, "records/attempt.json"))["config"]
     run, turns = begin(given), []
     [name] = Schedule.load(run.layout, SCAN).keys
@@ -72,13 +72,14 @@ def _in_turns(results: str) -> list[float]:
         scan_again(scan, backend)
         return time.process_time() - start
 
-    for _ in range(1 + TURNS):
+    for _ in range(TURNS):
         few, many, start = scanning(FEW), scanning(VARIANTS), time.process_time()
         for variant in bgen.BgenReader(*given["genotypes"]["path"]):
             variant.alt_dosage[0]
-        ours, decoding = (many - few) / (VARIANTS - FEW), (time.process_time() - start) / VARIANTS
-        turns.append((ours, decoding, ours / decoding, few - FEW * ours))
-    return [statistics.median(column) for column in zip(*turns[1:], strict=True)]
+        turns.append((few, many, (time.process_time() - start) / VARIANTS))
+    few, many, decoding = np.min(turns, axis=0)
+    ours = (many - few) / (VARIANTS - FEW)
+    return [ours, decoding, ours / decoding, few - FEW * ours]
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The difference product gives the dense one's integers, whatever parents and routes it takes."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -75,7 +77,9 @@ def check_product(library, seed, rows, samples, breakeven, unit, bits, outliers)
     with_links(genotypes.called.nearest if unit > 1 else genotypes.called, links, random)
     weights = any_weights(random, rows, samples, bits, outliers if unit < 2**14 else 0)
     prepared = product.weights(torch.from_numpy(weights).int(), 2)
-    assert np.array_equal(genotypes.called.times(prepared), weights @ codes.clip(0).T)
+    for most in (0, rows) if unit > 1 else (0,):
+        with mock.patch.object(linked, "DIRECT_ROWS", most):
+            assert np.array_equal(genotypes.called.times(prepared), weights @ codes.clip(0).T)
     if genotypes.missing:
         gaps = codes[genotypes.incomplete.numpy()] < 0
         with_links(genotypes.missing, any_links(random, len(gaps), library.most_parents), random)
@@ -136,7 +140,7 @@ def test_dosages_and_their_squares_straight_from_the_codes(seed, samples, rows, 
         product = LinkedProduct(library, 0.3, is_narrow=True)
         genotypes = product.genotypes(torch.from_numpy(codes.astype("i2")), unit)
         prepared = product.weights(torch.from_numpy(weights).int(), 2)
-        sums = genotypes.called.direct.times(prepared.pairs)
+        sums = genotypes.called.whole.direct.times(prepared.pairs)
         assert np.array_equal(sums, weights @ called)
         assert torch.equal(genotypes.called.times(prepared), sums)
         errors = genotypes.squares(prepared, sums).numpy() - (weights @ called**2).astype(float)
@@ -163,7 +167,7 @@ def test_direct_sums_at_the_edge_of_overflow():
         product = LinkedProduct(library, 0.3)
         called = product.genotypes(torch.full((1, samples), 511, dtype=torch.int16), 256).called
         weights = product.weights(torch.tensor(extremes).int().expand(-1, samples), 2)
-        found = called.direct.times(weights.pairs)
+        found = called.whole.direct.times(weights.pairs)
         assert np.array_equal(found, np.multiply(extremes, 511 * samples))
 
 

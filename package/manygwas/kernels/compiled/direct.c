@@ -32,14 +32,15 @@ typedef struct {
     Vector low[PLANES][2], high[PLANES][2];
 } Kept;
 
+// Meanwhile it fetches the same samples of some `later` variants.
 INLINE void add_pair(const Vector *digits, const Vector *words, const uint8_t *listed, long count,
-                     Kept *kept) {
+                     Kept *kept, const uint16_t *const *later, long fetched) {
     Vector held[PLANES][2];
     UNROLLED for (int p = 0; p < PLANES; p++) held[p][0] = held[p][1] = spread(0);
     for (long n = 0; n < count; n++) {
         const Vector *own = digits + listed[n], *pair = words + 2 * listed[n];
         Vector first = loaded(pair), second = loaded(pair + 1);
-        __builtin_prefetch(pair + 2 * STEPS);
+        for (long k = 0; k < fetched; k++) __builtin_prefetch(later[k] + WORDS * listed[n], 0, 2);
         UNROLLED for (int p = 0; p < PLANES; p++) {
             Vector digit = loaded(own + p * SPACE);
             held[p][0] = dot_words(held[p][0], digit, first);
@@ -59,6 +60,7 @@ void multiply_codes(const uint16_t *codes, long samples, const int64_t *order, l
     uint16_t digits[PLANES][SPACE * WORDS] __attribute__((aligned(WIDTH)));
     const Vector *vectors = (const Vector *)digits;
     uint8_t listed[STEPS + 1];
+    long group = (PLANES + levels - 1) / levels, each = (group + pairs - 1) / pairs;  // variants
     for (long first = 0; first < samples; first += TILE, words += pairs * 2 * STEPS) {
         long length = MIN(TILE, samples - first);
         Kept *own = kept;
@@ -68,9 +70,6 @@ void multiply_codes(const uint16_t *codes, long samples, const int64_t *order, l
             for (long p = 0; p < MIN(PLANES, variants * levels - top); p++) {
                 long variant = (top + p) / levels, level = (top + p) % levels;
                 const uint16_t *row = codes + order[variant] * samples + first;
-                long later = order[MIN(variant + 2, variants - 1)] * samples + first;
-                for (long n = 0; !level && n < length; n += 32)
-                    __builtin_prefetch(codes + later + n);
 #define TAKE(folded, wide, n) take_digit(folded, wide, n * BITS, row, length, most, digits[p])
                 if (!folded) level ? TAKE(false, false, 1) : TAKE(false, false, 0);
                 else if (!level) TAKE(true, false, 0);
@@ -82,8 +81,15 @@ void multiply_codes(const uint16_t *codes, long samples, const int64_t *order, l
                 UNROLLED for (int p = 1; p < PLANES; p++) any |= vectors[p * SPACE + step];
                 listed[count] = step, count += nonzero_lanes(any) != 0;
             }
-            for (long pair = 0; count && pair < pairs; pair++)
-                add_pair(vectors, words + pair * 2 * STEPS, listed, count, own + pair);
+            const uint16_t *later[PLANES];
+            for (long k = 0, next = (top + PLANES) / levels; k < group; k++)
+                later[k] = codes + order[MIN(next + k, variants - 1)] * samples + first;
+            for (long pair = 0, done = 0; count && pair < pairs; pair++) {
+                long fetched = MIN(each, group - done);
+                const Vector *rows = words + pair * 2 * STEPS;
+                add_pair(vectors, rows, listed, count, own + pair, later + done, fetched);
+                done += fetched;
+            }
         }
     }
 }

@@ -43,10 +43,10 @@ class Codes:
     library: Library
     codes: np.ndarray  # (variants, samples)
     unit: int
-    order: np.ndarray  # neighbours share their skips, so the sparse ones should be together
+    order: np.ndarray  # of those wanted. Neighbours share their skips, so sparse ones go together.
 
     def times(self, weights: Pairs, folded: bool = False) -> Tensor:
-        """With `folded`, each code g counts as g (2 unit - g)."""
+        """In the variants' own order. With `folded`, each code g counts as g (2 unit - g)."""
         (_, pairs, _, _, width), samples = weights.words.shape, self.codes.shape[1]
         if weights.samples != padded(samples, 64):
             raise ValueError("the weights are for another number of samples")
@@ -62,5 +62,5 @@ class Codes:
         total = np.zeros((weights.rows, count))
         for level, digit in np.ndindex(weights.levels, digits):
             place = 2.0 ** (16 * level + WORD_BITS * digit)
-            total[:, self.order] += sums[level, ..., digit] * place
-        return torch.from_numpy(total)
+            total += sums[level, ..., digit] * place
+        return torch.from_numpy(total.take(self.order.argsort(), 1))

@@ -28,7 +28,8 @@ PARENT_ENTRIES, PARENT_SHARE = 4, 0.001
 DENSE_START = 24
 # With few traits, a block of dosages with a larger share of entries is not worth listing.
 DIRECT_SHARE = 0.15
-DIRECT_MASKS = 64  # up to which their squares need no planes of bytes
+# Up to so many rows, dosages need no planes of bytes: for weights, and for the squares under masks.
+DIRECT_ROWS, DIRECT_MASKS = 320, 64
 
 
 @dataclass(frozen=True)
@@ -219,7 +220,27 @@ class Dosed(Genotypes):
         assert isinstance(weights, Words) and isinstance(self.called, Dosages)
         if weights.levels == 1 and weights.rows > DIRECT_MASKS:
             return super().squares(weights, sums)
-        return 2 * self.unit * sums - self.called.direct.times(weights.pairs, folded=True)
+        return 2 * self.unit * sums - self.called.whole.direct.times(weights.pairs, folded=True)
+
+
+@dataclass(frozen=True)
+class Unlisted:
+    """Some variants' dosages, for the dense product."""
+
+    direct: Codes
+
+    def times(self, weights: Words) -> Tensor:
+        if weights.rows <= DIRECT_ROWS:
+            return self.direct.times(weights.pairs)
+        return self.planes.times(weights.dense)
+
+    @unlocked_property
+    def planes(self) -> Planes:
+        codes, chosen = self.direct.codes, np.sort(self.direct.order)
+        some = torch.from_numpy(codes if len(chosen) == len(codes) else codes[chosen])
+        planes = CompiledProduct(self.direct.library).genotypes(some, self.direct.unit).called
+        assert isinstance(planes, Planes)
+        return planes
 
 
 @dataclass(frozen=True)
@@ -233,26 +254,25 @@ class Dosages:
 
     def times(self, weights: Weights) -> Tensor:
         assert isinstance(weights, Words)
-        if self.nearest.product.is_narrow and self._shares.mean() > DIRECT_SHARE:
-            return self.direct.times(weights.pairs)
         if not self._routes:
-            return self._whole.times(weights.dense)
-        calls, fractions = self._routes
+            return self.whole.times(weights)
+        calls, fractions, others = self._routes
         sums = self.nearest.sums(calls, weights)
         sums *= self.unit
         fractions.add_to(sums, weights)
+        if len(rows := np.sort(others.direct.order)):
+            sums[rows, : weights.rows] = others.times(weights).T
         return _by_row(sums, weights.rows, self.nearest.product.library)
 
     def add_sets(self, sets: Members, total: Tensor) -> None:
-        Unlinked(self._whole).add_sets(sets, total)
+        Unlinked(self.whole.planes).add_sets(sets, total)
 
     def squared(self) -> Unlinked:
-        return Unlinked(self._whole.squared())
+        return Unlinked(self.whole.planes.squared())
 
     @unlocked_property
-    def direct(self) -> Codes:
-        order = self._shares.argsort(kind="stable")
-        return Codes(self.nearest.product.library, self.codes.numpy(), self.unit, order)
+    def whole(self) -> Unlisted:
+        return self._unlisted(np.arange(len(self.codes)))
 
     @unlocked_property
     def _shares(self) -> np.ndarray:
@@ -261,26 +281,20 @@ class Dosages:
         return calls + self.fractions / self.nearest.samples
 
     @unlocked_property
-    def _routes(self) -> tuple[Route, Route] | None:
+    def _routes(self) -> tuple[Route, Entries, Unlisted] | None:
         product, samples = self.nearest.product, self.nearest.samples
         planes = -(-(2 * self.unit).bit_length() // WORD_BITS)
-        if (is_dense := _better_dense(self._shares, 1.2 * planes * product.breakeven)).all():
+        is_dense = _better_dense(self._shares, 1.2 * planes * product.breakeven)
+        if is_dense.all() or (product.is_narrow and self._shares.mean() > DIRECT_SHARE):
             return None
         listed, others = np.flatnonzero(~is_dense), np.flatnonzero(is_dense)
         lists = (self.codes.numpy(), self.unit), samples, listed, 1.1 * self.fractions[listed].sum()
         entries = Entries.of(product.library, "list_fractions", *lists)
-        dense = self._planes(self.codes[others]) if len(others) else None
-        calls = self.nearest.route(~is_dense)
-        return calls, Route(calls.links[:0], entries, others, dense)
+        return self.nearest.route(~is_dense), entries, self._unlisted(others)
 
-    @unlocked_property
-    def _whole(self) -> Planes:
-        return self._planes(self.codes)
-
-    def _planes(self, codes: Tensor) -> Planes:
-        planes = self.nearest.product.dense.genotypes(codes, self.unit).called
-        assert isinstance(planes, Planes)
-        return planes
+    def _unlisted(self, chosen: np.ndarray) -> Unlisted:
+        order = chosen[self._shares[chosen].argsort()]
+        return Unlisted(Codes(self.nearest.product.library, self.codes.numpy(), self.unit, order))
 
 
 def _better_dense(shares: np.ndarray, breakeven: float) -> np.ndarray:
