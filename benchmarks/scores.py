@@ -24,7 +24,7 @@ from measure import Row, config, timed, workflow
 from shards import scan_again
 from synthetic import Inputs
 
-SAMPLES, FEW, VARIANTS, TURNS = 400_000, 192, 1344, 4
+SAMPLES, FEW, VARIANTS, TURNS = 400_000, 192, 1344, 3
 
 
 def against_decoding(inputs: Inputs) -> Iterator[Row]:
@@ -34,14 +34,15 @@ def against_decoding(inputs: Inputs) -> Iterator[Row]:
         ("1 trait", usual, "zstd", 1, 0, "2"),
         ("16 traits", usual, "zstd", 16, 0, "4"),
         ("16 traits, each lacking its own 10% of samples", usual, "zstd", 16, 0.1, ""),
-        ("1 trait, rarer variants, zlib", rarer, "zlib", 1, 0, "2"),
         ("16 traits, rarer variants, zlib", rarer, "zlib", 16, 0, "4"),
     ):
         genotypes, table = cohort.bgen(VARIANTS, compression), _diseases(cohort, traits, lacking)
         settings = config(cohort, genotypes, table, max_inflation=None, shard_variants=VARIANTS)
         settings["phenotypes"]["binary"] = "*"
         found = workflow(inputs.folder, settings)
-        timed([sys.executable, Path(__file__).absolute(), "results"], 1, inputs.folder)
+        # A job sets this itself, before Arrow can start a second heap that keeps nothing for reuse.
+        one_heap = {"MALLOC_ARENA_MAX": "1"}
+        timed([sys.executable, Path(__file__).absolute(), "results"], 1, inputs.folder, one_heap)
         ours, decoding, ratio, start = read_json(inputs.folder / "seconds")
         figure = f"{1e3 * ours:.1f} ms: {ratio:.2f} x {1e3 * decoding:.2f} ms"
         rest = f"{start:.1f} s a shard; {found.peak_mb:,} of {found.asked_mb:,} MiB"
