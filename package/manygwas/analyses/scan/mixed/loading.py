@@ -107,8 +107,9 @@ def load_model(
         outcomes, plain = np.load(cohort.binary(block.panel), mmap_mode="c")
         cases, held_out = backend.tensor(outcomes == 1), None
         if plan.is_mixed:
-            given = matrices.about().variants, ratios[..., 0] if left_out == WHOLE else None
-            held_out = HeldOut.of(risks, cases, backend.tensor(plain), *given)
+            variants = (about := matrices.about()).variants * (about.kind == "dense")
+            inside = ratios[..., 0] if left_out == WHOLE else None
+            held_out = HeldOut.of(risks, cases, backend.tensor(plain), variants, inside)
         corrections = Corrections(risks, cases, frame, weighted.whitening, held_out)
         return under(Score(weighted, variance, corrections, scanner.dither, backend))
 
