@@ -19,16 +19,22 @@ def null_calls(random, samples, variants, rarest=0.0007):
     return np.add(*draws, dtype=np.int8)
 
 
-def assert_calibrated(name, neg_log10_p, least=0.7, most=1.3):
-    """p < 1e-3 comes about as often as is due, and there is no hit. NaN is no test.
-
-    Chance alone gives ten million tests half a hit, so at full size up to two pass.
-    """
+def tabulated(name, neg_log10_p):
+    """Prints the table's row. Gives the tests, the rate of p < 1e-3 over its due, and hits."""
     values = np.ravel(neg_log10_p)
     values = values[~np.isnan(values)]
     ratios = [(values > digits).sum() * 10.0**digits / len(values) for digits in (3, 5)]
     hits = int((values >= -np.log10(5e-8)).sum())
     print(f"\n| {name} | {len(values):,} | {ratios[0]:.2f} | {ratios[1]:.2f} | {hits} |")
     assert len(values) >= 50_000, "too few tests to tell"
-    assert least <= ratios[0] <= most
-    assert hits <= (2 if len(values) > 4_000_000 else 0)
+    return len(values), ratios[0], hits
+
+
+def assert_calibrated(name, neg_log10_p):
+    """p < 1e-3 comes 0.7 to 1.3 times as often as is due, and there is no hit. NaN is no test.
+
+    Chance alone gives ten million tests half a hit, so at full size up to two pass.
+    """
+    tests, ratio, hits = tabulated(name, neg_log10_p)
+    assert 0.7 <= ratio <= 1.3
+    assert hits <= (2 if tests > 4_000_000 else 0)

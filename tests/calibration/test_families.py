@@ -10,28 +10,28 @@ from families import Families, family_genotypes, standardised
 from manygwas.analyses.scan.mixed.held_out import HeldOut
 from manygwas.kernels.saddlepoint import Listed, Scores, cumulants_of
 from manygwas.project.example import write_bed
-from nulls import assert_calibrated, size
+from nulls import assert_calibrated, size, tabulated
 from studies import write_plink
 
-TESTS, PREVALENCES, POOL = 640_000, (0.01, 0.1), 2000
+TESTS, PREVALENCES, POOL, SIBLINGS = 640_000, (0.01, 0.1), 2000, 4
 
 
-def diseases(study, each, h2=0.5):
-    """The highest liabilities, for each prevalence."""
+def diseases(study, each):
+    """The highest liabilities, whose h2 is a half, for each prevalence."""
     z, shares = standardised(study.genotypes), np.repeat(PREVALENCES, each)
     genetic = z @ study.random.normal(size=(z.shape[1], len(shares))) / z.shape[1] ** 0.5
-    liability = h2**0.5 * genetic + (1 - h2) ** 0.5 * study.random.normal(size=genetic.shape)
+    liability = (genetic + study.random.normal(size=genetic.shape)) / 2**0.5
     ranks = pd.DataFrame(liability + 0.2 * study.covariates[["pc"]].to_numpy()).rank(pct=True)
     return (1.0 * (ranks > 1 - shares)).add_prefix("y")
 
 
-def write_null_variants(study, pools, siblings):
+def write_null_variants(study, pools):
     """Half are under 1%. Each pool deals the same sibships' calls to other families."""
     count = len(study.ids)
     frequency = np.hstack([np.geomspace(*ends, POOL // 2) for ends in ((0.002, 0.01), (0.01, 0.5))])
-    calls = family_genotypes(study.random, count, frequency, siblings).T.astype(np.int8, order="C")
-    sibships = calls.reshape(POOL, -1, siblings)
-    orders = (study.random.permutation(count // siblings) for _ in range(pools))
+    calls = family_genotypes(study.random, count, frequency, SIBLINGS).T.astype(np.int8, order="C")
+    sibships = calls.reshape(POOL, -1, SIBLINGS)
+    orders = (study.random.permutation(count // SIBLINGS) for _ in range(pools))
     path = study.folder / "null.bed"
     write_plink(path, np.zeros((count, 1)), study.ids)
     write_bed(path, (sibships.take(order, 1).reshape(POOL, -1) for order in orders))
@@ -40,14 +40,14 @@ def write_null_variants(study, pools, siblings):
     return path
 
 
-def null_p(study, each, pools, siblings=4, **mixed):
+def null_p(study, each, pools):
     """By prevalence, and by whether the variant is rare."""
     study.traits = diseases(study, each)
     array = write_plink(study.folder / "array", study.genotypes, study.ids, study.variants)
     results = study.mixed(
-        genotypes={"path": write_null_variants(study, pools, siblings)},
+        genotypes={"path": write_null_variants(study, pools)},
         phenotypes={"binary": "y*"},
-        mixed={"genotypes": array, "exact_samples": 0, **mixed},
+        mixed={"genotypes": array, "exact_samples": 0},
         scan={"max_inflation": None},
     )
     for name, prevalence in zip(study.traits, np.repeat(PREVALENCES, each), strict=True):
@@ -62,13 +62,15 @@ def test_one_and_ten_percent_of_cases_with_rare_and_common_variants(tmp_path):
     samples, each, pools = (4000, 10, 50) if is_full else (2000, 8, 20)
     found = {}
     for seed in range(size(TESTS) // (2 * each * pools * POOL)):
-        study = Families(tmp_path, samples, variants=3000, chromosomes=20, seed=seed)
+        study = Families(tmp_path, samples, variants=3000, chromosomes=20, seed=seed, siblings=SIBLINGS)
         for key, values in null_p(study, each, pools):
             found.setdefault(key, []).append(values)
     assert len(found) == 4
     for (prevalence, is_rare), values in sorted(found.items()):
         name = f"{prevalence:.0%} cases in families, {'rare' if is_rare else 'common'} variants"
-        assert_calibrated(name, np.hstack(values), *(0.8, 1.25) * is_full)
+        ratio = tabulated(name, np.hstack(values))[1]
+        assert 0.8 <= ratio <= 1.25 if is_full else 0.7 <= ratio <= 1.3
+    assert_calibrated("all four", np.hstack([some for each in found.values() for some in each]))
 
 
 @pytest.mark.parametrize("carriers", [8, 30, 300, 1500])
