@@ -62,7 +62,9 @@ def test_one_and_ten_percent_of_cases_with_rare_and_common_variants(tmp_path):
     samples, each, pools = (4000, 10, 50) if is_full else (2000, 8, 20)
     found = {}
     for seed in range(size(TESTS) // (2 * each * pools * POOL)):
-        study = Families(tmp_path, samples, variants=3000, chromosomes=20, seed=seed, siblings=SIBLINGS)
+        study = Families(
+            tmp_path, samples, variants=3000, chromosomes=20, seed=seed, siblings=SIBLINGS
+        )
         for key, values in null_p(study, each, pools):
             found.setdefault(key, []).append(values)
     assert len(found) == 4

@@ -6,6 +6,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy.special import expit, log_ndtr, logit
 from statsmodels.discrete.discrete_model import Logit
 
@@ -19,6 +20,8 @@ from families import (
     penalised_fit,
     saddlepoint_p,
 )
+from manygwas.analyses.scan.mixed.corrections import Corrections
+from manygwas.analyses.scan.mixed.effects import Effects
 from manygwas.analyses.scan.mixed.score import Score
 from studies import write_plink
 
@@ -208,6 +211,32 @@ def test_dosages_in_the_tail_have_the_p_of_every_sample_and_firths_beta(tmp_path
         if abs(row.t) > 2.1:
             p = saddlepoint_p(abs(g @ (y - risks)), g, risks)
             assert row.neg_log10_p == pytest.approx(-np.log10(p), rel=0.05)
+
+
+def test_the_corrections_of_a_gpu_are_those_of_the_compiled_kernels(tmp_path, monkeypatch):
+    study = Families(tmp_path, samples=400, variants=600, chromosomes=1)
+    study.traits = pd.DataFrame({"rare": study.disease(0.8, 0.05), "half": study.disease(0.8, 0.5)})
+    study.traits.loc[::7, "half"] = np.nan
+    study.genotypes[:, 300:] = study.random.binomial(2, np.tile([0.02, 0.98], 150), (400, 300))
+    study.genotypes[:, 0] = study.random.binomial(2, 0.05 + 0.8 * study.traits["rare"])
+    study.genotypes[::41, ::3] = np.nan
+    settings = {"phenotypes": {"binary": "*"}, "mixed": {"exact_samples": 0}}
+    expected = study.mixed(**settings).region("1", 0, 10**6)
+
+    def on_no_default_device(*arguments, applied=Corrections.applied):
+        with torch.device("meta"):
+            return applied(*arguments)
+
+    monkeypatch.setattr(Corrections, "applied", on_no_default_device)
+    monkeypatch.setattr("manygwas.analyses.scan.mixed.compiled_terms.for_decoding", lambda: None)
+    for name in ("HOST_BATCH", "HOST_LISTED"):
+        monkeypatch.setattr(f"manygwas.analyses.scan.mixed.terms.{name}", 2000)
+    with mock.patch.object(
+        Effects, "_by_carrier", autospec=True, side_effect=Effects._by_carrier
+    ) as by_carrier:
+        found = study.mixed(**settings).region("1", 0, 10**6)
+    assert by_carrier.called and found["neg_log10_p"].max() > 7.31
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-4)
 
 
 def test_what_is_no_binary_trait_is_refused(study):

@@ -45,7 +45,7 @@ class CompiledTerms(Terms):
         self, block: Block | PackedBlock, chosen: Chosen, risks: Tensor, counts: Tensor
     ) -> Listed:
         chunks = counts // CHUNK + 1
-        terms = torch.zeros(2, int(chunks.sum()), CHUNK)
+        terms = risks.new_zeros(2, int(chunks.sum()), CHUNK)
         listed = CompiledListed(chunks, terms[0], terms[1], self._library)
         self._walk(block, chosen, risks, None, CHUNK * listed.starts.numpy(), *terms.numpy())
         return listed
