@@ -239,7 +239,8 @@ class OnEachDevice(unittest.TestCase):
         problem = Problem(np.nan_to_num(calls.T), traits[:, 3], subsets, (9, 9, 9))
         one = Standardised.of(problem.x, problem.y, subsets[1])
         others = problem.x[:, ~subsets[1]] - one.centre[:, None]
-        found = [batched_solver(torch.device(name), 1e-7)([problem])[0][1] for name in DEVICES]
+        solvers = [batched_solver(torch.device(name), 1e-7) for name in DEVICES]
+        found = [solver.solve([problem])[0][1] for solver in solvers]
         for number, (alpha, penalties) in enumerate(zip(ALPHAS, one.lambdas(), strict=True)):
             expected = plain_net(one, alpha, penalties[8]) @ others + one.y_centre
             assert np.ptp(expected) > 0

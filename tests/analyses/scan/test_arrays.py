@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from manygwas import InputError, scan_arrays
 from manygwas.analyses.scan import arrays
-from manygwas.compute import engine
 from manygwas.compute.backend import Backend, choose_backend
+from manygwas.compute.sums import BlockSums
 from manygwas.errors import AccuracyError
 from oracle import assert_accurate, is_testable, least_squares
 from products import PRODUCTS
@@ -152,8 +152,8 @@ def test_missing_covariates_and_integer_missing_codes():
 
 
 def test_the_first_block_check_catches_a_wrong_product(monkeypatch):
-    real = engine.linear.centred
-    monkeypatch.setattr(engine.linear, "centred", lambda *sums: real(*sums) * 1.01)
+    real = BlockSums._products
+    monkeypatch.setattr(BlockSums, "_products", lambda *given: (real(*given)[0] * 1.01, None))
     with pytest.raises(AccuracyError, match="self-check"):
         scan_arrays(*simple())
 
