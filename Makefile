@@ -22,7 +22,7 @@ test-gpu:
 # For a processor that lacks it. Needs SIMDe's headers.
 test-avx512: .venv/installed
 	MANYGWAS_EMULATE_AVX512=1 $(BIN)/pytest tests/kernels/test_product.py tests/kernels/test_linkage.py \
-		tests/analyses/scan/mixed/test_kernels.py
+		tests/analyses/scan/mixed/test_kernels.py tests/analyses/scan/mixed/test_terms.py
 
 # The null simulations of the tests, at full size. Prints the table in docs/method.md.
 calibration: .venv/installed

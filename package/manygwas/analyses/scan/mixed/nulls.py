@@ -80,7 +80,7 @@ class NullJob:
         return self._save(Fit(WHOLE, scores, None, values), out) | self._diagonals(traits)
 
     def _groups(self, wanted: list[int]) -> Iterator[list[int]]:
-        """Decoding streamed calls costs as much as two dozen vectors, so a pass serves more."""
+        """Reading streamed calls costs as much as several vectors, so a pass serves more."""
         if WHOLE in wanted:
             yield [WHOLE]
         size = 1 if self._is_dense else max(1, min(256, self._width) // len(self.traits))

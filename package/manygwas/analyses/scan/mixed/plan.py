@@ -25,7 +25,7 @@ def probe_count(samples: int) -> int:
 
 
 def solved_together(samples: int, streamed_variants: int) -> int:
-    return int(np.clip(2**25 // max(samples, streamed_variants // 4), 16, 2048))
+    return int(np.clip(2**25 // max(samples, streamed_variants), 16, 2048))
 
 
 def holds_dense(about: Matrix, samples: int, traits: int) -> bool:
@@ -55,7 +55,7 @@ def null_tasks(number: int, cohort: CohortRecord, about: Matrix | None) -> Itera
             dense, variants = holds_dense(about, samples, traits), about.variants
             width = solved_together(samples, 0 if dense else variants)
             size += samples * (variants // 4 + 8 * 16 * width)
-            size += 12 * samples**2 if dense else 4 * width * variants
+            size += 12 * samples**2 if dense else 48 * width * variants
             own = traits if is_binary else panel.patterns
             load = (traits + own * probe_count(samples) // 8) * (1 + is_binary)
             operations = _operations(about, samples, load)[not dense]
