@@ -115,7 +115,7 @@ def _doing_without_triton(backend: Backend, demanded: bool) -> Iterator[None]:
             raise InputError(f"{problem} Set {LIMIT_VARIABLE}=torch, and run again.") from error
         if demanded:
             raise InputError(f"{problem} Unset {LIMIT_VARIABLE} to do without them.") from error
-        logger.warning(f"{problem} This job uses torch, which gives the same results.")
+        logger.warning(f"{problem} This job uses torch, which gives a scan the same results.")
 
 
 def _fused(backend: Backend, demanded: bool) -> Backend:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:  # a shard imports this, and runs without pydantic
     from manygwas.config import Config
 
 HERE = "manygwas.analyses.prepare"
-MAX_DENSE_SAMPLES = 30_000  # of a matrix that is read or written
+MAX_DENSE_SAMPLES = 30_000  # of a matrix that is held whole. Two such take 7.2 GB.
 VARIANT_LISTS = ("variants.extract", "variants.exclude")
 
 

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from manygwas.analyses.prepare.records import CohortRecord, Matrix
-from manygwas.analyses.prepare.steps import RELATIONSHIP
+from manygwas.analyses.prepare.steps import MAX_DENSE_SAMPLES, RELATIONSHIP
 from manygwas.analyses.scan.plan import NullBlock
 from manygwas.compute.gpu_needs import GpuNeeds
 from manygwas.steps.tasks import Cost, Task
 from manygwas.system.files import digest_of
 
-MAX_DENSE_SAMPLES = 30_000  # two such matrices take 7.2 GB
 EXACT_TRACE_SAMPLES = 512
 # Products with K that a trait needs for each chromosome, and cautious operations a second.
 PRODUCTS, CORE_SPEED, GPU_SPEED = 40, 4e10, 2.5e13
