@@ -15,8 +15,9 @@ from manygwas.analyses.cross_trait.layout import CrossTraitLayout
 from manygwas.analyses.cross_trait.reference import Reference
 from manygwas.project import bundled
 from manygwas.sumstats import catalogue, frequencies, listing
+from manygwas.sumstats.changes import HARMONISING
 from manygwas.sumstats.harmonise import REASONS
-from manygwas.sumstats.studies import DESCRIBING, HARMONISING
+from manygwas.sumstats.studies import DESCRIBING
 from manygwas.tables.tsv import write_tsv
 from measure import Cost, Row, baseline, save_config, timed
 from synthetic import Inputs

@@ -12,7 +12,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 class Mirror:
     def __init__(self, root):
         self.root, self.address, self.token = root, "", "header.claims.signature-7f3a"
-        self.faults = {}  # by path, what the next requests meet: a status, or "cut"
+        self.faults = {}  # by path, what the next requests meet: a status, "cut" or "unsized"
         self.studies = {}  # OpenGWAS's table, by ID. Its files are ID/ID.vcf.gz.
         self.requests, self.authorised = Counter(), set()  # paths; those that came with a login
         root.mkdir(exist_ok=True)
@@ -38,6 +38,10 @@ class Handler(SimpleHTTPRequestHandler):
         if (fault := self.fault()) == "cut":
             with self.send_head() as stream:
                 self.wfile.write(stream.read(1000))
+        elif fault == "unsized":
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write((self.mirror.root / self.path[1:]).read_bytes())
         elif fault:
             self.send_error(fault)
         else:

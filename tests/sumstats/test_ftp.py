@@ -48,7 +48,8 @@ def test_a_cut_transfer_is_repeated_and_never_kept(ftp, tmp_path):
     address, cuts, users = ftp
     cuts += [1000] * 5
     with pytest.raises(downloads.UnreachableError, match=r"in 3 attempts.*1,000 of 10,240 bytes"):
-        downloads.fetch(address, tmp_path)
+        downloads.fetch(address, tmp_path / "a", "a")
     assert not list(tmp_path.iterdir())
-    assert downloads.fetch(address, tmp_path).read_bytes() == CONTENT
+    downloads.fetch(address, tmp_path / "a", "a")
+    assert (tmp_path / "a").read_bytes() == CONTENT
     assert users == {"anonymous"}

@@ -133,6 +133,7 @@ class Outside(Section):
     manifest: Paths | None = Field(None, description="Tables that list more of them.")
     skip_faulty: bool = Field(False, description="Go on without a file that cannot be used.")
     mirrors: Mirrors = Mirrors.model_validate({})
+    max_download_mb: float | None = Field(None, gt=0, description="A larger file is refused.")
     reference_build: Build | None = Field(None, description="By default `genome_build`.")
     chain: FilePath | None = Field(None, description="From the other build to the reference's.")
     catalogue: FilePath | None = Field(None, description="A lasting folder of harmonised traits.")

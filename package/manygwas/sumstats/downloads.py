@@ -1,36 +1,45 @@
-"""Fetching files, with retries."""
+"""Fetching files, with retries and a limit on their size."""
 
 import logging
-import shutil
 import urllib.request
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
 from http.client import HTTPException
 from pathlib import Path
 from typing import TypeVar
 from urllib.error import HTTPError
+from urllib.request import Request
 
 import tenacity
 
 from manygwas.errors import InputError
-from manygwas.system.files import atomic, digest_of
+from manygwas.system.files import atomic
+from manygwas.system.progress import Progress
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 PAUSES = (2.0, 10.0, 60.0)  # seconds before each further attempt
 TIMEOUT, BRIEF_TIMEOUT = 120, 30
+PAGE_MB = 20  # the most that a listing, metadata or an answer of an API may have
 
 
 class UnreachableError(InputError):
     """A failure that may pass, and so is never a reason to go on without a trait."""
 
 
-def fetch(address: str, folder: Path, name: str | None = None, patient: bool = True) -> Path:
-    """`name` stands for an address that is secret, or is another each time."""
-    if not (path := folder / digest_of(name or address)).exists():
-        attempted(partial(_copy, address, path), name or address.partition("?")[0], patient)
-    return path
+def fetch(address: str, path: Path, shown: str, limit_mb: float | None = None) -> None:
+    """`shown` is what messages call it, since an address may be secret."""
+
+    def copy(timeout: float) -> None:
+        fix = "Give a smaller file, or raise `cross_trait.max_download_mb`."
+        with atomic(path) as private, private.open("wb") as stream:
+            stream.writelines(_pieces(address, shown, timeout, limit_mb, fix))
+
+    attempted(copy, shown)
+
+
+def page(request: str | Request, shown: str, timeout: float) -> bytes:
+    return b"".join(_pieces(request, shown, timeout, PAGE_MB, "Check `cross_trait.mirrors`."))
 
 
 def attempted(request: Callable[[float], T], shown: str, patient: bool = True) -> T:
@@ -64,12 +73,21 @@ def _may_pass(error: BaseException) -> bool:
     return isinstance(error, OSError | HTTPException | ValueError) and not is_final
 
 
-def _copy(address: str, path: Path, timeout: float) -> None:
-    with (
-        urllib.request.urlopen(address, timeout=timeout) as reply,
-        atomic(path) as private,
-        private.open("wb") as stream,
-    ):
-        shutil.copyfileobj(reply, stream, 2**20)
-        if (size := int(reply.headers.get("Content-Length") or stream.tell())) != stream.tell():
-            raise ConnectionError(f"it ended after {stream.tell():,} of {size:,} bytes")
+def _pieces(
+    request: str | Request, shown: str, timeout: float, limit_mb: float | None, fix: str
+) -> Iterator[bytes]:
+    """A server may state no size, or a false one, so what arrives is counted too."""
+
+    def require_within(size: float) -> None:
+        if limit_mb and size > 1e6 * limit_mb:
+            raise InputError(f"{shown} is over the limit of {limit_mb:,g} MB for a download. {fix}")
+
+    with urllib.request.urlopen(request, timeout=timeout) as reply:
+        require_within(stated := int(reply.headers.get("Content-Length") or 0))
+        progress = Progress(f"bytes of {shown}", stated)
+        while data := reply.read(2**20):
+            progress.advance(len(data))
+            require_within(progress.done)
+            yield data
+    if stated and progress.done != stated:
+        raise ConnectionError(f"it ended after {progress.done:,.0f} of {stated:,} bytes")

@@ -8,6 +8,7 @@ import numpy as np
 from manygwas.errors import Causes, InputError
 from manygwas.sumstats import frequencies
 from manygwas.sumstats.catalogue import Record
+from manygwas.sumstats.changes import HARMONISING
 from manygwas.sumstats.config import Outside, Sumstats
 from manygwas.sumstats.effects import check_signs, z_scores
 from manygwas.sumstats.liftover import LIFTED, OTHER
@@ -147,7 +148,7 @@ def on_reference(tests: Values, matcher: Matcher) -> Harmonised:
 
     arrays = {"z": tests["z"] * np.sign(orientation)} | ({"n": n} if len(n) and np.ptp(n) else {})
     arrays |= {"kind": np.abs(orientation)} if matcher.orientation is None else {}
-    record = Record(float(n.mean(dtype=np.float64)) if len(n) else 0.0)
+    record = Record(float(n.mean(dtype=np.float64)) if len(n) else 0.0, harmonising=HARMONISING)
     if "eaf" in tests:
         weak = spread(frequencies.of_weak_allele(tests["eaf"], orientation))
         record = replace(record, frequencies=frequencies.sketch(weak))

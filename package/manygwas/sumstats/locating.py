@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,8 +14,9 @@ import yaml
 from manygwas.errors import InputError
 from manygwas.sumstats import opengwas
 from manygwas.sumstats.config import ACCESSION, NEALE, OPENGWAS, Mirrors, is_remote
-from manygwas.sumstats.downloads import UnreachableError, fetch
+from manygwas.sumstats.downloads import UnreachableError, attempted, fetch, page
 from manygwas.sumstats.studies import METADATA
+from manygwas.system.files import digest_of
 
 BUILDS = {"GRCh37": r"(?i)GRCh37|hg19|\bb?37\b", "GRCh38": r"(?i)GRCh38|hg38|\bb?38\b"}
 BIOMARKERS = r"30[678]\d\d(_\w+)?"  # whose files the Neale lab names otherwise
@@ -33,13 +34,16 @@ class Located:
 
 
 @contextmanager
-def fetched(given: str, folder: Path, mirrors: Mirrors) -> Iterator[tuple[Path, Located]]:
+def fetched(
+    given: str, folder: Path, mirrors: Mirrors, limit_mb: float | None = None
+) -> Iterator[tuple[Path, Located]]:
     """A download stays in `folder` unless all goes well, for a corrected config to reuse."""
     found = located(given, mirrors, folder)
     if not is_remote(given):
         yield Path(given), found
         return
-    path = fetch(found.address, folder, found.name if found.is_signed else None)
+    if not (path := folder / digest_of(found.name if found.is_signed else found.address)).exists():
+        fetch(found.address, path, found.name, limit_mb)
     if found.md5 and found.md5 != _md5(path):
         path.unlink()
         raise UnreachableError(f"{found.name} does not have its published checksum. Run again.")
@@ -56,7 +60,7 @@ def located(given: str, mirrors: Mirrors, scratch: Path, patient: bool = True) -
         found, beside = Located(given, given), Path(given + METADATA)
         return _described(found, beside.read_bytes(), str(beside)) if beside.exists() else found
     if ACCESSION.fullmatch(given):
-        return _in_catalog(given, mirrors.gwas_catalog, partial(_page, scratch, patient))
+        return _in_catalog(given, mirrors.gwas_catalog, patient)
     if match := NEALE.fullmatch(given):
         code, sex = match["code"], match["sex"] or "both_sexes"
         ending = "varorder.tsv.bgz" if re.fullmatch(BIOMARKERS, code) else "tsv.bgz"
@@ -73,11 +77,14 @@ def located(given: str, mirrors: Mirrors, scratch: Path, patient: bool = True) -
     return Located(given, given.partition("?")[0])  # a query may hold a token
 
 
-def _in_catalog(accession: str, catalog: str, page: Callable[[str], bytes]) -> Located:
+def _in_catalog(accession: str, catalog: str, patient: bool) -> Located:
     """Harmonised files come first: they always have rsIDs and standard headings."""
 
+    def content(address: str) -> bytes:
+        return attempted(partial(page, address, address), address, patient)
+
     def listing(address: str) -> list[str]:
-        text = page(address).decode(errors="replace")
+        text = content(address).decode(errors="replace")
         return sorted(set(re.findall(r'href="([^"/?]+/?)"', text)))
 
     digits = accession.removeprefix("GCST")
@@ -96,13 +103,7 @@ def _in_catalog(accession: str, catalog: str, page: Callable[[str], bytes]) -> L
     found = Located(address := folder + files[0], address)
     if files[0] + METADATA not in names:
         return found
-    return _described(found, page(address + METADATA), address)
-
-
-def _page(scratch: Path, patient: bool, address: str) -> bytes:
-    content = (path := fetch(address, scratch, patient=patient)).read_bytes()
-    path.unlink(missing_ok=True)
-    return content
+    return _described(found, content(address + METADATA), address)
 
 
 def _described(found: Located, metadata: bytes, name: str) -> Located:

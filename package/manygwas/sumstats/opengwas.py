@@ -11,7 +11,7 @@ from typing import Any
 from urllib.error import HTTPError
 
 from manygwas.errors import InputError
-from manygwas.sumstats.downloads import UnreachableError, attempted
+from manygwas.sumstats.downloads import UnreachableError, attempted, page
 from manygwas.system.files import read_json, write_json
 
 TOKEN_VARIABLE = "OPENGWAS_JWT"  # as in OpenGWAS's own clients
@@ -43,8 +43,7 @@ def _ask(api: str, call: str, name: str, scratch: Path, patient: bool) -> Any:
         with suppress(FileNotFoundError):
             _require_allowance(read_json(pause)["until"])
         try:
-            with urllib.request.urlopen(request, timeout=timeout) as reply:
-                return json.load(reply) or []
+            return json.loads(page(request, shown, timeout)) or []
         except HTTPError as error:
             if error.code == 429:
                 wait = error.headers.get("Retry-After", "")

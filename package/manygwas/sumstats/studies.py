@@ -13,12 +13,10 @@ from pydantic import ValidationError
 from manygwas.errors import Causes, InputError, a_few
 from manygwas.genotypes.files import by_chromosome, numbered
 from manygwas.sumstats import published
+from manygwas.sumstats.changes import HARMONISING
 from manygwas.sumstats.config import Outside, Sumstats, is_remote
 from manygwas.system.files import digest_of, require_file
 
-# Any change to what harmonising gives adds a sentence: catalogues then harmonise their files again.
-CHANGES: tuple[str, ...] = ()
-HARMONISING = 3 + len(CHANGES)
 METADATA = "-meta.yaml"  # GWAS-SSF's, beside a file
 DESCRIBING = ("group", "description", "citation")
 # As columns of any manifest.

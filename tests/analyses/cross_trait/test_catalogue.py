@@ -81,6 +81,23 @@ def test_downloads_are_retried_and_failures_lose_nothing(world, server):
     assert server.requests["/d"] == 1
 
 
+def test_a_download_over_the_limit_is_refused_at_once(world, server, monkeypatch):
+    server.publish("a", text := Path(world.write("a", world.study())).read_text())
+    server.publish("small", text[: text.index("rs701")])
+    server.publish("unsized", text)
+    # The first is cut short, so only its stated size can have it refused.
+    server.faults = {"/a": ["cut"], "/unsized": ["unsized"]}
+    sumstats = {name: f"{server.address}/{name}" for name in ("a", "small", "unsized")}
+    found = world.run(sumstats=sumstats, max_download_mb=0.03, skip_faulty=True)
+    status = found.counts["status"]
+    assert status["small"] == "ok" and set(server.requests.values()) == {1}
+    assert status[["a", "unsized"]].str.contains("limit of 0.03 MB.*max_download_mb").all()
+    assert not list(found.folder.glob("catalogue/downloads/*"))
+    monkeypatch.setattr(downloads, "PAGE_MB", 0.03)
+    with pytest.raises(InputError, match="page is over the limit"):
+        downloads.page(sumstats["a"], "page", 60)
+
+
 def test_accessions_and_published_manifests_resolve(world, server):
     study = world.study().query("0.05 < eaf < 0.95")
     rows = list(study.itertuples())

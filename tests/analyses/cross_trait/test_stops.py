@@ -1,5 +1,6 @@
 """Files and references that would give a wrong number: each gets the right one, or a stop."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,10 @@ import pytest
 from architecture import World, analyse, harmonised
 from manygwas import InputError
 from manygwas.analyses.cross_trait.reference import Reference
+from manygwas.sumstats import listing
+from manygwas.sumstats.catalogue import Record
+from manygwas.sumstats.changes import CHANGES, touching
+from manygwas.sumstats.harmonise import REASONS
 from manygwas.system.sealed import read_record, write_record
 from studies import Study, run_step, write_plink
 
@@ -229,27 +234,56 @@ def test_a_catalogues_entry_with_a_known_fault_is_not_used(world, tmp_path):
 
 def test_an_earlier_versions_entries_are_read_again_where_their_files_are(world, tmp_path):
     study = world.clean.assign(r2=np.where(np.arange(4000) % 10 == 0, 0.3, 1))
-    files = {name: write(world, name, study, USUAL[:-2] + " r2") for name in ("here", "gone")}
-    misread = {"n": 5000, "columns": {"info": None}}
+    names = ("here", "gone", "misread")
+    files = {name: write(world, name, study, USUAL[:-2] + " r2") for name in names}
+    misread = {"n": 5000, "columns": {"info": None}, "group": "Blood"}
     sumstats = {name: misread | {"path": path} for name, path in files.items()}
+    sumstats["gone"]["columns"] = {}
     sumstats["halved"] = {"path": write(world, "halved", study), "n": 2500}
     sumstats["set"] = sumstats["halved"]
     settings = {"ld_scores": world.scores, "catalogue": tmp_path}
-    world.run(sumstats=sumstats, **settings)
+    world.run(sumstats=sumstats, against=[], **settings)
     for path in tmp_path.glob("*/*.json"):
         record = read_record(path) | {"harmonising": 2}
         if record["trait"] != "set":  # as the first version wrote them
-            del record["harmonising"], record["source"]
+            del record["harmonising"], record["source"], record["columns"], record["not_found"]
         write_record(path, record)
-    Path(files["gone"]).unlink()
+    for name in names[1:]:
+        Path(files[name]).unlink()
     before = {path: path.read_bytes() for path in tmp_path.glob("*/*")}
-    with pytest.raises(InputError, match=r"^The catalogue's 'halved' .* now gives another N"):
+    with pytest.raises(InputError) as caught:
         world.run(**settings)
+    halved, misread = caught.value.causes
+    assert re.search(r"^The catalogue's 'halved' .* now gives another N", halved)
+    assert re.search(r"^The catalogue's 'misread' .* may be wrong .* such as R2", misread)
     found = world.run(**settings, skip_faulty=True)
-    counts = found.counts.drop("halved")[["info", "n"]]
-    assert counts.T.to_dict("list") == {"here": [400, 5000], "gone": [0, 5000], "set": [0, 2500]}
+    counts = found.counts.drop(["halved", "misread"])[["info", "n"]]
+    assert counts.T.to_dict("list") == {"here": [400, 5000], "gone": [400, 5000], "set": [0, 2500]}
+    assert found.counts.loc["misread", "status"] == misread
+    assert found.counts.loc["here", "group"] == "Blood"
     assert "('gone') are as an earlier version" in found.warnings
     assert {path: path.read_bytes() for path in tmp_path.glob("*/*")} == before
+    assert len(listing.entries(tmp_path)) == 5
+
+
+@pytest.mark.parametrize(
+    ("record", "dropped", "expected"),
+    [
+        ({"format": "ldsc"}, {}, []),
+        ({"format": "ldsc"}, {"duplicate": 100}, [1]),
+        ({"format": "fastgwa"}, {"p_value": 20}, [0]),
+        ({"format": "plink2"}, {"flagged": 1000}, [0]),
+        ({"format": "plink2"}, {"flagged": 9}, []),
+        ({"format": "gwas-ssf", "columns": "p=P"}, {}, []),
+        ({"format": "gwas-ssf", "columns": "p=P", "not_found": "eaf info"}, {}, [1]),
+        ({"format": "bolt-lmm", "columns": "p=P"}, {}, [1]),
+        ({"format": "saige", "case_share": 0.1}, {}, []),
+        ({"format": "bolt-lmm", "harmonising": 3}, {}, []),
+    ],
+)
+def test_a_change_touches_the_traits_whose_records_cannot_rule_it_out(record, dropped, expected):
+    record = Record(5000, kept=1000, dropped=dict.fromkeys(REASONS, 0) | dropped, **record)
+    assert [n for n, one in enumerate(CHANGES[:2]) if one.text in touching(record)] == expected
 
 
 def test_a_pattern_may_not_lack_its_first_or_last_chromosome(world, tmp_path):

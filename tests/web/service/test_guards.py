@@ -23,6 +23,7 @@ from manygwas.web.service import processes
 from manygwas.web.service.accounts import DAY
 from manygwas.web.service.database import VERSIONS, Database
 from manygwas.web.service.inputs import one_line
+from mirrors import serving
 from outside import ROOT
 
 FORMATS = Path(__file__).with_name("formats")
@@ -100,6 +101,17 @@ def test_users_can_give_no_path_or_address(hosted, monkeypatch):
     job = key_of(ann.submit(first := ann.bring(TABLE, path="data/EUR.fam", format="ldsc")))
     config = read_config_file(site.home.jobs / job / "config.yaml")
     assert config["cross_trait"]["sumstats"] == {"mine": {"path": f"upload-{first[6:]}"}}
+
+
+def test_the_limit_on_uploads_is_also_that_of_a_job_s_downloads(hosted, tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with serving(tmp_path / "mirror") as mirror:
+        mirror.publish("50.gwas.imputed_v3.both_sexes.tsv.bgz", TABLE)
+        site = hosted(mirrors={"neale": mirror.address}, limits={"upload_mb": 0.1})
+        key = key_of((ann := site.member()).post("inputs", source="neale", study="50"))
+    ann.post(f"inputs/{key}", name="mine")
+    config = read_config_file(site.home.jobs / key_of(ann.submit(f"input:{key}")) / "config.yaml")
+    assert config["cross_trait"]["max_download_mb"] == 0.1
 
 
 def test_what_a_job_would_stop_for_is_refused_before_it_is_queued(hosted):

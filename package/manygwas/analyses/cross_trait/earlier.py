@@ -14,10 +14,12 @@ from manygwas.errors import InputError
 from manygwas.steps.job import Job
 from manygwas.sumstats import catalogue
 from manygwas.sumstats.catalogue import Record, Trait
+from manygwas.sumstats.changes import HARMONISING, touching
 from manygwas.sumstats.config import Sumstats
 from manygwas.sumstats.headings import UnnamedError
-from manygwas.sumstats.studies import HARMONISING, record_name
+from manygwas.sumstats.studies import DESCRIBING, record_name
 from manygwas.system.files import sampled_digest
+from manygwas.system.progress import Progress
 
 # How records that have no `harmonising` describe a result that is wrong, or rests on a guess.
 UNSIGNED = "all effects are positive"
@@ -40,19 +42,30 @@ def renewed(
     """Those that cannot be used go to `faults`. The catalogue itself stays as it is, since it may
     be shared, and the run's own folder holds what is read again."""
     uses_signs = len(traits) > 1 or job.config.section(CrossTrait).uses("lava")
+    progress = Progress("earlier traits", sum(map(is_earlier, traits)))
     for trait in traits:
         try:
-            if is_earlier(trait):
-                _require_no_known_fault(trait, uses_signs)
-                if study := _study(trait):
-                    trait = _again(job, trait, study)
-            yield trait
+            yield _usable(job, trait, uses_signs) if is_earlier(trait) else trait
         except InputError as error:
             faults[trait.name] = (
                 f"The catalogue's '{trait.name}' is from an earlier version. {error} Name its file "
                 f"in `cross_trait.sumstats.{trait.name}.path`, to harmonise it again, or delete "
-                f"{trait.folder}/{record_name(trait.name)}."
+                f"{trait.folder}/{record_name(trait.name)}. `cross_trait.skip_faulty: true` goes "
+                "on without it."
             )
+        progress.advance(is_earlier(trait))
+
+
+def _usable(job: Job[CrossTraitLayout], trait: Trait, uses_signs: bool) -> Trait:
+    _require_no_known_fault(trait, uses_signs)
+    if (study := _study(trait)) and (record := _again(job, trait, study)):
+        return replace(trait, folder=str(_folder(job.layout, trait)), record=record)
+    if changes := touching(trait.record):
+        raise InputError(
+            "Its files or settings are gone, and its numbers may be wrong without these changes: "
+            + " ".join(changes)
+        )
+    return trait
 
 
 def _require_no_known_fault(trait: Trait, uses_signs: bool) -> None:
@@ -73,8 +86,8 @@ def _study(trait: Trait) -> Sumstats | None:
     return Sumstats.model_validate(given) if found and found == [*digests.values()] else None
 
 
-def _again(job: Job[CrossTraitLayout], trait: Trait, study: Sumstats) -> Trait:
-    old, subfolder = trait.record, Path(trait.folder).name
+def _again(job: Job[CrossTraitLayout], trait: Trait, study: Sumstats) -> Record | None:
+    old, chain = trait.record, job.config.section(CrossTrait).chain
 
     def work(out: CrossTraitLayout) -> Record | None:
         # The first records do not hold their config, so what it said is taken from their results.
@@ -91,11 +104,12 @@ def _again(job: Job[CrossTraitLayout], trait: Trait, study: Sumstats) -> Trait:
                     "was misread, or had settings that the catalogue does not hold."
                 )
             record = replace(record, case_share=old.case_share or record.case_share)
-        return catalogue.save(out.read_again / subfolder, trait.name, arrays, record)
+        said = {key: getattr(old, key) for key in ("prevalence", "population", *DESCRIBING)}
+        return catalogue.save(_folder(out, trait), trait.name, arrays, replace(record, **said))
 
-    found = job.part(OUTSIDE.key(job.config, subfolder, old), work, Record)
-    return (
-        replace(trait, folder=str(job.layout.read_again / subfolder), record=found)
-        if found
-        else trait
-    )
+    key = OUTSIDE.key(job.config, Path(trait.folder).name, old, chain and job.digests[chain])
+    return job.part(key, work, Record)
+
+
+def _folder(layout: CrossTraitLayout, trait: Trait) -> Path:
+    return layout.read_again / Path(trait.folder).name

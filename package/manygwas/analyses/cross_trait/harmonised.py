@@ -17,9 +17,10 @@ from manygwas.analyses.cross_trait.reference import Reference
 from manygwas.errors import InputError, suggestion
 from manygwas.sumstats import catalogue, listing
 from manygwas.sumstats.catalogue import Trait
+from manygwas.sumstats.changes import FIRST_WITH_STEPS
 from manygwas.sumstats.config import SOLE_POPULATION
 from manygwas.sumstats.matching import orientations
-from manygwas.sumstats.studies import HARMONISING, record_name
+from manygwas.sumstats.studies import record_name
 from manygwas.system.files import read_json
 from manygwas.tables.table import Selection
 from manygwas.tables.tsv import write_tsv
@@ -65,9 +66,8 @@ class Finished:
         )
         if trait.is_scanned:  # to any other run, it is an outside trait
             population = populations[0] if populations[1:] else SOLE_POPULATION
-            record = replace(
-                record, format="manygwas", harmonising=HARMONISING, population=population
-            )
+            version = record.harmonising or FIRST_WITH_STEPS  # the run's, which may not be today's
+            record = replace(record, format="manygwas", harmonising=version, population=population)
             record = replace(record, needs_intercept=self._is_mixed and bool(record.case_share))
         return replace(trait, record=record)
 

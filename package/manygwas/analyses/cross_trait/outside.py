@@ -28,7 +28,6 @@ from manygwas.sumstats.locating import fetched
 from manygwas.sumstats.reading import Rows, read_sumstats
 from manygwas.sumstats.studies import (
     DESCRIBING,
-    HARMONISING,
     record_name,
     require_parts,
     study_files,
@@ -118,7 +117,8 @@ def harmonise_study(
     downloads = job.layout.catalogue(settings, population).with_name("downloads")
     with ExitStack() as stack:
         for path in paths:
-            local, file = stack.enter_context(fetched(path, downloads, settings.mirrors))
+            fetching = fetched(path, downloads, settings.mirrors, settings.max_download_mb)
+            local, file = stack.enter_context(fetching)
             rows.sizes |= file.sizes
             stated = study.genome_build or file.build or rows.builds.stated
             rows.builds = replace(builds_of(job), stated=stated, key=f"{rows.entry}.genome_build")
@@ -130,7 +130,7 @@ def harmonise_study(
     # So that a later version can read them again. An address may hold a token, and is left out.
     files = [str(Path(path).resolve()) for path in paths if not is_remote(path)]
     entry = study.model_dump(exclude_defaults=True) | {"path": files}
-    return arrays, replace(record, inputs=inputs, source=entry, harmonising=HARMONISING)
+    return arrays, replace(record, inputs=inputs, source=entry)
 
 
 def _with_fit(job: Job[CrossTraitLayout], trait: Trait) -> Record:

@@ -54,7 +54,8 @@ def plan_estimates(job: Job[CrossTraitLayout]) -> None:
         warnings.append(
             f"{len(earlier):,} trait(s) of the catalogue ({a_few(earlier)}) are as an earlier "
             "version harmonised them, since their files or settings are gone. Their records show "
-            "no fault. Name their files in cross_trait.sumstats for all of today's checks."
+            "no fault, and nothing that a later change would alter. Name their files in "
+            "cross_trait.sumstats for all of today's checks."
         )
     numbers = _numbers(traits, settings, skipped)
     selection = Selection(settings.against)

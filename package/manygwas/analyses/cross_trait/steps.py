@@ -8,10 +8,11 @@ from manygwas.analyses.cross_trait.config import CrossTrait, correlates_scan
 from manygwas.analyses.cross_trait.layout import CrossTraitLayout
 from manygwas.config import Config
 from manygwas.steps.step import Analysis, Step
-from manygwas.sumstats.studies import CHANGES
+from manygwas.sumstats.changes import STEP_CHANGES
 
 HERE = "manygwas.analyses.cross_trait"
 FILTERS = ("cross_trait.min_info", "cross_trait.min_maf")
+HARMONISED_BY = (*FILTERS, "cross_trait.reference_build", "genome_build")
 TABLES = ("run.json", "heritability.tsv", "correlation.tsv", "harmonisation.tsv")
 step = partial(Step, layout=CrossTraitLayout)
 
@@ -103,8 +104,8 @@ OUTSIDE = step(
     "harmonise_outside",
     f"{HERE}.outside:harmonise_outside",
     when=_has_studies,
-    changes=CHANGES,
-    settings=(*FILTERS, "cross_trait.catalogue", "cross_trait.reference_build", "genome_build"),
+    changes=STEP_CHANGES,
+    settings=(*HARMONISED_BY, "cross_trait.catalogue", "cross_trait.max_download_mb"),
     mem_mb=8000,
     planner=PLAN_OUTSIDE.name,
     title="Outside traits",
@@ -113,10 +114,10 @@ OWN = step(
     "harmonise_own",
     f"{HERE}.own:harmonise_own",
     when=correlates_scan,
+    changes=STEP_CHANGES,
     settings=(
-        *(*FILTERS, "cross_trait.traits", "cross_trait.methods", "cross_trait.lava.overlap"),
+        *(*HARMONISED_BY, "cross_trait.traits", "cross_trait.methods", "cross_trait.lava.overlap"),
         *("cross_trait.ldsc.free_intercept", "cross_trait.sumher.inflation"),
-        *("cross_trait.reference_build", "genome_build"),
     ),
     tables=inputs.chain_file,
     mem_mb=6000,
@@ -125,7 +126,10 @@ OWN = step(
 PLAN = step(
     "plan_estimates",
     f"{HERE}.planner:plan_estimates",
-    changes=CHANGES,  # it reads the catalogue's earlier entries again
+    changes=(
+        "A catalogue's earlier trait is not used as it is where today's numbers could differ.",
+        *STEP_CHANGES,  # it reads such traits again
+    ),
     settings=("cross_trait", "scans", "genome_build", "output"),
     tables=inputs.plan_tables,
     requires=inputs.require_catalogues,

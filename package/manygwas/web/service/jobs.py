@@ -248,6 +248,7 @@ class Jobs:
         }
         if any(own.source for own in asked.traits):
             keys["mirrors"] = mirrors.model_dump(exclude_none=True)
+            keys["max_download_mb"] = self.settings.limits.upload_mb
         if asked.groups or asked.partners:
             groups, names = [one for one in asked.groups if one != UNGROUPED], asked.partners
             if UNGROUPED in asked.groups:
