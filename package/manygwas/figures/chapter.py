@@ -4,6 +4,7 @@ import base64
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= {"whole": "{:,}".format, "counted": counted, "p_text": p_text}
+_compiled = cache(_templates.from_string)
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Chapter:
 
 def render(template: Path, **values: Any) -> Markup:
     """A Jinja template, which may import the macros of parts.html. Every value is escaped."""
-    return Markup(_templates.from_string(template.read_text("utf-8")).render(values))
+    return Markup(_compiled(template.read_text("utf-8")).render(values))
 
 
 def packed(content: bytes) -> str:

@@ -1,5 +1,6 @@
 """The last step of every run."""
 
+from functools import cache
 from pathlib import Path
 
 import manygwas
@@ -11,6 +12,7 @@ from manygwas.steps.step import Analysis, Step
 ASSETS = (".css", ".html", ".js")
 
 
+@cache
 def _assets() -> list[Path]:
     package = Path(manygwas.__file__).parent
     folders = (package / name for name in ("analyses", "figures", "report"))
