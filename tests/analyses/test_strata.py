@@ -9,6 +9,7 @@ import pytest
 
 from families import Families
 from manygwas import InputError, open_results
+from manygwas.analyses.cis.export import export_tensorqtl
 from manygwas.pipeline.status import status_report
 from studies import Study, begin, command, hand_over, run_stages, snapshot, tile_ids
 from vcfs import study_records, write_vcf
@@ -138,6 +139,8 @@ def test_strata_that_the_config_has_lost_are_outdated_until_it_asks_again(study,
     monkeypatch.setattr("manygwas.pipeline.reporting.resolve_name", lambda name: lambda job: None)
     given, folder = config(study, strata={"by": "sex"}), study.output / "strata/sex=M"
     run_stages(given, until="write_report")
+    (folder / "cis").mkdir()
+    (folder / "cis/run.json").write_text("{}")
     tiles = tile_ids(folder)
     assert not list(filter((run := begin(given, False)).review.is_due, run.steps.values()))
     run_stages(config(study), fresh=False, until="write_report")
@@ -145,6 +148,9 @@ def test_strata_that_the_config_has_lost_are_outdated_until_it_asks_again(study,
     assert not list((study.private / "strata").rglob("*.np[yz]"))
     with pytest.raises(InputError, match="outdated"):
         open_results(folder)
+    with pytest.raises(InputError, match="an earlier config made"):
+        export_tensorqtl(folder, study.folder / "export", [], None, False)
+    (folder / "cis/run.json").unlink()
     run_stages(given, fresh=False, until="write_report")
     assert not list(study.output.rglob("OUTDATED.txt"))
     assert tile_ids(folder) == tiles

@@ -49,7 +49,7 @@ def _clear_private(layout: Layout, but: Container[str] = ()) -> None:
         remove(layout, log)  # of a failure that is past
 
 
-def _retire_strata(job: Job[Layout], note: str) -> list[str]:
+def _retire_strata(job: Job[Layout], scan: str) -> list[str]:
     """Those that the config no longer has. One that is wanted again is merged again."""
     wanted = Attempt.load(job.layout).strata
     retired = [name for name in inner_names(job.layout.root) if name not in wanted]
@@ -57,9 +57,10 @@ def _retire_strata(job: Job[Layout], note: str) -> list[str]:
         _clear_private(layout)
         for path in list(layout.records.glob("*.done")):
             path.unlink()
+        held = [f"{a.name}/" for a in ANALYSES if (layout.root / a.name / "run.json").exists()]
         with tempfile.TemporaryDirectory(prefix=STAGING, dir=layout.root) as scratch:
             staged = Layout(Path(scratch), Path(scratch, "private"))
-            staged.outdated.write_text(note, encoding="utf-8")
+            staged.outdated.write_text(NOTE.format("; ".join([*held, scan])), encoding="utf-8")
             open_journal(layout, WRITE).add(Record("retired"), staged)
     return [f"{FOLDER}/{name}/" for name in retired]
 
@@ -68,7 +69,7 @@ def _note_earlier_results(job: Job[Layout]) -> None:
     from manygwas.store.tiles import EARLIER_SCAN
 
     layout, config = job.layout, job.config
-    retired = _retire_strata(job, NOTE.format(EARLIER_SCAN))
+    retired = _retire_strata(job, EARLIER_SCAN)
     unwanted = (one.name for one in ANALYSES if one.section and not one.is_in(config))
     earlier = [f"{name}/" for name in unwanted if (layout.root / name / "run.json").exists()]
     if f"{FOLDER}/" not in earlier:
