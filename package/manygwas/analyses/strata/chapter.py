@@ -69,8 +69,12 @@ def _differences(pooled: Layout, layouts: dict[str, LociLayout]) -> dict[str, An
     effects = []
     for layout in layouts.values():
         results = open_results(layout.root)
-        own = tests[tests["trait"].isin(results.traits)].itertuples()
-        rows = [results.region(one.chrom, one.pos, one.pos, [one.trait]) for one in own]
+        own = tests[tests["trait"].isin(results.traits)]
+        spans = own.assign(end=own["pos"]).groupby("trait")[["chrom", "pos", "end"]]
+        rows = [
+            results._chosen([], list(some.itertuples(index=False)), [str(trait)])[0].to_pandas()
+            for trait, some in spans
+        ]
         found = tests[keys].assign(beta=np.nan, se=np.nan)
         if rows:
             found = tests[keys].merge(pd.concat(rows).drop_duplicates(keys), "left", keys)
