@@ -1,38 +1,51 @@
 """Nothing is lost from a run's folders, and nothing about individuals is in the results."""
 
-import itertools
 import json
 import logging
 import os
+import re
 import shutil
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from everything import Everything, holding
+import studies
+from everything import Combined, Deep, Everything, Stratified, content, holding
 from manygwas import InputError, open_results
 from manygwas.pipeline.config import parse_config
+from manygwas.pipeline.registry import STEPS
 from manygwas.pipeline.run import Run
 from manygwas.steps.journal import Journal
-from studies import run_stages, snapshot, state_of, tile_ids
+from manygwas.steps.step import Step
+from studies import begin, run_stages, snapshot, state_of, tile_ids
 
 PUBLISHED = ("run.json", "results.tsv.gz", "traits.tsv", "loci.tsv", "report.html", "cis/run.json")
+CASES = (Deep, Stratified, Combined)
 
 
-@pytest.fixture
-def whole(tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def quick_and_open(monkeypatch):
     """Drawing the figures would take most of the time."""
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", _no_drawing)
+    for module in ("loci.chapter.figures", "fine_mapping.chapter.figures", "cross_trait.heat_maps"):
+        monkeypatch.setattr(f"manygwas.analyses.{module}.write_figures", _no_drawing)
     earlier = os.umask(0o022)
-    yield Everything(tmp_path)
+    yield
     os.umask(earlier)
 
 
-def _no_drawing(figure, target, **options):
-    target.touch()
+@pytest.fixture
+def whole(tmp_path):
+    return Everything(tmp_path)
+
+
+def _no_drawing(*given):
+    [folder] = (one for one in given if isinstance(one, Path))
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "manhattan.png").touch()
 
 
 def review(config):
@@ -50,22 +63,108 @@ def plant(*tops):
     return files
 
 
-def test_a_users_files_outlast_every_kind_of_rerun(whole):
-    whole.again(scan={"shard_variants": 100})
-    planted = plant(whole.output, whole.private)
-    (whole.output / "loci.tsv").write_text("with my notes")
-    whole.traits["y0"] *= 2
-    whole.again()
-    assert "trait" in (whole.output / "loci.tsv").read_text()
-    whole.again(without=["cis", "cross_trait"], scan={"model": "fixed", "max_inflation": None})
-    whole.again(without=["cross_trait"], scan={"enabled": False})
+def steps_of(run):
+    return {name for one in (run, *run.inner) for name in one.steps}
+
+
+def test_the_cases_have_every_step_of_the_registry(tmp_path):
+    """A new step goes in one of them, and `cut_everywhere` then demands that it does some work."""
+    found = set()
+    for case in CASES:
+        (folder := tmp_path / case.__name__).mkdir()
+        found |= steps_of(begin(case(folder).whole())) - set(case.idle)
+    assert found == set(STEPS)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_nothing_is_lost_or_leaked_in_the_life_of_a_study(case, tmp_path, monkeypatch, caplog):
+    study = case(tmp_path)
+    run_from_closed_inputs(study, caplog)
+    expected, planted = study.results(), plant(study.output, study.private)
+    (study.output / "loci.tsv").write_text("with my notes")
+
+    with monkeypatch.context() as earlier:  # so that every step has other results to replace
+        earlier.setattr(Step, "version", property(lambda step: 2 + len(step.changes)))
+        study.change()
+        study.again(**{"scan": {"shard_variants": 100}} if case is Deep else {})
+        assert "trait" in (study.output / "loci.tsv").read_text()
+        assert study.results() != expected
+    study.change()
+    cut_everywhere(study, monkeypatch)
+    assert study.results() == expected
+    assert not list(tmp_path.rglob("*.next"))
+    assert holding(study.output, study.traces() + study.calls() + study.derived()) == []
+
+    if case is not Combined:
+        remove_a_participant(study)
+    if case is Deep:
+        study.again(without=["cross_trait", "fine_mapping"], scan={"enabled": False})
+        shards = {path.parent.name for path in study.output.glob("store/*/*.parquet")}
+        assert shards == {"chr1-0001", "chr2-0001"}
     assert all(path.read_text() == str(path) for path in planted)
-    [aside] = whole.folder.rglob("*.yours*")
+    [aside] = tmp_path.rglob("*.yours*")
     assert (aside.name, aside.read_text()) == ("loci.tsv.yours", "with my notes")
-    assert {path.parent.name for path in whole.output.glob("store/*/*.parquet")} == {
-        "chr1-0001",
-        "chr2-0001",
-    }
+
+
+def run_from_closed_inputs(study, caplog):
+    config = study.whole()
+    for path in study.folder.iterdir():
+        path.chmod(path.stat().st_mode & 0o700)
+    study.private.mkdir()
+    with caplog.at_level(logging.INFO, "manygwas"):
+        run_stages(config, fresh=False, until="write_report")
+    assert holding(study.output, study.traces() + study.calls() + study.derived()) == []
+    assert "Person" not in caplog.text
+    for report in study.output.rglob("report.html"):
+        assert bytes(study.folder) not in content(report), report
+    for path in (study.private, *study.private.rglob("*")):
+        assert not path.stat().st_mode & 0o077, path
+
+
+def cut_everywhere(study, monkeypatch):
+    """Each entry of each step's journals is in turn the one that is not written. Of tasks, parts
+    and strata that differ only in their numbers, the first stands for all. The entry
+    that comes before files are moved is the journal's own affair, so one case is enough for it."""
+    append, run_step, seen, running = Journal._append, studies.run_step, set(), []
+
+    def cut_short(journal, record):
+        names = (re.sub(r"[0-9a-f]{16}|[0-9]+", "", name) for name in record.files)
+        entry = (running[-1], bool(record.key), *sorted(set(names)))
+        if entry not in seen and (record.key or isinstance(study, Deep)):
+            seen.add(entry)
+            raise KeyboardInterrupt
+        append(journal, record)
+
+    config = study.whole()
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "_append", cut_short)
+        patch.setattr(studies, "run_step", lambda *job: running.append(job[1]) or run_step(*job))
+        for _ in range(200):
+            try:
+                run = run_stages(config, fresh=False, until="write_report")
+                break
+            except KeyboardInterrupt:
+                continue
+        else:
+            pytest.fail("The run does not get past its stops.")
+    assert steps_of(run) - {name for name, *_ in seen} == set(study.idle)
+
+
+def remove_a_participant(study):
+    """With most analyses, whose private files must then go too."""
+    gone = study.traces([7])
+    assert {"prepared/samples.tsv", "aligned/traits0.f64"} <= {*holding(study.private, gone)}
+    (study.folder / "remove.txt").write_text(f"{study.ids[7]}\n")
+    study.again(
+        without=["cis", "cross_trait", "fine_mapping", "strata", "mixed"],
+        samples={"remove": study.folder / "remove.txt"},
+        scan={"model": "fixed", "max_inflation": None},
+    )
+    # docs/vcf.md: a copy of genotypes has everyone who is in its source.
+    assert [name for name in holding(study.private, gone) if "converted/" not in name] == []
+    assert not [
+        path for path in study.private.glob("relationship/**/*.*") if "mine" not in str(path)
+    ]
 
 
 def test_the_working_folder_can_be_the_output(study, monkeypatch):
@@ -81,28 +180,6 @@ def test_the_working_folder_can_be_the_output(study, monkeypatch):
     assert (study.folder / "work-private/prepared/samples.tsv").exists()
 
 
-def test_the_results_hold_nobody_and_a_removed_participant_is_gone(whole, caplog):
-    config = whole.whole()
-    for path in whole.folder.iterdir():
-        path.chmod(0o600)
-    whole.private.mkdir()
-    with caplog.at_level(logging.INFO, "manygwas"):
-        run_stages(config, fresh=False, until="write_report")
-    assert holding(whole.output, whole.traces() + whole.calls()) == []
-    assert "Person" not in caplog.text
-    assert str(whole.folder) not in (whole.output / "report.html").read_text()
-    for path in (whole.private, *whole.private.rglob("*")):
-        assert not path.stat().st_mode & 0o077, path
-
-    gone = whole.traces([7])
-    assert {"prepared/samples.tsv", "aligned/traits0.f64"} <= {*holding(whole.private, gone)}
-    (whole.folder / "remove.txt").write_text(f"{whole.ids[7]}\n")
-    removed = {"samples": {"remove": whole.folder / "remove.txt"}}
-    whole.again(["cis"], scan={"model": "fixed", "max_inflation": None}, **removed)
-    assert holding(whole.private, gone) == []
-    assert not (whole.private / "relationship").exists()
-
-
 def test_a_private_folder_stays_open_to_its_group(study):
     study.private.mkdir()
     study.private.chmod(0o2770)
@@ -114,6 +191,7 @@ def test_a_private_folder_stays_open_to_its_group(study):
 # In a process of its own, since a job that fails ends it.
 FAILING = """
 import json, os, sys
+import torch  # once for all that are forked
 from manygwas.steps.logs import failures, logged
 from studies import ORDER, begin, run_step
 
@@ -211,30 +289,3 @@ def test_only_a_change_of_content_repeats_a_step(whole):
     table.write_text(table.read_text().replace("\t4", "\t5", 1))
     os.utime(table, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert review(config)[1] == [f"align_samples will run again: {table} has changed."]
-
-
-def test_every_analysis_resumes_wherever_it_is_cut_short(whole, monkeypatch):
-    """Each entry of each journal is in turn the one that is not written."""
-    whole.again()
-    expected = whole.results()
-    whole.traits["y0"] *= -1
-    whole.again()
-    whole.traits["y0"] *= -1
-    append, seen, config = Journal._append, set(), whole.whole()
-
-    def cut_short(journal, record):
-        if (entry := (journal.path, record.key, *record.files)) not in seen:
-            seen.add(entry)
-            raise KeyboardInterrupt
-        append(journal, record)
-
-    monkeypatch.setattr(Journal, "_append", cut_short)
-    for stops in itertools.count():
-        try:
-            run_stages(config, fresh=False, until="write_report")
-            break
-        except KeyboardInterrupt:
-            assert stops < 200
-    assert stops > 30
-    assert whole.results() == expected
-    assert not [*whole.folder.rglob("*.yours*"), *whole.folder.rglob("*.next")]
