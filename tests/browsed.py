@@ -4,9 +4,10 @@ import shutil
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from architecture import linked_genotypes
-from manygwas.analyses.cross_trait.tables import from_rows
+from manygwas.analyses.cross_trait.tables import schema
 from manygwas.figures.descriptions import Description, write_descriptions
 from manygwas.tables.tsv import write_tsv
 from manygwas.web.access import Access
@@ -117,7 +118,8 @@ def _write_cross_trait(study, names):
     for row in (*heritability, *correlation):
         row |= {"method": "ldsc", "status": "ok"}
     heritability[-1] |= {"h2": None, "status": f"{study.folder}/outside/x.gz has no rows"}
-    for name, table in from_rows(heritability=heritability, correlation=correlation).items():
+    for name, rows in {"heritability": heritability, "correlation": correlation}.items():
+        table = pa.Table.from_pylist(rows, schema(name))
         for place, key in enumerate(table.column_names):
             if key.startswith("trait"):
                 table = table.set_column(place, key, [[names[n] for n in table[key].to_pylist()]])

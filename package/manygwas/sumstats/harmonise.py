@@ -66,6 +66,11 @@ class Sieve:
         repeated[rows[np.unique(slots[rows], return_index=True)[1]]] = False
         self.drop("duplicate", repeated)
 
+    def drop_low_n(self, n: np.ndarray) -> None:
+        if self.kept.any():
+            least = max(3, np.percentile(n[self.kept], 90) / 1.5)
+            self.drop("low_n", ~(np.isfinite(n) & (n >= least)))
+
 
 def harmonise(
     rows: Rows, study: Sumstats, matcher: Matcher, settings: Outside, causes: Causes
@@ -91,13 +96,12 @@ def harmonise(
     _require_one_test(4 * slots[sieve.kept] + np.abs(orientation[sieve.kept]), z[sieve.kept], rows)
     sieve.drop_repeats(slots, agrees)
     n = counts[0]
-    if sieve.kept.any():
-        if len(counts) == 2:  # as ldsc has it: cases, over their share where the study is largest
-            total = np.where(sieve.kept, counts[0] + counts[1], 0)
-            largest = total == total.max()
-            n = n / (share := float(np.mean(n[largest] / total[largest])))
-        least = max(3, np.percentile(n[sieve.kept], 90) / 1.5)
-        sieve.drop("low_n", ~(np.isfinite(n) & (n >= least)))
+    if len(counts) == 2 and sieve.kept.any():
+        # As ldsc has it: cases, over their share where the study is largest.
+        total = np.where(sieve.kept, counts[0] + counts[1], 0)
+        largest = total == total.max()
+        n = n / (share := float(np.mean(n[largest] / total[largest])))
+    sieve.drop_low_n(n)
     sieve.drop("allele_mismatch", ~agrees)
     if not (kept := sieve.kept).any():
         counted = ", ".join(f"{count:,} {why}" for why, count in sieve.dropped.items() if count)
@@ -108,7 +112,7 @@ def harmonise(
     order = np.flatnonzero(kept)[np.argsort(slots[kept])]
     tests = {key: column[order] for key, column in tests.items()}
     tests["n"] = tests["n"] * mixed_model_gain(tests, share, rows, study)
-    arrays, record = on_reference(tests, matcher)
+    arrays, record = on_reference(tests, matcher, rows, way, sieve.dropped)
     if len(unsigned := unsigned[n[unsigned] > 0]):
         found, firsts = np.unique(slots[unsigned], return_index=True)
         for key, column in {"unsigned_z": np.abs(z), "unsigned_n": n}.items():
@@ -125,19 +129,17 @@ def harmonise(
 
     used = [f"{role}={heading}" for role, heading in rows.headings.items() if role in values]
     lacking = [role for role, group in WANTED.items() if values.keys().isdisjoint(group)]
-    record = replace(record, format=rows.format.name, matched_by=way, rows=rows.read)
-    record = replace(
-        record, dropped=sieve.dropped, case_share=share, warnings=_other_build(values, way, name)
-    )
     record = replace(record, columns=" ".join(sorted(used)), not_found=" ".join(lacking))
-    record = with_lifting(record, rows, tests)
+    record = replace(record, case_share=share, warnings=_other_build(values, way, name))
     if 2 * rows.chromosomes.total() > usable:
-        return arrays, replace(record, chromosomes=dict(rows.chromosomes))
+        return arrays, record
     absence = _longest_absence(values["number"], slots, matcher.chromosomes[slots], usable)
-    return arrays, replace(record, longest_absence=absence)
+    return arrays, replace(record, chromosomes={}, longest_absence=absence)
 
 
-def on_reference(tests: Values, matcher: Matcher) -> Harmonised:
+def on_reference(
+    tests: Values, matcher: Matcher, rows: Rows, way: str, dropped: dict[str, int]
+) -> Harmonised:
     """`tests` has the kept rows' `slot`, `orientation`, `z` and `n`, and perhaps their `eaf`."""
     orientation, n = tests["orientation"], tests["n"]
 
@@ -148,19 +150,17 @@ def on_reference(tests: Values, matcher: Matcher) -> Harmonised:
 
     arrays = {"z": tests["z"] * np.sign(orientation)} | ({"n": n} if len(n) and np.ptp(n) else {})
     arrays |= {"kind": np.abs(orientation)} if matcher.orientation is None else {}
-    record = Record(float(n.mean(dtype=np.float64)) if len(n) else 0.0, harmonising=HARMONISING)
+    mean = float(n.mean(dtype=np.float64)) if len(n) else 0.0
+    record = Record(mean, format=rows.format.name, matched_by=way, harmonising=HARMONISING)
+    record = replace(record, rows=rows.read, dropped=dropped, chromosomes=dict(rows.chromosomes))
+    if way in LIFTED.values():
+        # Orientations are the same on either strand, so a reversed SNP needs only to be counted.
+        count = int(np.count_nonzero(tests[f"reversed {way}"] == 1))
+        record = replace(record, lifted_from=OTHER[str(rows.builds.ours)], reversed_strand=count)
     if "eaf" in tests:
         weak = spread(frequencies.of_weak_allele(tests["eaf"], orientation))
         record = replace(record, frequencies=frequencies.sketch(weak))
     return {key: spread(values) for key, values in arrays.items()}, record
-
-
-def with_lifting(record: Record, rows: Rows, kept: Values) -> Record:
-    """Orientations are the same on either strand, so a reversed SNP needs only to be counted."""
-    if record.matched_by not in LIFTED.values():
-        return record
-    count = int(np.count_nonzero(kept[f"reversed {record.matched_by}"] == 1))
-    return replace(record, lifted_from=OTHER[str(rows.builds.ours)], reversed_strand=count)
 
 
 def _longest_absence(

@@ -13,17 +13,14 @@ from manygwas.analyses.cross_trait.annotation_files import read_annotations, rea
 from manygwas.analyses.cross_trait.config import CrossTrait
 from manygwas.analyses.cross_trait.genotypes import LdGenotypes
 from manygwas.analyses.cross_trait.layout import CrossTraitLayout
-from manygwas.analyses.cross_trait.ld_files import (
-    is_common,
-    read_weights,
-    scored_files,
-)
+from manygwas.analyses.cross_trait.ld_files import is_common, read_weights, scored_files
 from manygwas.analyses.cross_trait.partitioned import Annotations, Scores, first_collinear
 from manygwas.analyses.cross_trait.reference import Reference, scored
 from manygwas.config import Config
 from manygwas.errors import InputError, a_few
 from manygwas.steps.job import Job
 from manygwas.system.files import read_json, write_json
+from manygwas.system.progress import Progress
 
 BASE = "base"
 ROUNDED = 0.005  # of an annotation's sum: files round frequencies, some of them to 0.05
@@ -62,7 +59,7 @@ def load(layout: CrossTraitLayout, population: int) -> tuple[Scores, Annotations
 
 def _written(pieces: Iterator[Annotated], ids: pa.ChunkedArray, path: Path) -> Annotations:
     """Writes the scores of the regression variants, whose IDs come in the pieces' order."""
-    done = variants = 0
+    done, variants, progress = 0, 0, Progress("variants' annotations", len(ids))
     for number, one in enumerate(pieces):
         if not number:
             names, count = one.names, len(one.names)
@@ -81,6 +78,7 @@ def _written(pieces: Iterator[Annotated], ids: pa.ChunkedArray, path: Path) -> A
         overlaps += common.T @ common
         sums += one.sums
         is_binary &= ((one.values == 0) | (one.values == 1)).all(axis=0)
+        progress.advance(len(own))
     if columns := [names[column] for column in first_collinear(every)]:
         fault = f"follows from {a_few(columns[1:])}" if columns[1:] else "is 0 for every variant"
         raise InputError(

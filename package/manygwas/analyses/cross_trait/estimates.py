@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import cache, lru_cache, partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +13,13 @@ from manygwas.analyses.cross_trait.layout import CrossTraitLayout
 from manygwas.analyses.cross_trait.partitioned import partition
 from manygwas.analyses.cross_trait.plan import Block, Pairs, Tile
 from manygwas.analyses.cross_trait.reference import Reference
-from manygwas.analyses.cross_trait.regression import MIN_SNPS, OK, TOO_FEW
+from manygwas.analyses.cross_trait.regression import MIN_SNPS, OK, TOO_FEW, Row
 from manygwas.analyses.cross_trait.steps import H2
+from manygwas.analyses.cross_trait.tables import Found
 from manygwas.steps.job import Job
 from manygwas.sumstats.catalogue import Trait
 
 PART_TRAITS, PART_PAIRS = 64, 64
-Row = dict[str, Any]
 
 
 class Estimator:
@@ -33,7 +32,7 @@ class Estimator:
         free = self.settings.ldsc.free_intercept
         self.fitter = cache(lambda population: Fitter(self.references[population], free))
         self.arrays = lru_cache(2)(lambda trait: traits[trait].whole())
-        self.partner = cache(lambda trait: self.side(trait, self.fitted(trait)))
+        self.partner = cache(lambda trait: partners.Side.of(self.arrays(trait), self.fitted(trait)))
         self.popcorn_scores = cache(lambda: dict(np.load(layout.popcorn_scores)))
         self.annotations = cache(partial(annotations.load, layout))
 
@@ -46,10 +45,6 @@ class Estimator:
     def fitted(self, number: int) -> Fitted:
         trait = self.traits[number]
         return self.fitter(trait.population).fitted(trait, self.arrays(number))
-
-    def side(self, trait: int, fit: Fitted) -> partners.Side:
-        arrays = self.arrays(trait)
-        return partners.Side.of(arrays["z"], arrays["n"], fit.h2, fit.intercept)
 
     def sumher(self, trait: int, rows: np.ndarray) -> sumher.Snps:
         population = self.traits[trait].population
@@ -64,18 +59,15 @@ class Estimator:
     def present(self, trait: int) -> np.ndarray:
         return ~np.isnan(self.arrays(trait)["z"])
 
-    def heritabilities(self, block: Block, number: int) -> dict[str, list[Row]]:
-        trait, rows, fit = self.traits[number], dict[str, Row](), Fitted({})
+    def heritabilities(self, block: Block, number: int) -> Found:
+        rows, fit = dict[str, Row](), Fitted({})
         self.arrays(number)  # which checks them, whatever the methods
         if "ldsc" in block.methods:
             rows["ldsc"] = (fit := self.fitted(number)).row
         if "sumher" in block.methods:
             rows["sumher"] = self._by_sumher(number)
-        labels = {"trait": number, "n": trait.record.n}
         return {
-            "heritability": [
-                _with_liability(row | labels | {"method": key}, trait) for key, row in rows.items()
-            ],
+            "heritability": [self._labelled(number, method, row) for method, row in rows.items()],
             "weights": [{"trait": number, "h2": fit.h2, "intercept": fit.intercept}],
             "correlation": list(self._with_partners(block, number, fit)) if block.partners else [],
         }
@@ -87,14 +79,15 @@ class Estimator:
         return {"n_snps": count, "status": OK} | row
 
     def _with_partners(self, block: Block, number: int, fit: Fitted) -> Iterator[Row]:
-        own, fitter = self.side(number, fit), self.fitter(self.traits[number].population)
+        own = partners.Side.of(self.arrays(number), fit)
+        fitter = self.fitter(self.traits[number].population)
         labels = {"trait2": number, "method": "ldsc", "estimator": "batched"}
         for other in block.partners:
             if {(other, number), (number, other)}.isdisjoint(block.named):
                 row = partners.correlation(self.partner(other), own, fitter)
                 yield row | labels | {"trait1": other}
 
-    def partitioned(self, number: int) -> dict[str, pa.Table]:
+    def partitioned(self, number: int) -> Found:
         trait, free = self.traits[number], self.settings.ldsc.free_intercept
         arrays, is_signed = self.arrays(number), self.present(number)
         z, n = (
@@ -102,13 +95,10 @@ class Estimator:
             for key in ("z", "n")
         )
         total, rows = partition(z, n, *self.annotations(trait.population), free)
-        total |= {"trait": number, "method": "partitioned", "n": trait.record.n}
-        return tables.from_rows(
-            heritability=[_with_liability(total, trait)],
-            partitioned=(row | {"trait": number} for row in rows),
-        )
+        rows = [row | {"trait": number} for row in rows]
+        return {"heritability": [self._labelled(number, "partitioned", total)], "partitioned": rows}
 
-    def correlation(self, method: str, pair: tuple[int, int]) -> dict[str, pa.Table]:
+    def correlation(self, method: str, pair: tuple[int, int]) -> Found:
         first, second = pair
         if method == "popcorn":
             shared = self.popcorn_scores()
@@ -128,14 +118,16 @@ class Estimator:
             z, n = np.stack(both, axis=1)
             row = popcorn.correlation(z, n, shared["scores"][:, rows], float(shared["M"]))
         row |= {"trait1": first, "trait2": second, "method": method, "estimator": method}
-        return tables.from_rows(correlation=[row | {"n_snps": count}])
+        return {"correlation": [row | {"n_snps": count}]}
 
-
-def _with_liability(row: Row, trait: Trait) -> Row:
-    if not (trait.prevalence and "h2" in row):
-        return row
-    factor = ldsc.liability_factor(trait.prevalence, trait.record.case_share)
-    return row | {"h2_liability": factor * row["h2"], "se_liability": factor * row["se"]}
+    def _labelled(self, number: int, method: str, row: Row) -> Row:
+        """A row of heritability.tsv, with any h2 of liability."""
+        trait = self.traits[number]
+        row = row | {"trait": number, "method": method, "n": trait.record.n}
+        if not (trait.prevalence and "h2" in row):
+            return row
+        factor = ldsc.liability_factor(trait.prevalence, trait.record.case_share)
+        return row | {"h2_liability": factor * row["h2"], "se_liability": factor * row["se"]}
 
 
 def heritabilities(job: Job[CrossTraitLayout]) -> int:
@@ -143,7 +135,7 @@ def heritabilities(job: Job[CrossTraitLayout]) -> int:
     block = job.spec(Block)
     estimator, unread = Estimator(job, block.traits | block.partners), dict(block.traits)
 
-    def work(number: int) -> dict[str, list[Row]]:
+    def work(number: int) -> Found:
         del unread[number]
         return estimator.heritabilities(block, number)
 
@@ -167,12 +159,10 @@ def correlate_pairs(job: Job[CrossTraitLayout]) -> int:
 
 
 def correlate_tile(job: Job[CrossTraitLayout]) -> int:
-    return tables.in_parts(job, "tiles", [job.spec(Tile)], 1, partial(_tile, job))
-
-
-def _tile(job: Job[CrossTraitLayout], tile: Tile) -> dict[str, pa.Table]:
+    """It has one part."""
     from manygwas.analyses.cross_trait.batched import Group, all_pairs  # only it needs torch
 
+    tile = job.spec(Tile)
     pieces = (tables.piece(job.layout, H2, block, "weights") for block in tile.blocks)
     weights = pa.concat_tables(pieces).to_pandas().set_index("trait")
     device, is_square = job.worker.backend.device, tile.rows == tile.columns
@@ -192,4 +182,6 @@ def _tile(job: Job[CrossTraitLayout], tile: Tile) -> dict[str, pa.Table]:
     columns = {k: v[wanted] for k, v in (found | {"trait1": first, "trait2": second}).items()}
     columns |= {"method": pa.repeat("ldsc", size), "estimator": pa.repeat("batched", size)}
     arrays = [columns.get(name, pa.nulls(size)) for name in fields.names]
-    return {"correlation": pa.table(arrays, schema=fields)}
+    path = job.step.home(job.out, job.name) / "correlation0.parquet"
+    tables.write_table(path, pa.table(arrays, schema=fields))
+    return 1

@@ -3,13 +3,12 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from manygwas.analyses.cross_trait.ldsc import Heritability
 from manygwas.analyses.cross_trait.reference import Reference
-from manygwas.analyses.cross_trait.regression import MIN_SNPS, OK, TOO_FEW
+from manygwas.analyses.cross_trait.regression import MIN_SNPS, OK, TOO_FEW, Row
 from manygwas.analyses.cross_trait.steps import H2
 from manygwas.sumstats.catalogue import Record, Trait
 from manygwas.system.files import digest_of
@@ -17,7 +16,7 @@ from manygwas.system.files import digest_of
 
 @dataclass(frozen=True)
 class Fitted:
-    row: dict[str, Any]  # of heritability.tsv
+    row: Row  # of heritability.tsv
     # Of one step, for the weights of the batched estimator.
     h2: float = 0.0
     intercept: float = 1.0

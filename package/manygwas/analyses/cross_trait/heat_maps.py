@@ -13,9 +13,8 @@ from manygwas.figures.files import ACCENT, DARK, WIDTH, drawing_in, save, short
 
 VIVID = LinearSegmentedColormap.from_list("vivid", [DARK[0], "white", ACCENT])
 CELL = 0.17  # in inches
-SMALL = (
-    0.4  # of a cell's side, where q is above 0.05. A paler colour would read as a smaller value.
-)
+# Of a cell's side, where q is above 0.05. A paler colour would read as a smaller value.
+SMALL = 0.4
 MAX_LABEL = 48  # the baseline model's names differ only near their ends
 CORNERS = np.array([[-1, -1], [-1, 1], [1, 1], [1, -1]]) / 2
 

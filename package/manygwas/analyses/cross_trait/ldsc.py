@@ -1,7 +1,7 @@
 """LD score regression, with the weights, passes and blocks of ldsc itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -14,10 +14,11 @@ import numpy as np
 from manygwas.analyses.cross_trait.regression import (
     MIN_SNPS,
     Estimate,
-    correlation_row,
+    Fit,
+    Row,
     edges_among,
-    leaving_out,
     line_terms,
+    pair_row,
     solve_line,
 )
 from manygwas.kernels.compiled.library import Library, fastest
@@ -29,12 +30,6 @@ MEDIAN_CHI2 = 0.4549
 Variance = Callable[[float, float, np.ndarray, slice], np.ndarray]
 # The sums (5, blocks), from the slope and intercept of their weights, and the blocks' edges.
 Pass = Callable[[float, float, np.ndarray], np.ndarray]
-
-
-@dataclass(frozen=True)
-class Fit:
-    slope: Estimate
-    intercept: Estimate
 
 
 class Regression(ABC):
@@ -156,7 +151,7 @@ def _fit(sums: np.ndarray, fixed: float | None, summed: Pass, edges: np.ndarray)
         slope, intercept = solve_line(sums, fixed)
         blocks = summed(float(slope), float(intercept), cuts)
         sums = blocks.sum(axis=1)
-    return Fit(*map(Estimate, solve_line(leaving_out(blocks), fixed)))
+    return Fit.of(blocks, fixed)
 
 
 def _fewer(edges: np.ndarray) -> np.ndarray:
@@ -213,7 +208,7 @@ class Heritability:
             return self.regression.two_step(1, self.regression.y >= TWO_STEP_CUT)
         return self.regression.one_step(1, None if self.free_intercept else 1)
 
-    def row(self) -> dict[str, object]:
+    def row(self) -> Row:
         fit, mean = self.fit(two_step=True), self.regression.means[1]
         row = {"h2": fit.slope.value, "se": fit.slope.se, "intercept": fit.intercept.value}
         median = _median(self.regression.y, int(np.count_nonzero(self.regression.known)))
@@ -226,7 +221,7 @@ class Heritability:
         return row | {"estimator": "two-step" if self.free_intercept else "fixed-intercept"}
 
 
-def correlation(first: Heritability, second: Heritability, two_step: bool) -> dict[str, object]:
+def correlation(first: Heritability, second: Heritability, two_step: bool) -> Row:
     """Of two traits on the same SNPs."""
     fits, n = [one.fit(two_step) for one in (first, second)], np.sqrt(first.n * second.n)
 
@@ -243,17 +238,7 @@ def correlation(first: Heritability, second: Heritability, two_step: bool) -> di
         fit = regression.two_step(0, largest >= TWO_STEP_CUT)
     else:
         fit = regression.one_step(0, None if first.free_intercept else 0)
-    return pair_row(fit, fits, first.free_intercept)
-
-
-def pair_row(fit: Fit, fits: Sequence[Fit], free_intercept: bool) -> dict[str, object]:
-    """From the pair's fit, and each trait's on the same SNPs."""
-    row = correlation_row(fit.slope, fits[0].slope, fits[1].slope)
-    row["gcov_intercept"] = fit.intercept.value
-    row["gcov_intercept_se"] = fit.intercept.se if free_intercept else None
-    for number, own in enumerate(fits, 1):
-        row |= {f"h2_{number}": own.slope.value, f"intercept_{number}": own.intercept.value}
-    return row
+    return pair_row(fit, fits[0], fits[1], first.free_intercept)
 
 
 def liability_factor(prevalence: float | None, case_share: float | None) -> float:

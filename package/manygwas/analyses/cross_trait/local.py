@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +16,7 @@ from manygwas.analyses.cross_trait.layout import CrossTraitLayout
 from manygwas.analyses.cross_trait.ldsc import liability_factor
 from manygwas.analyses.cross_trait.plan import Loci
 from manygwas.analyses.cross_trait.reference import Reference
-from manygwas.analyses.cross_trait.regression import NOT_HERITABLE, OK, TOO_FEW
+from manygwas.analyses.cross_trait.regression import NOT_HERITABLE, OK, TOO_FEW, Row
 from manygwas.steps.job import Job
 from manygwas.sumstats.catalogue import Trait
 from manygwas.sumstats.matching import orientations
@@ -26,7 +25,6 @@ MAX_MISSING = 0.05
 MAX_COMPONENTS_A_SAMPLE = 0.1
 # A locus uses the SNPs that all its traits have, so a trait with few must not take part.
 MIN_COVERAGE = 0.5
-Row = dict[str, Any]
 PART_LOCI = 10
 
 
@@ -35,7 +33,7 @@ def local_estimates(job: Job[CrossTraitLayout]) -> int:
     genotypes, overlap = LdGenotypes.load(job.layout, task.population), _overlap(job, task)
     chromosome = lru_cache(1)(Reference(job.layout, task.population).table)
 
-    def work(place: Place) -> dict[str, pa.Table]:
+    def work(place: Place) -> tables.Found:
         variants, labels, pairs = chromosome(place.chrom), vars(place), list[Row]()
         start, stop = np.searchsorted(variants["pos"], [place.start, place.end + 1])
         rows = {number: labels | {"trait": number, "status": TOO_FEW} for number in task.traits}
@@ -50,7 +48,7 @@ def local_estimates(job: Job[CrossTraitLayout]) -> int:
             pairs += (
                 labels | row for row in _pairs(locus, draws, passed, set(task.against), overlap)
             )
-        return tables.from_rows(local_heritability=rows.values(), local_correlation=pairs)
+        return {"local_heritability": list(rows.values()), "local_correlation": pairs}
 
     return tables.in_parts(job, "loci", task.places, PART_LOCI, work)
 
@@ -115,11 +113,8 @@ def _pairs(
             yield row | {"status": "rg is far out of bounds"}
             continue
         row |= dict(zip(("rg_lower", "rg_upper"), draws.interval(omega, sigma), strict=True))
-        yield row | {
-            "rg": np.clip(rho, -1, 1),
-            "neg_log10_p": -np.log10(max(p, 1e-300)),
-            "status": OK,
-        }
+        log_p = -np.log10(max(p, 1e-300))
+        yield row | {"rg": np.clip(rho, -1, 1), "neg_log10_p": log_p, "status": OK}
 
 
 def _overlap(job: Job[CrossTraitLayout], task: Loci) -> np.ndarray | None:

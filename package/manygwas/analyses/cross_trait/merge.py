@@ -21,14 +21,13 @@ from manygwas.steps.provenance import run_record
 from manygwas.sumstats.harmonise import REASONS
 from manygwas.sumstats.studies import DESCRIBING
 from manygwas.system.files import read_json, write_json
+from manygwas.system.progress import Progress
 from manygwas.tables.tsv import write_tsv
 
 ENOUGH_SNPS = 200_000  # ldsc's own advice
 NO_ERROR = "no standard error: h2 is too near zero"
-STEPS = {
-    "heritability": [H2, PARTITION],
-    "correlation": [H2, TILE, PAIRS],
-}  # the others are LOCAL's
+# Those that give each table's pieces. The others are LOCAL's.
+STEPS = {"heritability": [H2, PARTITION], "correlation": [H2, TILE, PAIRS]}
 
 
 def merge_estimates(job: Job[CrossTraitLayout]) -> None:
@@ -113,6 +112,7 @@ def _pairs(
         key: iter(np.split(false_discovery_rates(np.hstack(some)), np.cumsum([*map(len, some)])))
         for key, some in p.items()
     }
+    progress = Progress("pairs", sum(len(one) for some in p.values() for one in some))
     yield _named(tables.schema(name).empty_table(), plan)
     for table in filter(len, read(name)):
         rates = next(q[method(table)])
@@ -122,6 +122,7 @@ def _pairs(
         if name == "correlation":
             table = table.sort_by([("trait1", "ascending"), ("trait2", "ascending")])
         yield _named(table, plan)
+        progress.advance(len(table))
 
 
 def _in_config_order(table: pa.Table, plan: EstimatesPlan) -> pa.Table:

@@ -27,7 +27,8 @@ from manygwas.store.gains import gains_by_test, require_counted
 from manygwas.store.tiles import Store
 from manygwas.sumstats import catalogue
 from manygwas.sumstats.catalogue import Record
-from manygwas.sumstats.harmonise import Harmonised, Sieve, on_reference, with_lifting
+from manygwas.sumstats.formats import Format
+from manygwas.sumstats.harmonise import Harmonised, Sieve, on_reference
 from manygwas.sumstats.liftover import LOSSES
 from manygwas.sumstats.reading import Rows
 from manygwas.system.files import digest_of, read_json, write_json
@@ -45,7 +46,8 @@ class Matches:
     def __init__(self, job: Job[CrossTraitLayout], index: Sequence[IndexedFile]) -> None:
         """Without an index, they are those of a meta-analysis's store."""
         self.matcher = matcher_of(job, 0)
-        rows = Rows("genotypes.path", index[0].file.path if index else "The meta-analysis")
+        name = index[0].file.path if index else "The meta-analysis"
+        rows = Rows("genotypes.path", name, Format("scan", ""))
         rows.builds = replace(builds_of(job), stated=job.config.genome_build)
         for table in _indexed(index) if index else _stored(job.layout):
             kept = rows.add(table, np.ones(len(table), bool), self.matcher)
@@ -53,9 +55,8 @@ class Matches:
                 rows.parts[-1]["number"] = table["variant"].to_numpy()[kept]
         self.way, found = rows.matched(self.matcher)
         self.variants, self.slots = found["number"], found["slot"]
-        self.orientation, self.total = found["orientation"], rows.read
-        self.chromosomes = rows.chromosomes
-        self.strands = {key: one for key, one in found.items() if key == f"reversed {self.way}"}
+        wanted = ("slot", "orientation", f"reversed {self.way}")
+        self.columns = {key: one for key, one in found.items() if key in wanted}
         self.rows = replace(rows, parts=[])
 
 
@@ -77,7 +78,7 @@ def match_scan(job: Job[CrossTraitLayout]) -> None:
     if config.scan.store == "hits":
         _check_scan(job, job.layout.about(0).sizes)
         matches = Matches(job, index)
-        marks = np.zeros(matches.total, bool)
+        marks = np.zeros(matches.rows.read, bool)
         marks[matches.variants] = True
         for file in index:
             (path := job.out.kept_variants(file.number)).parent.mkdir(parents=True, exist_ok=True)
@@ -103,17 +104,13 @@ def _check_scan(job: Job[CrossTraitLayout], sizes: dict[str, float]) -> None:
 
 def harmonise_own(job: Job[CrossTraitLayout]) -> None:
     layout, settings = job.layout, job.config.section(CrossTrait)
-    run, about, index = (
-        read_json(layout.run),
-        layout.about(0),
-        layout.files() if job.config.scans else [],
-    )
-    if index:
+    run, about = read_json(layout.run), layout.about(0)
+    if index := layout.files() if job.config.scans else []:
         _check_scan(job, about.sizes)
     matches, store = Matches(job, index), Store(layout.store, run["run_key"])
     if not index:
         require_counted(run)
-        record = Record(0, trait="meta.studies", chromosomes=matches.chromosomes)
+        record = Record(0, trait="meta.studies", chromosomes=matches.rows.chromosomes)
         require_chromosomes([record], about, job.config)
     entries, selection = defaultdict[str, dict[int, Entry]](dict), Selection(settings.traits)
     for entry in store.read(store.traits).sort_by("place").to_pylist():
@@ -150,7 +147,7 @@ def _tests(
 ) -> list[dict[str, np.ndarray]]:
     """For each trait z, n, eaf and info, by matched variant."""
     size, is_mixed = len(matches.variants), job.config.is_mixed
-    is_kept = job.config.scan.store == "hits"
+    is_kept, by_test = job.config.scan.store == "hits", () if job.config.scans else ("eaf", "n")
     fills = FILLS | ({"gain": np.nan} if is_mixed else {})
     found = [{key: np.full(size, fill, np.float32) for key, fill in fills.items()} for _ in traits]
     for shard in shards:
@@ -165,12 +162,9 @@ def _tests(
             variants = store.read(path, ["variant"])["variant"].to_numpy()
             places = np.searchsorted(matches.variants, variants).clip(max=size - 1)
             rows = np.flatnonzero(matches.variants[places] == variants)
-            numbers, patterns = (
-                [one[name] for _, one in members] for name in ("number", "pattern")
-            )
-            tile = store.read_tile(
-                path, numbers, patterns, rows, () if job.config.scans else ("eaf", "n")
-            )
+            numbers = [entry["number"] for _, entry in members]
+            patterns = [entry["pattern"] for _, entry in members]
+            tile = store.read_tile(path, numbers, patterns, rows, by_test)
             for row, (values, entry) in enumerate(members):
                 own = {name: stored[row] for name, stored in tile.items()}
                 if is_mixed and len(rows):
@@ -188,22 +182,18 @@ def _tests(
 def _harmonised(
     values: dict[str, np.ndarray], matches: Matches, settings: CrossTrait, is_combined: bool
 ) -> Harmonised:
-    slots, orientation, matcher = matches.slots, matches.orientation, matches.matcher
-    sieve, agrees = Sieve(len(slots)), matcher.agrees(slots, orientation)
-    lost = {why: matches.rows.lost[matches.way, why] for why in LOSSES}
-    sieve.dropped |= lost | {"not_in_reference": matches.total - len(slots) - sum(lost.values())}
+    slots, orientation, rows = matches.slots, matches.columns["orientation"], matches.rows
+    sieve, agrees = Sieve(len(slots)), matches.matcher.agrees(slots, orientation)
+    lost = {why: rows.lost[matches.way, why] for why in LOSSES}
+    sieve.dropped |= lost | {"not_in_reference": rows.read - len(slots) - sum(lost.values())}
     sieve.drop("missing_value", ~np.isfinite(values["z"] + values["n"]))
     if is_combined and np.isnan(values["eaf"]).all():  # no study gave any
         del values["eaf"]
     sieve.drop_poor(values, settings)
     sieve.drop("not_snp_or_palindromic", orientation == 0)
     sieve.drop_repeats(slots, agrees)
-    if is_combined and sieve.kept.any():  # as of outside traits
-        sieve.drop("low_n", values["n"] < np.percentile(values["n"][sieve.kept], 90) / 1.5)
+    if is_combined:  # as of outside traits
+        sieve.drop_low_n(values["n"])
     sieve.drop("allele_mismatch", ~agrees)
-    tests = values | matches.strands | {"slot": slots, "orientation": orientation}
-    tests = {key: one[sieve.kept] for key, one in tests.items()}
-    arrays, record = on_reference(tests, matcher)
-    record = replace(record, format="scan", matched_by=matches.way, rows=matches.total)
-    record = replace(record, dropped=sieve.dropped, chromosomes=dict(matches.chromosomes))
-    return arrays, with_lifting(record, matches.rows, tests)
+    tests = {key: one[sieve.kept] for key, one in (values | matches.columns).items()}
+    return on_reference(tests, matches.matcher, rows, matches.way, sieve.dropped)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from manygwas.analyses.cross_trait.regression import (
     OK,
     TOO_FEW,
     Estimate,
+    Row,
     block_edges,
 )
 from manygwas.compute.statistics import neg_log10_p
@@ -20,7 +20,6 @@ from manygwas.compute.statistics import neg_log10_p
 LARGEST_CHI2, LARGEST_SHARE = 80, 0.001
 COLLINEAR = 1e-10  # of a column's sum of squares, what the others must leave
 CONTINUOUS, SINGULAR = "continuous: use the coefficient", "annotations are collinear on its SNPs"
-Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -122,11 +121,8 @@ def _by_annotation(tau: np.ndarray, h2: Estimate, about: Annotations) -> list[Ro
         shares, prop_snps = inside / h2.values[:, None], sums / about.variants
         enrichment = shares / np.where(sums, prop_snps, np.nan)
         columns = {"annotation": about.names, "prop_snps": prop_snps}
-        for name, values in {
-            "prop_h2": shares,
-            "enrichment": enrichment,
-            "coefficient": tau,
-        }.items():
+        estimates = {"prop_h2": shares, "enrichment": enrichment, "coefficient": tau}
+        for name, values in estimates.items():
             columns |= {name: values[0], f"{name}_se": _errors(values)}
         columns["coefficient_z"] = tau[0] / _errors(tau)
         t = excess[0] / _errors(excess)

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manygwas.analyses.cross_trait.fits import Fitter
-from manygwas.analyses.cross_trait.ldsc import MIN_INTERCEPT, Fit, pair_row
+from manygwas.analyses.cross_trait.fits import Fitted, Fitter
+from manygwas.analyses.cross_trait.ldsc import MIN_INTERCEPT
 from manygwas.analyses.cross_trait.regression import (
     MIN_BLOCKS,
     MIN_SNPS,
     TOO_FEW,
-    Estimate,
+    Fit,
+    Row,
     block_edges,
-    leaving_out,
     line_terms,
-    solve_line,
+    pair_row,
 )
 from manygwas.kernels.compiled import library
 
@@ -33,23 +33,20 @@ class Side:
     intercept: float
 
     @staticmethod
-    def of(z: np.ndarray, n: np.ndarray, h2: float, intercept: float) -> "Side":
-        h2, intercept = np.nan_to_num([h2, intercept]).tolist()
-        return Side(z, np.ascontiguousarray(n), min(max(h2, 0), 1), max(intercept, MIN_INTERCEPT))
+    def of(arrays: dict[str, np.ndarray], fit: Fitted) -> "Side":
+        z, n = arrays["z"], np.ascontiguousarray(arrays["n"])
+        h2, intercept = np.nan_to_num([fit.h2, fit.intercept]).tolist()
+        return Side(z, n, min(max(h2, 0), 1), max(intercept, MIN_INTERCEPT))
 
 
-def correlation(first: Side, second: Side, fitter: Fitter) -> dict[str, object]:
-    free_intercept = fitter.free_intercept
+def correlation(first: Side, second: Side, fitter: Fitter) -> Row:
     sums = block_sums(first, second, fitter.scores, fitter.common, library.fastest())
     sums = sums[:, sums[-1] > 0]  # a block without a SNP of the pair is no block of its jackknife
-    row: dict[str, object] = {"n_snps": (count := int(sums[-1].sum()))}
-    if count < MIN_SNPS or sums.shape[1] < MIN_BLOCKS:
-        return row | {"status": TOO_FEW}
-    pair, *own = (
-        Fit(*map(Estimate, solve_line(five, None if free_intercept else null)))
-        for five, null in zip(np.split(leaving_out(sums[:-1]), 3), (0, 1, 1), strict=True)
-    )
-    return row | pair_row(pair, own, free_intercept)
+    if (count := int(sums[-1].sum())) < MIN_SNPS or sums.shape[1] < MIN_BLOCKS:
+        return {"n_snps": count, "status": TOO_FEW}
+    nulls = (None,) * 3 if fitter.free_intercept else (0, 1, 1)
+    both, left, right = map(Fit.of, np.split(sums[:-1], 3), nulls)
+    return {"n_snps": count} | pair_row(both, left, right, fitter.free_intercept)
 
 
 def block_sums(

@@ -1,6 +1,7 @@
 """Weighted straight lines from their five sums, and the block jackknife."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ BLOCKS = 200
 MIN_SNPS = BLOCKS
 MIN_BLOCKS = 20  # that hold a SNP of a pair, where all pairs share their blocks
 TOO_FEW, NOT_HERITABLE, OK = "too few SNPs", "h2 is not positive", "ok"
+Row = dict[str, Any]  # of a table of results
 
 
 @dataclass(frozen=True)
@@ -67,21 +69,31 @@ def solve_line(sums: np.ndarray, intercept: float | None = None) -> tuple[np.nda
         return slope, (y - slope * x) / ones
 
 
-def fit_line(
-    x: np.ndarray, y: np.ndarray, weights: np.ndarray, edges: np.ndarray
-) -> tuple[Estimate, Estimate]:
-    blocks = np.add.reduceat(line_terms(x, y, weights), edges[:-1], axis=1)
-    slope, intercept = solve_line(leaving_out(blocks))
-    return Estimate(slope), Estimate(intercept)
+@dataclass(frozen=True)
+class Fit:
+    slope: Estimate
+    intercept: Estimate
+
+    @staticmethod
+    def of(blocks: np.ndarray, intercept: float | None = None) -> "Fit":
+        """From the sums (5, blocks)."""
+        return Fit(*map(Estimate, solve_line(leaving_out(blocks), intercept)))
 
 
-def correlation_row(covariance: Estimate, first: Estimate, second: Estimate) -> dict[str, object]:
-    """rg stays unclipped. Its error is missing if an h2 fails to be positive without some block."""
-    row: dict[str, object] = {"gcov": covariance.value, "gcov_se": covariance.se}
-    if not (first.value > 0 and second.value > 0):
+def pair_row(both: Fit, first: Fit, second: Fit, free_intercept: bool = True) -> Row:
+    """From the pair's fit, and each trait's on the same SNPs.
+
+    rg stays unclipped. Its error is missing if an h2 fails to be positive without some block.
+    """
+    row: Row = {"gcov": both.slope.value, "gcov_se": both.slope.se}
+    row["gcov_intercept"] = both.intercept.value
+    row["gcov_intercept_se"] = both.intercept.se if free_intercept else None
+    for number, own in enumerate((first, second), 1):
+        row |= {f"h2_{number}": own.slope.value, f"intercept_{number}": own.intercept.value}
+    if not (first.slope.value > 0 and second.slope.value > 0):
         return row | {"status": NOT_HERITABLE}
     with np.errstate(invalid="ignore", divide="ignore"):
-        rg = Estimate(covariance.values / np.sqrt(first.values * second.values))
+        rg = Estimate(both.slope.values / np.sqrt(first.slope.values * second.slope.values))
         return row | {"rg": rg.value, "se": rg.se, "status": OK}
 
 

@@ -5,7 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manygwas.analyses.cross_trait.regression import Estimate, block_edges, correlation_row
+from manygwas.analyses.cross_trait.regression import (
+    Estimate,
+    Fit,
+    Row,
+    block_edges,
+    leaving_out,
+    pair_row,
+)
 
 MAX_ITERATIONS, TOLERANCE = 200, 1e-7
 UNCONVERGED = "did not converge"
@@ -28,15 +35,15 @@ class Snps:
             rows.append(self.n / np.average(self.n, weights=1 / self.scores))
         return np.array(rows + [np.ones(len(self.n))] * (inflation == "genomic-control"))
 
-    def fit(self, inflation: str) -> "Fit":
+    def fit(self, inflation: str) -> "Weighted":
         def variance(fitted: np.ndarray) -> np.ndarray:
             return self.scores * _positive(1 + fitted) ** 2
 
-        return Fit.of(self.design(inflation), self.chi2 - 1, variance)
+        return Weighted.of(self.design(inflation), self.chi2 - 1, variance)
 
 
 @dataclass(frozen=True)
-class Fit:
+class Weighted:
     design: np.ndarray
     response: np.ndarray
     weights: np.ndarray
@@ -46,7 +53,7 @@ class Fit:
     @staticmethod
     def of(
         design: np.ndarray, y: np.ndarray, variance: Callable[[np.ndarray], np.ndarray]
-    ) -> "Fit":
+    ) -> "Weighted":
         """Weighted least squares, repeated until the weights agree with the fit."""
         coefficients = np.zeros(len(design))
         for iteration in range(MAX_ITERATIONS):
@@ -56,21 +63,22 @@ class Fit:
             coefficients = coefficients + (step if iteration < 20 else step / 2)  # damps a cycle
             if converged := bool(np.abs(step).max() < TOLERANCE):
                 break
-        return Fit(design, y, weights, coefficients, converged)
+        return Weighted(design, y, weights, coefficients, converged)
 
     @property
     def expected(self) -> np.ndarray:
         return _positive(1 + self.coefficients @ self.design)
 
-    def jackknife(self) -> list[Estimate]:
+    def jackknife(self, null: float) -> Fit:
+        """`null` has been taken off the response, and goes back on the intercept."""
         starts, weighted = block_edges(len(self.weights))[:-1], self.design * self.weights
         terms = weighted[:, None] * np.vstack([self.design, self.response])
-        blocks = np.add.reduceat(terms, starts, axis=2).transpose(2, 0, 1)
-        sums = blocks.sum(axis=0) - np.concatenate([0 * blocks[:1], blocks])
-        return [Estimate(one) for one in (np.linalg.pinv(sums[..., :-1]) @ sums[..., -1:]).T[0]]
+        sums = leaving_out(np.add.reduceat(terms, starts, axis=2)).transpose(2, 0, 1)
+        slope, excess = (np.linalg.pinv(sums[..., :-1]) @ sums[..., -1:]).T[0]
+        return Fit(Estimate(slope), Estimate(null + excess))
 
 
-def heritability(snps: Snps, inflation: str) -> dict[str, object]:
+def heritability(snps: Snps, inflation: str) -> Row:
     fit = snps.fit(inflation)
     chi2, mean, (h2, *extra) = snps.chi2, fit.expected, fit.coefficients
     information = (fit.design * ((chi2 - mean / 2) / (snps.scores * mean**3))) @ fit.design.T
@@ -86,20 +94,17 @@ def heritability(snps: Snps, inflation: str) -> dict[str, object]:
     return row if fit.converged else {"status": UNCONVERGED}
 
 
-def correlation(first: Snps, second: Snps) -> dict[str, object]:
+def correlation(first: Snps, second: Snps) -> Row:
     """Of two traits on the same SNPs."""
     fits = [snps.fit("intercept") for snps in (first, second)]
     product = fits[0].expected * fits[1].expected
     design = np.array([np.sqrt(first.n * second.n) * first.tagging, np.ones(len(product))])
-    both = Fit.of(design, first.z * second.z, lambda fitted: first.scores * (product + fitted**2))
+    both = Weighted.of(
+        design, first.z * second.z, lambda fitted: first.scores * (product + fitted**2)
+    )
     if not all(fit.converged for fit in (*fits, both)):
         return {"status": UNCONVERGED}
-    (gcov, overlap), own = both.jackknife(), [fit.jackknife() for fit in fits]
-    row = correlation_row(gcov, own[0][0], own[1][0])
-    row |= {"gcov_intercept": overlap.value, "gcov_intercept_se": overlap.se}
-    for number, (h2, excess) in enumerate(own, 1):
-        row |= {f"h2_{number}": h2.value, f"intercept_{number}": 1 + excess.value}
-    return row
+    return pair_row(both.jackknife(0), fits[0].jackknife(1), fits[1].jackknife(1))
 
 
 def _positive(mean: np.ndarray) -> np.ndarray:

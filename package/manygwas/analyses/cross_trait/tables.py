@@ -1,8 +1,8 @@
 """The columns of the cross-trait tables, and the pieces of them that tasks leave for the merge."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import cache, partial
-from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,11 +10,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from manygwas.analyses.cross_trait.layout import CrossTraitLayout
+from manygwas.analyses.cross_trait.regression import Row
 from manygwas.steps.job import Job, task_result
 from manygwas.steps.step import Step
 from manygwas.system.progress import Progress
 
 T = TypeVar("T")
+Found = dict[str, list[Row]]  # by the name of each table
 # Until the merge, traits are their numbers in the plan.
 INTEGERS = ("trait", "trait1", "trait2", "n_snps", "start", "end", "components")
 TEXTS = ("method", "estimator", "status", "locus", "chrom", "annotation")
@@ -39,39 +41,27 @@ def schema(name: str) -> pa.Schema:
     return pa.schema([(key, kinds.get(key, pa.float64())) for key in COLUMNS[name].split()])
 
 
-def from_rows(**rows: Iterable[Mapping[str, object]]) -> dict[str, pa.Table]:
-    """By the name of each table."""
-    return {name: pa.Table.from_pylist(list(some), schema(name)) for name, some in rows.items()}
-
-
 def write_table(path: Path, table: pa.Table) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(table, path)
 
 
 def in_parts(
-    job: Job[CrossTraitLayout],
-    what: str,
-    items: Sequence[T],
-    size: int,
-    work: Callable[[T], Mapping[str, pa.Table | Sequence[Mapping[str, object]]]],
+    job: Job[CrossTraitLayout], what: str, items: Sequence[T], size: int, work: Callable[[T], Found]
 ) -> int:
-    """Do a task, `size` items to a part. `work` gives rows by table. Gives the count of parts."""
+    """Do a task, `size` items to a part. Gives the count of parts."""
     parts = [items[top : top + size] for top in range(0, len(items), size)]
     left = [number for number in range(len(parts)) if not job.finished(f"{job.key}-{number}")]
     progress = Progress(what, sum(len(parts[number]) for number in left))
 
     def write(number: int, out: CrossTraitLayout) -> None:
-        found = []
+        found: Found = defaultdict(list)
         for item in parts[number]:
-            found.append(work(item))
+            for name, rows in work(item).items():
+                found[name] += rows
             progress.advance(1)
-        for name in found[0]:
-            some = [one[name] for one in found]
-            if isinstance(some[0], pa.Table):
-                table = pa.concat_tables(some).combine_chunks()
-            else:  # a table for each item would take a millisecond
-                table = pa.Table.from_pylist(list(chain(*some)), schema(name))
+        for name, rows in found.items():
+            table = pa.Table.from_pylist(rows, schema(name))
             write_table(job.step.home(out, job.name) / f"{name}{number}.parquet", table)
 
     for number in left:
