@@ -1,6 +1,7 @@
 """Summary statistics with a known genetic architecture, and a way to analyse them in process."""
 
 import json
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,12 +9,15 @@ import pandas as pd
 from scipy.stats import norm
 
 from manygwas.analyses.cross_trait.layout import CrossTraitLayout
+from manygwas.analyses.cross_trait.outside import harmonise_study
 from manygwas.analyses.cross_trait.plan import EstimatesPlan
+from manygwas.pipeline.config import parse_config
 from manygwas.system.files import read_json
 from studies import run_stages, write_plink
 
 PAIRS = ["AG", "GA", "AC", "CA", "TG", "GT", "TC", "CT"] * 2 + ["AT", "CG"]
 COMPLEMENT = str.maketrans("ACGT", "TGCA")
+OF_SCORES = ("reference", "ld_scores", "window_bp", "annotations", "chromosomes")
 
 
 def linked_genotypes(random, samples, variants):
@@ -44,6 +48,7 @@ class World:
         self.ids = [f"s{n}" for n in range(samples)]
         self.path = write_plink(folder / "panel", self.genotypes, self.ids, self.variants)
         self.base = self.random.normal(size=variants)
+        self._scored = {}
 
     def study(self, h2=0.4, rg=0.0, n=5000):
         """`rg` is with the effects that all studies share."""
@@ -65,12 +70,12 @@ class World:
     def shuffled(self, study):
         """The same study, with alleles swapped, strands flipped and rows reordered at random."""
         swap, flip = self.random.random((2, len(study))) < 0.5
-        table = study.copy()
-        table.loc[swap, ["effect", "other"]] = study.loc[swap, ["other", "effect"]].to_numpy()
-        table.loc[swap, ["z", "beta"]] *= -1
-        table.loc[swap, "eaf"] = 1 - study["eaf"]
-        for allele in ("effect", "other"):
-            table.loc[flip, allele] = table[allele].str.translate(COMPLEMENT)
+        effect, other = (study[name].to_numpy(object) for name in ("effect", "other"))
+        alleles = np.where(swap, [other, effect], [effect, other])
+        alleles[:, flip] = [[one.translate(COMPLEMENT) for one in row] for row in alleles[:, flip]]
+        columns = {"effect": alleles[0], "other": alleles[1]}
+        columns |= {name: study[name].to_numpy() * (1 - 2 * swap) for name in ("z", "beta")}
+        table = study.assign(**columns, eaf=np.where(swap, 1 - study["eaf"], study["eaf"]))
         return table.iloc[self.random.permutation(len(table))]
 
     def write(self, name, study):
@@ -86,12 +91,36 @@ class World:
         return {"output": self.folder / "results", "cross_trait": usual | settings}
 
     def run(self, **settings):
-        return analyse(self.config(**settings))
+        """As the service does, it goes on from a copy of a run that stopped at the LD scores."""
+        saved = self._with_scores(given := as_written(self.config(**settings)))
+        for name in ("results", "results-private"):
+            shutil.rmtree(self.folder / name, ignore_errors=True)
+        shutil.copytree(saved, self.folder, dirs_exist_ok=True)
+        return analyse(given, fresh=False)
+
+    def harmonise(self, entry, **settings):
+        """One study's arrays and record, without the steps around it."""
+        given = as_written(self.config(sumstats={"a": entry}, **settings))
+        output, config = self._with_scores(given) / "results", parse_config(given, "config")
+        layout, worker = CrossTraitLayout(output, output), SimpleNamespace(shared={})
+        job = SimpleNamespace(config=config, layout=layout, worker=worker)
+        return harmonise_study(job, "a", config.cross_trait.sumstats["a"], 0)
+
+    def _with_scores(self, given):
+        if (key := str([given["cross_trait"].get(name) for name in OF_SCORES])) not in self._scored:
+            folder = self.folder / f"scored{len(self._scored)}"
+            run_stages(given | {"output": str(folder / "results")}, until="gather_scores")
+            self._scored[key] = folder
+        return self._scored[key]
+
+
+def as_written(given):
+    return json.loads(json.dumps(given, default=str))
 
 
 def analyse(given, threads=1, fresh=True):
     """What the workflow's rules do. The catalogue stays, if it is outside the results."""
-    run = run_stages(json.loads(json.dumps(given, default=str)), threads, fresh, "merge_estimates")
+    run = run_stages(as_written(given), threads, fresh, "merge_estimates")
     run.layout = CrossTraitLayout.of(run.layout)
     return tables(run.layout.root, run=run)
 

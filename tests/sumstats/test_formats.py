@@ -42,26 +42,26 @@ COLUMNS |= {"beta": "b", "se": "error", "n": "size"}
 
 
 def laid_out(study, layout):
-    s, odd = study, np.arange(len(study)) % 2 == 1
-    text = {name: s[name].astype(str) for name in ("pos", "beta", "se", "log_p", "eaf")}
-    s = s.assign(
-        **{"na": "NA", "add": "ADD", "dot": ".", "false": "false", "passed": "PASS"},
-        **{"half": 0.5, "one": 1, "cases": 1500, "controls": 3500, "half_n": 2500},
-        ratio=np.exp(s["beta"]),
-        maf=np.minimum(s["eaf"], 1 - s["eaf"]),
-        ref=np.where(odd, s["effect"], s["other"]),
-        alt=np.where(odd, s["other"], s["effect"]),
-        variant=s["chrom"] + ":" + text["pos"] + ":" + s["other"] + ":" + s["effect"],
-        moved=s["pos"] + 12_345,
-        ids=np.where(odd, "rs0," + s["id"], s["id"]),
-        padded="0" + s["chrom"],
-        keys=np.where(odd, "ES:SE:LP:AF:SS", "AF:LP:ES:SE"),
-        fields=np.where(
-            odd,
-            text["beta"] + ":" + text["se"] + ":" + text["log_p"] + ":" + text["eaf"],
-            text["eaf"] + ":" + text["log_p"] + ":" + text["beta"] + ":" + text["se"],
-        ),
-    )
+    s, odd = {name: study[name].to_numpy() for name in study}, np.arange(len(study)) % 2 == 1
+
+    def joined(names):
+        return [":".join(map(str, row)) for row in zip(*map(s.get, names.split()), strict=True)]
+
+    s |= {"na": "NA", "add": "ADD", "dot": ".", "false": "false", "passed": "PASS"}
+    s |= {"half": 0.5, "one": 1, "cases": 1500, "controls": 3500, "half_n": 2500}
+    s |= {
+        "ratio": np.exp(s["beta"]),
+        "maf": np.minimum(s["eaf"], 1 - s["eaf"]),
+        "ref": np.where(odd, s["effect"], s["other"]),
+        "alt": np.where(odd, s["other"], s["effect"]),
+        "variant": joined("chrom pos other effect"),
+        "moved": s["pos"] + 12_345,
+        "ids": np.where(odd, "rs0," + s["id"], s["id"]),
+        "padded": "0" + s["chrom"],
+    }
+    if layout == "gwas-vcf":
+        s["keys"] = np.where(odd, "ES:SE:LP:AF:SS", "AF:LP:ES:SE")
+        s["fields"] = np.where(odd, joined("beta se log_p eaf"), joined("eaf log_p beta se"))
     return pd.DataFrame({k: s[v] for k, v in (pair.split("=") for pair in LAYOUTS[layout].split())})
 
 
@@ -79,22 +79,25 @@ def write(world, study, layout, change=lambda table: table):
     return source | ({"columns": COLUMNS} if layout == "columns" else {})
 
 
-@pytest.fixture
-def world(tmp_path):
-    return World(tmp_path, samples=100, variants=2000)
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    world = World(tmp_path_factory.mktemp("world"), samples=100, variants=2000)
+    world.clean = world.study()
+    return world
 
 
-@pytest.mark.parametrize("estimator", ["ldsc", "batched"])
-def test_a_trait_in_every_format_has_a_correlation_of_one_with_itself(world, estimator):
-    study = world.study()
+def test_a_trait_in_every_format_has_a_correlation_of_one_with_itself(tmp_path):
+    study = (world := World(tmp_path, samples=100, variants=2000)).study()
     study = study[study["eaf"].between(0.02, 0.98)]
     sumstats = {layout: write(world, world.shuffled(study), layout) for layout in LAYOUTS}
     sumstats["ldsc"] = world.write("plain", study)
-    found = world.run(sumstats=sumstats, against="ldsc", ldsc={"estimator": estimator})
-    assert len(found.rg) == len(LAYOUTS)
-    np.testing.assert_allclose(found.rg["rg"], found.rg["rg"].iloc[0], atol=1e-6)
+    settings = {"sumstats": sumstats, "against": "ldsc", "catalogue": tmp_path / "catalogue"}
     # ldsc stops after three passes, when the weights of h2 and of the covariance still differ.
-    assert found.rg["rg"].iloc[0] == pytest.approx(1, abs=1e-6 if estimator == "batched" else 2e-3)
+    for estimator, limit in (("ldsc", 2e-3), ("batched", 1e-6)):
+        found = world.run(**settings, ldsc={"estimator": estimator})
+        assert len(found.rg) == len(LAYOUTS)
+        np.testing.assert_allclose(found.rg["rg"], found.rg["rg"].iloc[0], atol=1e-6)
+        assert found.rg["rg"].iloc[0] == pytest.approx(1, abs=limit)
     arrays = harmonised(found)
     for layout in LAYOUTS:
         np.testing.assert_allclose(arrays[layout]["z"], arrays["ldsc"]["z"], rtol=1e-6, atol=1e-6)
@@ -106,7 +109,7 @@ def test_a_trait_in_every_format_has_a_correlation_of_one_with_itself(world, est
 
 
 def test_tiny_p_values_and_flagged_rows(world):
-    study = world.study().query("effect + other not in ['AT', 'CG'] and 0.1 < eaf < 0.9")
+    study = world.clean.query("effect + other not in ['AT', 'CG'] and 0.1 < eaf < 0.9")
 
     def change(table):
         table = table.astype({"P": object}).reset_index(drop=True)
@@ -114,10 +117,10 @@ def test_tiny_p_values_and_flagged_rows(world):
         table.loc[3, "ERRCODE"] = "VIF_TOO_HIGH"
         return pd.concat([table.assign(TEST="age", BETA=9), table])
 
-    found = world.run(sumstats={"a": write(world, study, "plink2", change)})
-    z = np.abs(harmonised(found)["a"]["z"][study.index[:4]])
+    arrays, record = world.harmonise(write(world, study, "plink2", change))
+    z = np.abs(arrays["z"][study.index[:4]])
     np.testing.assert_allclose(z, [50, 60, np.nan, np.nan], rtol=1e-6)
-    assert found.counts.loc["a", ["flagged", "p_value"]].tolist() == [len(study) + 1, 1]
+    assert [record.dropped["flagged"], record.dropped["p_value"]] == [len(study) + 1, 1]
 
 
 def rename(**names):
@@ -161,15 +164,13 @@ def cell(column, value):
     ],
 )
 def test_faulty_files_are_explained(world, layout, change, settings, message):
-    from architecture import analyse
-
-    source = write(world, world.study(), layout, change) | settings
+    source = write(world, world.clean, layout, change) | settings
     with pytest.raises(InputError, match=message):
-        analyse(world.config(sumstats={"a": source}) | {"genome_build": "GRCh37"})
+        world.harmonise(source, reference_build="GRCh37")
 
 
 def test_a_file_that_is_cut_short(world):
-    path = write(world, world.study(), "regenie")["path"]
+    path = write(world, world.clean, "regenie")["path"]
     whole = path.read_bytes()
     for content, message in (
         (whole[:-900], "cannot be read"),
@@ -177,11 +178,11 @@ def test_a_file_that_is_cut_short(world):
     ):
         path.write_bytes(content)
         with pytest.raises(InputError, match=message):
-            world.run(sumstats={"a": path})
+            world.harmonise(path)
 
 
 def test_without_reference_alleles_the_traits_outvote_a_wrong_one(world):
-    study = world.study()
+    study = world.clean
     saved = world.run(sumstats={"a": world.write("a", study)}).folder / "ld_scores"
     wrong = study.assign(other=study["other"].mask(study["effect"] + study["other"] == "AG", "C"))
     studies = {"a": study, "b": world.shuffled(study), "c": wrong}
@@ -194,8 +195,8 @@ def test_without_reference_alleles_the_traits_outvote_a_wrong_one(world):
 
 
 def test_a_lone_quotation_mark_swallows_no_row(world):
-    path = write(world, world.study(), "fastgwa", lambda table: table.assign(NOTE="x"))["path"]
+    path = write(world, world.clean, "fastgwa", lambda table: table.assign(NOTE="x"))["path"]
     lines = gzip.decompress(path.read_bytes()).decode().split("\n")
     lines[900] = lines[900].replace("\tx", '\t"x')
     path.write_text("#made by hand\n" + "\n".join(lines))
-    assert world.run(sumstats={"a": path}).counts.loc["a", "rows"] == 2000
+    assert world.harmonise(path)[1].rows == 2000

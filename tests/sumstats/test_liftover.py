@@ -158,7 +158,7 @@ def test_a_wrong_or_doubtful_build_stops(world, study, build, change, message):
         settings["chain"] = path
     entry = {"path": write(world, "a", getattr(world, study)), "genome_build": build}
     with pytest.raises(InputError, match=message):
-        world.run(sumstats={"a": entry}, **settings)
+        world.harmonise(entry, **settings)
 
 
 @pytest.mark.parametrize(

@@ -65,24 +65,25 @@ PLAIN = "rsid=id effect_allele=effect other_allele=other beta=beta se=se p=p eaf
 def world(tmp_path_factory):
     world = World(tmp_path_factory.mktemp("world"), samples=100, variants=1000)
     world.clean = world.study().query("0.02 < eaf < 0.98")
-    world.z = harmonised(world.run(sumstats={"a": world.write("a", world.clean)}))["a"]["z"]
+    world.z = world.harmonise(world.write("a", world.clean))[0]["z"]
     return world
 
 
-def laid_out(s, header):
-    place, odd = s["chrom"] + ":" + s["pos"].astype(str), np.arange(len(s)) % 2 == 1
-    s = s.assign(
-        ratio=np.exp(s["beta"]),
-        maf=np.minimum(s["eaf"], 1 - s["eaf"]),
-        minus_log_p=-s["log_p"],
-        lower=s["effect"].str.lower(),
-        ref=np.where(odd, s["effect"], s["other"]),
-        alt=np.where(odd, s["other"], s["effect"]),
-        place=place,
-        marker=place + "_" + s["other"] + "/" + s["effect"] + "_Intron:A1",
-        variant=place + ":" + s["other"] + ":" + s["effect"],
-        pair='["' + s["other"] + '","' + s["effect"] + '"]',
-    )
+def laid_out(study, header):
+    s, odd = {name: study[name].to_numpy() for name in study}, np.arange(len(study)) % 2 == 1
+    place = s["chrom"] + ":" + s["pos"].astype(str)
+    s |= {
+        "ratio": np.exp(s["beta"]),
+        "maf": np.minimum(s["eaf"], 1 - s["eaf"]),
+        "minus_log_p": -s["log_p"],
+        "lower": [allele.lower() for allele in s["effect"]],
+        "ref": np.where(odd, s["effect"], s["other"]),
+        "alt": np.where(odd, s["other"], s["effect"]),
+        "place": place,
+        "marker": place + "_" + s["other"] + "/" + s["effect"] + "_Intron:A1",
+        "variant": place + ":" + s["other"] + ":" + s["effect"],
+        "pair": '["' + s["other"] + '","' + s["effect"] + '"]',
+    }
     return pd.DataFrame({k: s.get(v, v) for k, v in (p.split("=", 1) for p in header.split())})
 
 
@@ -92,17 +93,14 @@ def write(world, name, table):
 
 
 def test_every_tools_header_gives_the_same_trait(world):
-    sumstats, formats = {}, {}
-    for number, line in enumerate(HEADERS):
-        formats[name := f"t{number}"], header = line.split(" ", 1)
-        sumstats[name] = write(world, name, laid_out(world.shuffled(world.clean), header))
+    for line in HEADERS:
+        name, header = line.split(" ", 1)
+        source = write(world, name, laid_out(world.shuffled(world.clean), header))
         if not any(mark in f"{header} " for mark in ("=n ", "=5000", "=4000", "=2500")):
-            sumstats[name]["n"] = 5000
-    found = world.run(sumstats=sumstats, against="t0", ldsc={"estimator": "batched"})
-    assert found.counts["format"].to_dict() == formats
-    assert set(found.counts["n"]) == {5000}
-    for name, arrays in harmonised(found).items():
-        np.testing.assert_allclose(arrays["z"], world.z, atol=1e-5, err_msg=formats[name])
+            source["n"] = 5000
+        arrays, record = world.harmonise(source)
+        assert (record.format, record.n) == (name, pytest.approx(5000, rel=1e-9))
+        np.testing.assert_allclose(arrays["z"], world.z, atol=1e-5, err_msg=name)
 
 
 def test_the_signs_of_plink_1_and_gemma_are_those_of_a_regression(world, tmp_path):
@@ -142,9 +140,9 @@ def test_what_a_header_leaves_open_is_refused_with_the_cause(world):
     for message, (table, columns) in cases.items():
         source = write(world, "a", table) | {"n": 5000}
         with pytest.raises(InputError, match=message):
-            world.run(sumstats={"a": source})
-        found = world.run(sumstats={"a": source | {"columns": columns}})
-        np.testing.assert_allclose(harmonised(found)["a"]["z"], world.z, atol=1e-5)
+            world.harmonise(source)
+        arrays, _ = world.harmonise(source | {"columns": columns})
+        np.testing.assert_allclose(arrays["z"], world.z, atol=1e-5)
 
 
 def test_a_mixed_models_n_comes_from_its_errors_or_stops(world):
@@ -155,7 +153,7 @@ def test_a_mixed_models_n_comes_from_its_errors_or_stops(world):
         s = world.clean.assign(info=info)
         se = se or (variance / (2 * s["eaf"] * (1 - s["eaf"]) * effective)) ** 0.5
         source = write(world, "a", laid_out(s.assign(se=se, beta=s["z"] * se), header))
-        return world.run(sumstats={"a": source | entry | {"n": n}}).counts.loc["a", "n"]
+        return world.harmonise(source | entry | {"n": n})[1].n
 
     assert n_of(1, 5000, 5000) == n_of(20, 5000, 5000) == n_of(1, 6500, 5000, n_is="total") == 5000
     with pytest.raises(InputError, match=r"mixed model.* 30% too high.*sumstats.a.variance"):
@@ -190,7 +188,7 @@ def test_layouts_of_files_and_of_a_manifest(world):
         given = "5000,5\t{effect_allele: X, beta: Y, info: null}" if name == "renamed" else "n/a"
         manifest += f"{name}\t{path}\t{given}\n"
     (path := world.folder / "manifest").write_text(manifest)
-    found = world.run(manifest=path, against="hash")
+    found = world.run(manifest=path, against=[])
     assert found.counts["n"].to_dict() == dict.fromkeys(texts, 5000) | {"renamed": 5000.5}
     for name, arrays in harmonised(found).items():
         np.testing.assert_allclose(arrays["z"], world.z, atol=1e-5, err_msg=name)

@@ -47,7 +47,8 @@ def test_tiles_agree_with_ldsc_and_with_each_other(world, monkeypatch):
         studies["t0"].eval("z = 2 * z / abs(z) / (1 + z**2)"),
     )
     files = {name: world.write(name, study) for name, study in studies.items()}
-    own, whole = (world.run(sumstats=files, ldsc={"estimator": e}).rg for e in ("ldsc", "batched"))
+    given = {"sumstats": files, "catalogue": world.folder / "catalogue"}
+    own, whole = (world.run(**given, ldsc={"estimator": e}).rg for e in ("ldsc", "batched"))
     assert own["status"].tolist() == whole["status"].tolist()
     assert own["status"].value_counts().to_dict() == {
         "ok": 21,
@@ -59,10 +60,10 @@ def test_tiles_agree_with_ldsc_and_with_each_other(world, monkeypatch):
     tested = whole.dropna(subset="p")
     np.testing.assert_allclose(tested["q"], stats.false_discovery_control(tested["p"]), rtol=1e-6)
 
-    monkeypatch.setattr(planner, "BATCHED_TRAITS", 4)
+    monkeypatch.setattr(planner, "BATCHED_TRAITS", 5)
     monkeypatch.setattr(planner, "FEW_PAIRS", 5)
-    pd.testing.assert_frame_equal(world.run(sumstats=files).rg, whole, atol=1e-5, rtol=1e-3)
-    one = world.run(sumstats=files, against=["t0"]).rg.drop(columns="q")
+    pd.testing.assert_frame_equal(world.run(**given).rg, whole, atol=1e-5, rtol=1e-3)
+    one = world.run(**given, against=["t0"]).rg.drop(columns="q")
     assert len(one) == 8
     pd.testing.assert_frame_equal(one, whole.loc[one.index, one.columns], atol=1e-5, rtol=1e-3)
 
@@ -110,10 +111,11 @@ def test_pairs_with_a_few_traits_are_those_of_a_tile(tmp_path, monkeypatch, free
     settings = {"sumstats": files, "against": ["b", "a"], "lava": {"p": 1}}
     settings["ldsc"] = {"estimator": "batched", "free_intercept": free, "pairs": [["d", "a"]]}
     settings["methods"] = ["ldsc", "lava"] if free else ["ldsc"]
+    settings["catalogue"] = world.folder / "catalogue"
     found = world.run(**settings)
     assert found.rg["estimator"].value_counts().to_dict() == {"batched": 8, "ldsc": 1}
     monkeypatch.setattr(planner, "FEW_PARTNERS", 0)
-    tiled = analyse(world.config(**settings))
+    tiled = world.run(**settings)
     pd.testing.assert_frame_equal(found.rg, tiled.rg, atol=1e-5, rtol=1e-3)
     if free:
         assert len(found.local_rg) > 0

@@ -44,7 +44,9 @@ class Peer:
         files = {name: self.top / f"ldsc/munged/{name}.sumstats.gz" for name in ("t1", "t2", "t4")}
         usual = {"sumstats": files | {"enriched": self.own / "enriched.sumstats.gz"}}
         usual |= {"methods": ["partitioned"], "annotations": self.own / "{chrom}.annot.gz"}
-        return analyse({"output": self.folder / "results", "cross_trait": usual | settings})
+        return analyse(
+            {"output": self.folder / "results", "cross_trait": usual | settings}, fresh=False
+        )
 
     def frequencies(self):
         """In one file, as plink --freq writes it."""

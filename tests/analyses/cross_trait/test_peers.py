@@ -24,7 +24,9 @@ def peers():
 def run(peers, tmp_path):
     def analysed(**settings):
         usual = {} if "ld_scores" in settings else {"reference": peers / "panel/eur.bed"}
-        return analyse({"output": tmp_path / "results", "cross_trait": usual | settings})
+        return analyse(
+            {"output": tmp_path / "results", "cross_trait": usual | settings}, fresh=False
+        )
 
     return analysed
 

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from architecture import World, analyse, harmonised
+from architecture import World, analyse, as_written, harmonised
 from manygwas import InputError
 from manygwas.analyses.cross_trait import estimates, ld_scores, local, outside, own
+from manygwas.analyses.cross_trait.layout import CrossTraitLayout
 from manygwas.steps.job import Job
 from manygwas.steps.tasks import Schedule
 from studies import Study, begin, run_stages, tile_ids, worker
@@ -111,9 +112,8 @@ def test_ld_in_parts_is_that_of_a_whole_chromosome(world, monkeypatch):
     settings = {"reference": dict.fromkeys("AB", world.path), "sumher": {"thin": True}}
 
     def sums():
-        layout = world.run(
-            sumstats=world.files, methods=["sumher", "popcorn"], **settings
-        ).run.layout
+        given = world.config(sumstats=world.files, methods=["sumher", "popcorn"], **settings)
+        layout = CrossTraitLayout.of(run_stages(as_written(given), until="gather_scores").layout)
         table = pq.read_table(layout.scores(0))
         parts = len(list(layout.root.glob("tasks/ld_scores/*_1/*.npz")))
         return parts, np.hstack(
@@ -128,7 +128,7 @@ def test_ld_in_parts_is_that_of_a_whole_chromosome(world, monkeypatch):
 
 
 def test_a_file_counts_by_its_content(world, read, ran):
-    first = harmonised(world.run(sumstats=world.files))
+    first = harmonised(analyse(world.config(sumstats=world.files)))
     path, status = Path(world.files["a"]), Path(world.files["a"]).stat()
     path.write_text(path.read_text().replace("\t5000\n", "\t6000\n"))
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -8,15 +8,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from architecture import World, analyse, harmonised
+from architecture import World, analyse, as_written, harmonised
 from manygwas import InputError
+from manygwas.analyses.cross_trait.layout import CrossTraitLayout
 from manygwas.analyses.cross_trait.reference import Reference
 from manygwas.sumstats import listing
 from manygwas.sumstats.catalogue import Record
 from manygwas.sumstats.changes import CHANGES, touching
 from manygwas.sumstats.harmonise import REASONS
 from manygwas.system.sealed import read_record, write_record
-from studies import Study, run_step, write_plink
+from studies import Study, run_stages, run_step, write_plink
 
 HEADINGS = {"id": "rsid", "effect": "effect_allele", "other": "other_allele", "p": "p_value"}
 USUAL = "chrom id effect other beta p eaf n"
@@ -40,7 +41,7 @@ def write(world, name, study, columns=USUAL):
 
 def alone(world, study, columns=USUAL, **entry):
     source = {"path": write(world, "a", study, columns)} | entry
-    return world.run(ld_scores=world.scores, sumstats={"a": source})
+    return world.harmonise(source, ld_scores=world.scores)[0]["z"]
 
 
 def exchanged(study, rows=True):
@@ -95,16 +96,16 @@ def test_unsigned_effects_stop_and_effect_alleles_that_raise_the_trait_do_not(wo
             alone(world, study, columns)
     lowers = clean["beta"] < 0
     raising = exchanged(clean, lowers).assign(beta=size, eaf=(clean["eaf"] - lowers).abs())
-    for found in (
+    for z in (
         alone(world, raising),
         alone(world, raising, USUAL.replace("eaf", ""), oriented=True),
     ):
-        np.testing.assert_array_equal(harmonised(found)["a"]["z"], world.z)
+        np.testing.assert_array_equal(z, world.z)
 
 
 def test_rounding_is_undone_or_stops(world):
     rounded = world.clean.assign(beta=(world.clean["beta"] / 4).round(2), se=0.0025)
-    np.testing.assert_array_equal(harmonised(alone(world, rounded))["a"]["z"], world.z)  # by -0.0
+    np.testing.assert_array_equal(alone(world, rounded), world.z)  # by -0.0
     for study, columns, message in [
         (rounded.eval("beta = beta + 0.0"), USUAL, "rounded to nothing"),
         (rounded, USUAL.replace(" p ", " se "), "rounded to 0.01, too coarsely"),
@@ -149,10 +150,10 @@ def test_n_must_fit_the_cases_and_controls(world, columns, entry, expected):
     source = {"path": write(world, "a", study, " ".join([names, *columns]))} | entry
     if expected is None:
         with pytest.raises(InputError, match="is at odds with 1,500 cases and 3,000 controls"):
-            world.run(ld_scores=world.scores, sumstats={"a": source})
+            world.harmonise(source, ld_scores=world.scores)
     else:
-        counts = world.run(ld_scores=world.scores, sumstats={"a": source}).counts
-        assert counts.loc["a", ["n", "case_share"]].tolist() == pytest.approx(expected)
+        record = world.harmonise(source, ld_scores=world.scores)[1]
+        assert (record.n, record.case_share) == pytest.approx(expected)
 
 
 def test_a_reference_must_have_the_studys_chromosomes(world, tmp_path):
@@ -304,8 +305,10 @@ def test_reference_samples_that_only_look_alike(world, tmp_path):
     with pytest.raises(InputError, match=r"2 IDs differ .* samples.lookalike_ids: same"):
         analyse(given)
     for setting, count in (("same", 152), ("distinct", 150)):
-        found = analyse(given | {"samples": {"lookalike_ids": setting}})
-        assert Reference(found.run.layout, 0).about.samples == count
+        layout = run_stages(
+            as_written(given | {"samples": {"lookalike_ids": setting}}), until="gather_scores"
+        ).layout
+        assert Reference(CrossTraitLayout.of(layout), 0).about.samples == count
 
 
 def test_a_run_never_fits_another_projects_trait_of_the_same_name(world, tmp_path):
@@ -322,7 +325,8 @@ def test_headings_that_mean_one_thing_count_in_any_format(world):
     study = world.clean.assign(r2=np.where(poor, 0.3, 1), pval=world.clean["p"], N_total=5000)
     study = study.assign(EFFECT_ALLELE_FREQ=study["eaf"].mask(rare, 0.001))
     columns = "id effect other beta pval r2 EFFECT_ALLELE_FREQ N_total"
-    row = alone(world, study, columns).counts.loc["a"]
+    sumstats = {"a": write(world, "a", study, columns)}
+    row = world.run(ld_scores=world.scores, sumstats=sumstats).counts.loc["a"]
     assert row[["info", "frequency", "n"]].tolist() == [400, 400, 5000]
     assert row["columns"] == "beta=beta eaf=EFFECT_ALLELE_FREQ info=r2 n=N_total p=pval"
     manifest = world.folder / "manifest"
@@ -335,9 +339,7 @@ def test_headings_that_mean_one_thing_count_in_any_format(world):
 def test_only_the_marginal_additive_test_is_taken(world, other):
     study = pd.concat([world.clean.assign(TEST=other, beta=1), world.clean.assign(TEST="ADD")])
     if other == "age":
-        np.testing.assert_array_equal(
-            harmonised(alone(world, study, USUAL + " TEST"))["a"]["z"], world.z
-        )
+        np.testing.assert_array_equal(alone(world, study, USUAL + " TEST"), world.z)
     else:
         with pytest.raises(InputError, match=f"rows of the tests '{other}'"):
             alone(world, study, USUAL + " TEST")
