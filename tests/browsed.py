@@ -118,7 +118,14 @@ def _write_cross_trait(study, names):
     for row in (*heritability, *correlation):
         row |= {"method": "ldsc", "status": "ok"}
     heritability[-1] |= {"h2": None, "status": f"{study.folder}/outside/x.gz has no rows"}
-    for name, rows in {"heritability": heritability, "correlation": correlation}.items():
+    partitioned = [
+        {"trait": n, "annotation": annotation, "status": "ok"}
+        | {key: random.uniform(0, 9) for key in ("enrichment", "enrichment_se", "coefficient_z")}
+        for n in range(3)
+        for annotation in ("coding", "NA", "<b>1</b>")
+    ]
+    tables = {"heritability": heritability, "correlation": correlation, "partitioned": partitioned}
+    for name, rows in tables.items():
         table = pa.Table.from_pylist(rows, schema(name))
         for place, key in enumerate(table.column_names):
             if key.startswith("trait"):

@@ -12,11 +12,6 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Triton reads this when it is imported. `make test-gpu` is what runs the kernels on a GPU.
 os.environ["TRITON_INTERPRET"] = "1"
 gc.set_threshold(100_000)  # as in a job: with torch loaded, each full collection is slow
-# Chromium's address bar costs over a second a window. This replaces Playwright's own list.
-UNWANTED = (
-    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,AimEnabled,HttpsUpgrades,"
-    "MediaRouter,NetworkTimeServiceQuerying,OptimizationHints,PaintHolding,PreconnectToSearch"
-)
 
 try:
     from hypothesis import HealthCheck, settings
@@ -67,16 +62,16 @@ def counting(monkeypatch):
 
 @pytest.fixture(scope="module")
 def browser():
-    """Headless Chromium."""
+    """Headless Chromium. Its build without a window's parts takes half the time."""
     from outside import absent
 
-    if not (program := shutil.which("chromium")):
-        absent("needs the program chromium")
+    if not (program := shutil.which("chromium-headless-shell") or shutil.which("chromium")):
+        absent("needs the program chromium-headless-shell, or chromium")
     try:
         from playwright.sync_api import sync_playwright
     except ImportError:
         absent("needs the Python package playwright")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=[UNWANTED])
+        browser = playwright.chromium.launch(executable_path=program)
         yield browser
         browser.close()

@@ -118,6 +118,11 @@ def test_a_search_by_keyboard_leads_to_a_variant_its_region_and_a_trait(enter, b
     assert max(traces(page, "qq0")[0]["y"]) == pytest.approx(best["neg_log10_p"], rel=1e-5)
     drawn = [f"{rg:.3f}" for rg in traces(page, "intervals")[0]["x"]]
     assert drawn == shown(page, "correlations")["rg"] and len(drawn) == 10
+    shares = browsed.read("cross_trait/partitioned.tsv").fillna({"annotation": "NA"})
+    shares = shares.query("trait == 'y0'").sort_values("coefficient_z", ascending=False)
+    cells = shown(page, "partitioned")
+    assert cells["Annotation"] == shares["annotation"].tolist()
+    assert cells["Enrichment"] == [f"{value:.2f}" for value in shares["enrichment"]]
     with page.expect_download() as download:
         page.get_by_role("button", name="regenie").click()
     assert gzip.decompress(download.value.path().read_bytes()).startswith(b"CHROM GENPOS ID")
