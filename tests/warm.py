@@ -1,8 +1,8 @@
-"""A stand-in for `python` that starts with the large libraries already imported.
+"""A stand-in for `python` that starts with the package and its libraries already imported.
 
 Most of a small workflow's time goes in importing them, job after job. Each program is still a
 process of its own, in its caller's process group, with its caller's streams, folder and variables.
-The package itself is imported afresh. The installed copy and Slurm are tested on a plain Python.
+The installed copy, and what each step imports, are tested on a plain Python.
 """
 
 import json
@@ -15,7 +15,9 @@ from contextlib import suppress
 LIBRARIES = (
     "numpy pandas pyarrow.compute pyarrow.csv pyarrow.parquet scipy.special torch jinja2 yaml "
     "matplotlib.figure matplotlib.backends.backend_agg matplotlib.backends.backend_svg "
-    "pydantic.main snakemake.api snakemake.cli snakemake.script snakemake.workflow"
+    "snakemake.api snakemake.cli snakemake.notebook snakemake.script snakemake.workflow "
+    "nbformat smart_open pgenlib pyarrow.dataset xopen manygwas.cli.run "
+    "manygwas.pipeline.slurm.executor manygwas.report.page"
 )
 _started = []
 
@@ -61,12 +63,9 @@ def _serve(program):
     import atexit
     import gc
     import select
-    from importlib import import_module
 
     gc.disable()
-    for name in LIBRARIES.split():
-        import_module(name)
-    import_module("snakemake.cli").get_argument_parser()  # which finds its plugins
+    _import_all()
     atexit._clear()  # the libraries' own
     gc.freeze()
     gc.enable()
@@ -78,6 +77,17 @@ def _serve(program):
                 if not os.fork():
                     return _start(link)
     os._exit(0)
+
+
+def _import_all():
+    from importlib import import_module
+
+    from manygwas.pipeline.registry import ANALYSES, STEPS
+
+    functions = [step.run for step in STEPS.values()] + [one.chapter for one in ANALYSES]
+    for name in [*LIBRARIES.split(), *filter(None, functions)]:
+        import_module(name.partition(":")[0])
+    import_module("snakemake.cli").get_argument_parser()  # which finds its plugins
 
 
 def _start(link):
@@ -95,7 +105,8 @@ def _start(link):
         with suppress(OSError):
             link.send(b"%d" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
         os._exit(0)
-    os.setpgid(0, group)
+    with suppress(PermissionError):  # a Slurm job is in another session
+        os.setpgid(0, group)
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
         os.close(stream)
@@ -107,9 +118,14 @@ def _start(link):
 
 def _run(program, arguments):
     import runpy
+    from importlib.machinery import PathFinder
 
     sys.executable = program
     sys.path[:0] = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    wanted = PathFinder.find_spec("manygwas")
+    if wanted and wanted.origin != sys.modules["manygwas"].__file__:  # a test's own copy
+        for name in [name for name in sys.modules if name.partition(".")[0] == "manygwas"]:
+            del sys.modules[name]
     with suppress(ModuleNotFoundError):
         import sitecustomize  # noqa: F401
     if arguments[0] == "-m":

@@ -3,3 +3,5 @@
 nolock: true
 ignore-incomplete: true
 keep-going: true
+# The default starts a solver whenever a job ends, to free temporary files early. There are none.
+scheduler: greedy

@@ -37,13 +37,13 @@ def snakemake_arguments(flags: list[str]) -> list[str]:
     return arguments if any(map(SETS_CORES.fullmatch, flags)) else [*arguments, "--cores", "all"]
 
 
-def parsed(arguments: list[str]) -> argparse.Namespace:
-    """With what the profile adds."""
+def parsed(arguments: list[str]) -> tuple[argparse.ArgumentParser, argparse.Namespace]:
+    """Snakemake's parser, and its flags with what the profile adds."""
     from snakemake.cli import parse_args
 
     try:
-        with redirect_stderr(said := io.StringIO()):  # or the profiles would be announced twice
-            return parse_args(arguments)[1]
+        with redirect_stderr(said := io.StringIO()):  # it announces the profiles
+            return parse_args(arguments)
     except SystemExit:
         print(said.getvalue(), end="", file=sys.stderr)
         raise

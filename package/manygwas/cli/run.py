@@ -1,6 +1,7 @@
 """Check the config, start Snakemake on the bundled workflow, and report."""
 
 import argparse
+import gc
 import os
 import re
 import sys
@@ -34,12 +35,14 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
+    gc.set_threshold(100_000)  # importing Snakemake would set off collection after collection
     given, origin = given_config(options)
     run = Run(with_values(parse_config(given, origin)))
     arguments = snakemake_arguments(options.flags)
     if not options.flags:  # each job reports for itself, in a line or two
         arguments += ["--quiet", "rules", "host"]
-    if not (looks := _only_looks(arguments)):
+    parser, flags = parsed(arguments)
+    if not (looks := _only_looks(flags)):
         require_no_driver(run.layout)
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(origin)
@@ -48,7 +51,8 @@ def main(options: argparse.Namespace) -> int:
             path = (Path(scratch) if looks else run.layout.records) / "config.yaml"
             with atomic(path) as private:
                 private.write_text(yaml.safe_dump(given), encoding="utf-8")
-        status = _snakemake(["--configfile", str(path), *arguments])
+        flags.configfile = [path]
+        status = _snakemake(parser, flags)
     if status != 0:
         for message in run.failures(run.started):
             print(f"Error: {message}", file=sys.stderr)
@@ -62,21 +66,24 @@ def main(options: argparse.Namespace) -> int:
     return status
 
 
-def _only_looks(arguments: list[str]) -> bool:
+def _only_looks(flags: argparse.Namespace) -> bool:
     """Whether Snakemake's flags ask for a dry run, a listing or upkeep, and not for jobs."""
-    asked = vars(parsed(arguments))
+    asked = vars(flags)
     return asked["executor"] == "dryrun" or any(
         asked[key] for key in filter(LOOKING.fullmatch, asked)
     )
 
 
-def _snakemake(arguments: list[str]) -> int:
+def _snakemake(parser: argparse.ArgumentParser, flags: argparse.Namespace) -> int:
     """In this process, so that ending this one cannot leave a driver running."""
-    from snakemake.cli import main
+    from snakemake.cli import args_to_api
+    from snakemake.exceptions import print_exception
 
     os.environ[QUIET_VARIABLE] = "1"
     try:
-        main(arguments)
+        return int(not args_to_api(flags, parser))
     except SystemExit as ending:
         return ending.code if isinstance(ending.code, int) else int(ending.code is not None)
-    return 0
+    except Exception as error:
+        print_exception(error)
+        return 1
