@@ -12,29 +12,16 @@ import pytest
 
 from manygwas import InputError, open_results
 from manygwas.pipeline.registry import ANALYSES
+from manygwas.project import init_project
 from manygwas.store.tiles import STORE_FORMAT
 from outside import ROOT
-from studies import begin, command, run_stages, state_of
+from studies import begin, command, hand_over, run_stages, state_of
 
 OWN_RULE = """
 rule mine:
     input: "results/results.tsv.gz"
     output: "mine.tsv"
     shell: "gzip -dc {input} > {output}"
-"""
-# One start of Python serves them all.
-EACH = """
-import json, os, sys
-import snakemake.api, snakemake.workflow, manygwas.pipeline.workflow
-import manygwas.pipeline.slurm.executor
-from snakemake.cli import get_argument_parser, main
-
-get_argument_parser()
-
-for arguments in json.loads(sys.argv[1]):
-    if not os.fork():
-        main(arguments)
-    os.wait()
 """
 
 
@@ -69,16 +56,25 @@ def test_the_example_finds_its_planted_effects(tmp_path):
 
     status, printed = command("manygwas", "run", cwd=project)
     assert (status, "Nothing to be done" in printed, "48 tested" in printed) == (0, True, True)
-
-    # A table that someone asks for by name follows the config, as does what is made from it.
     assert len(pd.read_csv(project / "mine.tsv", sep="\t")) == len(hits)
-    config = project / "config/config.yaml"
-    config.write_text(config.read_text().replace("5.0e-8", "1.0e-4"))
-    status, printed = command("snakemake", "--cores", "all", "mine.tsv", cwd=project)
-    assert status == 0, printed
-    assert len(pd.read_csv(project / "mine.tsv", sep="\t")) > len(hits)
     status, printed = command("manygwas", "init", "demo", cwd=tmp_path)
     assert (status, "exists already" in printed) == (1, True)
+
+
+def test_a_table_asked_for_by_name_follows_the_config_as_does_what_is_made_from_it(study):
+    init_project(study.folder, example=False)
+    with (study.folder / "Snakefile").open("a") as snakefile:
+        snakefile.write(OWN_RULE)
+    hand_over(config := study.config(), until="merge_shards")
+    counts = [len(study.read("results.tsv.gz"))]
+    for hit_p in (0.1, 0.5):  # the first time, Snakemake has no record of its own
+        changed = config | {"output": "results", "scan": {"hit_p": hit_p}}
+        (study.folder / "config/config.yaml").write_text(json.dumps(changed))
+        status, printed = command("snakemake", "--cores", "all", "mine.tsv", cwd=study.folder)
+        assert status == 0, printed
+        counts.append(len(pd.read_csv(study.folder / "mine.tsv", sep="\t")))
+        assert counts[-1] == len(study.read("results.tsv.gz")) > counts[-2]
+    assert "Nothing to be done" in command("snakemake", "-c1", "mine.tsv", cwd=study.folder)[1]
 
 
 def test_a_run_without_a_config_never_serves_stale_results(study):
@@ -167,19 +163,11 @@ def test_no_spelling_of_a_dry_run_changes_a_file(study, monkeypatch):
     path, here = study.save_config(loci={"r2": 0.3}), study.folder / "here"
     here.mkdir()
     before = state_of(study.folder, but=here)
-    spellings = ("-nc1", "-nj1", "-nR residualize", "--summary", "--dag", "--lint")
-    arguments = [
-        ["-s", str(ROOT / "Snakefile"), "--configfile", str(path), *flags.split()]
-        for flags in spellings
-    ]
-    done = subprocess.run(
-        [sys.executable, "-c", EACH, json.dumps(arguments)],
-        cwd=here,
-        text=True,
-        capture_output=True,
-    )
-    assert done.stderr.count("Shard chr1-0001 will run again") == len(spellings), done.stderr
-    assert "Traceback" not in done.stderr
+    for flags in ("-nc1", "-nj1", "-nR residualize", "--summary", "--dag", "--lint"):
+        arguments = ("-s", ROOT / "Snakefile", "--configfile", path, *flags.split())
+        _, printed = command("snakemake", *arguments, cwd=here)
+        assert printed.count("Shard chr1-0001 will run again") == 1, printed
+        assert "Traceback" not in printed
     assert state_of(study.folder, but=here) == before
 
 

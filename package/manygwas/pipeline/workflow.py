@@ -3,7 +3,6 @@
 import gc
 import os
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
@@ -67,6 +66,13 @@ class Folder:
         steps = self.run.steps.values()
         return self.output_of(*(step.name for step in steps if not step.planner and step != WRITE))
 
+    def call_back_tables(self) -> None:
+        """Those of the steps that are due, if the targets need them. Snakemake misses no `done`
+        file behind a table that exists, and its `--forcerun` would make each one a target."""
+        for step in self.run.steps.values() if self.workflow.is_main_process else ():
+            if step.publishes and self.run.review.is_due(step):
+                self.workflow.dag.forcefiles.add(str(step.listed(self.layout)))
+
     def write_example(self) -> None:
         from manygwas.project.example import write_example
 
@@ -108,7 +114,6 @@ class Workflow(Folder):
 
     @property
     def results(self) -> list[str]:
-        """With the `done` files, which need no record of Snakemake's to be missed."""
         return [
             path
             for run in (self.run, *self.run.inner)
@@ -145,25 +150,23 @@ class Rule:
         self._given, self._threads = given, workflow.resource_settings.overwrite_threads
         overrides = {key: str(value.raw).strip("'\"") for key, value in given.items()}
         self._request = Request(step, layout, flow.config, overrides, workflow.is_main_process)
-        may_use_gpu = step.device(flow.config) not in (None, "cpu")
-        self.environment = str(bundled(f"envs/{'gpu' if may_use_gpu else 'cpu'}.yaml"))
+
+    @property
+    def environment(self) -> str:
+        may_use_gpu = self.step.device(self.flow.config) not in (None, "cpu")
+        return str(bundled(f"envs/{'gpu' if may_use_gpu else 'cpu'}.yaml"))
 
     def files(self, wildcards: Any) -> list[str]:
-        """The user's. Their content says when the step is due. Only then do their times count,
-        which is all that Snakemake has to go by for a target that it has no record of."""
+        """The user's. Their content says when the step is due, and not their times."""
         from snakemake.io import ancient
 
+        self.flow.call_back_tables()
         if self.flow.example:
             self.flow.checkpoints.example_data.get()
         if runs := self.flow.run.awaited(self.step):
             return [self.flow.done(run.closing, run) for run in runs]
-        paths = [*self.step.bulk(self.flow.config), *self.step.tables(self.flow.config)]
-        is_due = not Path(self.done).exists()
-        return [
-            path if is_due and Path(path).stat().st_mtime < time.time() else ancient(path)
-            for path in dict.fromkeys(map(str, paths))
-            if "{" not in path  # it would be a wildcard
-        ]
+        paths = map(str, [*self.step.bulk(self.flow.config), *self.step.tables(self.flow.config)])
+        return [ancient(path) for path in dict.fromkeys(paths) if "{" not in path]  # a wildcard
 
     def task(self, wildcards: Any) -> str:
         """A job's part of the plan. A new plan calls back just the tasks that it changes."""
