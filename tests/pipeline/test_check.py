@@ -1,5 +1,6 @@
 """`manygwas check`: its faults and figures, and that it changes nothing."""
 
+import multiprocessing.forkserver
 import os
 import re
 import shutil
@@ -20,6 +21,9 @@ from manygwas.compute.backend import choose_backend
 from manygwas.compute.gpu_needs import GPU_VARIABLE
 from manygwas.steps.tasks import Schedule, Task
 from studies import command, hand_over, run_stages, worker
+from vcfs import study_records, write_vcf
+
+PRELOADED = ["manygwas.pipeline.rehearsal", "manygwas.analyses.prepare.residualize"]
 
 
 @pytest.fixture
@@ -28,6 +32,10 @@ def check(study, capsys, monkeypatch):
     (scratch := study.folder / "scratch").mkdir()
     monkeypatch.setenv(GPU_VARIABLE, "")  # so that a profile's value is undone
     monkeypatch.chdir(study.folder)
+    # Starting Python anew for each rehearsal would take most of the time. test_adding.py does so.
+    (forking := multiprocessing.get_context("forkserver")).set_forkserver_preload(PRELOADED)
+    multiprocessing.forkserver.ensure_running()
+    monkeypatch.setattr(multiprocessing, "get_context", lambda method: forking)
 
     def seen():
         return {
@@ -43,7 +51,7 @@ def check(study, capsys, monkeypatch):
             status = main(["check", str(config), "--seconds", "600", *flags])
         out, errors = capsys.readouterr()
         assert seen() == before
-        rows = {line.split()[0]: line.split()[1:] for line in out.splitlines()}
+        rows = {line.split()[0]: line.split()[1:] for line in out.splitlines() if line}
         return status, rows, out, re.findall("^Error: (.*)", errors, re.MULTILINE)
 
     return run
@@ -116,6 +124,18 @@ def test_relatives_are_sought_by_the_check_and_by_the_workflow(study, check):
     _, printed = command("manygwas", "run", config, "--until", "find_relatives", cwd=study.folder)
     assert "rule compare_samples" in printed, printed
     assert len((study.private / "kinship/relatives.grm.sp").read_text().splitlines()) >= 300
+
+
+def test_the_strata_of_a_vcf_are_planned_from_one_copy(study, check):
+    write_vcf(vcf := study.folder / "g.vcf", study.ids, study_records(study))
+    study.covariates["site"] = ["a"] * 238 + ["b"] * 2
+    sections = {"genotypes": {"path": vcf}, "covariates": {"columns": ["age", "pc"]}}
+    for is_converted in (False, True):
+        _, _, out, [error] = check(study.save_config(strata={"by": "site"}, **sections))
+        assert error.startswith("In strata/site=b: ")
+        assert re.findall(r"scan_shard +(\S+)", out) == ["1", "1", "?"]
+        assert out.count("convert_genotypes") == (not is_converted)
+        hand_over(study.config(**sections), "gather_conversions")
 
 
 def test_inputs_that_take_too_long_are_estimated(study, check):

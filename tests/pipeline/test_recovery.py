@@ -15,7 +15,7 @@ import warm
 from manygwas import InputError, open_results
 from manygwas.pipeline.status import status_report
 from outside import ROOT, absent
-from studies import Study, command, hand_over, snapshot, tile_ids
+from studies import command, hand_over, snapshot, tile_ids
 
 # Acts just before a finished file would be renamed into place.
 TRAP = """
@@ -174,10 +174,9 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
-def test_a_disk_that_fills_during_the_scan(tmp_path, small_disk):
-    study = Study(tmp_path, traits=200)
+def test_a_disk_that_fills_during_the_scan(study, tmp_path, small_disk):
     study.output = small_disk / "results"
-    expected, config = prepared(study, planned=False)
+    expected, config = prepared(study)
     filler = small_disk / "filler"
     fill = f"os.system('head -c 9M /dev/zero > {filler} 2> /dev/null')"
     environment = trapped(tmp_path, "chr1-0002/part0.panel0.parquet", fill)

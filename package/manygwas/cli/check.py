@@ -1,5 +1,7 @@
 import sys
+import tempfile
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from manygwas.analyses.strata.folders import META, with_values
 from manygwas.cli.launching import define_config, given_config, parsed, snakemake_arguments
@@ -18,13 +20,18 @@ def define(parser: ArgumentParser) -> None:
 
 def main(options: Namespace) -> int:
     run = Run(with_values(parse_config(*given_config(options))))
-    flags = parsed(snakemake_arguments(options.flags))
-    for one in (run, *(one for one in run.inner if one.name != META)):
-        check = Check(one, flags)
-        heading = [f"\n{one.title}"] * (one is not run)
-        print("\n".join([*heading, *check.lines(options.seconds)]), flush=True)
-        for cause in check.causes.messages:
-            print(f"Error: {one.placed(cause)}", file=sys.stderr)
-        if check.causes.messages:
-            return 1
+    _, flags = parsed(snakemake_arguments(options.flags))
+    with tempfile.TemporaryDirectory(prefix="manygwas-check-") as scratch:
+        for one in (run, *run.inner):
+            if one is not run:
+                print(f"\n{one.title}")
+            if one.name == META:
+                print("Not checked: it is planned from the strata's results.")
+                continue
+            check = Check(one, flags)
+            print("\n".join(check.lines(Path(scratch), options.seconds)), flush=True)
+            for cause in check.causes.messages:
+                print(f"Error: {one.placed(cause)}", file=sys.stderr)
+            if check.causes.messages:
+                return 1
     return 0

@@ -1,7 +1,6 @@
 """`manygwas check`: whether a run could go ahead, and what it would take. It changes nothing."""
 
 import shutil
-import tempfile
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
@@ -32,15 +31,14 @@ class Check:
         self.unchecked: list[str] = []
         self._is_local = flags.executor in (None, "local")
 
-    def lines(self, seconds: float) -> Iterator[str]:
+    def lines(self, scratch: Path, seconds: float) -> Iterator[str]:
         run, due = self.run, list(filter(self.run.review.is_due, self.run.steps.values()))
         yield from run.review.notes[:10]
-        with tempfile.TemporaryDirectory(prefix="manygwas-check-") as scratch:
-            rehearsal = Rehearsal(run, Path(scratch), seconds, self.causes)
-            estimates = self._check_inputs(due, rehearsal)
-            jobs = {step: self._jobs(step, rehearsal, estimates) for step in due}
-            layout = rehearsal.layout if rehearsal.costs else run.layout
-            requests = {step: self._requests(step, jobs[step], layout) for step in due}
+        rehearsal = Rehearsal(run, scratch, seconds, self.causes)
+        estimates = self._check_inputs(due, rehearsal)
+        jobs = {step: self._jobs(step, rehearsal, estimates) for step in due}
+        layout = rehearsal.layout if rehearsal.costs else run.layout
+        requests = {step: self._requests(step, jobs[step], layout) for step in due}
         yield from self._table(jobs, requests, estimates) if due else ["Nothing is left to do."]
         yield from self._try_devices(requests)
         yield from self._try_scheduler(requests)

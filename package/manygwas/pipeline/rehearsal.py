@@ -31,8 +31,10 @@ NO_INPUT = "for want of an earlier step"
 
 class Rehearsal:
     def __init__(self, run: Run, scratch: Path, seconds: float, causes: Causes) -> None:
-        self.run, self.seconds, self.causes = run, seconds, causes
-        self.layout = Layout(scratch / "results", scratch / "private")
+        """`scratch` serves a run and then its strata, which read the files that it converts."""
+        self.run, self.seconds, self.causes, self._scratch = run, seconds, causes, scratch
+        own = scratch / "stratum" if run.pooled else scratch
+        self.layout = Layout(own / "results", own / "private")
         self.costs: dict[str, Cost] = {}  # of the steps that were done
         self.left_out: dict[str, list[str]] = defaultdict(list)  # those that were not, by why
         self._pool: Any = None
@@ -40,11 +42,16 @@ class Rehearsal:
     def perform(self) -> dict[str, list[Cost]]:
         """Gives estimates for the jobs that it could not plan."""
         run, estimates = self.run, dict[str, list[Cost]]()
-        own = ([one for one in a.steps if one.name in run.steps] for a in run.analyses)
+        pooled = run.pooled or run
+        is_converted = not any(map(pooled.shared.is_due, pooled.shared.steps.values()))
+        analyses = [one for one in run.analyses if not (one.is_shared and is_converted)]
+        own = ([one for one in a.steps if one.name in run.steps] for a in analyses)
         steps = [step for its in own for step in takewhile(_comes_first, its)]
         if not any(map(run.review.is_due, steps)):
             return {}
-        self._set_up()
+        self._set_up(
+            pooled.layout.private.absolute() if is_converted else self._scratch / "private"
+        )
         try:
             for before, step in zip([steps[0], *steps], steps, strict=False):
                 if before.planner and before.name not in self.costs:
@@ -52,7 +59,8 @@ class Rehearsal:
                     continue
                 with self.causes.gather():
                     self._try(step)
-            for one in run.analyses if TOO_SLOW in self.left_out else ():
+            is_short = TOO_SLOW in self.left_out or (self.left_out and not self.causes.messages)
+            for one in analyses if is_short else ():
                 if one.estimate:
                     name = f"the size of {one.name}"
                     estimates |= self._call(name, ESTIMATE_SECONDS, _estimate, one.estimate) or {}
@@ -60,12 +68,13 @@ class Rehearsal:
             self._stop()
         return estimates
 
-    def _set_up(self) -> None:
+    def _set_up(self, shared: Path) -> None:
         """With what the steps read of earlier runs, so that they plan only what is left."""
         run, real, scratch = self.run, self.run.layout, self.layout
-        scratch.private.mkdir()
-        given = run.config.model_dump(exclude_unset=True)
-        write_json(scratch.attempt, Attempt(given, "", dict.fromkeys(run.steps, 1)))
+        shutil.rmtree(self._scratch / "stratum", ignore_errors=True)  # the one before
+        scratch.private.mkdir(parents=True)
+        given, numbers = run.config.model_dump(exclude_unset=True), dict.fromkeys(run.steps, 1)
+        write_json(scratch.attempt, Attempt(given, "", numbers, shared=str(shared)))
         copies = {path: scratch.memory(path.stem) for path in real.memory("").parent.glob("*")}
         for step in run.steps.values():
             copies |= {real.path(name): scratch.path(name) for name in step.recalls}
@@ -100,7 +109,7 @@ class Rehearsal:
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 self.left_out["for want of temporary space (set TMPDIR)"].append(name)
-            elif str(scratch.root.parent) in str(error):
+            elif str(self._scratch) in str(error):
                 self.left_out[NO_INPUT].append(name)
             else:
                 self.causes.add(str(error))
