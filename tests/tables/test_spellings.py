@@ -5,6 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 import pyarrow as pa
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from manygwas import InputError
 from manygwas.analyses.cis.folds import read_folds
@@ -227,6 +229,12 @@ def test_row_names_never_shift_the_columns(tmp_path, content, message):
         ("FID IID a b", "{n} 0 {large} 0.5 "),
         ("age eid a b", "{n} 50 {large} 0.5 "),
         ("CHR START STOP note", "{large} 1 {n} {large} "),
+        ("FID IID a b", "row{n} 1000000 {large} 0.5 "),  # a family is named after one of them
+        ("sample a b", "s{n} {large} 0.5 "),
+        ("s1 s2 s3", "trait{n} 0.5 1.5 "),
+        ("ann bob eve", "trait{n} 0.5 1.5 "),
+        ("gene chr start stop strand", "g{n} g{n} 1 {n} {large} "),
+        ("chr start stop strand", "g{n} 1 {n} {large} "),
     ],
 )
 def test_row_names_before_an_empty_last_column(tmp_path, header, row, rows):
@@ -246,6 +254,10 @@ def test_row_names_before_an_empty_last_column(tmp_path, header, row, rows):
         ("IID volume", "51234{n:02} 9{n}"),
         ("FID IID volume", "{n} {n} 9{n}"),
         ("gene s1 s2", "{n} 0.5 1"),
+        ("region s1 s2", "r{n} 0.5 1"),
+        ("trait ann bob", "t{n} 0.5 1"),
+        ("sample age b", "s{n} 50 1"),
+        ("gene chr start stop strand", "g{n} 1 {n} 99 +"),
         ("LOC CHR START STOP", "{n} {n} 1 9"),
     ],
 )
@@ -272,7 +284,7 @@ def test_row_names_and_indexes_are_no_traits(tmp_path, header, row):
 
 
 def test_row_names_of_traits_before_a_sample_without_values(study):
-    study.traits.iloc[-1] = np.nan
+    study.traits.iloc[-1], study.ids[0] = np.nan, "first"  # which could be a heading
     rows = study.traits.T.to_csv(sep="\t", header=False)
     path = saved(study.folder, "\t".join(study.ids) + "\n" + rows)
     message = study.refusal(phenotypes={"path": path, "layout": "traits-in-rows"})
@@ -286,6 +298,12 @@ def test_a_first_accent_late_in_a_file(tmp_path, monkeypatch, encoding, word):
     for size in range(700, 712):  # so that a read ends within each character
         monkeypatch.setattr(text, "RUN_BYTES", size)
         assert read_id_list(saved(tmp_path, content, "plain.gz")).ids[-1] == word
+
+
+@given(st.text(st.characters(min_codepoint=1, codec="utf-8"), min_size=1))
+@example("IID\tÅ\n\u200bs1\t1€\n")
+def test_whatever_is_utf_8_is_read_so(content):
+    assert text.decoded(content.encode(), "t") == content
 
 
 def test_a_read_that_ends_within_a_long_line_of_utf_8(tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from manygwas.errors import Causes, InputError, a_few, config_line
+from manygwas.genotypes.chromosomes import chromosome_name, chromosome_order
 from manygwas.system.files import require_file
 
 if TYPE_CHECKING:  # a shard imports this, and runs without pydantic
@@ -162,7 +163,12 @@ def _expand(pattern: str) -> dict[str, str]:
     for table in COMPANIONS[ending][1][:1]:  # a variant table without its genotypes is a lost file
         for chrom in by_chromosome(pattern.removesuffix(ending) + table):
             found.setdefault(chrom, pattern.replace("{chrom}", chrom))
-    return dict(sorted(found.items(), key=lambda item: (_number(item[0]) or 10**9, item[0])))
+    return {chrom: found[chrom] for chrom in sorted(found, key=_order)}
+
+
+def _order(chrom: str) -> tuple:
+    """An arm such as 2L goes by its number."""
+    return _number(chrom) or 10**9, chromosome_order(chromosome_name(chrom, 0)), chrom
 
 
 def _number(chrom: str) -> int:

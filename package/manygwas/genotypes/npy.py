@@ -13,10 +13,11 @@ from manygwas.genotypes.source import VARIANT_SCHEMA, Block, Reading, encode_dos
 from manygwas.tables.ids import SampleIds
 from manygwas.tables.matrix import Matrix
 from manygwas.tables.reader import Reader as TableReader
+from manygwas.tables.regions import CHROM
 
 # For each label: its default, and the headings it may have.
 VARIANT_COLUMNS = {
-    "chrom": ("0", ("chrom", "chr", "chromosome")),
+    "chrom": ("0", CHROM),
     "pos": (None, ("pos", "position", "bp")),
     "id": (".", ("id", "rsid", "snp", "variant", "variant_id")),
     "effect_allele": (".", ("effect_allele", "alt", "a1")),

@@ -20,6 +20,7 @@ EXPORTED_ID_NAMES = (
 )
 ID_NAMES = (*USUAL_ID_NAMES, *EXPORTED_ID_NAMES)
 FAMILY_NAMES = ("fid", "x.fid", "x_fid")
+_OF_TRAITS = r"\D*(trait|pheno|gene|name|chr)\D*"
 TITLE_ROWS = 60
 Records = Sequence[Sequence[str]]
 
@@ -118,14 +119,35 @@ def has_row_names(header: Sequence[str], rows: Records, headings: Collection[str
         is_usual = all(row[0].isdecimal() or row[0] in row[1:] for row in rows)
         return not named or is_usual or (are_ids and len(rows) > 10)
     # R writes the same if the last column is missing throughout, which no wanted column is.
-    if not are_ids or (plain[-1] in headings and plain[-1] not in id_names):
+    if plain[-1] in headings and plain[-1] not in id_names:
         return False
+    if not named and _lacks_first_heading(plain, headings, first, labels):
+        return None
     ids = [row[column].strip() for row in rows]  # if there are none
     # Seven digits, as UK Biobank's IDs have, are too many for a row's number.
     number = r"\d{1,6}(\.\d+)?" if named else NUMBER
     are_numbers = all(re.fullmatch(number, cell) for cell in first)
-    is_doubled = named and labels in (first, ids)
-    return None if is_doubled or (are_numbers and not (column and first == ids)) else False
+    is_doubled = named and any(
+        label in pair for label, *pair in zip(labels, first, ids, strict=True)
+    )
+    # The row names may be the genotypes' IDs, and a column such as `sample` a laboratory's.
+    may_be_others = named[:1] == [0] and "iid" in headings and plain[0] not in ("iid", "eid")
+    is_unclear = is_doubled or may_be_others or (are_numbers and not (column and first == ids))
+    return None if are_ids and is_unclear else False
+
+
+def _lacks_first_heading(
+    plain: list[str], headings: Collection[str], first: list[str], second: list[str]
+) -> bool:
+    """Whether the header of a table without sample IDs may belong over its `second` column."""
+    are_chromosomes = all(re.fullmatch(r"(chr)?(\d\d?|X|Y)", cell) for cell in second)
+    if first == second or (plain[0].startswith("chr") and are_chromosomes):
+        return True
+    if not set(plain).isdisjoint(headings) or re.fullmatch(_OF_TRAITS, plain[0]):
+        return False
+    # The headings are samples, unless the first alone is a word.
+    has_digit = [bool(re.search(r"\d", name)) for name in plain]
+    return has_digit[0] or not any(has_digit)
 
 
 def is_note(row: Sequence[str]) -> bool:

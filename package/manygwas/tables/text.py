@@ -1,20 +1,20 @@
 """Text files as runs of whole UTF-8 lines, whatever their compression, encoding and line ends."""
 
 import codecs
+import io
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, BinaryIO
+from typing import IO
 
 from manygwas.errors import InputError
 from manygwas.system.progress import Progress
 
 RUN_BYTES = 2**24
 MAX_LINE_BYTES = 100_000_000
-# In order of preference: a table has too few words for the library's own ranking of these.
-# It offers the first two only for a file that starts with their mark.
+# The library offers the first two only for a file that starts with their mark.
 ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "latin_1"]
 WIDE_ENCODINGS = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
 
@@ -32,11 +32,7 @@ def line_runs(path: Path, name: str | Path | None = None) -> Iterator[tuple[int,
             run = _clean(name, run)
             yield line, run
             line += run.count(b"\n")
-        if len(rest) > MAX_LINE_BYTES:
-            raise InputError(
-                f"{name}, line {line}: this passes the limit of {MAX_LINE_BYTES:,} bytes for a "
-                "line. Check that the file has its line ends, or split the table."
-            )
+        require_line(rest, name, line)
     if rest.rstrip(b"\x1a"):  # DOS ends a file with this byte
         yield line, _clean(name, rest.rstrip(b"\x1a") + b"\n")
 
@@ -47,6 +43,21 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
         for number, line in enumerate(run.decode().split("\n"), first):
             if line.strip():
                 yield number, line
+
+
+def require_line(line: bytes, name: str | Path, number: int) -> None:
+    if b"\0" in line:
+        raise _not_text(name)
+    if len(line) > MAX_LINE_BYTES:
+        raise InputError(
+            f"{name}, line {number}: this passes the limit of {MAX_LINE_BYTES:,} bytes for a "
+            "line. Check that the file has its line ends, or split the table."
+        )
+
+
+def decoded(data: bytes, name: str | Path) -> str:
+    """Some text of a file that is otherwise read as bytes."""
+    return data.decode("ascii" if data.isascii() else _encoding(data, name))
 
 
 def _utf8_reads(path: Path, name: str | Path) -> Iterator[bytes]:
@@ -75,17 +86,18 @@ def _reads(path: Path, name: str | Path) -> Iterator[bytes]:
 
 
 @contextmanager
-def unpacked(path: Path, name: str | Path) -> Iterator[tuple[BinaryIO, IO[bytes]]]:
-    """A file as it is, and decompressed."""
+def unpacked(
+    path: Path, name: str | Path, start: int = 0
+) -> Iterator[tuple[io.BufferedReader, IO[bytes]]]:
+    """A file as it is, and decompressed from a byte at which that can `start`."""
     from xopen import xopen  # here, since a machine that only scans may lack it
 
     try:
         # Without the file's name, xopen goes by its content: endings often lie.
-        with (
-            os.fdopen(os.open(path, os.O_RDONLY), "rb") as raw,
-            xopen(raw, "rb", threads=0) as stream,
-        ):
-            yield raw, stream
+        with os.fdopen(os.open(path, os.O_RDONLY), "rb") as raw:
+            raw.seek(start)
+            with xopen(raw, "rb", threads=0) as stream:
+                yield raw, stream
     except (MemoryError, InputError):
         raise
     except Exception as error:  # each decompressor has an error class of its own
@@ -99,18 +111,21 @@ def _encoding(data: bytes, name: str | Path) -> str:
 
     # Nearly any bytes pass for UTF-16, so it is offered only where there are its zeros.
     is_wide = b"\0" in data[:200]
-    matches = from_bytes(
+    match = from_bytes(
         data[: min(len(data), 2**12) // 4 * 4] if is_wide else data,
         cp_isolation=WIDE_ENCODINGS if is_wide else ENCODINGS,
-        threshold=100,  # to the library, any table looks like noise
+        # To the library any table looks like noise, and UTF-8 often more so than Latin-1. Given
+        # no text to judge, it takes the first that decodes every byte. Byte order does need text.
+        chunk_size=2**12 if is_wide else 0,
+        steps=1,
+        threshold=100,
         preemptive_behaviour=False,
-    )
-    if not (found := [match.encoding for match in matches]):
+    ).best()
+    if match is None:
         raise _not_text(name)
-    encoding = found[0] if is_wide else min(found, key=ENCODINGS.index)
-    if not encoding.startswith("utf") and re.search(rb"\xc3[\x80-\xbf]|\xef\xbb\xbf", data):
+    if not match.encoding.startswith("utf") and re.search(rb"\xc3[\x80-\xbf]|\xef\xbb\xbf", data):
         raise InputError(f"{name} mixes UTF-8 with another encoding. Save all of it as UTF-8.")
-    return encoding
+    return match.encoding
 
 
 def _clean(name: str | Path, run: bytes) -> bytes:
