@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from manygwas.genotypes.converted.heads import BGZF_END, COLUMNS
-from manygwas.genotypes.converted.vcf import convert_vcf
+from manygwas.genotypes.converted.parts import Parts
+from manygwas.genotypes.converted.vcf import VcfConverter
 
 if TYPE_CHECKING:  # their libraries would count towards the conversion's memory
     from measure import Row
@@ -122,6 +123,6 @@ if __name__ == "__main__":
         import_module(library)
     with tempfile.TemporaryDirectory(dir=Path(sys.argv[1]).parent) as scratch:
         started = time.process_time()
-        convert_vcf(Path(sys.argv[1]), Path(scratch), "auto", [])
+        VcfConverter(Path(sys.argv[1]), Parts(Path(scratch)), "auto", []).run()
         peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
         print(time.process_time() - started, int(peak) / 1024)

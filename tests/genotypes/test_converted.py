@@ -13,9 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from manygwas import InputError
-from manygwas.genotypes.converted import pgen_writer, sites
-from manygwas.genotypes.converted.bimbam import convert_bimbam
-from manygwas.genotypes.converted.vcf import convert_vcf
+from manygwas.genotypes.converted import heads, pgen_writer, sites
+from manygwas.genotypes.converted.bimbam import BimbamConverter
+from manygwas.genotypes.converted.parts import Parts
+from manygwas.genotypes.converted.vcf import VcfConverter
 from manygwas.genotypes.files import find_genotypes
 from manygwas.genotypes.index import in_folder, index_file
 from manygwas.genotypes.source import open_source
@@ -30,9 +31,9 @@ class Converted:
         [file] = find_genotypes([str(path)], None, None, "bgen")[0]
         folder = path.with_name(f"{path.name}-{field}-copy")
         if file.is_vcf:
-            self.about = convert_vcf(path, folder, field, accepted)
+            self.about = VcfConverter(path, Parts(folder), field, accepted).run()
         else:
-            self.about = convert_bimbam(file, folder)
+            self.about = BimbamConverter(file, Parts(folder)).run()
         indexed = index_file(folder, 0, replace(file, converted=str(folder)), 22)
         self.file = in_folder(indexed, folder)
         self.labels = pq.read_table(self.file.table).to_pandas()
@@ -228,8 +229,10 @@ def test_a_vcf_as_people_save_it(tmp_path, data):
         (WHOLE + record("0/1:x 0/0:0 1/1:2", "GT:DS"), "line 16: a sample's cell does not fit"),
         (WHOLE + record("A/C 0/0 1/1"), "line 16: a sample's cell does not fit"),
         (WHOLE * 2, "line 16: a header stands among the records"),
+        (WHOLE.replace("\tb\t", "\tb\0\t"), "not a text file"),
+        (WHOLE.replace("0/0:0", "\0" * 5), "not a text file"),
     ],
-    ids=range(17),
+    ids=range(19),
 )
 def test_a_damaged_vcf_is_refused(tmp_path, data, message):
     (path := tmp_path / "g.vcf").write_bytes(data if isinstance(data, bytes) else data.encode())
@@ -295,7 +298,7 @@ def test_no_damaged_byte_of_a_bcf_gives_a_traceback(tmp_path):
         for bits in (0x06, 0x90):
             path.write_bytes(data[:place] + bytes([data[place] ^ bits]) + data[place + 1 :])
             try:
-                convert_vcf(path, tmp_path / "copy", "auto", [])
+                VcfConverter(path, Parts(tmp_path / "copy"), "auto", []).run()
             except InputError:
                 refused += 1
     assert refused > 40
@@ -307,6 +310,29 @@ def test_batches_and_pieces_change_no_call(tmp_path, monkeypatch):
     monkeypatch.setattr(sites, "BATCH_BYTES", 5000)
     monkeypatch.setattr(pgen_writer, "PIECE_RECORDS", 4)
     Converted(write_vcf(tmp_path / "h.vcf", IDS, records)).check(whole.values)
+
+
+@pytest.mark.parametrize("packing", ["bgzip", "gzip", "none", "joined"])
+def test_records_are_read_from_any_of_them_on(tmp_path, packing):
+    lines = [record("0/1 0/0 1/1", pos=n).encode() for n in range(20)]
+    text, path = b"".join(lines), tmp_path / "g.vcf.gz"
+    blocks = bgzip(text, 3 * len(lines[0]))
+    forms = {"bgzip": blocks, "gzip": [gzip.compress(text)], "none": [text]}
+    forms["joined"] = [blocks[0], gzip.compress(gzip.decompress(blocks[1])), *blocks[2:]]
+    path.write_bytes(b"".join(forms[packing]))
+    for first in range(21):
+        if first == 3 and packing == "bgzip":  # so it cannot be unpacked again
+            path.write_bytes(b"".join([blocks[0][:-8], bytes(4), blocks[0][-4:], *blocks[1:]]))
+        offset = sum(map(len, lines[:first]))
+        assert list(heads.read_records(path, False, offset)) == lines[first:]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_vcfs_labels_are_decoded_as_a_tables_are(tmp_path, encoding):
+    ids, path = ["Šárka", "b", "é"], tmp_path / "g.vcf"
+    path.write_bytes(vcf_text(ids, [record("0/1 0/0 1/1", name="µ1", info="A=é")]).encode(encoding))
+    assert (found := Converted(path)).labels["id"].tolist() == ["µ1"]
+    assert open_source(found.file.file).samples().ids == ids
 
 
 def test_pgenlib_reads_joined_pieces_across_a_block(tmp_path):

@@ -1,13 +1,12 @@
 """A .bed's bytes as they are, for a device that unpacks them itself. Needs no library."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from manygwas.errors import InputError
-from manygwas.genotypes.source import Allocator, row_checksums
+from manygwas.genotypes.source import Allocator, row_checksums, runs_of
 
 # Of the four calls in each byte.
 _COPIES = np.array([2, np.nan, 1, 0])[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3]
@@ -28,6 +27,13 @@ def pack(calls: np.ndarray) -> np.ndarray:
 class PackedBlock:
     data: np.ndarray  # (variants, bytes) of uint8, with every sample of the file
     positions: np.ndarray  # the samples wanted
+
+    @staticmethod
+    def empty(
+        variants: int, samples: int, positions: np.ndarray, allocate: Allocator
+    ) -> "PackedBlock":
+        width = -(-samples // 4)
+        return PackedBlock(allocate(variants * width).reshape(variants, width), positions)
 
     def __len__(self) -> int:
         return len(self.data)
@@ -50,18 +56,18 @@ class PackedReader:
         self, path: Path, samples: int, positions: np.ndarray, allocate: Allocator
     ) -> None:
         self.path, self.positions, self.allocate = path, positions, allocate
-        self.width, self.stream = -(-samples // 4), path.open("rb")
+        self.samples, self.stream = samples, path.open("rb")
 
     def read(self, records: np.ndarray, alleles: np.ndarray) -> PackedBlock:
-        data = self.allocate(len(records) * self.width).reshape(-1, self.width)
-        breaks = np.flatnonzero(np.diff(records) != 1) + 1
-        for start, stop in pairwise([0, *breaks, len(records)]):
-            self.stream.seek(3 + int(records[start]) * self.width)
-            if self.stream.readinto(data[start:stop].data) != data[start:stop].size:
+        block = PackedBlock.empty(len(records), self.samples, self.positions, self.allocate)
+        for _, run in runs_of(records - np.arange(len(records))):  # of neighbours
+            rows = block.data[run]
+            self.stream.seek(3 + int(records[run.start]) * rows.shape[1])
+            if self.stream.readinto(rows.data) != rows.size:
                 raise InputError(
                     f"{self.path} has been cut short since it was indexed. Restore it."
                 )
-        return PackedBlock(data, self.positions)
+        return block
 
     def close(self) -> None:
         self.stream.close()

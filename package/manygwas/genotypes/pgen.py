@@ -3,7 +3,6 @@
 import os
 from contextlib import ExitStack
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from manygwas.genotypes.plink_headers import (
     read_header,
     read_index_block,
 )
-from manygwas.genotypes.source import Block, Reading
+from manygwas.genotypes.source import Block, Reading, runs_of
 from manygwas.genotypes.subset import copy_steps
 from manygwas.kernels.compiled import library
 
@@ -26,6 +25,17 @@ DOSAGE_UNIT = 2**14
 ALLELE_OFFSETS = "allele_offsets.npy"
 # pgenlib's bytes and floats are narrowed this many at a time, and never a whole block's.
 RUN_CODES = 2**21
+
+
+def empty_block(variants: int, in_file: int, reading: Reading) -> Block | PackedBlock:
+    if reading.packed:
+        return PackedBlock.empty(variants, in_file, reading.positions, reading.allocate)
+    unit = DOSAGE_UNIT if reading.has_dosages else 1
+    return Block.empty(variants, len(reading.positions), unit, reading.allocate)
+
+
+def rows_of(block: Block | PackedBlock) -> np.ndarray:
+    return block.data if isinstance(block, PackedBlock) else block.padded
 
 
 class PgenReader:
@@ -41,30 +51,22 @@ class PgenReader:
         self._index: dict[int, IndexBlock] = {}
 
     def read(self, records: np.ndarray, alleles: np.ndarray) -> Block | PackedBlock:
-        reading, block = self.reading, self._empty(len(records))
-        rows = block.data if isinstance(block, PackedBlock) else block.padded
+        block = empty_block(len(records), self.in_file, self.reading)
+        self.fill(records, alleles, rows_of(block))
+        return block
+
+    def fill(self, records: np.ndarray, alleles: np.ndarray, rows: np.ndarray) -> None:
         left = np.arange(len(records))
         if self._library:
             left = left[self._decode(self._library, records, rows) | (alleles != 1)]
-        if not len(left):
-            return block
-        for run in np.split(left, np.flatnonzero(np.diff(alleles[left])) + 1):
-            if reading.packed or reading.has_dosages:
-                self._narrow(records, alleles[run[0]], run, rows)
-            else:
-                self._through_pgenlib(records[run], alleles[run[0]], rows[run[0] : run[-1] + 1])
-        return block
+        for allele, run in runs_of(alleles[left]):
+            if self.reading.packed or self.reading.has_dosages:
+                self._narrow(records, allele, left[run], rows)
+            else:  # so all are left
+                self._through_pgenlib(records[run], allele, rows[run])
 
     def close(self) -> None:
         self._open.close()
-
-    def _empty(self, variants: int) -> Block | PackedBlock:
-        reading, width = self.reading, -(-self.in_file // 4)
-        if reading.packed:
-            data = reading.allocate(variants * width).reshape(variants, width)
-            return PackedBlock(data, reading.positions)
-        unit = DOSAGE_UNIT if reading.has_dosages else 1
-        return Block.empty(variants, len(reading.positions), unit, reading.allocate)
 
     def _decode(self, code: library.Library, records: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Fill the rows of biallelic records, and mark the others."""
@@ -74,17 +76,17 @@ class PgenReader:
         numbers, places = np.divmod(records.astype(np.int64), RECORDS_PER_BLOCK)
         wanted = 0 if self.reading.packed else len(self.reading.positions)
         multiallelic = np.empty(len(records), bool)
-        for start, stop in pairwise(np.flatnonzero(np.diff(numbers, prepend=-1, append=-1))):
-            index, some = self._index_block(int(numbers[start])), places[start:stop]
+        for number, run in runs_of(numbers):
+            index, some = self._index_block(number), places[run]
             done = code.call(
                 "read_pgen",
                 *(self._stream.fileno(), index.kinds, index.offsets, index.longest),
                 *(some, len(some), self.in_file, self._steps, wanted),
-                *(rows[start:stop], rows.strides[0]),
+                *(rows[run], rows.strides[0]),
             )
             if library.checked(done, self.path) < len(some):
-                raise self._damaged(f"variant {records[start + done] + 1:,}")
-            multiallelic[start:stop] = index.kinds[some] & MULTIALLELIC_BIT
+                raise self._damaged(f"variant {records[run][done] + 1:,}")
+            multiallelic[run] = index.kinds[some] & MULTIALLELIC_BIT
         return multiallelic
 
     def _index_block(self, number: int) -> IndexBlock:

@@ -4,15 +4,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from manygwas.errors import InputError
-from manygwas.genotypes.files import GenotypeFile
-from manygwas.tables.ids import SampleIds
+
+if TYPE_CHECKING:  # each decoder's process imports this, and these would double its start
+    from manygwas.genotypes.files import GenotypeFile
+    from manygwas.tables.ids import SampleIds
 
 LABELS = ("chrom", "pos", "id", "effect_allele", "other_allele")
 # A variant is one allele of one record. Only its reader knows what `record` counts.
@@ -133,7 +136,7 @@ class Reader(Protocol):
 class Source(Protocol):
     """A genotype file. `notes` is a folder where indexing may leave files for the readers."""
 
-    def samples(self) -> SampleIds: ...
+    def samples(self) -> "SampleIds": ...
 
     def variants(self, notes: Path) -> Iterator[pa.Table]:
         """Every variant in file order. Refuses a file that is damaged or misfits its tables."""
@@ -150,10 +153,17 @@ class Source(Protocol):
 _MODULES = {".bed": "plink", ".pgen": "plink", ".bgen": "bgen", ".npy": "npy"}
 
 
-def open_source(file: GenotypeFile) -> Source:
+def open_source(file: "GenotypeFile") -> Source:
     """Each format's library is imported only when it is needed."""
     module = "converted.source" if file.needs_conversion else _MODULES[Path(file.path).suffix]
     return import_module(f"manygwas.genotypes.{module}").Source(file)
+
+
+def runs_of(values: np.ndarray) -> Iterator[tuple[int, slice]]:
+    """Each run of equal values: the value, and where the run is."""
+    starts = np.flatnonzero(np.diff(values, prepend=values[:1] - 1)).tolist()
+    for start, stop in pairwise([*starts, len(values)]):
+        yield int(values[start]), slice(start, stop)
 
 
 def has_fractions(values: np.ndarray) -> bool:

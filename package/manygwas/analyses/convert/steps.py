@@ -59,6 +59,7 @@ CONVERT = Step(
     minutes=120,
     planner=PLAN.name,
     title="Genotype files",
+    waits=True,
     rehearsed=True,
 )
 GATHER = Step(

@@ -1,17 +1,21 @@
 """A task for each file, keyed by that file alone."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 from manygwas.analyses.convert.steps import CONVERT, files_to_convert, located, task_name
 from manygwas.config import Config
 from manygwas.errors import Causes, InputError, config_line
+from manygwas.genotypes.converted.folder import Folder, Part
 from manygwas.genotypes.converted.heads import read_head
+from manygwas.genotypes.converted.parts import Parts
 from manygwas.genotypes.files import GenotypeFile
 from manygwas.genotypes.source import open_source
 from manygwas.steps.job import Job
 from manygwas.steps.layout import Layout
 from manygwas.steps.tasks import Cost, Task
+from manygwas.system.files import from_json
 
 logger = logging.getLogger(__name__)
 
@@ -31,16 +35,36 @@ def plan(job: Job[Layout]) -> None:
     job.plan(CONVERT, tasks)
 
 
+class _JobParts(Parts):
+    def __init__(self, job: Job[Layout], file: GenotypeFile) -> None:
+        self.job, self.file = job, file
+        super().__init__(self._folder(job.out).root)
+
+    def finished(self, number: int) -> Part | None:
+        record = self.job.finished(f"{self.job.key}-{number}")
+        return from_json(Part, record and record.result)
+
+    def make(self, number: int, work: Callable[[Folder], Part]) -> Part:
+        record = self.job.make(f"{self.job.key}-{number}", lambda out: work(self._folder(out)))
+        return from_json(Part, record.result)
+
+    def arrays(self, number: int) -> Path:
+        return self.job.locate(self._folder(self.job.layout).arrays(number))
+
+    def _folder(self, layout: Layout) -> Folder:
+        return Folder(Path(located(self.file, layout.private).converted))
+
+
 def convert(job: Job[Layout]) -> None:
-    from manygwas.genotypes.converted.bimbam import convert_bimbam
-    from manygwas.genotypes.converted.vcf import convert_vcf
+    from manygwas.genotypes.converted.bimbam import BimbamConverter
+    from manygwas.genotypes.converted.vcf import VcfConverter
 
     file, settings = job.spec(GenotypeFile), job.config.genotypes
-    folder = Path(located(file, job.out.private).converted)
+    parts = _JobParts(job, file)
     if file.is_vcf:
-        found = convert_vcf(Path(file.path), folder, settings.field, settings.accept_filters)
+        found = VcfConverter(Path(file.path), parts, settings.field, settings.accept_filters).run()
     else:
-        found = convert_bimbam(file, folder)
+        found = BimbamConverter(file, parts).run()
     if found.filters and not found.variants:
         accepted = config_line("genotypes.accept_filters", found.filters)
         raise InputError(f"{file.path}: every variant fails FILTER. To use them, set {accepted}")

@@ -3,19 +3,17 @@ bits, which takes four times as long as unpacking the file."""
 
 import re
 import struct
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Iterator
+from itertools import islice, starmap
 from pathlib import Path
-from typing import IO
 
-import deflate
 import numpy as np
 
 from manygwas.errors import InputError
-from manygwas.genotypes.converted.heads import Head, bcf_header, is_bgzf, opened
+from manygwas.genotypes.converted.heads import Head
+from manygwas.genotypes.converted.parts import Records
 from manygwas.genotypes.converted.sites import QUALITY_KEYS, Site
 from manygwas.genotypes.converted.usual import INVALID, diploid_calls
-from manygwas.system.progress import Progress
 
 RUN_CALLS = 2**18  # of the usual records that are read together
 # The lengths of a record's two parts, CHROM, POS, and how many INFO entries, alleles and cells.
@@ -23,17 +21,6 @@ _START = struct.Struct("<IIii8xHHI")
 _LETTERS = {0: "b", 1: "b", 2: "h", 3: "i", 5: "f", 7: "c"}  # of struct and NumPy, by BCF's type
 _BYTES = {kind: struct.calcsize(letter) for kind, letter in _LETTERS.items()}
 _DECLARED = re.compile(r"##(contig|FILTER|INFO|FORMAT)=<(?:.*?,)??ID=([^,>]*).*?(?:,IDX=(\d+))?>")
-
-
-def binary_sites(path: Path, head: Head) -> Iterator[Site]:
-    progress, samples = Progress(f"bytes of {path.name} read", path.stat().st_size), head.samples
-    with opened(path) as (raw, stream):
-        read = _Blocks(raw).read if is_bgzf(path) else stream.read
-        sites = _Records(path, read, len(samples)).sites()
-        while run := list(islice(sites, max(1, RUN_CALLS // len(samples)))):
-            _read_usual(run)
-            yield from run
-            progress.advance(raw.tell() - progress.done)
 
 
 def _read_usual(run: list[Site]) -> None:
@@ -51,56 +38,38 @@ def _read_usual(run: list[Site]) -> None:
             site.calls = calls if highest < INVALID else None
 
 
-class _Blocks:
-    """Of bgzip's. libdeflate unpacks them whole, and faster than any reader of a stream."""
-
-    def __init__(self, raw: IO[bytes]) -> None:
-        self.raw, self.block = raw, memoryview(b"")
-        raw.seek(0)
-
-    def read(self, size: int) -> bytes:
-        pieces = []
-        while size > len(self.block) and (start := self.raw.read(18)):
-            pieces.append(self.block)
-            size -= len(self.block)
-            rest = self.raw.read(int.from_bytes(start[16:], "little") + 1 - len(start))
-            self.block = memoryview(deflate.gzip_decompress(start + rest))
-        pieces.append(self.block[:size])
-        self.block = self.block[size:]
-        return b"".join(pieces)
-
-
-class _Records:
-    def __init__(self, path: Path, read: Callable[[int], bytes], samples: int) -> None:
-        self.path, self.read, self.samples = path, read, samples
+class BinaryParser:
+    def __init__(self, path: Path, head: Head) -> None:
+        self.path, self.samples = path, len(head.samples)
         contigs, keys = dict[str, int](), {"PASS": 0}
-        for line in bcf_header(path, read(9), read):
+        for line in head.lines:
             if found := _DECLARED.fullmatch(line.decode(errors="replace").strip()):
                 known = contigs if found[1] == "contig" else keys
                 known.setdefault(found[2], int(found[3] or len(known)))
         self.contigs, self.keys = ({n: name for name, n in own.items()} for own in (contigs, keys))
         self.states_quality = not keys.keys().isdisjoint(QUALITY_KEYS)
 
-    def sites(self) -> Iterator[Site]:
-        number = 0
-        while start := self.read(_START.size):
-            try:
-                site = self._site(number := number + 1, start)
-            except (struct.error, LookupError, ValueError):
-                raise InputError(
-                    f"{self.path}, record {number}: the file is damaged or cut short here. "
-                    "Copy it again."
-                ) from None
-            yield site
+    def sites(self, records: Records) -> Iterator[Site]:
+        sites = starmap(self._checked_site, records)
+        while run := list(islice(sites, max(1, RUN_CALLS // self.samples))):
+            _read_usual(run)
+            yield from run
 
-    def _site(self, number: int, start: bytes) -> Site:
-        shared, own, contig, pos, entries, alleles, cells = _START.unpack(start)
-        shared -= _START.size - 8
-        if cells & 0xFFFFFF != self.samples or shared < 0:
+    def _checked_site(self, number: int, data: bytes) -> Site:
+        try:
+            return self._site(number, data)
+        except (struct.error, LookupError, ValueError):
+            raise InputError(
+                f"{self.path}, record {number}: the file is damaged or cut short here. "
+                "Copy it again."
+            ) from None
+
+    def _site(self, number: int, data: bytes) -> Site:
+        shared, own, contig, pos, entries, alleles, cells = _START.unpack_from(data)
+        shared += 8  # the lengths themselves
+        if cells & 0xFFFFFF != self.samples or not _START.size <= shared == len(data) - own:
             raise ValueError
-        if len(data := self.read(shared + own)) != shared + own:
-            raise ValueError
-        at, texts = 0, []
+        at, texts = _START.size, []
         for _ in range(1 + alleles):
             _, size, at = _described(data, at)
             texts.append(data[at : (at := at + size)].rstrip(b"\0").decode() or ".")

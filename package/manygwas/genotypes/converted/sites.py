@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import count, groupby, islice
+from itertools import groupby, islice
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,11 @@ import cyvcf2
 import numpy as np
 
 from manygwas.errors import InputError
-from manygwas.genotypes.converted.heads import COLUMNS, Head, lacks_last_line_end
+from manygwas.genotypes.converted.heads import COLUMNS, Head, is_plain_text
+from manygwas.genotypes.converted.parts import Records
 from manygwas.genotypes.converted.usual import read_usual
 from manygwas.system.files import nameless_file
-from manygwas.tables.text import line_runs
+from manygwas.tables.text import decoded, require_line
 
 # Imputation quality in INFO, from Minimac, Beagle, IMPUTE or GLIMPSE, and STITCH or QUILT.
 QUALITY_KEYS = ("R2", "DR2", "INFO", "INFO_SCORE")
@@ -51,45 +52,41 @@ class Site:
     cells: bytes = b""  # the rest of its line
 
 
-def text_sites(path: Path, head: Head, wanted: list[str]) -> Iterator[Site]:
-    """Beside GT, the first of the `wanted` fields that a record has is read."""
-    cyvcf2.cyvcf2.set_htslib_log_level(0)
-    return _Text(path, head, wanted).sites()
-
-
-class _Text:
+class TextParser:
     """htslib sees only FORMAT and the samples, of lines that are known to be whole. It would
     crash on a blank line or a bad position, and pass over a cell too many."""
 
     def __init__(self, path: Path, head: Head, wanted: list[str]) -> None:
-        self.path, self.head, self.wanted = path, head, wanted
-        self.samples = len(head.samples)
+        """Beside GT, the first of the `wanted` fields that a record has is read."""
+        cyvcf2.cyvcf2.set_htslib_log_level(0)
+        self.path, self.samples, self.wanted = path, len(head.samples), wanted
         columns = "\t".join([*COLUMNS, *map(str, range(self.samples))])
         self._header = "".join([_HEADER, *map(_NUMBERS.format, wanted), columns]).encode()
 
-    def sites(self) -> Iterator[Site]:
+    def sites(self, records: Records) -> Iterator[Site]:
         batch, size, limit = [], 0, max(BATCH_BYTES, BATCH_BYTES_A_SAMPLE * self.samples)
-        for number, line in self._lines():
+        for number, line in self._lines(records):
             batch.append(self._site(number, line))
             if (size := size + len(line) + 1000) > limit:  # a site itself takes room too
                 yield from self._parsed(batch)
                 batch, size = [], 0
         yield from self._parsed(batch)
 
-    def _lines(self) -> Iterator[tuple[int, bytes]]:
-        number, line = 0, b""
-        for first, run in line_runs(self.path):
-            for place, text in zip(count(first), run.split(b"\n")):
-                if place > self.head.lines and (text := text.rstrip()):
-                    number, line = place, text
-                    yield number, line
-        *others, last = line.split(b"\t")[9:] or [b""]
-        if lacks_last_line_end(self.path) and len(last) < min(map(len, others), default=0):
-            raise self._fault(number, "the file is cut short within this line. Copy it again.")
+    def _lines(self, records: Records) -> Records:
+        for number, whole in records:
+            require_line(whole, self.path, number)
+            if line := whole.rstrip(b" \t\r\n\x1a"):  # DOS ends a file with the last of these
+                yield number, line
+            # A file without compression has no other sign that it is whole.
+            if not whole.endswith((b"\n", b"\r")) and is_plain_text(self.path):
+                *others, last = line.split(b"\t")[9:] or [b""]
+                if len(last) < min(map(len, others), default=0):
+                    problem = "the file is cut short within this line. Copy it again."
+                    raise self._fault(number, problem)
 
     def _site(self, number: int, line: bytes) -> Site:
         cells = line.split(b"\t", 9)[-1]
-        fixed = line[: -len(cells) - 1].decode().split("\t")
+        fixed = decoded(line[: -len(cells) - 1], self.path).split("\t")
         if line.startswith(b"#"):
             problem = "a header stands among the records. Join files with bcftools concat"
             raise self._fault(number, f"{problem}, or list them in the config.")

@@ -1,8 +1,7 @@
 """A VCF's records as variants: one for each ALT allele, from DS or GT, with haploids as 0 or 2."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
@@ -10,70 +9,64 @@ from pathlib import Path
 import numpy as np
 
 from manygwas.errors import InputError
-from manygwas.genotypes.converted.bcf import binary_sites
-from manygwas.genotypes.converted.folder import Conversion
-from manygwas.genotypes.converted.heads import Head, read_head
-from manygwas.genotypes.converted.sites import Site, text_sites
+from manygwas.genotypes.chromosomes import chromosome_name
+from manygwas.genotypes.converted.bcf import BinaryParser
+from manygwas.genotypes.converted.folder import Conversion, Part
+from manygwas.genotypes.converted.heads import read_head, read_records
+from manygwas.genotypes.converted.parts import Converter, Parts, Records
+from manygwas.genotypes.converted.sites import Site, TextParser
 from manygwas.genotypes.converted.writer import ROUNDING, Writer
 
 # Minimac says in FILTER how it came by a variant, which is no failure.
 PASSING = ("PASS", ".", "", "GENOTYPED", "GENOTYPED_ONLY", "TYPED", "TYPED_ONLY", "IMPUTED")
 # No ALT, a gVCF's "any other allele", and a deletion that has a record of its own.
 PLACEHOLDERS = frozenset((".", "", "<NON_REF>", "<*>", "<X>", "*"))
-AUTOSOMES = frozenset(f"{prefix}{number}" for prefix in ("", "chr") for number in range(1, 23))
-X_NAMES = ("X", "CHRX", "23", "CHR23")
+AUTOSOMES = frozenset(map(str, range(1, 23)))
+_human_name = cache(lambda chrom: chromosome_name(chrom, 22))
 
 
 class _OtherScale(Exception):
     """On this chromosome a haploid's DS runs to 2, and not to 1."""
 
 
-def convert_vcf(path: Path, folder: Path, field: str, accepted: Sequence[str]) -> Conversion:
-    head, to_two = read_head(path), set[str]()
-    while True:
-        try:
-            with Writer(folder, len(head.samples)) as writer:
-                return _Pass(path, head, field, accepted, to_two, writer).run()
-        except _OtherScale as found:
-            to_two.add(found.args[0])
+class VcfConverter(Converter):
+    """Its `counts` are haploid calls less diploid ones, in records that have both, and dosages
+    near 2 on X, in records without calls."""
 
-
-class _Pass:
-    def __init__(
-        self,
-        path: Path,
-        head: Head,
-        field: str,
-        accepted: Sequence[str],
-        to_two: set[str],
-        writer: Writer,
-    ) -> None:
-        self.path, self.head, self.field, self.writer = path, head, field, writer
-        self.accepted, self.to_two, samples = (*PASSING, *accepted), to_two, len(head.samples)
+    def __init__(self, path: Path, parts: Parts, field: str, accepted: Sequence[str]) -> None:
+        self.head = head = read_head(path)
+        start = Part(0 if head.is_bcf else len(head.lines), head.size)
+        super().__init__(path, len(head.samples), parts, start)
+        self.field, self.accepted, self.to_two = field, (*PASSING, *accepted), set[str]()
         self._failures = cache(self._failed_filters)
-        self._diploid: dict[str, bool] = {}  # whether an autosome's first calls were
-        self._beyond_one = Counter[str]()  # haploid ALT calls with such a DS, less the others
-        self._high_on_x = np.zeros(samples, int)  # dosages near 2, in records without calls
-        self._fields: set[str] = set()
-        self._bare_x = 0  # the place of such a record
+        wanted = ["DS"] * (field != "GT") + ["DP"] * head.needs_reads
+        self._parser = BinaryParser(path, head) if head.is_bcf else TextParser(path, head, wanted)
 
     def run(self) -> Conversion:
-        writer, path, head = self.writer, self.path, self.head
-        wanted = ["DS"] * (self.field != "GT") + ["DP"] * head.needs_reads
-        sites = binary_sites(path, head) if head.is_bcf else text_sites(path, head, wanted)
-        for site in sites:
+        while True:
+            try:
+                return super().run()
+            except _OtherScale as found:
+                self.to_two.add(found.args[0])
+
+    def can_use(self, part: Part) -> bool:
+        return self.to_two.isdisjoint(part.doubled)
+
+    def records(self, after: Part) -> Generator[bytes, None, None]:
+        return read_records(self.path, self.head.is_bcf, after.offset)
+
+    def write(self, records: Records, writer: Writer) -> None:
+        for site in self._parser.sites(records):
             failed = self._failures(site.filters)
             for allele, alt in enumerate(site.alts, 1):
                 if alt in PLACEHOLDERS:
-                    writer.skipped["no_alt_allele"] += 1
+                    self.part.skipped["no_alt_allele"] += 1
                 elif failed:
-                    writer.skipped["failed_filter"] += 1
-                    writer.filters.update(failed)
+                    self.part.skipped["failed_filter"] += 1
+                    self.part.filters.update(failed)
                 else:
                     labels = site.chrom, site.pos, site.id, alt, site.ref
                     writer.add(labels, *self._values(site, allele), _quality(site, allele))
-        self._require_sense()
-        return writer.finish()
 
     def _failed_filters(self, filters: str) -> list[str]:
         names = filters.split(";")
@@ -83,7 +76,7 @@ class _Pass:
         """Calls as int8 or dosages as float32, and who is haploid, if anyone is."""
         fields = site.format.split(":")
         if "DS" in fields and self.field != "GT":
-            self._fields.add("DS")
+            self.part.has_ds = True
             return self._dosages(site, allele, "GT" in fields)
         if "GT" not in fields:
             fix = "Set genotypes.field: DS." if "DS" in fields else "Export it with GT or DS."
@@ -97,7 +90,7 @@ class _Pass:
         if site.calls is not None:
             return site.calls, None
         if (codes := site.tables.get("GT")) is None:
-            return np.full(len(self.head.samples), -9, np.int8), None
+            return np.full(self.samples, -9, np.int8), None
         if codes.shape[1] > 2:
             raise self._fault(site, "a GT has over two alleles. Only ploidy 1 and 2 can be tested.")
         # 0 for missing, 1 for REF and so on. What pads a haploid call is negative.
@@ -111,7 +104,11 @@ class _Pass:
         calls = np.where(called, copies, np.int8(-9))
         if not (haploid & called).any():  # many programs write a missing diploid call as one dot
             return calls, None
-        return calls, self.writer.ploidies.note(haploid, called)
+        balance = self.counts[0]
+        if (diploid := called & ~haploid).any():
+            balance += haploid & called
+            balance -= diploid
+        return calls, haploid & (called | (balance >= 0))  # earlier records tell for a missing call
 
     def _dosages(
         self, site: Site, allele: int, has_calls: bool
@@ -119,10 +116,10 @@ class _Pass:
         dosages, calls, haploid = self._stated(site, allele), None, None
         if not (is_whole := not math.isnan(least := dosages.min())):
             dosages[np.isnan(dosages)] = np.nan  # htslib's signalling NaN would mislead fmin
-        if has_calls and not (is_whole and self._diploid.get(site.chrom)):
+        if has_calls and not (is_whole and self.part.diploid.get(site.chrom)):
             calls, haploid = self._calls(site, allele)
-            if site.chrom in AUTOSOMES and (calls >= 0).any():
-                self._diploid.setdefault(site.chrom, haploid is None)
+            if _human_name(site.chrom) in AUTOSOMES and (calls >= 0).any():
+                self.part.diploid.setdefault(site.chrom, haploid is None)
         most = dosages.max() if is_whole else np.fmax.reduce(dosages)
         least = least if is_whole else np.fmin.reduce(dosages)
         if least < -ROUNDING or most > 2 + ROUNDING:
@@ -132,9 +129,9 @@ class _Pass:
             )
         if calls is not None and haploid is not None:
             self._scale(site, dosages, calls, haploid)
-        elif site.chrom.upper() in X_NAMES and (calls is None or calls.max() < 0) and most > 0:
-            self._bare_x = self._bare_x or site.place
-            self._high_on_x += dosages > 1.5
+        elif _human_name(site.chrom) == "X" and (calls is None or calls.max() < 0) and most > 0:
+            self.part.bare_x = self.part.bare_x or site.place
+            self.counts[1] += dosages > 1.5
         if least < 0 or most > 2 or haploid is not None:
             dosages = dosages.clip(0, 2)
         if not is_whole:  # plink2, for one, leaves out a DS that only repeats the call
@@ -147,13 +144,12 @@ class _Pass:
         if table is not None and table.dtype.kind not in "fi":
             raise self._fault(site, "the header does not declare DS as Type=Float. Correct it.")
         if table is not None and table.dtype.kind == "i":
-            table = np.where(table < np.iinfo(table.dtype).min + 8, np.nan, table).astype(
-                np.float32
-            )
+            is_missing = table < np.iinfo(table.dtype).min + 8
+            table = np.where(is_missing, np.nan, table).astype(np.float32)
         if table is not None and table.shape[1] == alts:
             return table[:, allele - 1].copy()
         if table is None or np.isnan(table).all():
-            return np.full(len(self.head.samples), np.nan, np.float32)
+            return np.full(self.samples, np.nan, np.float32)
         raise self._fault(
             site,
             f"DS has {table.shape[1]} numbers a sample, and ALT has {alts} alleles. Give one for "
@@ -164,29 +160,30 @@ class _Pass:
         self, site: Site, dosages: np.ndarray, calls: np.ndarray, haploid: np.ndarray
     ) -> None:
         """Double the haploids' dosages, unless the file has done so."""
-        beyond = dosages > 1 + ROUNDING
-        if site.chrom in self.to_two:
+        beyond, balances = dosages > 1 + ROUNDING, self.part.beyond_one
+        if site.chrom in self.to_two or site.chrom in balances:
             carriers = haploid & (calls == 2) & ~np.isnan(dosages)
-            self._beyond_one[site.chrom] += 2 * int((carriers & beyond).sum()) - int(carriers.sum())
+            balances[site.chrom] += 2 * int((carriers & beyond).sum()) - int(carriers.sum())
         elif (beyond & haploid & (calls >= 0)).any():
             raise _OtherScale(site.chrom)
         else:
             dosages *= 1 + (haploid & ~beyond)
+            self.part.doubled[site.chrom] += 1
 
-    def _require_sense(self) -> None:
-        """What only the whole file shows."""
-        if self.field == "DS" and self.writer.variants and "DS" not in self._fields:
+    def require_sense(self) -> None:
+        part = self.part
+        if self.field == "DS" and part.variants and not part.has_ds:
             raise InputError(f"{self.path}: no record has DS. Set genotypes.field: GT.")
-        for chrom in (chrom for chrom, balance in self._beyond_one.items() if balance < 0):
+        for chrom in (chrom for chrom, balance in part.beyond_one.items() if balance < 0):
             raise InputError(
                 f"{self.path}: on chromosome {chrom} the DS of haploid calls mostly runs to 1, but "
                 "some are above it. Export it again on one scale, or set genotypes.field: GT."
             )
         # If males' dosages run to 1, theirs are near 2 only in the pseudoautosomal regions.
-        few, many = np.quantile(self._high_on_x, [0.02, 0.98])
-        if self._bare_x and few <= 0.15 * many:
+        few, many = np.quantile(self.counts[1], [0.02, 0.98])
+        if part.bare_x and few <= 0.15 * many:
             raise InputError(
-                f"{self.path}, {self._word} {self._bare_x}: X has DS without GT, so nothing says "
+                f"{self.path}, {self._word} {part.bare_x}: X has DS without GT, so nothing says "
                 "whether a male's dosage runs to 1 or to 2. Export it with both fields, or leave "
                 "X out."
             )
