@@ -1,5 +1,7 @@
 """Real genotypes: 1000 Genomes samples from Debian's bolt-lmm-example, against plink2 --glm."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,13 @@ import pytest
 from manygwas import open_results
 from oracle import assert_accurate
 from outside import bolt_example, peer
-from studies import run_stages, snapshot
+from studies import run_stages
+
+EXPORTS = {
+    "pgen": ["--make-pgen"],
+    "vcf.gz": ["--export", "vcf", "bgz", "id-paste=iid"],
+    "bcf": ["--export", "bcf", "id-paste=iid"],
+}
 
 
 @pytest.fixture(scope="module")
@@ -26,22 +34,49 @@ def config(bolt, genotypes, **phenotypes):
     }
 
 
-@pytest.mark.parametrize("genotypes", ["eur.bed", "eur.pgen"])
-def test_every_test_agrees_with_plink2(bolt, genotypes):
+@pytest.fixture(scope="module")
+def scanned(bolt):
+    """Every bit of a format's results."""
+
+    @cache
+    def scan(ending):
+        if ending != "bed":
+            peer(
+                "plink2",
+                "--bfile",
+                bolt / "eur",
+                *EXPORTS[ending],
+                "--threads",
+                1,
+                "--out",
+                bolt / "eur",
+            )
+        run_stages(config(bolt, f"eur.{ending}", missing_codes=[-9]))
+        tables = [
+            (bolt / "results" / name).read_bytes() for name in ("results.tsv.gz", "traits.tsv")
+        ]
+        return open_results(bolt / "results").trait("PHENO"), tables
+
+    return scan
+
+
+@pytest.fixture(scope="module")
+def theirs(bolt):
     table = pd.read_csv(bolt / "eur.pheno.covars", sep=" ", na_values=["-9"]).dropna()
     table["CAT_COV"] = (table["CAT_COV"] == "B").astype(int)
     table.to_csv(bolt / "clean.tsv", sep="\t", index=False)
-    peer("plink2", "--bfile", bolt / "eur", "--make-pgen", "--out", bolt / "eur")
     peer(
         *("plink2", "--bfile", bolt / "eur", "--keep", bolt / "clean.tsv", "--geno", 0),
         *("--pheno", bolt / "clean.tsv", "--pheno-name", "PHENO"),
         *("--covar", bolt / "clean.tsv", "--covar-name", "QCOV1,QCOV2,CAT_COV"),
         *("--glm", "hide-covar", "omit-ref", "--out", bolt / "peer"),
     )
-    theirs = pd.read_csv(bolt / "peer.PHENO.glm.linear", sep="\t").dropna(subset="T_STAT")
+    return pd.read_csv(bolt / "peer.PHENO.glm.linear", sep="\t").dropna(subset="T_STAT")
 
-    run_stages(config(bolt, genotypes, missing_codes=[-9]))
-    ours = open_results(bolt / "results").trait("PHENO").set_index("id")
+
+@pytest.mark.parametrize("ending", ["bed", "pgen"])
+def test_every_test_agrees_with_plink2(scanned, theirs, ending):
+    ours = scanned(ending)[0].set_index("id")
     assert ours["neg_log10_p"].idxmax() == "rs7504254"
     ours = ours.loc[theirs["ID"]]
     assert len(ours) > 50_000
@@ -56,16 +91,11 @@ def test_every_test_agrees_with_plink2(bolt, genotypes):
     np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-3)
 
 
-def test_as_vcf_and_bcf_they_give_the_same_bits(bolt):
-    found = []
-    for ending, form in (("bed", ()), ("vcf.gz", ("vcf", "bgz")), ("bcf", ("bcf",))):
-        if form:
-            export = ("--export", *form, "id-paste=iid")
-            peer("plink2", "--bfile", bolt / "eur", *export, "--out", bolt / "eur")
-        run_stages(config(bolt, f"eur.{ending}", missing_codes=[-9]))
-        found.append(snapshot(bolt / "results"))
-    assert len(found[0][0][0]["t"]) > 50_000
-    assert found[0] == found[1] == found[2]
+@pytest.mark.parametrize("ending", ["vcf.gz", "bcf"])
+def test_as_vcf_and_bcf_they_give_the_same_bits(scanned, ending):
+    (found, tables), (expected, expected_tables) = scanned(ending), scanned("bed")
+    assert len(found) > 50_000
+    assert found.equals(expected) and tables == expected_tables
 
 
 def test_its_undeclared_missing_code_stops_the_run(bolt):

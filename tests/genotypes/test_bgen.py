@@ -29,7 +29,9 @@ def reader(request):
         ("zlib", 11, False),
     ],
 )
-def test_both_readers_give_the_written_dosages(study, reader, compression, depth, phased):
+def test_both_readers_give_the_written_dosages(study, reader, compression, depth, phased, request):
+    if (reader, depth) != ("bgen", 11):  # whose blocks have the most to send between processes
+        request.getfixturevalue("in_process")
     study.genotypes[::31, ::2] = study.traits.loc[::9, "y1"] = study.covariates.loc[5, "pc"] = (
         np.nan
     )
@@ -46,7 +48,7 @@ def test_an_uncompressed_file(study):
     study.check(study.run(genotypes={"path": path}))
 
 
-def test_version_1_1_with_a_sample_file(study):
+def test_version_1_1_with_a_sample_file(study, in_process):
     study.genotypes[::31, ::2] = np.nan
     variants = [
         {"genotypes": 0.75 * np.eye(4, 3)[c]}
@@ -101,7 +103,7 @@ def test_nothing_is_written_beside_the_data_or_in_the_home(study, reader, monkey
 
 
 @pytest.mark.parametrize("phased", [False, True])
-def test_haploid_males_and_their_missing_calls(tmp_path, reader, phased):
+def test_haploid_males_and_their_missing_calls(tmp_path, reader, phased, in_process):
     study = Study(tmp_path, samples=3000, variants=8, traits=1)
     male = study.random.random(3000) < 0.5
     study.genotypes[male] = 2 * study.random.binomial(1, study.genotypes[male] / 2)
@@ -134,7 +136,7 @@ def test_haploid_males_and_their_missing_calls(tmp_path, reader, phased):
     )  # 1.5 if ploidy is ignored
 
 
-def test_each_allele_of_a_multiallelic_variant_is_tested(study, reader):
+def test_each_allele_of_a_multiallelic_variant_is_tested(study, reader, in_process):
     pairs = np.sort(study.random.integers(0, 3, (240, 2)))
     rows = np.eye(6)[pairs[:, 1] * (pairs[:, 1] + 1) // 2 + pairs[:, 0]]
     variant = {"genotypes": rows, "alleles": ["C", "A", "T"], "rsid": ".", "varid": "site"}
@@ -176,7 +178,7 @@ def test_damage_within_a_variant_is_an_error(study, reader):
     assert "g.bgen" in study.refusal(genotypes={"path": path, "reader": reader})
 
 
-def test_regenies_example_reads_as_its_bed_does(tmp_path, reader):
+def test_regenies_example_reads_as_its_bed_does(tmp_path, reader, in_process):
     folder = need_shared("reference/mixed/regenie_example")
     tables = []
     for genotypes in ({"path": "example.bed"}, {"path": "example.bgen", "reader": reader}):

@@ -14,13 +14,14 @@ from formats import imputed, write_bgen, write_pgen
 from manygwas import InputError
 from manygwas.analyses.scan import cutting
 from manygwas.genotypes.chromosomes import chromosome_name
+from manygwas.genotypes.files import find_genotypes
 from manygwas.genotypes.isolated import IsolatedReader
 from oracle import assert_accurate
 from outside import peer
 from studies import Study, write_plink
 
 
-def test_one_cohort_exported_by_plink2_gives_one_result(study):
+def test_one_cohort_exported_by_plink2_gives_one_result(study, in_process):
     study.genotypes[study.random.random(study.genotypes.shape) < 0.02] = np.nan
     study.sexes = study.random.integers(1, 3, 240)
     study.covariates["sex"] = study.sexes
@@ -39,7 +40,7 @@ def test_one_cohort_exported_by_plink2_gives_one_result(study):
         pd.testing.assert_frame_equal(found[expected.columns], expected, rtol=1e-5, atol=1e-6)
 
 
-def test_dosages_agree_with_plink2(study):
+def test_dosages_agree_with_plink2(study, in_process):
     bgen = write_bgen(study.folder / "g.bgen", study.ids, imputed(study, 16))
     prefix, config = study.folder / "d", study.config(genotypes={"path": bgen})
     peer("plink2", "--bgen", bgen, "ref-first", "--make-pgen", "--out", prefix)
@@ -211,6 +212,15 @@ def test_a_damaged_pgen_never_crashes(tmp_path_factory, place, junk, cut):
 def test_a_decoder_that_crashes_is_reported():
     with pytest.raises(InputError, match=r"x\.bgen stopped with status -6"):
         IsolatedReader(Path("x.bgen"), os.abort, ())
+
+
+def test_a_patterns_files_come_in_the_order_of_chromosomes(tmp_path):
+    names = ["8", "9L", "9R", "10", "X", "Y", "PAR1", "MT"]
+    paths = [tmp_path / f"chr{name}.bgen" for name in names]
+    for path in paths:
+        path.touch()
+    files, _ = find_genotypes([str(tmp_path / "chr{chrom}.bgen")], None, None, "bgen")
+    assert [Path(file.path) for file in files] == paths
 
 
 def test_a_chromosome_pattern_loses_no_file_in_silence(study, monkeypatch):
