@@ -6,6 +6,7 @@ import json
 import re
 import zipfile
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -167,6 +168,18 @@ class Combined(Everything):
         }
         config = {"output": self.output, "meta": meta, "cross_trait": cross_trait}
         return json.loads(json.dumps(config, default=str))
+
+
+def without_figures(monkeypatch):
+    """Drawing them would take most of a small run's time."""
+
+    def write_figures(*given):
+        [folder] = (one for one in given if isinstance(one, Path))
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "manhattan.png").touch()
+
+    for module in ("loci.chapter.figures", "fine_mapping.chapter.figures", "cross_trait.heat_maps"):
+        monkeypatch.setattr(f"manygwas.analyses.{module}.write_figures", write_figures)
 
 
 def holding(folder, traces):

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from everything import without_figures
 from families import Families
 from manygwas import InputError, open_results
 from manygwas.analyses.cis.export import export_tensorqtl
 from manygwas.pipeline.status import status_report
-from studies import Study, begin, command, hand_over, run_stages, snapshot, tile_ids
+from studies import ORDER, Study, begin, command, run_stages, run_step, snapshot, tile_ids
 from vcfs import study_records, write_vcf
 
 SITES = ["St Mary/{1}", "b"]
@@ -30,6 +31,13 @@ def study(tmp_path, monkeypatch):
 
 def config(study, **sections):
     return study.config(covariates={"columns": ["age", "pc", "sex"]}, **sections)
+
+
+def run_only(runs, until):
+    """Some of a run's inner folders."""
+    for name in ORDER[: ORDER.index(until) + 1]:
+        for run in (run for run in runs if name in run.steps):
+            run_step(run, name)
 
 
 def kept(study, chosen, name="kept"):
@@ -108,10 +116,15 @@ def test_mistakes_are_named(study, sections, message):
         run_stages(config(study, **sections))
 
 
-def test_a_stratum_too_small_stops_nothing_else_and_is_then_left_out(study):
+def test_a_stratum_too_small_stops_nothing_else_and_is_then_left_out(study, monkeypatch):
+    without_figures(monkeypatch)
     write_vcf(vcf := study.folder / "g.vcf", study.ids, study_records(study))
     given, path = config(study, genotypes={"path": vcf}), study.folder / "c.yaml"
-    hand_over(given, until="write_report")
+    run_stages(given, until="write_report")
+    # One stratum is enough for Snakemake to make from its start.
+    run_only(begin(given | {"strata": {"by": "site"}}, fresh=False).inner[1:2], "write_report")
+    for marker in list(study.folder.rglob(".manygwas")):
+        marker.unlink()
 
     def run(**strata):
         path.write_text(json.dumps(given | {"strata": {"by": "site", **strata}}))
@@ -162,11 +175,11 @@ def test_relatives_across_strata_stop_their_meta_analysis(tmp_path, by):
     study.traits = pd.DataFrame({"y": study.polygenic(0.9)})
     study.covariates["sex"] = np.resize(["F", "M"], 400)
     study.covariates["site"] = np.repeat(["a", "b"], 200)  # which splits no family
-    given = study.config(scan={"model": "mixed"}, strata={"by": by})
+    inner = begin(study.config(scan={"model": "mixed"}, strata={"by": by})).inner
     if by == "site":
-        run_stages(given, until="merge_meta")
+        run_only(inner, "merge_meta")
         assert json.loads((study.output / "strata/meta/qc.json").read_text())["q_over_df"] > 0.9
         return
     with pytest.raises(InputError, match=r"relatives in another.*strata\.meta: false"):
-        run_stages(given, until="merge_meta")
+        run_only(inner, "merge_meta")
     assert not (study.output / "strata/meta/run.json").exists()

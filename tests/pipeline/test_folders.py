@@ -8,13 +8,12 @@ import shutil
 import stat
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import studies
-from everything import Combined, Deep, Everything, Stratified, content, holding
+from everything import Combined, Deep, Everything, Stratified, content, holding, without_figures
 from manygwas import InputError, open_results
 from manygwas.pipeline.config import parse_config
 from manygwas.pipeline.registry import STEPS
@@ -29,9 +28,7 @@ CASES = (Deep, Stratified, Combined)
 
 @pytest.fixture(autouse=True)
 def quick_and_open(monkeypatch):
-    """Drawing the figures would take most of the time."""
-    for module in ("loci.chapter.figures", "fine_mapping.chapter.figures", "cross_trait.heat_maps"):
-        monkeypatch.setattr(f"manygwas.analyses.{module}.write_figures", _no_drawing)
+    without_figures(monkeypatch)
     earlier = os.umask(0o022)
     yield
     os.umask(earlier)
@@ -40,12 +37,6 @@ def quick_and_open(monkeypatch):
 @pytest.fixture
 def whole(tmp_path):
     return Everything(tmp_path)
-
-
-def _no_drawing(*given):
-    [folder] = (one for one in given if isinstance(one, Path))
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "manhattan.png").touch()
 
 
 def review(config):

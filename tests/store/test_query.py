@@ -17,6 +17,8 @@ from studies import Study
 def folder(tmp_path_factory):
     study = Study(tmp_path_factory.mktemp("query"), traits=3)
     study.variants = [("1" if n < 30 else "X", f"v{n}", 1000 * n + 1, "A", "C") for n in range(60)]
+    study.variants[58] = ("PAR2", *study.variants[58][1:])
+    study.sexes = [2] * 240
     study.traits["y0"] += 300 * study.genotypes[:, 3]
     study.traits.columns = ["y0", "größe", "=cmd"]
     study.run()
@@ -45,6 +47,8 @@ def test_a_variant_has_a_row_for_each_trait(folder, capsys):
         ("1:1,001-3,001", ["v1", "v2", "v3"]),
         ("chrX:0-31001", ["v30", "v31"]),
         ("23:59001-99999999999999999999", ["v59"]),
+        ("X:57001-59001", ["v57", "v58", "v59"]),
+        ("PAR2:57001-59001", ["v58"]),
         ("1:2-3", []),
     ],
 )

@@ -7,6 +7,7 @@ import duckdb
 import pandas as pd
 import pytest
 
+from everything import without_figures
 from families import Families
 from manygwas import InputError, open_results
 from manygwas.cli import main
@@ -97,7 +98,8 @@ def test_an_outdated_scan_is_read_only_on_purpose(tmp_path, capsys, version):
         capsys.readouterr()
 
 
-def test_a_scan_stays_flagged_through_a_run_that_stops_before_its_report(tmp_path):
+def test_a_scan_stays_flagged_through_a_run_that_stops_before_its_report(tmp_path, monkeypatch):
+    without_figures(monkeypatch)
     study = Molecular(tmp_path, variants=100, traits=2)
     study.run()
     for window_bp, until in ((1000, "write_report"), (2000, "merge_units")):

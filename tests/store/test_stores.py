@@ -50,17 +50,17 @@ def test_smaller_stores_keep_the_same_hits_and_summaries(strong):
     )
 
 
-@pytest.mark.parametrize("k", [1, 7, 100])
-def test_top_k_adds_each_traits_best_variants(strong, k):
-    config = strong.config(scan={"shard_variants": 11})
-    run_stages(config)
-    run_stages(config | {"scan": {"shard_variants": 11, "top_k": k}}, fresh=False)
-    listed, traits = strong.read("results.tsv.gz"), strong.read("traits.tsv").set_index("trait")
-    for name, found in everything(strong.run()).groupby("trait"):
-        ranked = found.sort_values("neg_log10_p", ascending=False, kind="stable")
-        hits = (found["neg_log10_p"] >= -np.log10(5e-8)).sum()
-        assert set(listed[listed["trait"] == name]["id"]) == set(ranked["id"][: max(k, hits)])
-        assert traits.loc[name, "hits"] == hits
+def test_top_k_adds_each_traits_best_variants(strong):
+    every = everything(strong.run())
+    run_stages(config := strong.config(scan={"shard_variants": 11}))
+    for k in (7, 1, 100):
+        run_stages(config | {"scan": {"shard_variants": 11, "top_k": k}}, fresh=False)
+        listed, traits = strong.read("results.tsv.gz"), strong.read("traits.tsv").set_index("trait")
+        for name, found in every.groupby("trait"):
+            ranked = found.sort_values("neg_log10_p", ascending=False, kind="stable")
+            hits = (found["neg_log10_p"] >= -np.log10(5e-8)).sum()
+            assert set(listed[listed["trait"] == name]["id"]) == set(ranked["id"][: max(k, hits)])
+            assert traits.loc[name, "hits"] == hits
 
 
 def test_reading_a_variant_or_a_region(strong, monkeypatch):

@@ -66,7 +66,7 @@ def _retire_strata(job: Job[Layout], scan: str) -> list[str]:
 
 
 def _note_earlier_results(job: Job[Layout]) -> None:
-    from manygwas.store.tiles import EARLIER_SCAN
+    from manygwas.store.outdated import EARLIER_SCAN
 
     layout, config = job.layout, job.config
     retired = _retire_strata(job, EARLIER_SCAN)

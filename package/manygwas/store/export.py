@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,7 @@ def export_results(
     record.require_own(replaced)
     needs_gains = format_name == "ldsc" and config["scan"].get("model") == "mixed"
     gains = ExportGains(folder, run) if needs_gains else None
-    if is_counted := format_name == "ldsc" and results.studies:
+    if format_name == "ldsc" and results.studies:
         require_counted(run)
     output.mkdir(parents=True, exist_ok=True)
 
@@ -70,13 +71,12 @@ def export_results(
     try:
         for name, path in paths.items():
             notes, cases = Counter[str](), results._cases(name)
-            namesakes = pieces.namesakes(name) if format_name == "ldsc" else None
-            scan = Scan(
-                autosomes, interaction, cases > 0, gains(name) if gains else None, namesakes
-            )
             [entry, *_] = results._entries([name]).to_pylist()
+            scan = Scan(autosomes, interaction, cases > 0)
+            if format_name == "ldsc":
+                own, namesakes = gains(name) if gains else None, pieces.namesakes(name)
+                scan = replace(scan, gains=own, namesakes=namesakes, gain=entry.get("gain", 1))
             tests = pieces.tests(name)
-            tests = (_with_gain(one, entry["gain"]) for one in tests) if is_counted else tests
             with record.writing(path) as private:
                 count, size = _write(private, (form.convert(t, scan, notes) for t in tests), form)
                 # The metadata comes last, and never describes an earlier file of this name.
@@ -104,11 +104,6 @@ def export_results(
         f"Wrote {_counted(rows, 'row')} of {_counted(len(paths), 'trait')} to {output}. "
         f"{FILE_TABLE} names each trait's file."
     )
-
-
-def _with_gain(tests: pa.Table, gain: float) -> pa.Table:
-    n = pc.round(pc.multiply(tests["n"], gain)).cast(pa.int64())
-    return tests.set_column(tests.column_names.index("n"), "n", n)
 
 
 def _write(path: Path, tables: Iterable[pa.Table], form: Format) -> tuple[int, int]:

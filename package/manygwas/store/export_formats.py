@@ -12,18 +12,10 @@ import pyarrow.compute as pc
 from scipy.special import ndtri_exp
 
 from manygwas.genotypes.chromosomes import ON_X
-from manygwas.store import combined
+from manygwas.store.tiles import COLUMNS
 
 SSF_CHROMOSOMES = {str(n): n for n in range(1, 23)} | dict.fromkeys(ON_X, 23) | {"Y": 24, "MT": 25}
-SSF_EXTRAS: tuple[str, ...] = (
-    "method",
-    "beta_int",
-    "se_int",
-    "t_int",
-    "neg_log10_p_int",
-    "neg_log10_p_joint",
-)
-SSF_EXTRAS += ("lrt", "neg_log10_p_lrt", *combined.COLUMNS)
+SSF_EXTRAS = COLUMNS[COLUMNS.index("method") :]
 BASES = r"^[ACGTacgt]+$"
 WORD = r"^[^\s]+$"
 
@@ -37,6 +29,7 @@ class Scan:
     is_binary: bool = False  # of the trait
     gains: Mapping[str, float] | None = None  # a mixed model's effective N over n, by chromosome
     namesakes: pa.Table | None = None  # its tests, in any piece, of variants that share an ID
+    gain: float = 1  # a meta-analysis's effective N over n
 
 
 def _file_order(variants: pa.Table) -> np.ndarray:
@@ -178,13 +171,13 @@ def ldsc(tests: pa.Table, scan: Scan, notes: Counter[str]) -> pa.Table:
         "an ID that several variants share": pc.invert(pc.is_in(tests["id"], repeated)),
         "an undefined statistic": _finite(tests, "beta", "neg_log10_p"),
     }
+    gain = pa.scalar(float(scan.gain))
     if scan.gains is not None:
         places = pc.index_in(tests["chrom"], pa.array(list(scan.gains), pa.string()))
-        gains = pa.array(list(scan.gains.values()), pa.float64()).take(places)
-        size = pc.cast(pc.round(pc.multiply(tests["n"], gains)), pa.int64())
-        tests = tests.set_column(tests.column_names.index("n"), "n", size)
-        needs["no common variant on its chromosome to give an effective N"] = pc.is_valid(size)
-    tests = _keep(tests, needs, notes)
+        gain = pa.array(list(scan.gains.values()), pa.float64()).take(places)
+        needs["no common variant on its chromosome to give an effective N"] = pc.is_valid(gain)
+    size = pc.round(pc.multiply(tests["n"], gain)).cast(pa.int64())
+    tests = _keep(tests.append_column("size", size), needs, notes)
     # The normal deviate with the same p, as munge_sumstats.py makes it. Student's t is larger.
     log_tail = -np.log(10) * tests["neg_log10_p"].to_numpy() - np.log(2)
     columns = {
@@ -192,7 +185,7 @@ def ldsc(tests: pa.Table, scan: Scan, notes: Counter[str]) -> pa.Table:
         "A1": pc.utf8_upper(tests["effect_allele"]),
         "A2": pc.utf8_upper(tests["other_allele"]),
         "Z": np.copysign(ndtri_exp(log_tail), tests["beta"].to_numpy()),
-        "N": tests["n"],
+        "N": tests["size"],
     }
     return pa.table(columns)
 

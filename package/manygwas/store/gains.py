@@ -16,6 +16,7 @@ import pandas as pd
 from manygwas.compute.statistics import NORMAL
 from manygwas.config.study import Mixed
 from manygwas.errors import InputError, a_few
+from manygwas.store.parts import Part, parts_of
 from manygwas.store.tiles import Store
 
 COMMON = 0.01  # rarer variants have a variance ratio of their own
@@ -75,18 +76,16 @@ class ExportGains:
         self.entries = {(entry["trait"], entry["cohort"]): entry for entry in rows}
 
     def __call__(self, trait: str) -> dict[str, float]:
-        parts = [
+        gains = pd.concat(
             self._of(entry, shard, part)
             for shard in self.shards
             if (entry := self.entries.get((trait, shard["cohort"])))
-            for part in range(shard["parts"])
-        ]
-        gains = pd.concat(parts)
+            for part in parts_of([shard])
+        )
         return gains[np.isfinite(gains)].groupby(level=0).median().to_dict()
 
-    def _of(self, entry: dict[str, Any], shard: dict[str, Any], part: int) -> pd.Series:
-        store, place = Store(self.store.folder, shard["key"]), (shard["name"], part)
-        tiles, path = store.of_panel(entry.get("key")), store.tile(*place, entry["panel"])
-        stored = tiles.read_tile(path, [entry["number"]], [entry["pattern"]])
+    def _of(self, entry: dict[str, Any], shard: dict[str, Any], part: Part) -> pd.Series:
+        store, tile = part.tile(self.store.folder, entry)
+        stored = store.read_tile(tile, [entry["number"]], [entry["pattern"]])
         gains = gains_by_test(entry, shard, {name: rows[0] for name, rows in stored.items()})
-        return pd.Series(gains, store.read(store.variants(*place), ["chrom"])["chrom"].to_pandas())
+        return pd.Series(gains, part.read(self.store.folder, ["chrom"])["chrom"].to_pandas())

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from manygwas.store.parts import Part
 from manygwas.store.reader import Choice, Results
-from manygwas.store.tiles import Store, in_column_order
+from manygwas.store.tiles import in_column_order
 
 PIECE_VARIANTS = 2**17
-Part = tuple[dict[str, Any], int]
 
 
 class Pieces:
@@ -19,9 +18,9 @@ class Pieces:
     follow that order. Parts whose keys interleave, as in an unsorted file, share a piece."""
 
     def __init__(self, results: Results, order: Callable[[pa.Table], np.ndarray]) -> None:
-        self._results, spans = results, []
+        self._results, self._folder, spans = results, results._store.folder, []
         for part in results._parts:
-            keys = order(variants := self._read(part, "variant", "chrom", "pos"))
+            keys = order(variants := part.read(self._folder, ["variant", "chrom", "pos"]))
             ends = (int(keys.min()), int(keys.max())) if len(keys) else (-1, -2)
             spans.append((*ends, len(variants), part))
         self._pieces: list[list[Part]] = []
@@ -37,9 +36,9 @@ class Pieces:
         """All with the same columns, though only some files may have dosages, say."""
         results, like = self._results, []
         if len(self._pieces) > 1:
-            entries, nothing = results._entries([trait]), Choice([], [], 0)
-            shards = (shard for shard, part in results._parts if not part)  # each is of one file
-            empty = (results._tests(one, 0, nothing, entries, skip_empty=False) for one in shards)
+            entries = results._entries([trait])
+            firsts = (one for one in results._parts if not one.part)  # a shard is of one file
+            empty = (results._tests(one, Choice(), entries, skip_empty=False) for one in firsts)
             like = [in_column_order(table) for tables in empty for table in tables]
         names = {name for table in like for name in table.column_names}
         for piece in self._pieces:
@@ -59,7 +58,7 @@ class Pieces:
 
         def hashed() -> Iterator[tuple[pa.ChunkedArray, np.ndarray]]:
             for part in self._results._parts:
-                ids = self._read(part, "id")["id"]
+                ids = part.read(self._folder, ["id"])["id"]
                 yield ids, np.fromiter(map(hash, ids.to_numpy()), np.int64, len(ids))
 
         every = np.hstack([hashes[hashes != hash(".")] for _, hashes in hashed()])
@@ -71,7 +70,3 @@ class Pieces:
             is_twice = twice.take(np.searchsorted(twice, hashes), mode="clip") == hashes
             found.update(ids.filter(is_twice).to_pylist())
         return sorted(found)
-
-    def _read(self, part: Part, *columns: str) -> pa.Table:
-        store = Store(self._results._store.folder, part[0]["key"])
-        return store.read(store.variants(part[0]["name"], part[1]), list(columns))

@@ -13,30 +13,29 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from manygwas.errors import InputError, suggestion
-from manygwas.genotypes.chromosomes import chromosome_name
+from manygwas.genotypes.chromosomes import ON_X, chromosome_name
 from manygwas.genotypes.source import LABELS
 from manygwas.store.combined import arrays_by_test
 from manygwas.store.index import Span, overlapping, parts_with
-from manygwas.store.tiles import (
-    EARLIER_SCAN,
-    STORE_FORMAT,
-    Store,
-    in_column_order,
-    is_reported,
-    result_table,
-)
+from manygwas.store.outdated import has_outdated_scan
+from manygwas.store.parts import Part, parts_of
+from manygwas.store.tiles import STORE_FORMAT, Store, in_column_order, is_reported, result_table
 from manygwas.system.files import read_json
 
 
+def chromosomes_in(chrom: str) -> tuple[str, ...]:
+    """Those that a region of it covers. Pseudoautosomal variants keep their own names, but have
+    positions on X, as their genes do."""
+    return ON_X if chrom == "X" else (chrom,)
+
+
 class Choice:
-    """The variants that have one of some IDs, or lie in one of some regions."""
+    """The variants that have one of some IDs, or lie in one of some regions. By default, none."""
 
     only_best = False  # a trait's other tests in a tile may be left out
 
-    def __init__(self, ids: Sequence[str], regions: Sequence[Span], autosomes: int) -> None:
-        self.ids, self.unseen = pa.array(ids, pa.string()), set(ids)
-        named = ((chromosome_name(chrom, autosomes), start, end) for chrom, start, end in regions)
-        self.spans = [(chrom, start, end) for chrom, start, end in named if start <= end]
+    def __init__(self, ids: Sequence[str] = (), spans: Sequence[Span] = ()) -> None:
+        self.ids, self.unseen, self.spans = pa.array(ids, pa.string()), set(ids), spans
         self.regions: dict[str, list[tuple[int, int]]] = {}
         for chrom, start, end in self.spans:
             self.regions.setdefault(chrom, []).append((start, end))
@@ -73,20 +72,21 @@ class Results:
             )
         if "run_key" not in self.run:
             raise InputError(f"{folder} holds no scan. Its results are the tables in its folders.")
-        note = folder / "OUTDATED.txt"
-        if not outdated and note.is_file() and EARLIER_SCAN.encode() in note.read_bytes():
+        if not outdated and has_outdated_scan(folder):
             raise InputError(
-                f"The scan in {folder} is outdated: {note} says that an earlier config made it, "
-                "and that the latest run there did not update it. Run the scan's own config again, "
-                "or read it on purpose, with --outdated or open_results(folder, outdated=True)."
+                f"The scan in {folder} is outdated: its OUTDATED.txt says that an earlier config "
+                "made it, and that the latest run there did not update it. Run the scan's own "
+                "config again, or read it on purpose, with --outdated or "
+                "open_results(folder, outdated=True)."
             )
         self.studies: list[str] = self.run.get("studies", [])  # of a meta-analysis, in order
         self._store = Store(folder / "store", self.run["run_key"])
         self._traits = self._store.read(self._store.traits)
         if "place" not in self._traits.column_names:  # before format 3
             self._traits = self._traits.append_column("place", self._traits["number"])
-        self._parts = [(one, part) for one in self.run["shards"] for part in range(one["parts"])]
-        self._labels: dict[Path, pa.Table] = {}
+        self._shards = {shard["name"]: shard for shard in self.run["shards"]}
+        self._parts = parts_of(self.run["shards"])
+        self._labels: dict[Part, pa.Table] = {}
         self._latest: tuple[object, set[int]] = None, set()  # a look-up in the index
         self._keeps_labels = True  # whoever reads one whole trait is likely to read another
         self._names = self._traits.sort_by("number").select(["number", "place", "trait"])
@@ -120,31 +120,41 @@ class Results:
     def region(
         self, chrom: str, start: int, end: int, traits: Sequence[str] | None = None
     ) -> pd.DataFrame:
-        """Every test from `start` to `end`, both included, by variant and then by trait."""
+        """Every test from `start` to `end`, both included, by variant and then by trait. A region
+        of X has its pseudoautosomal variants too."""
         return self._chosen([], [(str(chrom), start, end)], traits)[0].to_pandas()
+
+    def _choice(self, ids: Sequence[str], regions: Sequence[Span]) -> Choice:
+        autosomes = self.run["config"]["genotypes"]["autosomes"]
+        spans = [
+            (name, start, end)
+            for chrom, start, end in regions
+            for name in chromosomes_in(chromosome_name(chrom, autosomes))
+            if start <= end
+        ]
+        return Choice(ids, spans)
 
     def _chosen(
         self, ids: Sequence[str], regions: Sequence[Span], traits: Sequence[str] | None
     ) -> tuple[pa.Table, set[str]]:
         """Each test of these variants and regions once, in one pass, and the unknown IDs."""
-        choice = Choice(ids, regions, self.run["config"]["genotypes"]["autosomes"])
+        choice = self._choice(ids, regions)
         return self._table(choice, traits), choice.unseen
 
     def _best(self, span: Span, traits: Sequence[str]) -> pd.DataFrame:
         """Each trait's strongest stored test in a region. Few others have their p worked out."""
-        choice = Choice([], [span], self.run["config"]["genotypes"]["autosomes"])
+        choice = self._choice([], [span])
         choice.only_best = True
         tests = self._table(choice, traits).sort_by([("neg_log10_p", "descending")])
         return tests.to_pandas().drop_duplicates("trait")
 
     def _variants(self, ids: Sequence[str], regions: Sequence[Span]) -> pa.Table:
         """Their `variant`, labels and `cohort`, tested or not. It opens no tile."""
-        choice, tables = Choice(ids, regions, self.run["config"]["genotypes"]["autosomes"]), []
-        for shard, part in self._parts_with(choice) or self._parts[:1]:
-            store = Store(self._store.folder, shard["key"])
-            table = store.read(store.variants(shard["name"], part), ["variant", *LABELS])
+        choice, tables = self._choice(ids, regions), []
+        for part in self._parts_with(choice) or self._parts[:1]:
+            table = part.read(self._store.folder, ["variant", *LABELS])
             table = table.take(choice.rows(table))
-            tables.append(table.append_column("cohort", [np.full(len(table), shard["cohort"])]))
+            tables.append(table.append_column("cohort", [np.full(len(table), part.cohort)]))
         return pa.concat_tables(tables)
 
     def _cases(self, name: str) -> int:
@@ -153,17 +163,13 @@ class Results:
         return entries["cases"][0].as_py() if "cases" in entries.column_names else 0
 
     def _table(
-        self,
-        choice: Choice | None,
-        traits: Sequence[str] | None,
-        parts: Sequence[tuple[dict[str, Any], int]] = (),
+        self, choice: Choice | None, traits: Sequence[str] | None, parts: Sequence[Part] = ()
     ) -> pa.Table:
         entries = self._entries([traits] if isinstance(traits, str) else traits)
         parts = parts or (self._parts_with(choice) if choice else self._parts)
-        tables = [one for shard, part in parts for one in self._tests(shard, part, choice, entries)]
+        tables = [table for part in parts for table in self._tests(part, choice, entries)]
         if not tables:  # no rows, but the run's columns
-            first, nothing = self.run["shards"][0], Choice([], [], 0)
-            tables = [next(self._tests(first, 0, nothing, self._traits, skip_empty=False))]
+            tables = [next(self._tests(self._parts[0], Choice(), self._traits, skip_empty=False))]
         table = pa.concat_tables(tables, promote_options="default")
         variants, numbers = table["variant"].to_numpy(), table["trait"].to_numpy()
         rows = np.searchsorted(self._names["number"].to_numpy(), numbers)
@@ -185,7 +191,7 @@ class Results:
             )
         return entries
 
-    def _parts_with(self, choice: Choice) -> list[tuple[dict[str, Any], int]]:
+    def _parts_with(self, choice: Choice) -> list[Part]:
         if key := self.run.get("index_key"):
             # The browser counts a region's variants, and then reads its tests.
             asked, numbers = self._latest
@@ -193,39 +199,35 @@ class Results:
                 numbers = parts_with(Store(self._store.folder, key), *wanted)
                 self._latest = wanted, numbers
             return [self._parts[number] for number in sorted(numbers)]
-        return [one for one in self._parts if len(choice.ids) or one[0]["chrom"] in choice.regions]
+        if len(choice.ids):
+            return self._parts
+        return [one for one in self._parts if self._shards[one.shard]["chrom"] in choice.regions]
 
     def _tests(
-        self,
-        shard: dict[str, Any],
-        part: int,
-        choice: Choice | None,
-        entries: pa.Table,
-        skip_empty: bool = True,
+        self, part: Part, choice: Choice | None, entries: pa.Table, skip_empty: bool = True
     ) -> Iterator[pa.Table]:
         """With `variant` and `trait` as numbers. Only the tiles and columns needed are read."""
-        store = Store(self._store.folder, shard["key"])
-        path = store.variants(shard["name"], part)
-        rows = choice.rows(store.read(path, choice.columns)) if choice else slice(None)
+        folder = self._store.folder
+        rows = choice.rows(part.read(folder, choice.columns)) if choice else slice(None)
         if skip_empty and isinstance(rows, np.ndarray) and not len(rows):
             return
-        entries = entries.filter(pc.equal(entries["cohort"], shard["cohort"]))
+        entries = entries.filter(pc.equal(entries["cohort"], part.cohort))
         if self.run["config"]["scan"]["store"] == "hits":
-            store = Store(store.folder, shard.get("hits_key", store.key))
-            hits = store.read(store.hits(shard["name"], part))
+            store = Store(folder, self._shards[part.shard].get("hits_key", part.key))
+            hits = store.read(store.hits(part.shard, part.part))
             hits = hits.filter(pc.is_in(hits["trait"], entries["number"].cast(pa.int64())))
             yield self._reported(hits.take(choice.rows(hits)) if choice else hits)
             return
-        if (labels := self._labels.get(path)) is None:
-            labels = store.read(path, ["variant", *LABELS])
+        if (labels := self._labels.get(part)) is None:
+            labels = part.read(folder, ["variant", *LABELS])
         if choice is None and self._keeps_labels:
-            self._labels[path] = labels
+            self._labels[part] = labels
         for panel in pc.unique(entries["panel"]).to_pylist():
             members = entries.filter(pc.equal(entries["panel"], panel))
             numbers, patterns = members["number"].to_pylist(), members["pattern"].to_pylist()
-            tiles = store.of_panel(members[:1].to_pylist()[0].get("key"))
-            tile, more = store.tile(shard["name"], part, panel), arrays_by_test(len(self.studies))
-            arrays = tiles.read_tile(tile, numbers, patterns, rows, more)
+            store, tile = part.tile(folder, members[:1].to_pylist()[0])
+            more = arrays_by_test(len(self.studies))
+            arrays = store.read_tile(tile, numbers, patterns, rows, more)
             wanted = ~np.isnan(arrays["t"])
             if choice and choice.only_best:
                 sizes = np.abs(arrays["t"])

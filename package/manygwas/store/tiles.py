@@ -23,7 +23,6 @@ from manygwas.system.files import atomic
 STORE_FORMAT = 4
 PART_VARIANTS = 2**14
 MANY_TRAITS = 64  # from which a look-up gains by passing over every column of a tile
-EARLIER_SCAN = "the scan's tables, store/ and run.json"  # as OUTDATED.txt names it, in every format
 COLUMNS: tuple[str, ...] = (*LABELS, "eaf", "n", "beta", "se", "t", "neg_log10_p", "info", "method")
 COLUMNS += ("beta_int", "se_int", "t_int", "neg_log10_p_int", "neg_log10_p_joint")
 COLUMNS += ("lrt", "neg_log10_p_lrt", *combined.COLUMNS)

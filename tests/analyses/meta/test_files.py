@@ -110,12 +110,17 @@ def test_palindromes_follow_their_frequencies_in_a_study_of_mixed_strands(tmp_pa
     written, flipped = second.copy(), np.arange(len(second)) % 2 == 0
     for name in ALLELES:
         written.loc[flipped, name] = second[name].str.translate(OTHER_STRAND)
-    found = every_test(combine(tmp_path, manifests(tmp_path, [first, written])))
     is_palindrome = second["effect_allele"].str.translate(OTHER_STRAND) == second["other_allele"]
     unclear = is_palindrome & second["eaf"].between(0.4, 0.6)
+    lead = unclear.idxmax()
+    written.loc[lead, "beta"] = 7 * second["se"][lead]
+    studies = manifests(tmp_path, [first, written])
+    found = every_test(combine(tmp_path, studies, "replicate_loci", meta={"discovery": "s1"}))
     assert_plain(found, [as_study(first), as_study(second[~unclear])])
     qc = json.loads((tmp_path / "meta/qc.json").read_text())
     assert qc["studies"][1]["dropped"]["ambiguous"] == unclear.sum() > 0
+    [locus] = table(tmp_path, "replication.tsv").itertuples()
+    assert (locus.id, locus.status) == (f"rs{lead}", "ambiguous or repeated")
 
 
 def test_an_insertion_is_not_the_deletion_at_its_position(tmp_path):
@@ -197,6 +202,7 @@ def test_loci_of_an_outside_discovery_study_go_by_distance(tmp_path):
     )
     expected = [[1, "rs12", "+", True], [2, "rs100", "+", False], [3, "rs200", "?", "NA"]]
     assert found.to_numpy().tolist() == expected
+    assert table(tmp_path, "replication.tsv")["status"][2] == "in no other study"
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,12 @@ import pandas as pd
 import pytest
 
 from combining import assert_plain, combine, every_test, refusal, table
+from everything import without_figures
 from manygwas import InputError, open_results
 from manygwas.analyses.meta import planner
 from manygwas.pipeline.status import status_report
 from manygwas.store.export import export_results
+from manygwas.store.outdated import EARLIER_SCAN
 from manygwas.store.query import query_results
 from outside import ROOT
 from studies import Study, run_stages, tile_ids
@@ -56,7 +58,9 @@ def scans(tmp_path_factory):
 @pytest.fixture(scope="module")
 def folder(scans, tmp_path_factory):
     folder = tmp_path_factory.mktemp("combined")
-    combine(folder, scans, until="write_report", meta={"discovery": "a"})
+    with pytest.MonkeyPatch.context() as patch:
+        without_figures(patch)
+        combine(folder, scans, until="write_report", meta={"discovery": "a"})
     return folder
 
 
@@ -110,6 +114,31 @@ def test_the_discovery_loci_are_looked_up_in_the_others(scans, folder, tmp_path)
         assert [row.beta, row.neg_log10_p, row.discovery_beta] == pytest.approx(
             [sign * expected["beta"], expected["neg_log10_p"], own.beta], rel=1e-4
         )
+
+
+@pytest.mark.parametrize("has_clumps", [True, False])
+def test_a_discovery_locus_of_a_trait_that_is_not_combined_says_so(scans, tmp_path, has_clumps):
+    copy = shutil.copytree(scans["a"], tmp_path / "a")
+    store = open_results(copy)._store
+    traits = store.read(store.traits)
+    store.write(store.traits, traits.append_column("binary", [np.isin(traits["trait"], ["y1"])]))
+    theirs = pd.read_csv(copy / "clumps.tsv.gz", sep="\t")
+    if not has_clumps:
+        (copy / "clumps.tsv.gz").unlink()
+    combine(tmp_path, {"a": copy, "c": scans["c"]}, "replicate_loci", meta={"discovery": "a"})
+    found = table(tmp_path, "replication.tsv")
+    assert found[["locus", "trait", "id"]].equals(theirs[["locus", "trait", "id"]])
+    assert found["status"].tolist() == ["tested", "not in log odds in every study"]
+    assert found["replicated"].isna().tolist() == [False, True]
+    np.testing.assert_allclose(found["discovery_neg_log10_p"], theirs["neg_log10_p"], rtol=1e-5)
+
+
+def test_a_study_that_becomes_outdated_stops_the_next_run(scans, tmp_path):
+    studies = {"a": scans["a"], "c": shutil.copytree(scans["c"], tmp_path / "c")}
+    combine(tmp_path, studies)
+    (tmp_path / "c/OUTDATED.txt").write_text(EARLIER_SCAN)
+    with pytest.raises(InputError, match=r"meta\.studies\.c: the scan in .* is outdated"):
+        combine(tmp_path, studies, fresh=False)
 
 
 def test_shards_panels_and_stores_change_no_number(scans, folder, tmp_path, monkeypatch):

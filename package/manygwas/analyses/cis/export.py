@@ -20,7 +20,7 @@ from manygwas.figures.tables import blocks, plain
 from manygwas.steps.provenance import FORMAT_VERSION
 from manygwas.store.export import ORDINARY, check_output, file_stems
 from manygwas.store.export_record import ExportRecord
-from manygwas.store.tiles import EARLIER_SCAN
+from manygwas.store.outdated import EARLIER_SCAN
 from manygwas.system.files import read_json
 from manygwas.tables.table import Selection
 from manygwas.tables.tsv import write_tsv

@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from manygwas.analyses.meta.matching import Found
 from manygwas.analyses.meta.pooling import Tests
 from manygwas.analyses.meta.sources import Piece, Source
-from manygwas.store.tiles import Store
 
 Term = Mapping[str, Any]  # a row of TERM_SCHEMA
 Column = tuple[int, str, int]  # of a tile: its panel, array, and trait or pattern
@@ -73,13 +72,14 @@ class SourceReader:
         return self._last[1]
 
     def _read(self, piece: Piece, terms: list[Term], names: list[str]) -> Columns:
-        wanted, found = defaultdict[tuple[int, str], set[Column]](set), {}
+        panels, found = defaultdict[int, list[Term]](list), {}
         for term in terms:
-            wanted[term["panel"], term["key"]].update(self.column(name, term) for name in names)
-        for (panel, key), columns in wanted.items():
+            panels[term["panel"]].append(term)
+        for own in panels.values():
+            columns = (self.column(name, term) for term in own for name in names)
             headings = {f"{one[1]}_{one[2]}": one for one in columns}
-            store = Store(self.folder, piece.key).of_panel(key)
-            table = store.read(store.tile(piece.shard, piece.part, panel), sorted(headings))
+            store, tile = piece.tile(self.folder, own[0])
+            table = store.read(tile, sorted(headings))
             for heading, column in zip(table.column_names, table.columns, strict=True):
                 found[headings[heading]] = column.to_numpy()
         return found

@@ -44,7 +44,7 @@ async function show({ extents, bins, differences, replication }) {
     effectColumn("Effect", replication.beta),
     pColumn("p", replication.neg_log10_p),
     { title: "Direction", values: replication.direction },
-    { title: "Replicated", values: replication.replicated.map((verdict) => ({ true: "yes", false: "no" })[verdict] ?? null) },
+    { title: "Replicated", values: replication.replicated.map((verdict, row) => ({ true: "yes", false: "no" })[verdict] ?? replication.status[row]) },
   ], () => {}).sort("Discovery p");
   say("replication-note", "Replicated: the same direction in the other studies together, at a one-sided p of 0.05 over the number of tests.",
     replication.trait.length < replication.total && `These are the ${whole(replication.trait.length)} strongest of ${whole(replication.total)}.`);

@@ -21,7 +21,7 @@ from manygwas.system.files import read_json
 HERE, MAX_LISTED = Path(__file__).parent, 5000
 TEST = {"trait": TEXT, "chrom": TEXT, "pos": INTEGER, "id": TEXT, "direction": TEXT}
 DIFFERENCE = TEST | dict.fromkeys(("neg_log10_p", "neg_log10_p_het", "i2"), REAL)
-REPLICATION = TEST | {"replicated": TEXT}
+REPLICATION = TEST | {"replicated": TEXT, "status": TEXT}
 REPLICATION |= dict.fromkeys(
     ("discovery_beta", "discovery_neg_log10_p", "beta", "neg_log10_p"), REAL
 )

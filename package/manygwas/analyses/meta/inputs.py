@@ -6,6 +6,7 @@ from manygwas.analyses.meta.config import Meta
 from manygwas.config import Config
 from manygwas.errors import Causes, InputError
 from manygwas.steps.layout import Layout
+from manygwas.store.outdated import has_outdated_scan
 from manygwas.sumstats.config import Sumstats, is_remote
 from manygwas.sumstats.studies import files_of, read_manifest, study_files
 
@@ -21,22 +22,24 @@ def manifests(config: Config) -> dict[str, Path]:
     return {name: Path(path) for name, path in paths if Path(path).is_file()}
 
 
-def run_records(config: Config) -> list[str]:
-    return [str(Layout(folder, folder).run) for folder in folders(config).values()]
-
-
 def finished_records(config: Config) -> list[str]:
+    """A study can become outdated with no change in its run.json, so every start looks."""
+    records = []
     with Causes() as causes:
-        for (name, folder), record in zip(
-            folders(config).items(), run_records(config), strict=True
-        ):
-            if not Path(record).is_file():
+        for name, folder in folders(config).items():
+            records.append(str(record := Layout(folder, folder).run))
+            if not record.is_file():
                 problem = "holds no finished run" if folder.is_dir() else "does not exist"
                 causes.add(
                     f"meta.studies.{name}: {folder} {problem}. Give the `output` of a finished "
                     "scan, or a manifest of outside files."
                 )
-    return run_records(config)
+            elif has_outdated_scan(folder):
+                causes.add(
+                    f"meta.studies.{name}: the scan in {folder} is outdated, as its OUTDATED.txt "
+                    "says. Run the scan's own config again, or remove the study."
+                )
+    return records
 
 
 def listed_traits(manifest: Path) -> dict[str, Sumstats]:

@@ -134,10 +134,9 @@ def _studies(plan: MetaPlan, combined: list[Combined]) -> list[dict[str, Any]]:
     found = []
     for number, about in enumerate(plan.studies):
         counts = sum((Counter(one.counts[number]) for one in combined), Counter[str]())
-        dropped = about["dropped"] | {why: counts[why] for why in DROPPED}
-        found.append(
-            about | {key: counts[key] for key in ("shared", "other_strand")} | {"dropped": dropped}
-        )
+        dropped = about.dropped | {why: counts[why] for why in DROPPED}
+        kept = {key: counts[key] for key in ("shared", "other_strand")}
+        found.append(vars(about) | kept | {"dropped": dropped})
     return found
 
 

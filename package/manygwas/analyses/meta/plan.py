@@ -1,7 +1,6 @@
 """The plan of a meta-analysis."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 
@@ -30,6 +29,17 @@ class Window:
 
 
 @dataclass(frozen=True)
+class StudyCounts:
+    """For qc.json."""
+
+    study: str
+    samples: int
+    traits: int
+    variants: int
+    dropped: dict[str, int]  # rows of its files, by reason
+
+
+@dataclass(frozen=True)
 class MetaPlan:
     key: str
     keep: Keep
@@ -44,7 +54,7 @@ class MetaPlan:
     contents: list[str]  # digests of the studies' results, and of those inside them
     mixed: list[str]  # the studies with a mixed model
     may_be_related: bool  # they are parts of a cohort with relatives
-    studies: list[dict[str, Any]]  # for qc.json
+    studies: list[StudyCounts]
     warnings: list[str]
 
     @staticmethod

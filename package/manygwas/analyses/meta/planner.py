@@ -3,7 +3,6 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +10,7 @@ import pyarrow as pa
 from manygwas.analyses.loci.config import clump_p, least_clumped
 from manygwas.analyses.meta.config import Meta, section_name
 from manygwas.analyses.meta.layout import MetaLayout
-from manygwas.analyses.meta.plan import TERM_SCHEMA, MetaPlan, Window
+from manygwas.analyses.meta.plan import TERM_SCHEMA, MetaPlan, StudyCounts, Window
 from manygwas.analyses.meta.sources import MARK_STEP, Source
 from manygwas.analyses.meta.steps import COMBINE
 from manygwas.analyses.meta.studies import (
@@ -36,6 +35,7 @@ from manygwas.steps.job import Job
 from manygwas.steps.tasks import Cost, Task
 from manygwas.store.tiles import PART_VARIANTS, Store
 from manygwas.system.files import digest_of, write_json
+from manygwas.system.progress import Progress
 
 logger = logging.getLogger(__name__)
 
@@ -111,6 +111,7 @@ def _surveyed(
     """Also by study: its densest source's marks on each chromosome, and its most variants."""
     sources, places, marks = [], Places(), dict[tuple[int, str], list[int]]()
     variants = dict.fromkeys((one.study for one in found), 0)
+    progress = Progress("sources surveyed", len(used))
     for number, one in enumerate(found):
         if number not in used:
             sources.append(Source(one.study, one.name, one.task, False, []))
@@ -125,6 +126,7 @@ def _surveyed(
         variants[one.study] = max(variants[one.study], survey.variants)
         for chrom, own in survey.marks.items():
             marks[one.study, chrom] = max(marks.get((one.study, chrom), []), own, key=len)
+        progress.advance(1)
     return sources, marks, variants
 
 
@@ -208,16 +210,12 @@ def _discovery_p(job: Job[MetaLayout], found: Sequence[Holding]) -> float:
     return clump_p(job.config) if job.config.section(Meta).discovery else 0
 
 
-def _about(study: int, name: str, found: Sequence[Holding], variants: int) -> dict[str, Any]:
+def _about(study: int, name: str, found: Sequence[Holding], variants: int) -> StudyCounts:
     own = [one for one in found if one.study == study]
     entries = [entry for one in own for entry in one.entries]
-    return {
-        "study": name,
-        "samples": max(entry["n"] for entry in entries),
-        "traits": len({entry["trait"] for entry in entries}),
-        "variants": variants,
-        "dropped": dict(sum((Counter(one.rows) for one in own), Counter())),
-    }
+    samples, traits = max(one["n"] for one in entries), len({one["trait"] for one in entries})
+    dropped = sum((Counter(one.rows) for one in own), Counter[str]())
+    return StudyCounts(name, samples, traits, variants, dict(dropped))
 
 
 def _model_warnings(found: Sequence[Holding]) -> list[str]:

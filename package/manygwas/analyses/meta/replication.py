@@ -1,24 +1,22 @@
 """The discovery study's loci, looked up in the other studies together."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from manygwas.analyses.loci.clumping import Distance, Hits, clump
-from manygwas.analyses.loci.config import Loci
 from manygwas.analyses.meta.config import Meta
-from manygwas.analyses.meta.inputs import discovery_clumps
+from manygwas.analyses.meta.discovery import discovery_leads
 from manygwas.analyses.meta.layout import MetaLayout
 from manygwas.analyses.meta.plan import MetaPlan
 from manygwas.analyses.meta.pooling import Tests, pool
-from manygwas.analyses.meta.tile import cut
+from manygwas.analyses.meta.tile import SLACK, cut
 from manygwas.analyses.scan.plan import Shard
+from manygwas.compute.residuals import TESTED
 from manygwas.compute.statistics import NORMAL, neg_log10_p
-from manygwas.figures.tables import INTEGER, REAL, TEXT, blocks, plain
+from manygwas.figures.tables import INTEGER, REAL, TEXT
 from manygwas.genotypes.source import LABELS
 from manygwas.steps.job import Job
 from manygwas.store.combined import combined_columns
@@ -26,16 +24,16 @@ from manygwas.store.tiles import Store
 from manygwas.system.files import read_json
 from manygwas.tables.tsv import write_tsv
 
-SLACK = 0.998  # a compact store's t may be rounded to just under a hit's
 LEVEL = 0.05
 SCHEMA = pa.schema(
-    [("locus", INTEGER), ("trait", TEXT)]
+    [("locus", INTEGER), ("place", INTEGER)]
     + [(name, INTEGER if name == "pos" else TEXT) for name in LABELS]
     + [(f"discovery_{name}", REAL) for name in ("beta", "se", "neg_log10_p")]
     + [("n", INTEGER), ("beta", REAL), ("se", REAL), ("neg_log10_p", REAL)]
-    + [("studies", INTEGER), ("direction", TEXT), ("same_direction", pa.bool_())]
+    + [("studies", INTEGER), ("direction", TEXT), ("same_direction", pa.bool_()), ("status", TEXT)]
 )
-Place = tuple[str, str, int]  # a trait, a chromosome and a position
+STRONGEST = [("locus", "ascending"), ("discovery_neg_log10_p", "descending")]
+STRONGEST += [("place", "ascending"), ("pos", "ascending")]
 
 
 def looked_up(
@@ -64,72 +62,47 @@ def looked_up(
 
 def replicate_loci(job: Job[MetaLayout]) -> None:
     layout, plan = job.layout, MetaPlan.load(job.layout)
-    names = Store(layout.root, plan.key).read(layout.meta_traits)["trait"]
-    clumps = [_clumps(path, plan) for path in discovery_clumps(job.config)]
-    tables, loci, window = [], 0, job.config.section(Loci).window_bp
-    is_hit = pc.field("discovery_neg_log10_p") >= -np.log10(plan.discovery_p)
-    for hits in _by_chromosome(layout, read_json(layout.merged_shards, list[Shard])):
-        hits = hits.append_column("trait", names.take(hits["place"]))
-        if clumps:
-            tables.append(_at_indexes(hits, clumps[0]))
-        elif len(hits := hits.filter(is_hit)):
-            tables.append(found := _by_distance(hits, window, loci))
-            loci = pc.max(found["locus"]).as_py()
-    table = pa.concat_tables(
-        [SCHEMA.empty_table(), *(one.select(SCHEMA.names).cast(SCHEMA) for one in tables)]
-    )
-    # Each trait's best in each locus.
-    table = table.sort_by([("locus", "ascending"), ("discovery_neg_log10_p", "descending")])
-    table = table.filter(~table.select(["locus", "trait"]).to_pandas().duplicated().to_numpy())
-    is_tested = table["studies"].to_numpy() > 0
-    agrees = table["same_direction"].to_numpy()
+    traits = Store(layout.root, plan.key).read(layout.meta_traits)
+    leads = discovery_leads(job, plan, traits["trait"])
+    found = pa.concat_tables([SCHEMA.empty_table(), *_at_leads(layout, leads)])
+    # Each trait's best in each locus, of the tests that were looked up if it has any there.
+    both = (found, _left_out(leads, traits["status"]))
+    table = pa.concat_tables([one.sort_by(STRONGEST) for one in both], promote_options="default")
+    is_first = ~table.select(["locus", "place"]).to_pandas().duplicated().to_numpy()
+    table = table.filter(is_first).sort_by(STRONGEST)
+
+    is_tested = np.asarray(pc.equal(table["status"], TESTED), bool)
+    agrees = np.asarray(table["same_direction"].fill_null(False), bool)
     least = -np.log10(2 * LEVEL / max(1, is_tested.sum()))  # one-sided
-    verdicts = {
-        "same_direction": agrees,
-        "replicated": agrees & (table["neg_log10_p"].to_numpy() >= least),
-    }
-    table = table.drop_columns("same_direction")
-    for name, flags in verdicts.items():
-        table = table.append_column(name, [pa.array(flags, mask=~is_tested)])
-    write_tsv(job.out.replication, [table])
+    replicated = agrees & (table["neg_log10_p"].to_numpy() >= least)
+    columns = {"locus": table["locus"], "trait": traits["trait"].take(table["place"])}
+    columns |= {name: table[name] for name in SCHEMA.names[2:-2]}
+    columns["same_direction"] = pa.array(agrees, mask=~is_tested)
+    columns["replicated"] = pa.array(replicated, mask=~is_tested)
+    write_tsv(job.out.replication, [pa.table(columns | {"status": table["status"]})])
 
 
-def _by_chromosome(layout: MetaLayout, shards: list[Shard]) -> Iterator[pa.Table]:
-    for chrom in dict.fromkeys(shard.chrom for shard in shards):
-        tables = [
-            Store(layout.root, shard.key).read(path)
-            for shard in shards
-            if shard.chrom == chrom
-            for path in sorted(layout.part_hits(shard.name, 0).parent.glob("*.replication.parquet"))
-        ]
-        if tables:
-            whole = pa.concat_tables(tables)
-            for name in pc.unique(whole.sort_by("variant")["chrom"]):
-                yield whole.filter(pc.equal(whole["chrom"], name))
+def _at_leads(layout: MetaLayout, leads: pa.Table) -> Iterator[pa.Table]:
+    """What the shards looked up there. Its alleles may be another study's, in any order, so it goes
+    by position. Of a trait's hits at one position the strongest is the lead, and is listed."""
+    keys = ["place", "chrom", "pos"]
+    for shard in read_json(layout.merged_shards, list[Shard]):
+        if paths := list(layout.part_hits(shard.name, 0).parent.glob("*.replication.parquet")):
+            hits = pa.concat_tables(map(Store(layout.root, shard.key).read, sorted(paths)))
+            near = leads.select([*keys, "locus"]).filter(pc.field("chrom").isin(shard.chromosomes))
+            hits = hits.join(near, keys, join_type="inner", use_threads=False)
+            status = pc.if_else(pc.greater(hits["studies"], 0), TESTED, "in no other study")
+            yield hits.append_column("status", status).select(SCHEMA.names).cast(SCHEMA)
 
 
-def _clumps(path: Path, plan: MetaPlan) -> dict[Place, int]:
-    """The locus of each of the discovery study's index variants."""
-    columns = {"trait": TEXT, "chrom": TEXT, "pos": INTEGER, "locus": INTEGER}
-    rows = (row.values() for block in blocks(path, columns, 8) for row in block.to_pylist())
-    return {
-        (plain(trait), plan.renamed.get(chrom, chrom), pos): locus
-        for trait, chrom, pos, locus in rows
-    }
-
-
-def _at_indexes(hits: pa.Table, clumps: Mapping[Place, int]) -> pa.Table:
-    """The alleles here may be another study's, in any order. Of a trait's hits at one position the
-    strongest is the index, which is the one that is listed."""
-    places = zip(*(hits[name].to_pylist() for name in ("trait", "chrom", "pos")), strict=True)
-    loci = pa.array(map(clumps.get, places), INTEGER)
-    return hits.append_column("locus", loci).filter(loci.is_valid())
-
-
-def _by_distance(hits: pa.Table, window_bp: int, earlier: int) -> pa.Table:
-    hits = hits.sort_by([("place", "ascending"), ("variant", "ascending")])
-    _, first, variant = np.unique(hits["variant"], return_index=True, return_inverse=True)
-    own = Hits(variant, hits["place"].to_numpy(), hits["discovery_neg_log10_p"].to_numpy())
-    pos = hits["pos"].to_numpy()[first]
-    clumps = clump(own, pos, Distance(), 1, min(window_bp, int(np.ptp(pos))))
-    return hits.append_column("locus", [earlier + 1 + clumps.locus[variant]])
+def _left_out(leads: pa.Table, statuses: pa.ChunkedArray) -> pa.Table:
+    """Each lead's row, for the case that it was not looked up."""
+    status = statuses.take(leads["place"]).to_numpy()
+    reasons = [
+        (status != TESTED, status),
+        (np.isin(leads["test"].to_numpy(), ["interaction", "joint"]), "not a main effect"),
+        ((leads["pos"].to_numpy() <= 0) | (leads["chrom"].to_numpy() == "0"), "no position"),
+    ]
+    conditions, texts = zip(*reasons, strict=True)
+    why = pa.array(np.select(conditions, texts, "ambiguous or repeated"), TEXT)
+    return leads.drop_columns("test").append_column("status", why)

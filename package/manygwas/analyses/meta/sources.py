@@ -2,7 +2,7 @@
 an outside file is turned into."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,25 +13,20 @@ from manygwas.analyses.meta.config import Meta
 from manygwas.analyses.meta.layout import MetaLayout
 from manygwas.analyses.meta.steps import READ
 from manygwas.genotypes.source import LABELS
-from manygwas.store.tiles import Store
+from manygwas.store.parts import Part
 
 MARK_STEP, SKETCHED = 256, 1024
 
 
 @dataclass(frozen=True)
-class Piece:
+class Piece(Part):
     """One part of a source."""
 
-    shard: str
-    part: int
-    key: str
-    cohort: int
     extents: dict[str, list[int]] = field(default_factory=dict)  # by chromosome: both ends
 
     def variants(self, folder: Path) -> pa.Table:
         """Those that were tested and have a position, each with its `row`."""
-        store = Store(folder, self.key)
-        table = store.read(store.variants(self.shard, self.part), [*LABELS, "status"])
+        table = self.read(folder, [*LABELS, "status"])
         table = table.append_column("row", [np.arange(len(table), dtype=np.int32)])
         placed = pc.and_(pc.greater(table["pos"], 0), pc.not_equal(table["chrom"], "0"))
         usable = pc.and_(placed, pc.equal(table["status"], "tested"))
@@ -70,7 +65,7 @@ class Survey:
             for chrom, pos in _by_chromosome(table):
                 extents[chrom] = [int(pos[0]), int(pos[-1])]
                 marks.setdefault(chrom, []).extend(pos[::MARK_STEP].tolist())
-            found.append(Piece(piece.shard, piece.part, piece.key, piece.cohort, extents))
+            found.append(replace(piece, extents=extents))
             count += len(table)
             sketch = dict(sorted((sketch | _sketch(table, sketch)).items())[:SKETCHED])
         return Survey(found, count, marks, dict(sketch.values()))

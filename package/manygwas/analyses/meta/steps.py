@@ -69,6 +69,7 @@ REPLICATE = step(
     "replicate_loci",
     f"{HERE}.replication:replicate_loci",
     when=lambda config: config.section(Meta).discovery,
+    changes=("A discovery locus that cannot be looked up has a row, whose `status` says why.",),
     settings=("loci.window_bp",),
     tables=inputs.discovery_clumps,
     publishes=("replication.tsv",),

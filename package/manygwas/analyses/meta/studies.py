@@ -16,8 +16,8 @@ from manygwas.analyses.meta.steps import READ
 from manygwas.errors import Causes, InputError
 from manygwas.steps.job import Job
 from manygwas.steps.tasks import Task
+from manygwas.store.parts import parts_of
 from manygwas.store.reader import open_results
-from manygwas.store.tiles import Store
 from manygwas.system.files import digest_of, from_json, read_json
 
 STANDARDISED, HUMAN_AUTOSOMES = "standard deviations", 22
@@ -42,12 +42,12 @@ class Holding:
     def survey(self) -> Survey:
         if self.task:
             return read_json(self.folder / SURVEY, Survey)
-        pieces = (
-            Piece(shard["name"], part, shard["key"], shard["cohort"])
-            for shard in self.run["shards"]
-            for part in range(shard["parts"])
-        )
-        return Survey.of(self.folder, pieces)
+        return Survey.of(self.folder, self.pieces())
+
+    def pieces(self) -> list[Piece]:
+        if self.task:
+            return self.survey().pieces
+        return [Piece(**vars(part)) for part in parts_of(self.run["shards"])]
 
     @property
     def contents(self) -> list[str]:
@@ -92,16 +92,14 @@ def holdings(job: Job[MetaLayout]) -> list[Holding]:
 
 
 def _of_folder(study: int, name: str, folder: Path) -> Holding:
-    run = open_results(folder).run
+    run = (results := open_results(folder)).run
     if run["config"]["scan"]["store"] == "hits":
         raise InputError(
             f"meta.studies.{name}: {folder} was run with scan.store: hits, so it holds only its "
             "hits, and combining those would overstate every effect. Run it again with "
             "scan.store: full or compact."
         )
-    store = Store(folder / "store", run["run_key"])
-    table = store.read(store.traits)
-    entries = table.sort_by("place" if "place" in table.column_names else "number").to_pylist()
+    entries = results._entries(None).sort_by("place").to_pylist()
     for entry in entries:
         sd = entry.get("sd", entry["scale"])
         entry |= {
@@ -109,9 +107,8 @@ def _of_folder(study: int, name: str, folder: Path) -> Holding:
             "sd": sd if sd > 0 else None,
         }
     content = digest_of([run["run_key"], [shard["key"] for shard in run["shards"]]])
-    return Holding(
-        study, name, "", store.folder, content, entries, run["config"]["genome_build"], run
-    )
+    build = run["config"]["genome_build"]
+    return Holding(study, name, "", folder / "store", content, entries, build, run)
 
 
 def common_build(found: Sequence[Holding], given: str | None) -> str | None:

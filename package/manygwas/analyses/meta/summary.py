@@ -23,7 +23,7 @@ def summary(folders: Layout, config: Config) -> tuple[list[str], list[str]]:
     ]
     if settings.discovery:
         with layout.replication.open("rb") as stream:
-            verdicts = [line.endswith(b"\ttrue\n") for line in stream][1:]
+            verdicts = [line.endswith(b"\ttrue\ttested\n") for line in stream][1:]
         lines.append(
             f"  {'replicated':<11}{sum(verdicts):,} of {len(verdicts):,} associations of "
             f"{settings.discovery}; see {layout.replication}"

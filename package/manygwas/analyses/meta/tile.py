@@ -10,6 +10,8 @@ from manygwas.compute.filters import Keep
 from manygwas.compute.statistics import NORMAL, t_cut
 from manygwas.store.tiles import result_table
 
+SLACK = 0.998  # a compact store's t may be rounded to just under a hit's
+
 
 @cache
 def cut(p: float, df: int = NORMAL) -> float:
