@@ -11,6 +11,7 @@ from manygwas.config import Phenotypes
 from studies import write_plink
 
 RANDOM = np.random.default_rng(0)
+DEFAULTS = Phenotypes.model_validate({})
 
 
 def listed(study, name, entries):
@@ -19,7 +20,7 @@ def listed(study, name, entries):
 
 
 def codes_in(values):
-    sentinels = Sentinels("phenotypes", Phenotypes.model_validate({}))
+    sentinels = Sentinels("phenotypes", DEFAULTS)
     sentinels.check("y", np.array(values, float), str)
     return " ".join(sentinels.messages())
 
@@ -270,7 +271,7 @@ def test_the_missing_category_of_plink2(study):
     ],
 )
 def test_words_that_may_mean_missing(name, levels, listed, stops):
-    sentinels = Sentinels("covariates", Phenotypes.model_validate({}))
+    sentinels = Sentinels("covariates", DEFAULTS)
     sentinels.check_levels(name, np.arange(len(levels)), levels, str, listed)
     assert bool(list(sentinels.messages())) == stops
 

@@ -50,23 +50,27 @@ class AlignedSamples:
         """(FID, IID)"""
         return list(zip(self.families.tolist(), self.ids.tolist(), strict=True))
 
+    @cached_property
+    def listed(self) -> SampleIds:
+        """As matching takes them."""
+        return union([self])
+
     def places_in(self, file: IndexedFile) -> np.ndarray:
         """Each sample's place in a genotype file that may list other samples, or -1."""
         genotyped = open_source(file.file).samples()
         if str(genotyped.path) == self.source:
             return self.positions
-        wanted = AlignedSamples.union([self])
-        return find_listed(split_joined_ids(genotyped, [wanted]), wanted)
+        return find_listed(split_joined_ids(genotyped, [self.listed]), self.listed)
 
     def numbers_among(self, everyone: SampleIds) -> np.ndarray:
         """Each sample's number in a `union` that holds this list."""
-        return find_listed(everyone, AlignedSamples.union([self]))
+        return find_listed(everyone, self.listed)
 
-    @staticmethod
-    def union(lists: Sequence["AlignedSamples"]) -> SampleIds:
-        """Everyone once. As in matching, the FID counts only where some list repeats the IID."""
-        counts = [Counter(samples.ids.tolist()) for samples in lists]
-        repeated = {name for found in counts for name, count in found.items() if count > 1}
-        keys = {key if key[1] in repeated else key[1]: key for one in lists for key in one.keys}
-        families, ids = (list(column) for column in zip(*keys.values(), strict=True))
-        return SampleIds(Path(lists[0].source), "sample", ids, list(range(len(ids))), families)
+
+def union(lists: Sequence[AlignedSamples]) -> SampleIds:
+    """Everyone once. As in matching, the FID counts only where some list repeats the IID."""
+    counts = [Counter(samples.ids.tolist()) for samples in lists]
+    repeated = {name for found in counts for name, count in found.items() if count > 1}
+    keys = {key if key[1] in repeated else key[1]: key for one in lists for key in one.keys}
+    families, ids = (list(column) for column in zip(*keys.values(), strict=True))
+    return SampleIds(Path(lists[0].source), "sample", ids, list(range(len(ids))), families)

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 
 from manygwas.cohort.aligned import AlignedSamples
 from manygwas.cohort.covariates import Covariate
-from manygwas.cohort.thinning import read_runs
+from manygwas.cohort.thinning import in_places, read_runs
 from manygwas.errors import InputError, a_few
 from manygwas.genotypes.index import IndexedFile
 
@@ -24,14 +24,13 @@ def conditioning_variants(
         places = samples.places_in(file)
         positions = np.unique(places.clip(0))
         [(_, block)] = read_runs(file, positions, [variants])
-        dosages = block.dosages(np.arange(len(variants)))[:, np.searchsorted(positions, places)]
+        dosages = in_places(block.dosages(np.arange(len(variants))), positions, places, np.nan)
         for name, values in zip(variants["id"].to_pylist(), dosages, strict=True):
             if name in found:
                 raise InputError(
                     f"scan.condition: more than one variant in {file.file.path} is named '{name}'. "
                     "Give them distinct IDs, as with plink2 --set-all-var-ids."
                 )
-            values[places < 0] = np.nan
             found[name] = Covariate(name, file.file.path, values, None)
     if absent := [name for name in names if name not in found]:
         raise InputError(f"scan.condition: no variant is named {a_few(absent, 20)}. Check the ID.")

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,7 +15,8 @@ from manygwas.cohort.long.diagnoses import Diagnoses
 from manygwas.cohort.long.olink import Olink, require_alone
 from manygwas.cohort.long.values import Values
 from manygwas.cohort.sentinels import Sentinels
-from manygwas.cohort.value_checks import TraitTable
+from manygwas.cohort.trait_table import TraitTable
+from manygwas.cohort.value_checks import refuse_diagnoses
 from manygwas.config import Config
 from manygwas.errors import Causes, InputError, a_few
 from manygwas.tables.ids import SampleIds
@@ -30,6 +31,8 @@ LONG_KINDS: dict[Kind, type[LongTraits]] = {
     Kind.OLINK: Olink,
     Kind.DIAGNOSES: Diagnoses,
 }
+# Has a table parsed, by a function of the place for its spool, unless it has kept that table.
+Keeper = Callable[[int, Callable[[Path], TraitTable]], TraitTable]
 
 
 @dataclass
@@ -103,36 +106,42 @@ def read_covariate_tables(config: Config, tables: Tables, causes: Causes) -> int
     paths = [table.path for table in opened]
     for key in ("categorical", "quantitative"):
         _require_named(f"covariates.{key}", getattr(settings, key), names, paths, causes)
-    named = [(table.path, table.names) for table in opened]
-    return _check_names(named, selection, "covariates.columns", causes)
+    with causes.gather():
+        selection.require_all("covariates.columns", paths)
+    return len(selection.offered) - _count_names([(t.path, t.names) for t in opened], causes)
 
 
-def read_trait_tables(config: Config, tables: Tables, folder: Path, causes: Causes) -> int:
-    settings, link = config.phenotypes, None
-    selection, paths = Selection(settings.traits), list(map(Path, settings.path))
+def read_trait_tables(config: Config, tables: Tables, keeper: Keeper, causes: Causes) -> int:
+    """Gives how many traits are not selected."""
+    settings, link, paths = config.phenotypes, None, list(map(Path, config.phenotypes.path))
     if settings.link:
         link = Link(Path(settings.link), tables.genotyped, config.samples.lookalike_ids)
     readers = [partial(_read_wide, path) for path in paths]
     if settings.layout == "long":
         readers = [partial(_read_long, files) for files in _by_kind(paths, config)]
-    for number, read in enumerate(readers):
+
+    def parse(number: int, spool: Path) -> TraitTable:
+        own = Selection(settings.traits)
+        table = readers[number](Setting(settings, own, tables.genotyped, link, spool))
+        return replace(table, offered=own.offered)
+
+    for number in range(len(readers)):
         with causes.gather():
-            spool = folder / f"traits{number}.f64"
-            table, id_columns = read(Setting(settings, selection, tables.genotyped, link, spool))
-            tables.traits.append(table)
-            tables.id_columns[path := table.samples.path] = id_columns
+            tables.traits.append(table := keeper(number, partial(parse, number)))
+            tables.id_columns[path := table.samples.path] = table.id_columns
             logger.info(f"{path}: {len(table.names):,} traits, {len(table.samples.ids):,} samples")
     if len(tables.traits) < len(readers):
         return 0
     opened = [(table.samples.path, table.names) for table in tables.traits]
-    _require_named("phenotypes.binary", settings.binary, selection.offered, paths, causes)
+    offered = [name for table in tables.traits for name in table.offered]
+    _require_named("phenotypes.binary", settings.binary, offered, paths, causes)
     if not (settings.traits or any(names for _, names in opened)):
         causes.add(f"{paths[0]} has no trait beside its IDs. Add some columns.")
-    return _check_names(opened, selection, "phenotypes.traits", causes)
+    _require_named("phenotypes.traits", settings.traits, offered, [p for p, _ in opened], causes)
+    return len(offered) - _count_names(opened, causes)
 
 
-def _read_wide(path: Path, setting: Setting) -> tuple[TraitTable, list[str]]:
-    """Also gives the headings of the IDs."""
+def _read_wide(path: Path, setting: Setting) -> TraitTable:
     given, link = setting.given, setting.link
     known = setting.genotyped.union(*link.columns) if link else setting.genotyped
     try:
@@ -152,7 +161,7 @@ def _read_wide(path: Path, setting: Setting) -> tuple[TraitTable, list[str]]:
     if link:
         samples, unlinked = link.renamed(table.samples)
         traits = replace(traits, samples=samples, about={"not_in_link": unlinked})
-    return traits, table.id_columns
+    return replace(traits, id_columns=table.id_columns)
 
 
 def _by_kind(paths: list[Path], config: Config) -> list[list[LongFile]]:
@@ -166,11 +175,8 @@ def _by_kind(paths: list[Path], config: Config) -> list[list[LongFile]]:
     if given.plate:
         others = [file for kind in found if kind != Kind.OLINK for file in found[kind]]
         require_alone(found.get(Kind.OLINK, []), others)
-    if Kind.DIAGNOSES in found and (config.scan.interaction or config.scan.multivariate):
-        raise InputError(
-            f"{found[Kind.DIAGNOSES][0].path} holds diagnoses, which are binary traits. Remove "
-            "scan.interaction and scan.multivariate, which are least-squares tests."
-        )
+    if Kind.DIAGNOSES in found:
+        refuse_diagnoses(found[Kind.DIAGNOSES][0].path, config)
     if Kind.DIAGNOSES not in found and (given.code_map or given.code_prefix is not None):
         raise InputError(
             f"{paths[0]} holds measurements, so it has no codes to group. Remove "
@@ -179,14 +185,12 @@ def _by_kind(paths: list[Path], config: Config) -> list[list[LongFile]]:
     return list(found.values())
 
 
-def _read_long(files: list[LongFile], setting: Setting) -> tuple[TraitTable, list[str]]:
-    headings = files[0].headings
-    table = LONG_KINDS[files[0].kind](files, setting).read()
-    return table, [headings[role] for role in ("family", "id") if role in headings]
+def _read_long(files: list[LongFile], setting: Setting) -> TraitTable:
+    return LONG_KINDS[files[0].kind](files, setting).read()
 
 
 def _require_named(
-    key: str, patterns: list[str], names: list[str], paths: list[Path], causes: Causes
+    key: str, patterns: list[str] | None, names: list[str], paths: list[Path], causes: Causes
 ) -> None:
     selection = Selection(patterns)
     for name in names if patterns else ():
@@ -195,12 +199,8 @@ def _require_named(
         selection.require_all(key, paths)
 
 
-def _check_names(
-    tables: list[tuple[Path, list[str]]], selection: Selection, key: str, causes: Causes
-) -> int:
-    """Refuse a name that is in no table or in two; count the ones left unselected."""
-    with causes.gather():
-        selection.require_all(key, [path for path, _ in tables])
+def _count_names(tables: list[tuple[Path, list[str]]], causes: Causes) -> int:
+    """A name that is in two tables is refused."""
     home: dict[str, int] = {}
     for number, (path, names) in enumerate(tables):
         if twice := [name for name in names if home.setdefault(name, number) != number]:
@@ -208,4 +208,4 @@ def _check_names(
             causes.add(
                 f"'{twice[0]}' is in both {tables[home[twice[0]]][0]} and {path}{more}. Rename one."
             )
-    return len(selection.offered) - len(home)
+    return len(home)

@@ -2,10 +2,9 @@
 
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -93,41 +92,51 @@ def is_carried(samples: AlignedSamples) -> bool:
     return False
 
 
-@dataclass
 class OneSex:
-    """Keeps a disease of one sex to that sex. The first cohort that shows it settles it for all."""
+    """Keeps a disease of one sex to that sex. The first cohort that shows it settles it for all.
 
-    # By trait: the record of sex that showed it, and the label there of the sex without cases.
-    spared: dict[str, tuple[str, str]] = field(default_factory=dict)
-    # By trait: the sex that its code or a map gives it, and the largest share of its cases in the
-    # other sex that still passes for errors in the records.
-    stated: dict[str, tuple[str, float]] = field(default_factory=dict)
-    _records: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
+    `stated` has, by trait, the sex that its code or a map gives it, and the largest share of its
+    cases in the other sex that still passes for errors in the records. `spared` has the record of
+    sex that showed it in an earlier cohort, and the label there of the sex without cases.
+    """
 
-    def start(self, samples: AlignedSamples, about: Sequence[dict[str, Any]]) -> None:
-        """Turn to another cohort."""
+    def __init__(
+        self,
+        samples: AlignedSamples,
+        about: Sequence[dict[str, Any]],
+        stated: dict[str, tuple[str, float]],
+        spared: dict[str, tuple[str, str]],
+    ) -> None:
+        self.stated, self.spared = stated, spared
         records = sex_covariates(samples, about) | {"": samples.sexes}
         self._records = {
             name: {label: labels == label for label in np.unique(labels).tolist() if label}
             for name, labels in records.items()
         }
 
-    def restrict(self, trait: str, values: np.ndarray) -> dict[str, Any] | None:
-        """Make the other sex missing in place, where 1 is a case. Gives the entry for qc.json."""
-        rules = (
-            [_spared, partial(_stated, *self.stated[trait])] if trait in self.stated else [_spared]
-        )
-        for rule, (name, groups) in product(rules, self._records.items()):
-            if trait not in self.spared and (label := rule(values, groups)):
-                self.spared[trait] = name, label
-        if trait not in self.spared:
-            return None
-        name, label = self.spared[trait]
+    def restrict(
+        self, trait: str, values: np.ndarray
+    ) -> tuple[tuple[str, str] | None, dict[str, Any] | None]:
+        """Make the other sex missing in place, where 1 is a case. Gives the trait's entries for
+        `spared` and for qc.json."""
+        if not (spared := self.spared.get(trait) or self._find(trait, values)):
+            return None, None
+        name, label = spared
         others = (values == 0) | ((values == 1) & (trait in self.stated))
         others &= self._records.get(name, {}).get(label, False)
         strays = int(values[others].sum())
         values[others] = np.nan
-        return {"sex": label, "samples": int(others.sum())} | ({"cases": strays} if strays else {})
+        entry = {"sex": label, "samples": int(others.sum())}
+        return spared, entry | ({"cases": strays} if strays else {})
+
+    def _find(self, trait: str, values: np.ndarray) -> tuple[str, str] | None:
+        rules: list[Callable[..., str | None]] = [_spared]
+        rules += [partial(_stated, *self.stated[trait])] if trait in self.stated else []
+        for rule in rules:
+            for name, groups in self._records.items():
+                if label := rule(values, groups):
+                    return name, label
+        return None
 
 
 def _stated(sex: str, most: float, values: np.ndarray, groups: dict[str, np.ndarray]) -> str | None:

@@ -56,16 +56,18 @@ class SparseMatrix:
 
     def eldest(self) -> np.ndarray:
         """By sample: the first of all that a chain of pairs joins it to."""
-        labels, (first, second) = (
-            np.arange(len(self.diagonal)),
-            (self.pairs[n] for n in ("first", "second")),
-        )
+        first, second = self.pairs["first"], self.pairs["second"]
+        labels = np.arange(len(self.diagonal))
         while (labels[first] != labels[second]).any():
             ends = labels[first], labels[second]
             np.minimum.at(labels, np.maximum(*ends), np.minimum(*ends))
             while not np.array_equal(labels, further := labels[labels]):
                 labels = further
         return labels
+
+    @property
+    def largest_family(self) -> int:
+        return int(np.bincount(self.eldest()).max())
 
     def families(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each size from 1: the members (families, size) and their blocks of the matrix."""
@@ -77,10 +79,8 @@ class SparseMatrix:
             places[members.ravel()] = np.arange(members.size)
             blocks = self.diagonal[members][..., None] * np.eye(size)
             own = self.pairs[sizes[self.pairs["first"]] == size]
-            (family, row), column = (
-                np.divmod(places[own["first"]], size),
-                places[own["second"]] % size,
-            )
+            family, row = np.divmod(places[own["first"]], size)
+            column = places[own["second"]] % size
             blocks[family, row, column] = blocks[family, column, row] = own["value"]
             yield members, blocks
 
@@ -107,7 +107,7 @@ class SparseMatrix:
 
 
 def require_small_families(matrix: SparseMatrix, source: str, fix: str) -> None:
-    if (largest := int(np.bincount(matrix.eldest()).max())) > MAX_FAMILY:
+    if (largest := matrix.largest_family) > MAX_FAMILY:
         raise InputError(
             f"The pairs in {source} join {largest:,} samples into one family, and a sparse matrix "
             f"may have families of up to {MAX_FAMILY:,}. {fix}. Or, where most samples are related "

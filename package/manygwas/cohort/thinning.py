@@ -51,6 +51,17 @@ def read_runs(
             yield run, reader.read(run["record"].to_numpy(), run["allele"].to_numpy())
 
 
+def in_places(
+    values: np.ndarray, positions: np.ndarray, places: np.ndarray, absent: float = -1
+) -> np.ndarray:
+    """(variants, samples) that were read at `positions`, for samples in any order. A place of -1
+    is one that the file lacks."""
+    if not np.array_equal(places, positions):
+        values = values.take(np.searchsorted(positions, places), axis=1)
+        values[:, places < 0] = absent
+    return values
+
+
 def whole_calls(block: Block, margin: float = 0.5) -> np.ndarray:
     """0, 1 or 2, and negative if missing or further than `margin` from those."""
     if block.unit == 1:
@@ -112,14 +123,10 @@ def thinned_runs(
     `labels`, and codes (variants, samples)."""
     total = count_variants(files)
     stride, wanted = max(1, math.ceil(total / wanted)), min(wanted, total)
-    height, seen = max(1, 2**23 // len(positions)), 0
-    progress = Progress("variants read", wanted)
-    for file, chromosomes in files:
-        table = variants_on(file, chromosomes, labels)
-        # Each file gives its share, from as many evenly spaced rounds as it takes.
-        before, seen = seen, seen + len(table)
-        quota = wanted * seen // max(1, total) - wanted * before // max(1, total)
-        runs = _spread(table, stride, height)
+    height, progress = max(1, 2**23 // len(positions)), Progress("variants read", wanted)
+    # Each file gives its share, from as many evenly spaced rounds as it takes.
+    for (file, chromosomes), quota in zip(files, quotas(files, wanted), strict=True):
+        runs = _spread(variants_on(file, chromosomes, labels), stride, height)
         for run, block in read_runs(file, positions, runs) if quota else ():
             found, is_usable = encode(block)
             usable = np.flatnonzero(is_usable)
@@ -129,6 +136,12 @@ def thinned_runs(
             progress.advance(room)
             if not (quota := quota - room):
                 break
+
+
+def quotas(files: Chromosomes, wanted: int) -> list[int]:
+    """Each file's share of so many variants."""
+    seen = np.cumsum([0, *(count_variants([pair]) for pair in files)])
+    return np.diff(wanted * seen // max(1, seen[-1])).tolist()
 
 
 def count_variants(files: Chromosomes) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from manygwas.compute.projection import ROUNDING
+from manygwas.config import Phenotypes
 from manygwas.errors import InputError
 
 
@@ -28,7 +29,16 @@ def as_cases(values: np.ndarray, place: Callable[[int], str]) -> str:
     return "1/2" if len(twos) else "0/1"
 
 
-def remove_outliers(values: np.ndarray, limit: float) -> np.ndarray:
+def transform(values: np.ndarray, settings: Phenotypes) -> np.ndarray:
+    """Of quantitative traits, in place. Gives how many outliers each had."""
+    limit = settings.outlier_sd
+    outliers = np.zeros(len(values), int) if limit is None else _remove_outliers(values, limit)
+    if settings.transform == "rank-normal":
+        _rank_normalise(values)
+    return outliers
+
+
+def _remove_outliers(values: np.ndarray, limit: float) -> np.ndarray:
     """Make values more than `limit` standard deviations from the mean missing, and count them."""
     counts = np.zeros(len(values), int)
     for number, row in enumerate(values):
@@ -41,7 +51,7 @@ def remove_outliers(values: np.ndarray, limit: float) -> np.ndarray:
     return counts
 
 
-def rank_normalise(values: np.ndarray) -> None:
+def _rank_normalise(values: np.ndarray) -> None:
     """Replace each value by the normal quantile of (rank - 3/8) / (n + 1/4), with ties averaged."""
     from scipy.special import ndtri
 

@@ -38,6 +38,12 @@ def fitted(study, threads=1, **sections):
     return run_stages(study.config(**sections), threads, until="fit_components")
 
 
+def few(study):
+    """Only these are scanned. The components still come from all."""
+    (path := study.folder / "few.txt").write_text(" ".join(f"v{n}" for n in range(0, 1500, 25)))
+    return {"extract": path}
+
+
 def correlations(first, second):
     pairs = zip(np.asarray(first).T, np.asarray(second).T, strict=False)
     return np.abs([np.corrcoef(one, other)[0, 1] for one, other in pairs])
@@ -103,14 +109,15 @@ def test_shrunken_projections_leave_no_stratification(tmp_path):
 def test_the_stop_offers_them_and_they_lift_it(ancestry):
     message = ancestry.refusal(covariates={"path": None})
     [count] = re.findall(r"`covariates.genotype_pcs: (\d+)`", message)
-    results = ancestry.run(covariates={"path": None, "genotype_pcs": int(count)})
+    covariates = {"path": None, "genotype_pcs": int(count)}
+    results = ancestry.run(covariates=covariates, variants=few(ancestry))
     ancestry.check(results, design=table(ancestry).to_numpy())
     qc, first = ancestry.qc(), snapshot(ancestry.output)
     assert (qc["genotype_pcs"]["projected"], qc["covariates"][0]["kept"]) == (3, 10)
     assert not qc["warnings"]
 
     saved = (ancestry.private / "prepared/genotype_pcs.tsv").rename(ancestry.folder / "pcs.tsv")
-    ancestry.run(covariates={"path": saved})
+    ancestry.run(covariates={"path": saved}, variants=few(ancestry))
     assert snapshot(ancestry.output) == first
 
 
@@ -150,7 +157,7 @@ def test_files_with_other_samples_share_one_set(ancestry):
         write_plink(folder / "b", calls[:0:-1, 1500:], ids[:0:-1], variants[1500:]),
         write_plink(folder / "x", calls[:, :20], ids, on_x, [2] * 243),
     ]
-    ancestry.run(genotypes={"path": paths}, covariates={"genotype_pcs": 2})
+    ancestry.run(genotypes={"path": paths}, covariates={"genotype_pcs": 2}, variants=few(ancestry))
     found = table(ancestry)
     assert sorted(found.index) == sorted(ids[1:])
     assert np.abs(found - whole).drop("s1").max().max() < 0.1
@@ -204,7 +211,7 @@ def test_gaps_shrink_no_sample_and_binary_traits_are_only_adjusted(panel):
 def test_more_traits_redo_everything(panel):
     config = panel.config(covariates={"trait_pcs": 3}, phenotypes={"traits": "y?"})
     run_stages(config)
-    tiles, config["phenotypes"]["traits"] = tile_ids(panel.output), None
+    tiles, config["phenotypes"]["traits"] = tile_ids(panel.output), ["y?", "y10"]
     assert "of only 10 traits" in panel.qc()["warnings"][0]
     run_stages(config, fresh=False)
     added = snapshot(panel.output)
@@ -267,6 +274,7 @@ def test_both_products_give_the_loadings():
     ids=["sparse", "interaction"],
 )
 def test_other_models_get_them_as_if_from_a_table(ancestry, sections):
+    sections = sections | {"variants": few(ancestry)}
     ancestry.run(covariates={"genotype_pcs": 2}, **sections)
     assert ancestry.qc()["genotype_pcs"]["projected"] == 3
     first = snapshot(ancestry.output)

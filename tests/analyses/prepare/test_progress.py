@@ -17,7 +17,7 @@ def test_each_long_part_of_the_preparation_shows_the_time_left(study, monkeypatc
     for name, value in {
         "tables.text.RUN_BYTES": 1000,
         "analyses.prepare.inflation.markers.TILE_VALUES": 10_000,
-        "analyses.prepare.inflation.estimate.BLOCK_VALUES": 1,
+        "analyses.prepare.inflation.traits.BLOCK_VALUES": 1,
     }.items():
         monkeypatch.setattr(f"manygwas.{name}", value)
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=count(0, 60).__next__))

@@ -196,7 +196,7 @@ def test_an_interaction_depends_on_no_other_trait_or_variant():
 
 
 def test_the_joint_test_is_a_manova_even_for_nearly_equal_traits(tmp_path, monkeypatch):
-    monkeypatch.setattr("manygwas.analyses.prepare.components.panel_traits", lambda *_, **__: 2)
+    monkeypatch.setattr("manygwas.analyses.prepare.joint.panel_traits", lambda *_, **__: 2)
     study = Study(tmp_path, samples=1300, traits=5)
     study.traits["y2"] = study.traits["y1"] + 1e-3 * (study.traits["y2"] + study.genotypes[:, 7])
     distinct = study.traits.to_numpy()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from manygwas.analyses.prepare.layout import PrepareLayout
+from manygwas.analyses.prepare.parsed import ParsedTables
 from manygwas.analyses.prepare.records import Aligned, SampleAccount, SpooledTable
 from manygwas.analyses.prepare.steps import genotype_files
 from manygwas.cohort.aligned import AlignedSamples
@@ -44,7 +45,8 @@ def align_samples(job: Job[PrepareLayout]) -> None:
         lists, list_of_file = _sample_lists(files, causes)
         tables = Tables({name for genotyped in lists for name in genotyped.ids})
         unselected_covariates = read_covariate_tables(config, tables, causes)
-        unselected_traits = read_trait_tables(config, tables, folder, causes)
+        parsed = ParsedTables(job, tables.genotyped)
+        unselected_traits = read_trait_tables(config, tables, parsed.read, causes)
         named_in = [table.samples for table in tables.traits]
         if any(table.covers_everyone for table in tables.traits):  # which lists no control
             named_in = tables.samples
@@ -68,10 +70,12 @@ def align_samples(job: Job[PrepareLayout]) -> None:
         samples.save(job.out.sample_list(number))
     spooled = []
     for number, table in enumerate(tables.traits):
-        path, spool, binary = str(table.samples.path), table.spool, table.binary.tolist()
+        path, binary = str(table.samples.path), table.binary.tolist()
+        spool = replace(table.spool, path=table.spool.path.rename(folder / table.spool.path.name))
         spool.keep_only(np.hstack([samples.trait_rows[number] for samples in aligned]))
         held = spool.path.name, spool.pieces
         spooled.append(SpooledTable(path, table.names, binary, *held, table.sexes, table.notes))
+    parsed.forget()
     covariates = [{"name": c.name, "path": c.path, "levels": c.levels} for c in tables.columns]
     digests = {str(path): job.digests[str(path)] for path in job.step.tables(config)}
     unselected = unselected_traits, unselected_covariates

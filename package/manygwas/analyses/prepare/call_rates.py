@@ -1,16 +1,17 @@
 """Whom `samples.max_missing` drops."""
 
 import logging
-from functools import partial
 
 import numpy as np
 
 from manygwas.analyses.prepare.layout import PrepareLayout
-from manygwas.cohort.thinning import Chromosomes, count_variants, thinned_runs
+from manygwas.cohort.thinning import count_variants, quotas, thinned_runs
 from manygwas.errors import InputError
+from manygwas.genotypes.index import IndexedFile
 from manygwas.genotypes.source import Block
 from manygwas.steps.job import Job
 from manygwas.system.files import digest_of
+from manygwas.system.progress import Progress
 from manygwas.tables.ids import SampleIds
 
 logger = logging.getLogger(__name__)
@@ -28,14 +29,15 @@ def poorly_called(job: Job[PrepareLayout], everyone: SampleIds) -> np.ndarray:
     files = [(f, [c for c in f.chromosomes if c not in OF_ONE_SEX]) for f in layout.files()]
     rate = min(1, MOST_VARIANTS / max(1, count_variants(files)))
     missing, counted = np.zeros((2, len(everyone.ids)), int)
+    progress = Progress("variants' missing calls counted", round(rate * count_variants(files)))
     for number, samples in enumerate(lists):
         own = [pair for pair in files if list_of_file[pair[0].number] == number]
-        if wanted := round(rate * count_variants(own)):
-            inputs = [[file.identity for file, _ in own], samples.positions.tolist(), wanted]
-            count = partial(_count_missing, own, samples.positions, wanted)
-            places = samples.numbers_among(everyone)
-            missing[places] += job.part(digest_of([job.step.version, inputs]), count)
-            counted[places] += wanted
+        places, wanted = samples.numbers_among(everyone), round(rate * count_variants(own))
+        counted[places] += wanted
+        for (file, chromosomes), quota in zip(own, quotas(own, wanted), strict=True):
+            if quota:
+                missing[places] += _missing(job, file, chromosomes, samples.positions, quota)
+                progress.advance(quota)
     shares = missing / counted.clip(1)
     if (poor := shares > limit).all():
         raise InputError(
@@ -47,13 +49,23 @@ def poorly_called(job: Job[PrepareLayout], everyone: SampleIds) -> np.ndarray:
     return poor
 
 
-def _count_missing(
-    files: Chromosomes, positions: np.ndarray, wanted: int, out: PrepareLayout
-) -> list[int]:
+def _missing(
+    job: Job[PrepareLayout],
+    file: IndexedFile,
+    chromosomes: list[str],
+    positions: np.ndarray,
+    wanted: int,
+) -> np.ndarray:
+    """By sample, as a part."""
+    name = f"missing{file.number}.npy"
+
     def gaps(block: Block) -> tuple[np.ndarray, np.ndarray]:
         return block.codes < 0, np.ones(len(block), bool)
 
-    total = np.zeros(len(positions), int)
-    for _, is_missing in thinned_runs(files, positions, wanted, gaps):
-        total += is_missing.sum(axis=0, dtype=np.int32)
-    return total.tolist()
+    def count(out: PrepareLayout) -> None:
+        runs = thinned_runs([(file, chromosomes)], positions, wanted, gaps)
+        job.step.home(out).mkdir(parents=True)
+        np.save(job.step.home(out) / name, sum(gap.sum(0, np.int32) for _, gap in runs))
+
+    job.part(digest_of([job.step.version, name, file.identity, positions.tolist(), wanted]), count)
+    return np.load(job.step.home(job.layout) / name)

@@ -1,9 +1,8 @@
 """The cohorts that a run scans: each sample list less its relatives, and its own for X and Y."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -57,12 +56,8 @@ def find_cohorts(layout: PrepareLayout, config: Config) -> list[Cohort]:
     aligned, index = layout.alignment(), layout.files()
     cohorts: dict[tuple[Kind, int], Cohort] = {}
     relatives = layout.related()
-    matrix = (
-        matrix_files(layout, config) if config.is_mixed and not config.mixed.kinship_file else []
-    )
-    in_matrix: Callable[[AlignedSamples], np.ndarray] | None = None
-    if config.is_mixed:
-        in_matrix = partial(in_any, matrix) if matrix else StoredKinship(layout).holds
+    is_made = config.is_mixed and not config.mixed.kinship_file
+    matrix = matrix_files(layout, config) if is_made else []
     for number, given in enumerate(with_known_sexes(layout.lists(), aligned.covariates)):
         files = [file for file in index if aligned.list_of_file[file.number] == number]
         # Samples under a rewritten ID would be dropped as absent from the relationship matrix.
@@ -71,13 +66,14 @@ def find_cohorts(layout: PrepareLayout, config: Config) -> list[Cohort]:
             require_no_lookalikes(ours, theirs, config.samples.lookalike_ids)
         samples, sex = _settle_sex(layout, files, given, aligned.covariates)
         unfit = _unfit(layout, config, samples, relatives)
+        lacking = _not_in_matrix(layout, matrix, samples) if config.is_mixed else {}
         has_females, report = bool((samples.sexes == "female").any()), aligned.lists[number]
         for file, chrom in [(one.number, name) for one in files for name in one.chromosomes]:
             kind = Kind.MALES if chrom == "Y" and has_females else Kind.USUAL
             if chrom in SEX_LINKED and sex in (SexOnX.RECORDED, SexOnX.INFERRED):
                 kind = Kind.WITH_SEX
             if (kind, number) not in cohorts:
-                kept, dropped = _members(samples, kind, unfit, in_matrix)
+                kept, dropped = samples.without(unfit | _wrong_sex(samples, kind) | lacking)
                 own = replace(report, dropped=report.dropped | dropped)
                 cohorts[kind, number] = Cohort(kept, own, [], kind, sex)
             cohorts[kind, number].chromosomes.append((file, chrom))
@@ -151,20 +147,18 @@ def _unfit(
     return reasons
 
 
-def _members(
-    samples: AlignedSamples,
-    kind: Kind,
-    unfit: dict[str, np.ndarray],
-    in_matrix: Callable[[AlignedSamples], np.ndarray] | None,
-) -> tuple[AlignedSamples, dict[str, int]]:
-    reasons = dict(unfit)
+def _wrong_sex(samples: AlignedSamples, kind: Kind) -> dict[str, np.ndarray]:
     if kind == Kind.WITH_SEX:
-        reasons["unknown_sex_on_x"] = samples.sexes == ""
-    if kind == Kind.MALES:
-        reasons["female_on_y"] = samples.sexes == "female"
-    if in_matrix:
-        reasons["not_in_relationship_matrix"] = ~in_matrix(samples)
-    return samples.without(reasons)
+        return {"unknown_sex_on_x": samples.sexes == ""}
+    return {"female_on_y": samples.sexes == "female"} if kind == Kind.MALES else {}
+
+
+def _not_in_matrix(
+    layout: PrepareLayout, files: list[IndexedFile], samples: AlignedSamples
+) -> dict[str, np.ndarray]:
+    """It is made from these files, or else was given."""
+    held = in_any(files, samples) if files else StoredKinship(layout).rows(samples) >= 0
+    return {"not_in_relationship_matrix": ~held}
 
 
 def _among(samples: AlignedSamples, keys: list[tuple[str, str]]) -> np.ndarray:

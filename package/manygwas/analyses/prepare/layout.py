@@ -11,6 +11,7 @@ if TYPE_CHECKING:  # the Snakefile needs none of these, nor their libraries
     from manygwas.analyses.prepare.prepared import PreparedCohort
     from manygwas.cohort.aligned import AlignedSamples
     from manygwas.genotypes.index import IndexedFile
+    from manygwas.tables.ids import SampleIds
 
 
 class PrepareLayout(Layout):
@@ -41,6 +42,12 @@ class PrepareLayout(Layout):
 
         numbers = range(len(self.alignment().lists))
         return [AlignedSamples.load(self.sample_list(number)) for number in numbers]
+
+    def everyone(self) -> "SampleIds":
+        """The samples of all lists, each once."""
+        from manygwas.cohort.aligned import union
+
+        return union(self.lists())
 
     def related(self) -> Relatives:
         return read_json(self.relatives, Relatives)

@@ -13,7 +13,6 @@ from manygwas.analyses.prepare.layout import PrepareLayout
 from manygwas.analyses.prepare.matrix_files import genotypes_of
 from manygwas.analyses.prepare.steps import COMPARE, PLAN_RELATIVES, makes_sparse, projects
 from manygwas.cohort import kinship
-from manygwas.cohort.aligned import AlignedSamples
 from manygwas.cohort.sparse_matrix import PAIR
 from manygwas.config.study import KINSHIP_CUTOFF, Config
 from manygwas.errors import InputError, a_few
@@ -40,8 +39,8 @@ SPARSE_CHOICES = (
 
 
 @dataclass(frozen=True)
-class Source:
-    """Genotypes with one list of samples."""
+class KinshipCalls:
+    """The thinned genotypes of one list of samples."""
 
     path: str
     digest: str
@@ -64,42 +63,46 @@ class Source:
         return min(0.5, max(config.samples.kinship, self.by_chance())) if is_enough else 0.5
 
 
+# Each set of calls with its pairs, whose people are numbered among all the analysed samples.
+Pairs = list[tuple[KinshipCalls, np.ndarray]]
+
+
 @dataclass(frozen=True)
 class Row:
-    source: int
+    source: int  # the number of its `KinshipCalls`
     top: int  # its first sample
     variants: int
     cutoff: float
 
 
 def plan_relatives(job: Job[PrepareLayout]) -> None:
-    config, everyone = job.config, AlignedSamples.union(job.layout.lists())
-    sources, tasks, judged = list[Source](), list[Task](), list[set[int]]()
+    config, everyone = job.config, job.layout.everyone()
+    searched, tasks, judged = list[KinshipCalls](), list[Task](), list[set[int]]()
     from_matrix = makes_sparse(config) or config.samples.unrelated is not True
     for files, places in genotypes_of(job.layout, config, everyone, from_matrix):
         people = np.argsort(places)[(places < 0).sum() :]
         if not len(people) or any(known.issuperset(people.tolist()) for known in judged):
             continue
-        unknown = [everyone.ids[n] for n in people if judged and n not in judged[0]]
-        number, positions = len(sources), places[people]
+        choices = _choices([everyone.ids[n] for n in people if judged and n not in judged[0]])
+        number, positions = len(searched), places[people]
         wanted, identities = variants_wanted(config, len(people)), [f.identity for f in files]
         key = digest_of([job.step.version, number, identities, positions.tolist(), wanted])
         save = partial(_save_bits, files, positions, wanted, number)
-        digest, variants, noise = job.part(key, save)
-        source = Source(files[0].file.path, digest, len(people), variants, noise, _choices(unknown))
-        sources.append(source)
+        digest, count, noise = job.part(key, save)
+        calls = KinshipCalls(files[0].file.path, digest, len(people), count, noise, choices)
+        searched.append(calls)
         (path := _file(job.out, number, "people")).parent.mkdir(parents=True, exist_ok=True)
         np.save(path, people)
-        if (cutoff := _cutoff(source, config)) < 0.5:
-            tasks += _tasks(number, source, cutoff)
+        if (cutoff := _cutoff(calls, config)) < 0.5:
+            tasks += _tasks(number, calls, cutoff)
         judged.append(set(people.tolist()))
-    if not sources:
+    if not searched:
         raise InputError(
             f"{config.mixed.genotypes and config.mixed.genotypes[0]} holds none of the analysed "
             f"samples, such as {a_few(everyone.ids)}. Check mixed.genotypes."
         )
     job.plan(COMPARE, tasks)
-    write_json(job.out.pair_search, sources)
+    write_json(job.out.pair_search, searched)
 
 
 def compare_samples(job: Job[PrepareLayout]) -> None:
@@ -113,13 +116,11 @@ def compare_samples(job: Job[PrepareLayout]) -> None:
     job.part(f"{job.key}-pairs", save)  # or a job's first task would be done again after a kill
 
 
-def found_pairs(job: Job[PrepareLayout]) -> Iterator[tuple[Source, np.ndarray, np.ndarray]]:
-    """Each source with its people and its pairs, numbered among all the analysed samples.
-
-    A pair is judged on the first source that has both people.
-    """
+def found_pairs(job: Job[PrepareLayout]) -> tuple[Pairs, np.ndarray]:
+    """Also gives who was compared. A pair is judged on the first calls that have both people."""
     layout, names, judged = job.layout, list(job.gather(COMPARE)), list[np.ndarray]()
-    for number, source in enumerate(read_json(layout.pair_search, list[Source])):
+    found = []
+    for number, calls in enumerate(read_json(layout.pair_search, list[KinshipCalls])):
         own = (name for name in names if name.startswith(f"list{number + 1}-"))
         paths = (COMPARE.home(layout, name) / "pairs.npy" for name in own)
         pairs = np.hstack([np.zeros(0, PAIR), *map(np.load, paths)])
@@ -128,7 +129,8 @@ def found_pairs(job: Job[PrepareLayout]) -> Iterator[tuple[Source, np.ndarray, n
         for known in judged:
             pairs = pairs[~(np.isin(pairs["first"], known) & np.isin(pairs["second"], known))]
         judged.append(people)
-        yield source, people, pairs
+        found.append((calls, pairs))
+    return found, np.unique(np.hstack(judged))
 
 
 def variants_wanted(config: Config, samples: int) -> int:
@@ -148,34 +150,34 @@ def _save_bits(
     return hashlib.sha256(bits.ravel().data).hexdigest()[:16], calls.shape[1], kinship.noise(calls)
 
 
-def _cutoff(source: Source, config: Config) -> float:
+def _cutoff(calls: KinshipCalls, config: Config) -> float:
     """The lowest kinship that is wanted."""
     drops, wanted = config.samples.unrelated is True, config.samples.kinship
     if not (drops or makes_sparse(config)):
-        return source.projected_cutoff(config)
-    if source.variants < MIN_VARIANTS:
+        return calls.projected_cutoff(config)
+    if calls.variants < MIN_VARIANTS:
         raise InputError(
             f"{'samples.unrelated' if drops else '`mixed.kinship: sparse`'} needs at least "
-            f"{MIN_VARIANTS} common, well-called autosomal variants, and {source.path} has "
-            f"{source.variants}. {source.choices if drops else SPARSE_CHOICES}"
+            f"{MIN_VARIANTS} common, well-called autosomal variants, and {calls.path} has "
+            f"{calls.variants}. {calls.choices if drops else SPARSE_CHOICES}"
         )
-    if drops and wanted < min(KINSHIP_CUTOFF, source.by_chance(0.5)):
+    if drops and wanted < min(KINSHIP_CUTOFF, calls.by_chance(0.5)):
         raise InputError(
-            f"samples.kinship: with {source.variants:,} variants of {source.path}, kinship has a "
-            f"standard error of {source.noise:.3f}, so noise alone would take many pairs past "
+            f"samples.kinship: with {calls.variants:,} variants of {calls.path}, kinship has a "
+            f"standard error of {calls.noise:.3f}, so noise alone would take many pairs past "
             f"{wanted:g}. Raise it, or {LIST_CHOICE}."
         )
     if not makes_sparse(config):
         return wanted
-    if (cutoff := source.sparse_cutoff(config)) > FIRST_DEGREE:
+    if (cutoff := calls.sparse_cutoff(config)) > FIRST_DEGREE:
         raise InputError(
-            f"`mixed.kinship: sparse`: with {source.variants:,} variants of {source.path}, kinship "
-            f"has a standard error of {source.noise:.3f}, which hides even siblings. "
+            f"`mixed.kinship: sparse`: with {calls.variants:,} variants of {calls.path}, kinship "
+            f"has a standard error of {calls.noise:.3f}, which hides even siblings. "
             + SPARSE_CHOICES
         )
     if drops:
         return min(cutoff, wanted)
-    return min(cutoff, source.projected_cutoff(config)) if projects(config) else cutoff
+    return min(cutoff, calls.projected_cutoff(config)) if projects(config) else cutoff
 
 
 def rows_of_tiles(samples: int, variants: int) -> Iterator[tuple[int, Cost]]:
@@ -185,15 +187,15 @@ def rows_of_tiles(samples: int, variants: int) -> Iterator[tuple[int, Cost]]:
         yield top, Cost(pairs * variants / PRODUCTS_PER_SECOND)
 
 
-def _tasks(number: int, source: Source, cutoff: float) -> Iterator[Task]:
-    for place, (top, cost) in enumerate(rows_of_tiles(source.samples, source.variants), 1):
-        row = Row(number, top, source.variants, cutoff)
-        key = digest_of([source.digest, row, kinship.TILE_SAMPLES])
+def _tasks(number: int, calls: KinshipCalls, cutoff: float) -> Iterator[Task]:
+    for place, (top, cost) in enumerate(rows_of_tiles(calls.samples, calls.variants), 1):
+        row = Row(number, top, calls.variants, cutoff)
+        key = digest_of([calls.digest, row, kinship.TILE_SAMPLES])
         yield Task(f"list{number + 1}-{place:04d}", key, row, cost)
 
 
 def _choices(unknown: list[str]) -> str:
-    """`unknown` are the samples that the main source lacks."""
+    """`unknown` are the samples that the first calls lack."""
     if not unknown:
         return f"Instead, {LIST_CHOICE}; or keep relatives with `samples.unrelated: false`."
     return (
@@ -202,5 +204,5 @@ def _choices(unknown: list[str]) -> str:
     )
 
 
-def _file(layout: PrepareLayout, source: int, kind: str) -> Path:
-    return PLAN_RELATIVES.home(layout) / f"{kind}{source + 1}.npy"
+def _file(layout: PrepareLayout, number: int, kind: str) -> Path:
+    return PLAN_RELATIVES.home(layout) / f"{kind}{number + 1}.npy"

@@ -6,7 +6,7 @@ import numpy as np
 
 from manygwas.analyses.prepare.prepared import PreparedCohort
 from manygwas.analyses.prepare.records import PanelRecord
-from manygwas.compute.panel import Dither, PanelBuilder
+from manygwas.compute.panel import Dither, Panel, PanelBuilder
 from manygwas.compute.projection import Covariates
 from manygwas.compute.residuals import TESTED, Checks
 from manygwas.compute.statistics import NORMAL
@@ -14,6 +14,7 @@ from manygwas.system.files import digest_of
 
 # Covariates that leave no sample less sure of its outcome than this have decided the trait.
 DECIDED = 1e-4
+TOO_FEW = "too few cases or controls"
 
 
 def panel_widths(
@@ -56,7 +57,7 @@ class PanelWriter:
         values[decided] = np.nan
         checks = self._builder.add(values, first_trait)
         checks.status[decided] = "explained by covariates"
-        checks.status[checks.status == "nearly constant"] = "too few cases or controls"
+        checks.status[checks.status == "nearly constant"] = TOO_FEW
         self._binary.append(both[:, checks.status == TESTED])
         return checks
 
@@ -67,6 +68,7 @@ class PanelWriter:
         if (panel := self._builder.finish()) is None:
             return None
         panel = replace(panel, traits=np.array(places)[panel.traits])
+        prepared.panel(number).parent.mkdir(parents=True)
         if self.kind == "binary":
             np.save(prepared.binary(number), np.hstack(self._binary))
             panel = replace(
@@ -74,4 +76,13 @@ class PanelWriter:
             )
         # Tiles are named by its number, and their columns by pattern too.
         key = digest_of([key, number, panel.pattern.tolist()])
-        return prepared.save_panel(number, panel, key, self.kind)
+        panel.save(prepared.panel(number))
+        return record_of(panel, key, self.kind, self.covariates.basis.shape[1])
+
+
+def record_of(panel: Panel, key: str, kind: str, samples: int) -> PanelRecord:
+    gathered = np.where(panel.shared, samples - panel.samples, panel.samples)
+    own = panel.samples if kind == "binary" else gathered
+    exact_rows = int(own[panel.pattern].sum()) + samples * (kind == "linear")
+    counts = len(panel.traits), len(panel.df), int(panel.joint), int(panel.skewed.sum())
+    return PanelRecord(key, kind, *counts, int(gathered.sum()), exact_rows)

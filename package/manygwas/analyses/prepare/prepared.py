@@ -5,8 +5,6 @@ from typing import BinaryIO
 
 import numpy as np
 
-from manygwas.analyses.prepare.records import PanelRecord
-from manygwas.compute.panel import Panel
 from manygwas.compute.projection import Covariates
 
 
@@ -38,15 +36,6 @@ class PreparedCohort:
         np.save(self.folder / "covariates.npy", covariates.design.T)
         np.save(self.folder / "basis.npy", covariates.basis.T)
 
-    def save_panel(self, number: int, panel: Panel, key: str, kind: str) -> PanelRecord:
-        panel.save(self.panel(number))
-        samples = len(self.positions())
-        gathered = np.where(panel.shared, samples - panel.samples, panel.samples)
-        own = panel.samples if kind == "binary" else gathered
-        exact_rows = int(own[panel.pattern].sum()) + samples * (kind == "linear")
-        counts = len(panel.traits), len(panel.df), int(panel.joint), int(panel.skewed.sum())
-        return PanelRecord(key, kind, *counts, int(gathered.sum()), exact_rows)
-
     def positions(self) -> np.ndarray:
         return np.load(self.folder / "positions.npy")
 
@@ -70,10 +59,18 @@ def start_matrix(stream: BinaryIO, samples: int, columns: int) -> None:
     np.lib.format.write_array_header_1_0(stream, header)
 
 
+def write_columns(stream: BinaryIO, columns: list[int], rows: np.ndarray) -> None:
+    _shape(stream)
+    start = stream.tell()
+    for column, row in zip(columns, rows, strict=True):
+        if stream.tell() != (offset := start + column * row.nbytes):
+            stream.seek(offset)
+        stream.write(row.data)
+
+
 def read_columns(paths: list[Path], columns: np.ndarray) -> np.ndarray:
     with paths[0].open("rb", buffering=0) as stream:
-        np.lib.format.read_magic(stream)
-        (samples, count), _, _ = np.lib.format.read_array_header_1_0(stream)
+        samples, count = _shape(stream)
         if columns[0] >= count:
             return read_columns(paths[1:], columns - count)
         start, rows = stream.tell(), np.empty((len(columns), samples))
@@ -82,3 +79,10 @@ def read_columns(paths: list[Path], columns: np.ndarray) -> np.ndarray:
             if stream.readinto(row.data) != row.nbytes:
                 raise OSError(f"{paths[0]} is cut short")
     return rows
+
+
+def _shape(stream: BinaryIO) -> tuple[int, ...]:
+    """It leaves the stream at the first value."""
+    stream.seek(0)
+    np.lib.format.read_magic(stream)
+    return np.lib.format.read_array_header_1_0(stream)[0]

@@ -64,9 +64,7 @@ class Relatives:
     digests: dict[str, str] = field(default_factory=dict)
     kinship: Kinship | None = None
     poorly_called: list[tuple[str, str]] = field(default_factory=list)  # and so dropped first
-    projected: list[tuple[str, str]] = field(
-        default_factory=list
-    )  # kept out of the components' fit
+    projected: list[tuple[str, str]] = field(default_factory=list)  # not in the components' fit
 
 
 @dataclass(frozen=True)

@@ -20,10 +20,18 @@ from manygwas.analyses.prepare.ratio_markers import MARKERS, ratio_markers
 from manygwas.analyses.prepare.records import FEW_CONTIGS, CohortRecord, Matrices, Matrix
 from manygwas.analyses.prepare.stored_kinship import StoredKinship
 from manygwas.analyses.prepare.stored_matrix import StoredRelationship
-from manygwas.analyses.prepare.written_matrix import write_dense
 from manygwas.cohort.aligned import AlignedSamples
 from manygwas.cohort.axes import MOST, SPARE, leading_axes
-from manygwas.cohort.thinning import by_file, frequencies, read_runs, variants_on, whole_calls
+from manygwas.cohort.matrix_formats import write_dense
+from manygwas.cohort.rotated import restricted
+from manygwas.cohort.thinning import (
+    by_file,
+    frequencies,
+    in_places,
+    read_runs,
+    variants_on,
+    whole_calls,
+)
 from manygwas.compute.choice import for_relationship
 from manygwas.compute.panel import uniform
 from manygwas.errors import InputError, a_few
@@ -100,16 +108,18 @@ def _build(
     else:
         about = part(inputs, partial(_pack, files, cohort.samples), Matrix)
     fits = _fits(about, [chrom for _, chrom in cohort.chromosomes], settings.loco)
-    about = replace(about, fits=fits, exact=record.exact)
+    # Without the tested chromosomes, so that adding X repeats no decomposition.
+    whole, about = [about, record.key], replace(about, fits=fits, exact=record.exact)
     with workers(job.threads) as pool:
         if form := settings.write_kinship:
             part([inputs, form], partial(_write, stored, form, cohort.samples, about, pool))
         if about.exact:
             linear = any(panel.kind == "linear" for panel in record.panels.values())
-            part([about, record.key, linear], partial(_decompose, stored, about, linear, pool))
+            decompose = partial(_decompose, stored, about, linear, pool)
+            part([whole, sorted(about.fitted), linear], decompose)
             return about
         if about.kind != "sparse":
-            part([about, record.key], partial(_save_axes, stored, cohort, about, pool))
+            part(whole, partial(_save_axes, stored, cohort, about, pool))
     markers = partial(_save_markers, index, cohort, about)
     inputs = [about, record.key, [file.identity for file in index]]
     return replace(about, digest=part(inputs, markers))
@@ -220,7 +230,7 @@ def _write(
 ) -> None:
     calls = streamed(stored, len(samples.ids), torch.device("cpu"), pool)
     stem = StoredKinship(out.layout).folder / out.folder.name
-    write_dense(stem, form, Dense.of(calls).matrix(WHOLE).numpy(), samples, about.variants)
+    write_dense(stem, form, Dense.of(calls).matrix(WHOLE).numpy(), samples.listed, about.variants)
 
 
 def _pack(files: list[IndexedFile], samples: AlignedSamples, stored: StoredRelationship) -> Matrix:
@@ -260,9 +270,7 @@ def _common_variants(
         positions = np.unique(places.clip(0))
         runs = variants_on(file, file.autosomes).to_batches(height)
         for run, block in read_runs(file, positions, runs):
-            calls = whole_calls(block).clip(-1)
-            if not np.array_equal(places, positions):
-                calls = np.where(places < 0, -1, calls[:, np.searchsorted(positions, places)])
+            calls = in_places(whole_calls(block).clip(-1), positions, places)
             kept, frequency = frequencies(calls, MIN_MAF, MAX_MISSING)
             chromosomes = run["chrom"].filter(kept).to_pylist()
             yield pack(calls[kept]), frequency[kept].astype(np.float32), chromosomes
@@ -272,7 +280,7 @@ def _common_variants(
 def _decompose(
     stored: StoredRelationship, about: Matrix, linear: bool, pool: Workers, out: StoredRelationship
 ) -> None:
-    frame = torch.from_numpy(stored.layout.cohort(stored.cohort).covariates().frame).float()
+    frame = torch.from_numpy(stored.layout.cohort(stored.cohort).covariates().frame)
     numbers, holder = sorted({WHOLE, *about.fits.values()}), stored
     if about.kind == "dense":
         dense, holder = Dense.of(streamed(stored, frame.shape[1], frame.device, pool)), out
@@ -281,14 +289,9 @@ def _decompose(
         del dense
 
     def decompose(number: int) -> None:
-        matrix = torch.from_numpy(np.load(holder.matrix(number)))
-        matrix -= frame.T @ (frame @ matrix)
-        # The covariates get an eigenvalue of -1, which sets them apart from any of 0.
-        matrix -= (matrix @ frame.T + frame.T) @ frame
-        values, vectors = torch.linalg.eigh(matrix)
-        values_path, vectors_path = out.eigenpairs(number)
-        np.save(values_path, values[len(frame) :].clamp(min=0).numpy())
-        np.save(vectors_path, vectors.T[len(frame) :].contiguous().numpy())
+        values, vectors = restricted(torch.from_numpy(np.load(holder.matrix(number))), frame)
+        for path, array in zip(out.eigenpairs(number), (values.float(), vectors), strict=True):
+            np.save(path, array.numpy())
 
     progress = Progress("matrices decomposed", len(numbers))
     for _ in pool(decompose, numbers if linear else []):

@@ -15,12 +15,12 @@ from manygwas.analyses.prepare.call_rates import poorly_called
 from manygwas.analyses.prepare.layout import PrepareLayout
 from manygwas.analyses.prepare.records import Kinship, Relatives
 from manygwas.analyses.prepare.steps import COMPARE, makes_sparse, projects
-from manygwas.analyses.prepare.stored_kinship import StoredKinship
-from manygwas.analyses.prepare.written_matrix import write_sparse
-from manygwas.cohort.aligned import AlignedSamples
+from manygwas.analyses.prepare.stored_kinship import StoredKinship, given_matrix
 from manygwas.cohort.matching import find_listed, nothing_in_common, split_joined_ids
+from manygwas.cohort.matrix_formats import write_sparse
 from manygwas.cohort.sparse_matrix import SparseMatrix, require_small_families
 from manygwas.cohort.unrelated import read_pairs, samples_to_drop
+from manygwas.config import Config
 from manygwas.errors import InputError
 from manygwas.genotypes.source import open_source
 from manygwas.steps.job import Job
@@ -29,7 +29,7 @@ from manygwas.tables.ids import SampleIds
 from manygwas.tables.tsv import write_tsv
 
 if TYPE_CHECKING:  # most runs need no torch here
-    from manygwas.analyses.prepare.pair_search import Source
+    from manygwas.analyses.prepare.pair_search import Pairs
 
 logger = logging.getLogger(__name__)
 
@@ -40,28 +40,28 @@ MAX_DOUBTFUL = 0.05
 
 
 def find_relatives(job: Job[PrepareLayout]) -> None:
-    config, pairs = job.config, []
+    config = job.config
     found = Relatives({"method": "modelled" if config.is_mixed else "kept"})
+    pairs: Pairs = []
     if COMPARE.when(config):
         from manygwas.analyses.prepare.pair_search import found_pairs
 
-        pairs = list(found_pairs(job))
-    everyone = AlignedSamples.union(job.layout.lists())
+        pairs, compared = found_pairs(job)
+    everyone = job.layout.everyone()
     poor = poorly_called(job, everyone)  # they go first, so that no relative goes for their sake
-    between = [(one, own[~(poor[own["first"]] | poor[own["second"]])]) for one, _, own in pairs]
+    between = [(one, own[~(poor[own["first"]] | poor[own["second"]])]) for one, own in pairs]
     if isinstance(setting := config.samples.unrelated, str):
         found = _listed(job, everyone, poor, Path(setting))
     elif setting:
         found = _unrelated(job, everyone, between)
     elif projects(config):
-        found = _projected(job, everyone, between, found)
+        found = _projected(config, everyone, between, found)
     found = replace(found, poorly_called=_keys(everyone, np.flatnonzero(poor)))
     if makes_sparse(config):
-        found = replace(found, kinship=_sparse(job, everyone, pairs))
+        found = replace(found, kinship=_sparse(job, everyone, pairs, compared))
     elif config.is_mixed and config.mixed.kinship_file:
-        from manygwas.analyses.prepare.given import given_matrix
-
-        found = replace(found, digests=found.digests | job.digests, kinship=given_matrix(job))
+        kinship = given_matrix(job, everyone)
+        found = replace(found, digests=found.digests | job.digests, kinship=kinship)
     write_json(job.out.relatives, found)
 
 
@@ -92,20 +92,18 @@ def _is_genotyped(layout: PrepareLayout, sides: tuple[SampleIds, SampleIds]) -> 
     return any(not set(genotyped.ids).isdisjoint(side.ids) for side in sides)
 
 
-def _unrelated(
-    job: Job[PrepareLayout], everyone: SampleIds, found: list[tuple[Source, np.ndarray]]
-) -> Relatives:
+def _unrelated(job: Job[PrepareLayout], everyone: SampleIds, found: Pairs) -> Relatives:
     cutoff, pairs = job.config.samples.kinship, []
-    for source, own in found:
+    for calls, own in found:
         pairs += (close := own[own["value"] > cutoff].tolist())
-        sure = [pair[:2] for pair in close if pair[2] > NOISE_MARGIN * source.noise]
+        sure = [pair[:2] for pair in close if pair[2] > NOISE_MARGIN * calls.noise]
         doubtful = len(samples_to_drop(pair[:2] for pair in close)) - len(samples_to_drop(sure))
-        if doubtful > MAX_DOUBTFUL * source.samples:
+        if doubtful > MAX_DOUBTFUL * calls.samples:
             raise InputError(
-                f"samples.unrelated: with {source.variants:,} variants of {source.path}, kinship "
-                f"has a standard error of {source.noise:.3f}, so {doubtful:,} of "
-                f"{source.samples:,} samples would be dropped for what may be noise. "
-                + source.choices
+                f"samples.unrelated: with {calls.variants:,} variants of {calls.path}, kinship "
+                f"has a standard error of {calls.noise:.3f}, so {doubtful:,} of "
+                f"{calls.samples:,} samples would be dropped for what may be noise. "
+                + calls.choices
             )
     keys = list(zip(everyone.families, everyone.ids, strict=True))
     dropped = samples_to_drop((first, second) for first, second, _ in pairs)
@@ -119,14 +117,9 @@ def _unrelated(
     return Relatives(summary | {"kinship": cutoff, "pairs": len(pairs)}, _keys(everyone, dropped))
 
 
-def _projected(
-    job: Job[PrepareLayout],
-    everyone: SampleIds,
-    found: list[tuple[Source, np.ndarray]],
-    kept: Relatives,
-) -> Relatives:
+def _projected(config: Config, everyone: SampleIds, found: Pairs, kept: Relatives) -> Relatives:
     """Who is left out, so that the genotypes' components are fitted on no related pair."""
-    cutoffs = [source.projected_cutoff(job.config) for source, _ in found]
+    cutoffs = [calls.projected_cutoff(config) for calls, _ in found]
     close = np.hstack([own[own["value"] > x] for (_, own), x in zip(found, cutoffs, strict=True)])
     projected = _keys(everyone, samples_to_drop(close[["first", "second"]].tolist()))
     summary = kept.summary | {"kinship": round(cutoffs[0], 4), "pairs": len(close)}
@@ -134,14 +127,13 @@ def _projected(
 
 
 def _sparse(
-    job: Job[PrepareLayout], everyone: SampleIds, found: list[tuple[Source, np.ndarray, np.ndarray]]
+    job: Job[PrepareLayout], everyone: SampleIds, found: Pairs, held: np.ndarray
 ) -> Kinship:
     """Twice each kinship, with 1 on the diagonal. A cutoff can leave that indefinite."""
     config = job.config
-    cutoffs, main = [source.sparse_cutoff(config) for source, _, _ in found], found[0][0]
-    pairs = np.hstack([own[own["value"] > x] for (*_, own), x in zip(found, cutoffs, strict=True)])
+    cutoffs, main = [calls.sparse_cutoff(config) for calls, _ in found], found[0][0]
+    pairs = np.hstack([own[own["value"] > x] for (_, own), x in zip(found, cutoffs, strict=True)])
     pairs["value"] *= 2
-    held = np.unique(np.hstack([people for _, people, _ in found]))
     matrix = SparseMatrix(pairs, np.ones(len(everyone.ids))).on(held)
     require_small_families(matrix, main.path, "Raise `mixed.min_relationship`")
     matrix, rows = matrix.made_positive()[0], np.full(len(everyone.ids), -1)

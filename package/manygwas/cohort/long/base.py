@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from manygwas.cohort.link import Link, Person
-from manygwas.cohort.value_checks import TraitTable
+from manygwas.cohort.trait_table import TraitTable
 from manygwas.config import Phenotypes
 from manygwas.errors import InputError
 from manygwas.tables.ids import SampleIds
@@ -60,7 +60,9 @@ class LongTraits:
             "kept": self.rows - self.dropped.total(),
             "dropped": dict(self.dropped),
         }
-        return replace(table, about=table.about | {"long": account})
+        headings = self.files[0].headings
+        id_columns = [headings[role] for role in ("family", "id") if role in headings]
+        return replace(table, about=table.about | {"long": account}, id_columns=id_columns)
 
     def keep(self, sources: np.ndarray, reasons: dict[str, np.ndarray]) -> np.ndarray | slice:
         """The rows to which no reason applies. Each other counts under the first that does."""

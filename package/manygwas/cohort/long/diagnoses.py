@@ -8,7 +8,7 @@ import numpy as np
 
 from manygwas.cohort.long.base import LongTraits, Setting
 from manygwas.cohort.long.codes import Code, CodeMap, Prefixes
-from manygwas.cohort.value_checks import TraitTable
+from manygwas.cohort.trait_table import TraitTable
 from manygwas.errors import InputError, a_few
 from manygwas.tables.long import Label, Labels, LongFile, Run
 from manygwas.tables.pivot import block_traits

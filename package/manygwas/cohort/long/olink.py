@@ -11,7 +11,7 @@ import numpy as np
 from manygwas.cohort.covariates import Covariate
 from manygwas.cohort.long.base import Setting
 from manygwas.cohort.long.values import Values
-from manygwas.cohort.value_checks import TraitTable
+from manygwas.cohort.trait_table import TraitTable
 from manygwas.errors import InputError, a_few
 from manygwas.tables.long import Label, Labels, LongFile, Run
 

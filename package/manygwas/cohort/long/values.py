@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from manygwas.cohort.long.base import LongTraits, Setting
-from manygwas.cohort.value_checks import TraitTable
+from manygwas.cohort.trait_table import TraitTable
 from manygwas.errors import InputError
 from manygwas.tables.ids import SampleIds
 from manygwas.tables.long import Label, Labels, LongFile, Run

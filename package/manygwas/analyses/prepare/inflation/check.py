@@ -70,9 +70,8 @@ class Worst:
 
 def check_inflation(job: Job[PrepareLayout]) -> None:
     """Writes each trait's estimate and a summary, or stops if one is past `scan.max_inflation`."""
-    layout, config = job.layout, job.config
-    prep, index = layout.prepared(), layout.files()
-    cohorts = [CohortCheck(layout, config, prep, index, n) for n in range(len(prep.cohorts))]
+    config, prep, index = job.config, job.layout.prepared(), job.layout.files()
+    cohorts = [CohortCheck(job, prep, index, n) for n in range(len(prep.cohorts))]
     cohorts = [cohort for cohort in cohorts if cohort.is_testable]
     is_modelled = config.is_mixed and config.mixed.kind != "sparse"
     summary: dict[str, Any] = {"method": "modelled" if is_modelled else UNCHECKED}

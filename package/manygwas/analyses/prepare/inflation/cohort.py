@@ -10,11 +10,12 @@ import numpy as np
 
 from manygwas.analyses.prepare.cohorts import find_cohorts
 from manygwas.analyses.prepare.inflation import ploidy
-from manygwas.analyses.prepare.inflation.estimate import Estimates, Structure, Traits, estimate
+from manygwas.analyses.prepare.inflation.estimate import Estimates, Structure, estimate
 from manygwas.analyses.prepare.inflation.leftover import Given, can_fit, leftover
 from manygwas.analyses.prepare.inflation.markers import FEWEST, Markers, Thinned
 from manygwas.analyses.prepare.inflation.plain import plain_ancestry
 from manygwas.analyses.prepare.inflation.region import without_ld
+from manygwas.analyses.prepare.inflation.traits import Traits
 from manygwas.analyses.prepare.layout import PrepareLayout
 from manygwas.analyses.prepare.matrix_files import MIN_MAF, matrix_files
 from manygwas.analyses.prepare.records import Prepared
@@ -23,9 +24,9 @@ from manygwas.analyses.prepare.stored_kinship import StoredKinship
 from manygwas.cohort.aligned import AlignedSamples
 from manygwas.cohort.thinning import Chromosomes, by_file
 from manygwas.compute.residuals import TESTED
-from manygwas.config import Config
 from manygwas.genotypes.chromosomes import is_autosome
 from manygwas.genotypes.index import IndexedFile
+from manygwas.steps.job import Job
 
 MIN_DF = 20
 # A long scan affords more markers, which show fainter structure, for about 1% of its time.
@@ -34,17 +35,13 @@ USUAL_MARKERS, MOST_MARKERS, TESTS_A_MARKER, MOST_CALLS = 4096, 16_384, 2**17, 2
 
 class CohortCheck:
     def __init__(
-        self,
-        layout: PrepareLayout,
-        config: Config,
-        prep: Prepared,
-        index: list[IndexedFile],
-        number: int,
+        self, job: Job[PrepareLayout], prep: Prepared, index: list[IndexedFile], number: int
     ) -> None:
+        layout, config = job.layout, job.config
         self.layout, self.config, self.index, self.number = layout, config, index, number
         self.about, prepared = prep.cohorts[number], layout.cohort(number)
         numbers = np.flatnonzero(np.array(self.about.status) == TESTED)
-        self.traits = Traits(prepared.read_residuals, numbers)
+        self.traits = Traits(prepared.read_residuals, numbers, job=job, key=str(number))
         self.frame, self.positions = prepared.covariates().frame.T, prepared.positions()
         self.draws = _draws(prepared.samples, config.seed)
         self.scanned = sum(file.variants for file in index) // len(prep.cohorts) * config.scans
@@ -76,8 +73,8 @@ class CohortCheck:
     def on_x(self) -> Estimates | None:
         """From a variance that differs by sex, which a binary trait's own model allows for."""
         files = self._files("X".__eq__) if self.config.scans else []
-        numbers = [n for n in self.traits.numbers if self.about.cases[n] is None]
-        if not files or not numbers:
+        traits = self.traits.some(np.array([not self.about.coding[n] for n in self.traits.numbers]))
+        if not files or not len(traits.numbers):
             return None
         selection = VariantSelection(self.layout, self.config.variants, [])
         if not any("X" in dict(selection.by_chromosome(file)) for file, _ in files):
@@ -86,7 +83,6 @@ class CohortCheck:
         if not found.places:
             return None
         markers = Markers.of(found.codes, 0, self.frame)
-        traits = Traits(self.traits.read, np.array(numbers))
         return ploidy.unequal_variances(markers, traits, self.limit)
 
     def _after_the_mixed_model(self, scanned: Chromosomes) -> list[Estimates]:

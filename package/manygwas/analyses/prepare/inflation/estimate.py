@@ -4,7 +4,6 @@ That is y'Ky for a residual y of length 1, where K is the covariance of genotype
 that the whole genome shares. K is taken as a multiple of the identity, plus ancestry, plus pairs.
 """
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
@@ -15,8 +14,8 @@ from manygwas.analyses.prepare.inflation.ancestry import Ancestry, find_directio
 from manygwas.analyses.prepare.inflation.faint import Faint
 from manygwas.analyses.prepare.inflation.markers import Markers
 from manygwas.analyses.prepare.inflation.pairs import Pairs, find_pairs
+from manygwas.analyses.prepare.inflation.traits import BLOCK_VALUES, Traits
 from manygwas.cohort.sparse_matrix import SparseMatrix
-from manygwas.system.progress import Progress
 
 # Up to 2,896 samples all are anchors. While a verdict is in doubt, the anchors grow fourfold.
 COMPARISONS, FEWEST_ANCHORS, MAX_ANCHORS = 2**23, 512, 8192
@@ -31,10 +30,6 @@ MARGIN = 2
 # Faint ancestry costs a trait five scans of the markers. So it is sought in the most
 # inflated traits only: this many, or this many values, or a share that grows with the scan.
 FAINT_TRAITS, FAINT_VALUES, FAINT_VARIANTS = 24, 2**19, 1000
-BLOCK_VALUES = 2**22
-
-# Gives residuals (traits, samples) of the traits with these numbers, with NaN for missing.
-Reader = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -51,30 +46,6 @@ class Estimates:
     def for_relatives_only(self) -> "Estimates":
         is_from_relatives = 2 * self.from_relatives > self.inflation - 1
         return replace(self, is_past=self.is_past & is_from_relatives)
-
-
-@dataclass(frozen=True)
-class Traits:
-    read: Reader
-    numbers: np.ndarray
-    squares: Callable[[np.ndarray], np.ndarray] | None = None  # of rows, if not their plain sums
-
-    def some(self, which: np.ndarray) -> "Traits":
-        return replace(self, numbers=self.numbers[which])
-
-    def blocks(self, width: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Rows of length 1 that are 0 where missing, and where they are not. Each takes `width`."""
-        height, progress = max(8, BLOCK_VALUES // width), Progress("traits seen", len(self.numbers))
-        for top in range(0, len(self.numbers), height):
-            values = self.read(self.numbers[top : top + height]).astype(np.float32)
-            absent = np.isnan(values)
-            values[absent] = 0
-            squares = (
-                self.squares(values) if self.squares else np.einsum("ij,ij->i", values, values)
-            )
-            values /= np.sqrt(squares)[:, None]
-            yield values, ~absent
-            progress.advance(len(values))
 
 
 @dataclass(frozen=True)
@@ -154,12 +125,12 @@ def estimate(
 
 def _weights(traits: Traits, samples: int) -> np.ndarray:
     """Each sample's largest share of a trait that rests on few."""
-    weights = np.zeros(samples)
-    for values, _ in traits.blocks(samples):
-        shares = np.square(values, out=values)
+    found = [np.zeros(samples)]
+    for numbers in traits.runs("weights", samples, found):
+        shares = np.square(values := traits.block(numbers)[0], out=values)
         kurtosis = samples * np.einsum("ij,ij->i", shares, shares)
-        weights = np.maximum(weights, shares[kurtosis > MAX_KURTOSIS].max(axis=0, initial=0))
-    return weights
+        found[0] = np.maximum(found[0], shares[kurtosis > MAX_KURTOSIS].max(axis=0, initial=0))
+    return found[0]
 
 
 def estimates_under(
@@ -167,19 +138,23 @@ def estimates_under(
 ) -> Estimates:
     markers, ancestry, pairs = structure.markers, structure.ancestry, structure.unmodelled
     from_axes, usual = structure.from_axes, structure.usual_beside(pairs)
-    blocks, pooled = [], np.zeros(len(pairs.first))
-    for values, present in traits.blocks(max(markers.samples, len(pooled), ancestry.excess.size)):
+    traits = traits.under(structure.pairs.first, structure.pairs.second, structure.pairs.chance)
+    found = [np.zeros(len(pairs.first))]  # the mean of all traits' products, then their columns
+    width = max(markers.samples, len(pairs.first), ancestry.excess.size)
+    for values, present in map(traits.block, traits.runs("shares", width, found)):
         products = pairs.products(values)
-        pooled += products.sum(axis=0) / len(traits.numbers)
-        blocks.append([structure.own(present), *ancestry.shares(values), *pairs.shares(products)])
-    own, axes, axes_noise, related, noise, by_chance = np.hstack(blocks)
+        found[0] += products.sum(axis=0) / len(traits.numbers)
+        shares = *ancestry.shares(values), *pairs.shares(products)
+        found.append(np.array([structure.own(present), *shares]))
+    pooled, (own, axes, axes_noise, related, noise, by_chance) = found[0], np.hstack(found[1:])
     by_chance += axes_noise / 2
     chosen = np.sort(np.argsort(-(axes + related))[:closely])
     faint = Faint(markers, ancestry, structure.pairs, structure.usual, draws)
     errors = beyond_chance(10 * len(chosen))
-    blocks_chosen = traits.some(chosen).blocks(2 * markers.samples)
-    more = [faint.shares(values, errors) for values, _ in blocks_chosen]
-    axes[chosen], axes_noise[chosen] = np.hstack(more) + np.stack([axes, axes_noise])[:, chosen]
+    more = traits.some(chosen).columns(
+        "faint", 2 * markers.samples, lambda values, _: faint.shares(values, errors)
+    )
+    axes[chosen], axes_noise[chosen] = more + np.stack([axes, axes_noise])[:, chosen]
     inflation, se = (usual + axes + related) / own, np.sqrt(axes_noise + noise) / own
 
     # Relatives in a small cohort are sometimes alike by chance, and its tests are still exact.
@@ -202,5 +177,7 @@ def estimates_under(
 
 
 def _mean_chi_square(markers: Markers, traits: Traits) -> np.ndarray:
-    blocks = traits.blocks(max(markers.samples // 4, len(markers.scale)))
-    return np.hstack([np.square(markers.loadings(values.T)).mean(axis=0) for values, _ in blocks])
+    def mean(values: np.ndarray, _: np.ndarray) -> np.ndarray:
+        return np.square(markers.loadings(values.T)).mean(axis=0)
+
+    return traits.columns("chi-square", max(markers.samples // 4, len(markers.scale)), mean)

@@ -10,14 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manygwas.analyses.prepare.inflation.estimate import (
-    MARGIN,
-    Estimates,
-    Structure,
-    Traits,
-    beyond_chance,
-)
+from manygwas.analyses.prepare.inflation.estimate import MARGIN, Estimates, Structure, beyond_chance
 from manygwas.analyses.prepare.inflation.markers import Markers, Thinned
+from manygwas.analyses.prepare.inflation.traits import Traits
 from manygwas.compute.residuals import patterns
 
 SHARES = np.linspace(0, 0.99, 100)
@@ -56,7 +51,7 @@ def leftover(
     count = int(np.clip(WORK // (codes.size * min(codes.shape)), 1, MOST_TRAITS))
     spread = np.unique(np.linspace(0, len(traits.numbers) - 1, count).astype(int))
     chosen = np.union1d(spread, np.lexsort((-fixed.inflation, ~fixed.is_past))[:count])
-    blocks = traits.some(chosen).blocks(len(codes))
+    blocks = (traits.block(number[None]) for number in traits.numbers[chosen])
     values, present = map(np.vstack, zip(*blocks, strict=True))
     columns = np.empty((5, len(chosen)))
     for rows in patterns(present):

@@ -6,8 +6,9 @@ one chromosome to another, and leaves a person's two copies independent of each 
 
 import numpy as np
 
-from manygwas.analyses.prepare.inflation.estimate import MARGIN, Estimates, Traits, beyond_chance
+from manygwas.analyses.prepare.inflation.estimate import MARGIN, Estimates, beyond_chance
 from manygwas.analyses.prepare.inflation.markers import REGION_BP, STEPS, Markers, Thinned
+from manygwas.analyses.prepare.inflation.traits import Traits
 
 FEWEST, MOST, AXES = 6, 512, 8
 # An axis must be this many times as far above 1 as the largest that chance gives.
@@ -40,8 +41,8 @@ def plain_ancestry(
         return None
     excess, axes = excess[real], axes[:, real]
 
-    scores = [markers.loadings(values.T).T for values, _ in traits.blocks(markers.samples)]
-    z = np.vstack(scores).astype(float)  # (traits, variants)
+    scores = traits.columns("plain", markers.samples, lambda values, _: markers.loadings(values.T))
+    z = scores.T.astype(float)  # (traits, variants)
     along = z @ axes
     # A true effect stands out from the axes, and so counts as noise.
     noise = np.square(z - along @ axes.T) @ np.square(axes)

@@ -8,6 +8,7 @@ import numpy as np
 
 from manygwas.analyses.prepare.inflation.estimate import MARGIN, Estimates, Structure
 from manygwas.analyses.prepare.inflation.markers import MAX_MISSING, MIN_MAFS, Thinned
+from manygwas.cohort.sparse_matrix import SparseMatrix, as_pairs
 from manygwas.cohort.thinning import common_calls, thinned
 
 MOST_CALLS = 2**28
@@ -45,9 +46,6 @@ def _inbreeding(found: Thinned) -> tuple[float, float]:
 
 
 def _is_one_chain(structure: Structure) -> bool:
-    from scipy.sparse import coo_array, csgraph
-
     pairs, samples = structure.pairs, structure.markers.samples
-    links = coo_array((pairs.relationship > SHARING, (pairs.first, pairs.second)), (samples,) * 2)
-    links.eliminate_zeros()
-    return 2 * np.bincount(csgraph.connected_components(links)[1]).max() > samples
+    links = as_pairs(pairs.first, pairs.second, pairs.relationship)[pairs.relationship > SHARING]
+    return 2 * SparseMatrix(links, np.ones(samples)).largest_family > samples

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from manygwas.analyses.prepare.pair_search import FIRST_DEGREE
 from manygwas.analyses.prepare.pcs.fit import LEAST_SHARE, Fit, noise, rank, require_room
-from manygwas.analyses.prepare.pcs.markers import Candidates, Sources
+from manygwas.analyses.prepare.pcs.markers import Candidates, FileGroups
 from manygwas.analyses.prepare.pcs.stored import StoredComponents
 from manygwas.cohort.pruning import in_human_regions, in_local_components
 from manygwas.compute.choice import for_relationship
@@ -34,7 +34,7 @@ WHOLE_GENOME = (
 
 def fit_genotypes(
     config: Config,
-    sources: Sources,
+    groups: FileGroups,
     everyone: SampleIds,
     analysed: np.ndarray,
     unrelated: np.ndarray,
@@ -44,8 +44,8 @@ def fit_genotypes(
 ) -> Fit:
     """Also lists the samples and variants of the fit. `kinship` is the most among `unrelated`."""
     count, warnings = config.covariates.genotype_pcs, []
-    sources = [(files, np.where(analysed, places, -1)) for files, places in sources]
-    held = [places >= 0 for files, places in sources if any(file.autosomes for file in files)]
+    groups = [(files, np.where(analysed, places, -1)) for files, places in groups]
+    held = [places >= 0 for files, places in groups if any(file.autosomes for file in files)]
     analysed = np.any([np.zeros_like(analysed), *held], axis=0)
     fitted = unrelated & analysed
     if fitted.sum() < min(analysed.sum(), max(FEWEST_UNRELATED, UNRELATED_A_COMPONENT * count)):
@@ -62,8 +62,8 @@ def fit_genotypes(
 
     stored.table.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=stored.table.parent) as spill:
-        if not (found := Candidates.read(sources, fitted, spill) if fitted.any() else None):
-            paths = a_few([file.file.path for files, _ in sources for file in files])
+        if not (found := Candidates.read(groups, fitted, spill) if fitted.any() else None):
+            paths = a_few([file.file.path for files, _ in groups for file in files])
             raise InputError(
                 f"covariates.genotype_pcs needs common, well-called autosomal variants, and "
                 f"{paths} has none. Either {WHOLE_GENOME}."

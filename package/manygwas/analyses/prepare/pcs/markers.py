@@ -9,13 +9,20 @@ import pandas as pd
 
 from manygwas.analyses.prepare.steps import PC_VARIANTS
 from manygwas.cohort.pruning import unlinked_variants
-from manygwas.cohort.thinning import Run, common_calls, count_variants, frequencies, thinned_runs
+from manygwas.cohort.thinning import (
+    Run,
+    common_calls,
+    count_variants,
+    frequencies,
+    in_places,
+    thinned_runs,
+)
 from manygwas.genotypes.index import IndexedFile
 from manygwas.genotypes.packed import pack
 from manygwas.system.threads import prefetched
 
 # Files with the same samples, and everyone's place in them or -1.
-Sources = Sequence[tuple[list[IndexedFile], np.ndarray]]
+FileGroups = Sequence[tuple[list[IndexedFile], np.ndarray]]
 
 MIN_MAFS, MIN_COPIES, MAX_MISSING = (0.01, 0.05), 20, 0.1
 LD_SAMPLES, LD_REACH = 1024, 512  # the second is about 12 Mb of a human genome
@@ -30,20 +37,17 @@ class Candidates:
     call_rates: np.ndarray  # by sample
 
     @staticmethod
-    def read(sources: Sources, fitted: np.ndarray, spill: IO[bytes]) -> "Candidates | None":
+    def read(groups: FileGroups, fitted: np.ndarray, spill: IO[bytes]) -> "Candidates | None":
         """Frequencies are those of the `fitted` samples. None if no variant will do."""
         members, called = np.flatnonzero(fitted), np.zeros(len(fitted), int)
         few = members[np.linspace(0, len(members) - 1, min(LD_SAMPLES, len(members))).astype(int)]
         min_maf = float(np.clip(MIN_COPIES / (2 * len(members)), *MIN_MAFS))
         tables, codes = [], []
-        for run, calls in prefetched(_runs(sources, min_maf)):
+        for run, calls in prefetched(_runs(groups, min_maf)):
             is_common, frequency = frequencies(calls, min_maf, 1, fitted)
             if not is_common.all():
-                run, calls, frequency = (
-                    run.filter(is_common),
-                    calls[is_common],
-                    frequency[is_common],
-                )
+                run = run.filter(is_common)
+                calls, frequency = calls[is_common], frequency[is_common]
             spill.write(pack(calls).tobytes())
             called += (calls >= 0).sum(axis=0, dtype=np.int32)
             own = calls.take(few, axis=1)
@@ -66,17 +70,14 @@ class Candidates:
         return variants.loc[np.hstack(kept)] if kept else variants
 
 
-def _runs(sources: Sources, min_maf: float) -> Iterator[tuple[Run, np.ndarray]]:
+def _runs(groups: FileGroups, min_maf: float) -> Iterator[tuple[Run, np.ndarray]]:
     """Calls (variants, everyone). They are missing for a sample that a file lacks."""
-    autosomes = [[(file, list(file.autosomes)) for file in files] for files, _ in sources]
+    autosomes = [[(file, list(file.autosomes)) for file in files] for files, _ in groups]
     total, encode = sum(map(count_variants, autosomes)), common_calls(min_maf, MAX_MISSING)
-    for files, (_, places) in zip(autosomes, sources, strict=True):
+    for files, (_, places) in zip(autosomes, groups, strict=True):
         positions = np.unique(places[places >= 0])
         wanted = PC_VARIANTS * count_variants(files) // max(1, total)
         if not (wanted and len(positions)):
             continue
         for run, calls in thinned_runs(files, positions, wanted, encode, ["id"]):
-            if not np.array_equal(places, positions):
-                calls = calls.take(np.searchsorted(positions, places), axis=1)
-                calls[:, places < 0] = -1
-            yield run, calls
+            yield run, in_places(calls, positions, places)

@@ -14,7 +14,6 @@ from manygwas.analyses.prepare.pcs.stored import StoredComponents
 from manygwas.analyses.prepare.pcs.traits import fit_traits
 from manygwas.analyses.prepare.records import Components
 from manygwas.analyses.prepare.relationship import workers
-from manygwas.cohort.aligned import AlignedSamples
 from manygwas.steps.job import Job
 from manygwas.system.files import digest_of, write_json
 from manygwas.tables.ids import SampleIds
@@ -24,16 +23,16 @@ logger = logging.getLogger(__name__)
 
 def fit_components(job: Job[PrepareLayout]) -> None:
     layout, config, relatives = job.layout, job.config, job.layout.related()
-    everyone = AlignedSamples.union(layout.lists())
+    everyone = layout.everyone()
     keys = list(zip(everyone.families, everyone.ids, strict=True))
     dropped, projected = {*relatives.poorly_called, *relatives.drop}, set(relatives.projected)
     analysed = np.array([key not in dropped for key in keys])
     ancestry = np.zeros((0, len(keys)))
     with workers(job.threads) as pool:
         if count := config.covariates.genotype_pcs:
-            sources = genotypes_of(layout, config, everyone, from_matrix=True)
+            groups = genotypes_of(layout, config, everyone, from_matrix=True)
             unrelated = analysed & np.array([key not in projected for key in keys])
-            fit = partial(fit_genotypes, config, sources, everyone, analysed, unrelated, pool)
+            fit = partial(fit_genotypes, config, groups, everyone, analysed, unrelated, pool)
             kinship = relatives.summary.get("kinship")
 
             def save(out: PrepareLayout) -> None:
@@ -41,7 +40,7 @@ def fit_components(job: Job[PrepareLayout]) -> None:
                 _save(stored, fit(kinship, stored), everyone)
 
             # No trait is in the key, so that more traits do not repeat it.
-            files = [[[file.identity for file in own], places.tolist()] for own, places in sources]
+            files = [[[file.identity for file in own], places.tolist()] for own, places in groups]
             inputs = [files, keys, analysed.tolist(), unrelated.tolist(), kinship]
             job.part(digest_of([job.step.version, config.seed, count, inputs]), save)
             ancestry = np.load(StoredComponents(layout, "genotype").array)

@@ -41,8 +41,7 @@ class StoredComponents:
         return read_json(self.record, Components)
 
     def scores(self, samples: AlignedSamples) -> np.ndarray:
-        everyone = AlignedSamples.union(self.layout.lists())
-        return np.load(self.array)[:, samples.numbers_among(everyone)]
+        return np.load(self.array)[:, samples.numbers_among(self.layout.everyone())]
 
     def covariates(self, samples: AlignedSamples) -> list[Covariate]:
         return [

@@ -14,7 +14,7 @@ from torch import Tensor
 from manygwas.analyses.prepare.layout import PrepareLayout
 from manygwas.analyses.prepare.pcs.fit import LEAST_SHARE, Fit, noise, rank, require_room
 from manygwas.cohort.covariates import Covariate, design_matrix
-from manygwas.cohort.transforms import rank_normalise, remove_outliers
+from manygwas.cohort.transforms import transform
 from manygwas.compute.projection import Covariates
 from manygwas.compute.residuals import Checks, residualise
 from manygwas.kernels.eigen import leading_eigenpairs
@@ -119,20 +119,14 @@ def _tables(
 def _quantitative(job: Job[PrepareLayout], rows: np.ndarray) -> Iterator[np.ndarray]:
     """Blocks (traits, samples), as they will be tested. A binary trait would put its own cases
     apart in the covariates."""
-    aligned, settings = job.layout.alignment(), job.config.phenotypes
-    height, progress = (
-        max(1, TILE_VALUES // rows.shape[1]),
-        Progress("traits read", len(aligned.names)),
-    )
+    aligned, height = job.layout.alignment(), max(1, TILE_VALUES // rows.shape[1])
+    progress = Progress("traits read", len(aligned.names))
     for table, own in zip(aligned.trait_tables, rows, strict=True):
         spool = Spool(job.layout.aligned.with_name(table.spool), table.pieces)
         for top in range(0, len(table.names), height):
             is_binary = np.array(table.binary[top : top + height])
             if not is_binary.all():
                 values = spool.read(top, top + len(is_binary), own)[~is_binary]
-                if settings.outlier_sd is not None:
-                    remove_outliers(values, settings.outlier_sd)
-                if settings.transform == "rank-normal":
-                    rank_normalise(values)
+                transform(values, job.config.phenotypes)
                 yield values
             progress.advance(len(is_binary))

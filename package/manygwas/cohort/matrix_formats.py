@@ -1,4 +1,4 @@
-"""Reading a relationship matrix that another program made: GEMMA's text, or GCTA's files."""
+"""Relationship matrices as other programs have them: GEMMA's text, and GCTA's files."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -57,9 +57,8 @@ def read_sparse(path: Path, samples: SampleIds) -> SparseMatrix:
     text = pa.array(cells, pa.string())
     table = reader.numbers.parse(text, lambda n: reader.place(lines[n // 3], n % 3)).reshape(-1, 3)
     reader.numbers.finish()
-    if (
-        wrong := ~np.isin(table[:, :2], np.arange(count)).all(axis=1) | np.isnan(table[:, 2])
-    ).any():
+    wrong = ~np.isin(table[:, :2], np.arange(count)).all(axis=1) | np.isnan(table[:, 2])
+    if wrong.any():
         shown = cells[3 * (first := int(wrong.argmax())) :][:3]
         raise InputError(
             f"{path}, line {lines[first]} reads '{' '.join(shown)[:60]}', but needs a value after "
@@ -151,3 +150,32 @@ def _lines(path: Path) -> Iterator[tuple[int, np.ndarray]]:
         place = partial(reader.place, line)
         yield line, reader.numbers.parse(pa.array(cells, pa.string()), place)
     reader.numbers.finish()
+
+
+def write_dense(stem: Path, form: str, matrix: np.ndarray, ids: SampleIds, variants: int) -> None:
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    if form == "gemma":
+        np.savetxt(stem.with_suffix(".txt"), matrix, "%.9g", "\t")
+        return _write_ids(stem.with_suffix(".txt.id"), ids)
+    paths = stem.with_suffix(".grm.bin"), stem.with_suffix(".grm.N.bin")
+    with paths[0].open("wb") as values, paths[1].open("wb") as counts:
+        for size, row in enumerate(matrix, 1):
+            values.write(row[:size].astype("<f4").data)
+            counts.write(np.full(size, variants, "<f4").data)
+    _write_ids(stem.with_suffix(".grm.id"), ids)
+
+
+def write_sparse(stem: Path, matrix: SparseMatrix, samples: SampleIds) -> None:
+    """As GCTA's .grm.sp: the lower triangle, with rows and columns counted from 0."""
+    everyone = np.arange(len(matrix.diagonal))
+    cells = np.hstack([matrix.pairs, as_pairs(everyone, everyone, matrix.diagonal)])
+    cells = np.sort(cells, order=["second", "first"])[["second", "first", "value"]]
+    stem.with_suffix(".grm.sp").write_text(
+        "".join("{}\t{}\t{!r}\n".format(*cell) for cell in cells.tolist())
+    )
+    _write_ids(stem.with_suffix(".grm.id"), samples)
+
+
+def _write_ids(path: Path, samples: SampleIds) -> None:
+    pairs = zip(samples.families, samples.ids, strict=True)
+    path.write_text("".join(f"{family or 0}\t{name}\n" for family, name in pairs), "utf-8")

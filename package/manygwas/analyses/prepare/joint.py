@@ -7,12 +7,14 @@ traits on the same samples, so the traits are first made so, tier by tier.
 """
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from manygwas.analyses.prepare.panel_writer import record_of
 from manygwas.analyses.prepare.prepared import PreparedCohort, start_matrix
 from manygwas.analyses.prepare.records import PanelRecord
 from manygwas.analyses.prepare.tiers import tiers
@@ -21,6 +23,7 @@ from manygwas.compute.projection import Covariates, Projection
 from manygwas.errors import InputError
 from manygwas.kernels.tails import NORMAL_SIGMAS, departs_from_normal
 from manygwas.system.files import digest_of
+from manygwas.system.progress import Progress
 
 MAX_SIZE = 20_000
 # A direction with less variance than this, where a trait has 1, is collinear.
@@ -40,13 +43,15 @@ class Tier:
 
 def add_components(
     prepared: PreparedCohort,
+    read: Callable[[np.ndarray], np.ndarray],
     covariates: Covariates,
     dither: Dither,
     traits: np.ndarray,
     numbers: list[int],
     panels: dict[int, PanelRecord],
 ) -> dict[str, Any]:
-    """Append the panels of the joint test of these traits. `numbers` are all traits'."""
+    """Append the panels of the joint test of these traits, whose residuals `read` gives.
+    `numbers` are all traits'."""
     first = len(numbers)  # its components count on from them
     size, samples = covariates.basis.shape
     if min(len(traits), samples) > MAX_SIZE:
@@ -55,12 +60,15 @@ def add_components(
             f"that many samples. This run has {len(traits):,}: select some, or turn it off."
         )
     key = [[panel.key for panel in panels.values()], numbers]
-    masks = (np.isnan(prepared.read_residuals(traits[run])) for run in _runs(len(traits), samples))
+    masks = (np.isnan(read(traits[run])) for run in _runs(len(traits), samples))
     bits = np.vstack([np.packbits(~absent, axis=1) for absent in masks])
-    found: list[Tier] = []
+    found, progress = list[Tier](), Progress("traits added to the joint test", len(traits))
     for members in (groups := tiers(bits, samples)):
         present = np.unpackbits(np.bitwise_or.reduce(bits[members]), count=samples).view(bool)
-        rows = _normal_scores(prepared, covariates, dither, traits[members])
+        rows = _in_a_file(prepared.folder, (len(members), samples))
+        for row, trait in zip(rows, traits[members], strict=True):
+            row[:] = _normal_scores(read(trait[None]), covariates, dither)
+            progress.advance(1)
         found.append(_tier(rows, covariates.on(present), found, len(groups) == 1))
 
     about, width = [], panel_traits(samples, size, complete=True)
@@ -77,8 +85,9 @@ def add_components(
                 first += len(values)
                 if panel is not None:
                     number = max(panels) + 1
+                    panel.save(prepared.panel(number))
                     own = digest_of([key, number])
-                    panels[number] = prepared.save_panel(number, panel, own, "least-squares")
+                    panels[number] = record_of(panel, own, "least-squares", samples)
                     about[-1]["rank"] += len(panel.traits)
     return {
         "traits": len(traits),
@@ -89,30 +98,26 @@ def add_components(
     }
 
 
-def _normal_scores(
-    prepared: PreparedCohort, covariates: Covariates, dither: Dither, traits: np.ndarray
-) -> np.ndarray:
-    """Residuals of unit length, and 0 where missing. Those that are not normal go by their ranks.
+def _in_a_file(folder: Path, shape: tuple[int, int]) -> np.ndarray:
+    """Which the system keeps in memory only if there is room."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        return np.memmap(file, np.float64, "w+", shape=shape)
 
-    They lie in a file, which the system keeps in memory only if there is room.
-    """
+
+def _normal_scores(row: np.ndarray, covariates: Covariates, dither: Dither) -> np.ndarray:
+    """Residuals of unit length, and 0 where missing. If not normal, they go by their ranks."""
     from scipy.special import ndtri
 
-    with tempfile.TemporaryFile(dir=prepared.folder) as file:
-        rows = np.memmap(file, np.float64, "w+", shape=(len(traits), len(dither.traits)))
-    for target, trait in zip(rows, traits, strict=True):
-        row = prepared.read_residuals(trait[None])
-        present, row = ~np.isnan(row[0]), np.nan_to_num(row)
-        count = int(present.sum())
-        for _ in range(ROUNDS):
-            if not departs_from_normal(row, count)[0]:
-                break
-            # Seeded noise breaks the ties, or a trait with few values would stay as it is.
-            order = np.lexsort((dither.traits[present], row[0, present].astype(np.float32)))
-            row[0, np.flatnonzero(present)[order]] = ndtri(_evenly(count))
-            row = covariates.on(present).residuals(row)
-        target[:] = row[0] / np.linalg.norm(row)
-    return rows
+    present, row = ~np.isnan(row[0]), np.nan_to_num(row)
+    count = int(present.sum())
+    for _ in range(ROUNDS):
+        if not departs_from_normal(row, count)[0]:
+            break
+        # Seeded noise breaks the ties, or a trait with few values would stay as it is.
+        order = np.lexsort((dither.traits[present], row[0, present].astype(np.float32)))
+        row[0, np.flatnonzero(present)[order]] = ndtri(_evenly(count))
+        row = covariates.on(present).residuals(row)
+    return row[0] / np.linalg.norm(row)
 
 
 def _tier(rows: np.ndarray, projection: Projection, earlier: list[Tier], is_alone: bool) -> Tier:
