@@ -72,13 +72,14 @@ def _mapped(
         [*start, "--configfile", "config.yaml", "--cores", 1, "--until", "plan_regions"], 1, folder
     )
     peak = timed([sys.executable, HERE / "cis_steps.py", "regions"], 1, folder, ONE_THREAD).peak_mb
-    fits = pd.read_parquet(_task(folder) / "fits.parquet")
+    fits = _table(folder, "fits")
     assert (fits["status"] == "ok").sum() >= 0.98 * count, fits["status"].value_counts()
     return json.loads((folder / "ours").read_text())[0] / count, peak, traits
 
 
-def _task(folder: Path) -> Path:
-    return folder / "results/tasks/fit_regions/0001"
+def _table(folder: Path, name: str) -> pd.DataFrame:
+    [path] = folder.glob(f"results/tasks/fit_regions/0001/*.{name}.parquet")
+    return pd.read_parquet(path)
 
 
 def _peer(inputs: Inputs, traits: np.ndarray) -> tuple[float, float]:
@@ -99,7 +100,7 @@ def _peer(inputs: Inputs, traits: np.ndarray) -> tuple[float, float]:
     np.savetxt(folder / "n", [n])
     timed(["Rscript", HERE / "susie_rss.R"], 1, folder, ONE_THREAD)
     seconds, pip = np.split(np.loadtxt(folder / "susieR"), [1])
-    ours = pd.read_parquet(_task(folder) / "variants.parquet")
+    ours = _table(folder, "variants")
     places = ours["trait"].str[1:].astype(int) * VARIANTS + ours["id"].str[2:].astype(int)
     own = places < len(pip)
     return float(seconds[0]), float(np.abs(pip[places[own]] - ours["pip"][own]).max())

@@ -16,7 +16,7 @@ import torch
 
 from manygwas import scan_arrays
 from manygwas.analyses.fine_mapping.calls import Calls
-from manygwas.analyses.fine_mapping.linkage import Linkage, Matrix, Pattern, cohort_sums
+from manygwas.analyses.fine_mapping.linkage import Matrix, Pattern, RegionLd, cohort_sums
 from manygwas.analyses.scan.mixed.corrections import Corrections
 from manygwas.analyses.scan.mixed.fitting import Linear, linear_fits, logistic_fits
 from manygwas.analyses.scan.mixed.quadratic import Quadratic, own_factor
@@ -253,7 +253,7 @@ class OnEachDevice(unittest.TestCase):
                     projection = covariates.on(~np.isnan(values))
                     x, squares = projection.variant_residuals(np.vstack([calls, values]))
                     r = backend.tensor(x @ x.T / np.sqrt(np.outer(squares, squares)))
-                    own = Linkage(held, backend, [Pattern.of(held, projection, backend, whole)])
+                    own = RegionLd(held, backend, [Pattern.of(held, projection, backend, whole)])
                     n, first = r.new_tensor([projection.df + 2]), r.new_zeros(1).long()
                     prior = susie.even_prior(r[-1:, :-1].isfinite())
                     given = susie.Traits(r[-1:, :-1] * (n - 1), n - 1, n, n > 0, prior, 0 * prior)

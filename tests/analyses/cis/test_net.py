@@ -148,21 +148,27 @@ def test_every_build_gives_the_same_bits(screen):
     assert all(np.array_equal(one, found[0]) for one in found)
 
 
-def test_a_batch_changes_no_fit_and_both_solvers_agree():
+def test_a_batch_changes_no_fit_and_both_solvers_agree(monkeypatch):
+    # The rest of the grid is most of the work.
+    inner = Split.inner
+    monkeypatch.setattr(Split, "inner", lambda split: replace(inner(split), steps=(40,) * 3))
     units = [
         replace(one, folds=one.folds[[0, 1, 2, 3, 4, 10]], screen=40)
         for one in (unit(1, 30, 60), unit(2, 36, 45))
     ]
-    together, [alone] = (cross_fit(some, solver("torch"), 99) for some in (units, units[1:]))
+    together, [alone] = (cross_fit(some, solver("torch", True), 99) for some in (units, units[1:]))
     np.testing.assert_allclose(alone.predicted, together[1].predicted, atol=1e-10)
-    for ours, compiled in zip(together, cross_fit(units, solver("compiled")), strict=True):
+    for ours, compiled in zip(together, cross_fit(units, solver("compiled", True)), strict=True):
         assert ours.features()["en_r2"] == pytest.approx(compiled.features()["en_r2"], abs=5e-3)
+        assert ours.features()["en_mean_nonzero"] > 1
 
 
 def test_a_shard_without_the_compiled_kernels_fits_in_batches(tmp_path, monkeypatch):
     study = Molecular(tmp_path, samples=40, traits=2)
     study.traits.loc[:2, "y1"] = np.nan
-    settings = {"features": "elastic_net", "elastic_net": {"screen": 3}}
+    halves = [np.where(np.arange(40) % 2 == n, 0, 1 + np.arange(40) % 3) for n in (0, 1)]
+    folds = study.table("folds.tsv", pd.DataFrame(halves).T.add_prefix("inner"))
+    settings = {"features": "elastic_net", "elastic_net": {"screen": 3, "folds": folds}}
     expected = study.cis(**settings)["en_r2"]
     monkeypatch.setenv("MANYGWAS_KERNELS", "torch")
     np.testing.assert_allclose(study.cis(**settings)["en_r2"], expected, atol=5e-3)

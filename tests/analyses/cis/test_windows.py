@@ -149,6 +149,7 @@ def test_planted_heritability_on_real_genotypes_and_calibrated_nulls(tmp_path):
     study.genotypes, pos = raw.iloc[:, 6:].to_numpy(float).T, raw["POS"].to_numpy()
     study.variants = [("22", f"v{n}", at, "A", "C") for n, at in enumerate(pos)]
     starts = study.random.choice(pos[200:-200], 460)
+    starts = np.resize(starts[:64], 460)  # null traits share windows, which are most of the work
     study.positions = study.positions.assign(chrom=22, start=starts, end=starts)
     for name, start, share in zip(study.traits, starts, h2, strict=True):
         causal = study.random.choice(np.flatnonzero(np.abs(pos - start) <= 500_000), 5)
@@ -170,9 +171,8 @@ def test_planted_heritability_on_real_genotypes_and_calibrated_nulls(tmp_path):
     )
 
     some = [f"y{n}" for n in range(56, 64)]
-    r2 = study.cis({"phenotypes": {"traits": some}}, window_bp=500_000, features="elastic_net")[
-        "en_r2"
-    ]
+    study.traits = study.traits[some]
+    r2 = study.cis(window_bp=500_000, features="elastic_net", permutations=0)["en_r2"]
     assert 0.38 < r2[some[:4]].mean() < 0.52 and r2[some[4:]].abs().max() < 0.02
 
 
@@ -207,7 +207,7 @@ def test_plink2_scores_the_weights(tmp_path):
     study.traits.loc[0, "y4"] = np.nan
     copies = study.positions.loc[[4, 4]].assign(trait=["early", "late"])
     study.positions = pd.concat([study.positions, copies])
-    units = study.cis(features="elastic_net")
+    units = study.cis(features="elastic_net", permutations=0)
     study.traits = study.traits.fillna(study.traits.mean())
     assert units["en_weights"].notna().tolist() == (units["en_nonzero"] > 0).tolist()
     for name, causal in (("y0", 10), ("y4", 314)):

@@ -6,7 +6,7 @@ import pytest
 
 from causal import Causal, Mapped
 from manygwas import InputError, open_results
-from manygwas.analyses.fine_mapping import calls, fitting, signals
+from manygwas.analyses.fine_mapping import calls, fitting, plan, signals, task
 from manygwas.pipeline.config import parse_config
 from molecular import Siblings
 
@@ -86,7 +86,8 @@ def test_what_cannot_be_fitted_is_a_row_with_a_status(study):
     assert study.mapped({"scan": ANY, "phenotypes": {"traits": "null"}}).regions.empty
 
 
-def test_a_shadow_of_a_signal_outside_the_region_gets_no_set(tmp_path):
+@pytest.fixture
+def shadowed(tmp_path):
     """v45 has an r2 of about 0.06 with v5, 4 Mb away. v47 is a signal of `both`."""
     study = Causal(tmp_path, samples=2000, variants=60)
     haplotypes, copied = study.random.random((2, 2000, 60)) < 0.4, study.random.random((2, 2000))
@@ -95,6 +96,51 @@ def test_a_shadow_of_a_signal_outside_the_region_gets_no_set(tmp_path):
     study.variants = [("1", f"v{n}", 100_000 * n + 1, "A", "C") for n in range(60)]
     study.plant("one", {5: 1.5})
     study.plant("both", {5: 1.5, 47: 0.4})
+    return study
+
+
+@pytest.mark.parametrize("kind", ["table and scan", "table", "cis"])
+def test_a_shadow_gets_no_set_in_a_region_that_the_scan_did_not_choose(shadowed, kind):
+    study, sections = shadowed, {"scan": ANY | {"enabled": "scan" in kind}}
+    study.plant("inside", {45: 0.4})
+    if kind == "cis":
+        study.positions = pd.DataFrame(
+            {"trait": study.traits.columns, "chrom": 1, "pos": 4_600_000}
+        )
+        settings = {"window_bp": 500_000, "features": [], "permutations": 0}
+        found = Mapped(study, study.settings(sections | {"fine_mapping": {}}, **settings))
+    else:
+        study.plant("ill", {5: 4})
+        study.traits["ill"] = (study.traits["ill"] > 0) * 1
+        sections["phenotypes"] = {"binary": "ill"}
+        found = study.mapped(sections, regions=study.table_of((1, 4_100_000, 5_100_000)))
+    ill = {"table and scan": ["shadow"], "table": ["binary without a scan"], "cis": []}[kind]
+    assert found.fits["status"].tolist() == ["shadow", "ok", "ok", *ill]
+    assert found.members() == {("both", 1): {"v47"}, ("inside", 1): {"v45"}}
+    assert found.variants.query("pip > 0.9 or pos < 4e6")["id"].tolist() == ["v47", "v45"]
+
+
+def test_a_task_keeps_its_finished_parts(study, monkeypatch):
+    monkeypatch.setattr(plan, "PART_SECONDS", 0.01)
+    fitted, fit_region = [], task.fit_region
+
+    def interrupted(calls, signals, *others):
+        fitted.append([one.trait for one in signals])
+        if len(fitted) == 2:
+            raise KeyboardInterrupt
+        return fit_region(calls, signals, *others)
+
+    monkeypatch.setattr(task, "fit_region", interrupted)
+    sections = {"scan": ANY | {"enabled": False}, "phenotypes": {"traits": ["other", "far"]}}
+    regions = study.table_of((1, 1, 200_000), (2, 1, 200_000))
+    with pytest.raises(KeyboardInterrupt):
+        study.mapped(sections, regions=regions)
+    found = study.mapped(sections, fresh=False, regions=regions)
+    assert fitted == [[0], [1], [1]] and found.sets["trait"].tolist() == ["other", "far"]
+
+
+def test_a_shadow_of_a_signal_outside_the_region_gets_no_set(shadowed):
+    study = shadowed
     for settings in ({}, {"p": 1e-6}):
         found = study.mapped({"scan": ANY}, fresh=False, **settings)
         assert found.fits["status"].tolist() == ["ok", "ok", "shadow", "ok"]

@@ -35,8 +35,8 @@ class Association:
         sums = dosages @ np.vstack([basis, np.ones(donors := dosages.shape[1])]).T
         self.loadings, self.means = sums[:, :-1], sums[:, -1:] / donors
         total = np.vecdot(dosages, dosages)
-        self.squares = total - donors * self.means[:, 0] ** 2
-        self.squares -= np.einsum("ij,ij->i", self.loadings, self.loadings)
+        self.explained = np.einsum("ij,ij->i", self.loadings, self.loadings)
+        self.squares = total - donors * self.means[:, 0] ** 2 - self.explained
         floor = 1e-10 * total + MIN_VARIANCE
         self.testable = self.squares > floor
         self.weights = self.testable / np.sqrt(np.maximum(self.squares, floor))
@@ -157,9 +157,7 @@ class Association:
         np.subtract(self.dosages, self.means, out=single, casting="same_kind")
         single *= self.weights.astype(np.float32)[:, None]
         # Where the covariates leave little, they would magnify what rounding left of those.
-        faint = np.flatnonzero(
-            np.einsum("ij,ij->i", self.loadings, self.loadings) > 100 * self.squares
-        )
+        faint = np.flatnonzero(self.explained > 100 * self.squares)
         single[faint] = self._directions(faint)
         return single
 

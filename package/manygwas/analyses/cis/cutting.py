@@ -83,9 +83,8 @@ class Workload:
         kept = min(variants, settings.elastic_net.screen)
         if "elastic_net" in settings.features and uses_gram(kept, donors):
             needed += NET_THREADS * 52 * kept**2  # two Gram matrices a fold, and a few more
-        return needed // 2**20 + self.is_mixed * (
-            mixed_mb(donors) + 40 * donors * variants // 2**20
-        )
+        related_mb = mixed_mb(donors) + 40 * donors * variants // 2**20
+        return needed // 2**20 + self.is_mixed * related_mb
 
     def tasks(self, seconds: np.ndarray, inputs: object) -> Iterator[Task]:
         """`inputs` is all that they depend on, beyond their step's settings."""

@@ -1,11 +1,14 @@
 """Which windows are significant across a study, and what that asks of a single test."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from scipy.optimize import brentq
 
+from manygwas.analyses.cis.parts import table_of
 from manygwas.analyses.cis.window_p import GRID
 from manygwas.compute.statistics import false_discovery_rates
 from manygwas.kernels.tails import interpolate
@@ -51,6 +54,12 @@ class Discoveries:
         by_cluster = np.full(clusters[-1] - clusters[0] + 1, np.nan)
         by_cluster[clusters[leads] - clusters[0]] = 10 ** -found.clip(0)
         return by_cluster[clusters - clusters[0]]
+
+
+def window_p_values(stems: list[Path]) -> np.ndarray:
+    """Of the planned traits, from the shards' parts."""
+    tables = (pq.read_table(table_of(stem, "units"), columns=["permutation_p"]) for stem in stems)
+    return np.hstack([table[0].to_numpy() for table in tables])
 
 
 def null_share(p: np.ndarray) -> float:

@@ -12,11 +12,12 @@ import pandas as pd
 import pyarrow as pa
 
 from manygwas.analyses.cis.layout import CisLayout
-from manygwas.analyses.cis.pairs import row_groups, write_parquet
-from manygwas.analyses.cis.tables import INDEPENDENT, PAIRS, UNITS
+from manygwas.analyses.cis.pairs import write_parquet
+from manygwas.analyses.cis.parts import row_groups
+from manygwas.analyses.cis.tables import INDEPENDENT, PAIRS, UNITS, frames_of, ids_of
 from manygwas.analyses.cis.window_p import nominal_p, strength_of
 from manygwas.errors import InputError
-from manygwas.figures.tables import blocks, plain
+from manygwas.genotypes.source import LABELS
 from manygwas.steps.provenance import FORMAT_VERSION
 from manygwas.store.export import ORDINARY, check_output, file_stems
 from manygwas.store.export_record import ExportRecord
@@ -67,7 +68,7 @@ def export_tensorqtl(
 
 class Export:
     def __init__(self, layout: CisLayout, patterns: Sequence[str]) -> None:
-        self.layout, units = layout, pd.concat(_frames(layout.units, UNITS))
+        self.layout, units = layout, pd.concat(frames_of(layout.units, UNITS))
         units = units.set_index(pd.Index(units["trait"], name=None))
         # As tensorQTL, which leaves out `end_distance` from the pairs of such a BED.
         self.are_points = bool((units["start"] == units["end"])[units["start"].notna()].all())
@@ -91,7 +92,7 @@ class Export:
         return found.assign(qval=units["storey_q"], pval_nominal_threshold=units["threshold"])
 
     def independent(self) -> pd.DataFrame:
-        signals = self._chosen(pd.concat(_frames(self.layout.independent, INDEPENDENT)))
+        signals = self._chosen(pd.concat(frames_of(self.layout.independent, INDEPENDENT)))
         return self._signals(signals).assign(rank=signals["rank"])
 
     def pairs(self, paths: Iterable[Path]) -> Iterator[pd.DataFrame]:
@@ -115,13 +116,11 @@ class Export:
 
     def trans(self) -> Iterator[pd.DataFrame]:
         schema = pa.schema([*PAIRS, ("trans_q", pa.float64())])
-        for hits in _frames(self.layout.hits, schema):
+        for hits in frames_of(self.layout.hits, schema):
             hits = self._chosen(hits[hits["trans_q"].notna()])
             found = {"variant_id": _ids(hits), "phenotype_id": hits["trait"]}
-            tests = hits[["beta", "se", "eaf"]].set_axis(["b", "b_se", "af"], axis=1)
-            yield pd.DataFrame(found | {"pval": 10 ** -hits["neg_log10_p"]}).join(
-                tests.astype("f4")
-            )
+            tests = hits[["beta", "se", "eaf"]].set_axis(["b", "b_se", "af"], axis=1).astype("f4")
+            yield pd.DataFrame(found | {"pval": 10 ** -hits["neg_log10_p"]}).join(tests)
 
     def _chosen(self, rows: pd.DataFrame) -> pd.DataFrame:
         return rows[self.units.index.get_indexer(rows["trait"]) >= 0].reset_index(drop=True)
@@ -177,26 +176,10 @@ def _finished(layout: CisLayout, note: str) -> dict[str, Any]:
     return run
 
 
-def _frames(path: Path, schema: pa.Schema) -> Iterator[pd.DataFrame]:
-    """With text as it was before it was made safe for spreadsheets."""
-    for block in blocks(path, dict(zip(schema.names, schema.types, strict=True))):
-        frame = block.to_pandas()
-        for name in {"trait", "group", "id", "best_id"}.intersection(frame):
-            frame[name] = frame[name].map(plain, na_action="ignore").astype(frame[name].dtype)
-        yield frame
-
-
 def _ids(rows: pd.DataFrame) -> pd.Series:
-    """Its tables have no other label of a variant, so one without an ID gets one."""
-    unnamed, ids = rows[rows["id"].isin([".", ""])], rows["id"].copy()
-    parts = (
-        unnamed["chrom"],
-        unnamed["pos"].astype(int),
-        unnamed["other_allele"],
-        unnamed["effect_allele"],
-    )
-    ids[unnamed.index] = [":".join(map(str, one)) for one in zip(*parts, strict=True)]
-    return ids
+    """Its tables have no other label of a variant."""
+    labels = pa.Table.from_pandas(rows[list(LABELS)], pa.schema(map(PAIRS.field, LABELS)))
+    return ids_of(labels).to_pandas().set_axis(rows.index)
 
 
 def _text(frame: pd.DataFrame, path: Path) -> None:
@@ -207,8 +190,7 @@ def _parquet(frames: Iterator[pd.DataFrame], path: Path) -> None:
     """The first frame gives the columns."""
     tables = (pa.Table.from_pandas(frame, preserve_index=False) for frame in frames)
     first = next(tables)
-    kinds = {
-        one.name: pa.string() if one.name.endswith("_id") else one.type for one in first.schema
-    }
-    schema = pa.schema(kinds.items())
+    schema = pa.schema(
+        one.with_type(pa.string()) if one.name.endswith("_id") else one for one in first.schema
+    )
     write_parquet(path, (table.cast(schema) for table in chain([first], tables)), schema)

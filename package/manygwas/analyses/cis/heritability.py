@@ -82,10 +82,7 @@ class Regression:
         parts = np.vstack([parts / self.sizes[:, None], noise])
         plain = [self.rows, *self.spread, self.probes]
         after = [*self.spread_rows, *plain]
-        before = [
-            *(self._form(one, self.times(one, self.is_sampled)) for one in self.spread),
-            *plain,
-        ]
+        before = [self._form(one, self.times(one, self.is_sampled)) for one in self.spread] + plain
         terms = np.vstack([parts, -h2 / self.rank * parts])
         traces = np.array([[np.vdot(a, b) for b in before] for a in after]) * self.scale
         variance = 2 * np.einsum("at,ab,bt->t", terms, traces, terms).clip(0)
@@ -114,9 +111,8 @@ class Regression:
         mirrored = self._form(self._covariance(self.probes)) if self.background else rows
         second, twice = np.vdot(once, mirrored), self._covariance(squared)
         third = np.vdot(twice, mirrored)
-        fourth = np.vdot(
-            twice, self._form(self._covariance(mirrored)) if self.background else twice
-        )
+        other = self._form(self._covariance(mirrored)) if self.background else twice
+        fourth = np.vdot(twice, other)
         cells = np.square(rows)
         lengths = cells.sum(axis=1)
         skewed = np.vdot(cells, rows), np.vdot(cells, squared)

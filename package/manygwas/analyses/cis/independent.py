@@ -2,9 +2,10 @@
 selection (Delaneau et al. 2017)."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,16 @@ import pyarrow.parquet as pq
 
 from manygwas.analyses.cis.config import Cis
 from manygwas.analyses.cis.cutting import Workload, run_edges
-from manygwas.analyses.cis.discoveries import Discoveries
+from manygwas.analyses.cis.discoveries import Discoveries, window_p_values
 from manygwas.analyses.cis.layout import CisLayout
+from manygwas.analyses.cis.parts import gathered_stems, in_parts
 from manygwas.analyses.cis.signals import Signal, association_of, best_signals, strongest
 from manygwas.analyses.cis.steps import SIGNALS, WINDOWS
 from manygwas.analyses.cis.tables import INDEPENDENT
 from manygwas.analyses.cis.windows import Piece, Windows
 from manygwas.config import Config
 from manygwas.steps.job import Job
-from manygwas.steps.tasks import Task
-from manygwas.system.progress import Progress
+from manygwas.steps.tasks import Schedule
 
 USUAL_ROUNDS = 4  # of permutations, for a window of one or two signals
 
@@ -34,15 +35,9 @@ class Selection:
 
 
 def plan_signals(job: Job[CisLayout]) -> None:
-    layout, shards = job.layout, job.gather(WINDOWS)
-    paths = (
-        layout.part_table(name, key, "units") for name, own in shards.items() for key in own.result
-    )
-    p = np.hstack([pq.read_table(path, columns=["permutation_p"])[0].to_numpy() for path in paths])
-    found, units = (
-        Discoveries.of(p, job.config.section(Cis).fdr),
-        pq.read_table(layout.planned_units),
-    )
+    layout, stems = job.layout, gathered_stems(job, WINDOWS)
+    found = Discoveries.of(p := window_p_values(stems), job.config.section(Cis).fdr)
+    units = pq.read_table(layout.planned_units)
     clusters = units["cluster"].to_numpy()
     units = units.filter(np.isin(clusters, clusters[p <= found.threshold]))
     job.out.significant_units.parent.mkdir(parents=True)
@@ -50,35 +45,25 @@ def plan_signals(job: Job[CisLayout]) -> None:
     tasks = []
     if len(units):
         donors = max(cohort.samples for cohort in layout.prepared().cohorts)
-        work, inputs = (
-            Workload(units, donors, job.config),
-            [[one.key for one in shards.values()], found],
-        )
+        work = Workload(units, donors, job.config)
+        inputs = [list(Schedule.load(layout, WINDOWS).keys.values()), found]
         for task in work.tasks(USUAL_ROUNDS * work.test_seconds(), inputs):
-            spec = Selection(task.spec.edges, found.signal_threshold)
-            tasks.append(Task(task.name, task.key, spec, task.cost))
+            tasks.append(replace(task, spec=Selection(task.spec.edges, found.signal_threshold)))
     job.plan(SIGNALS, tasks)
 
 
 def select_signals(job: Job[CisLayout]) -> list[str]:
-    """Gives the keys of its parts, in order."""
     spec = job.spec(Selection)
-    parts = {f"{job.key}-{rows[0]}": rows for rows in pairwise(spec.edges)}
-    progress = Progress("traits", spec.edges[-1] - spec.edges[0])
 
-    def write(key: str, out: CisLayout) -> None:
+    def write(first: int, last: int, stem: Path) -> None:
         rows = list[dict[str, Any]]()
-        for piece in windows.pieces(windows.units(*parts[key], job.layout.significant_units)):
-            for first, last in pairwise(run_edges(piece.units["cluster"])):
-                rows += selected(piece, np.arange(first, last), spec.threshold, job.config)
-        (path := out.shard_table(job.step.name, job.name, key)).parent.mkdir(parents=True)
-        pq.write_table(pa.Table.from_pylist(rows, INDEPENDENT), path)
+        for piece in windows.pieces(windows.units(first, last, job.layout.significant_units)):
+            for start, stop in pairwise(run_edges(piece.units["cluster"])):
+                rows += selected(piece, np.arange(start, stop), spec.threshold, job.config)
+        pq.write_table(pa.Table.from_pylist(rows, INDEPENDENT), stem.with_suffix(".parquet"))
 
     with Windows(job.layout, job.config) as windows:
-        for key, (first, last) in parts.items():
-            job.part(key, partial(write, key))
-            progress.advance(last - first)
-    return list(parts)
+        return list(in_parts(job, spec.edges, "traits", write))
 
 
 def selected(

@@ -27,10 +27,3 @@ class CisLayout(ScanLayout):
 
     def folds(self, cohort: int) -> Path:
         return self.private / "cis" / f"folds{cohort}.npy"
-
-    def part_table(self, shard: str, key: str, name: str) -> Path:
-        """A part's `units` or `weights`."""
-        return self.shard_table("window_features", shard, f"{key}.{name}")
-
-    def shard_table(self, step: str, shard: str, key: str) -> Path:
-        return self.root / "tasks" / step / shard / f"{key}.parquet"

@@ -12,9 +12,10 @@ import pyarrow.parquet as pq
 
 from manygwas.analyses.cis.bslmm import Posterior, stored
 from manygwas.analyses.cis.config import Cis
-from manygwas.analyses.cis.discoveries import Discoveries
+from manygwas.analyses.cis.discoveries import Discoveries, window_p_values
 from manygwas.analyses.cis.layout import CisLayout
 from manygwas.analyses.cis.pairs import join_pairs
+from manygwas.analyses.cis.parts import gathered_stems, table_of
 from manygwas.analyses.cis.plan import CisPlan
 from manygwas.analyses.cis.steps import BSLMM, PAIRS, SIGNALS, WINDOWS
 from manygwas.analyses.cis.tables import INDEPENDENT, OK, TOO_FEW_VARIANTS, UNITS
@@ -24,25 +25,26 @@ from manygwas.errors import InputError, a_few
 from manygwas.steps.job import Job, discard
 from manygwas.steps.provenance import run_record
 from manygwas.system.files import read_json, write_json
+from manygwas.system.progress import Progress
 from manygwas.tables.tsv import write_tsv
 
 
 def merge_units(job: Job[CisLayout]) -> None:
     layout, out, settings = job.layout, job.out, job.config.section(Cis)
-    parts = [(shard, key) for shard, own in job.gather(WINDOWS).items() for key in own.result]
+    stems = gathered_stems(job, WINDOWS)
 
     def read(name: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
-        return (pq.read_table(layout.part_table(*part, name), columns=columns) for part in parts)
+        return (pq.read_table(table_of(stem, name), columns=columns) for stem in stems)
 
     job.gather(BSLMM)
     if "bslmm" in settings.features:
         _require_chains(job, read("units", ["trait", "bslmm_digest"]))
-    p = np.hstack([table[0].to_numpy() for table in read("units", ["permutation_p"])])
+    p = window_p_values(stems)
     q, statuses, chains = false_discovery_rates(p), Counter[str](), Counter[str]()
     discoveries = Discoveries.of(p, settings.fdr)
 
     def finished() -> Iterator[pa.Table]:
-        places = map(place_of, count())
+        places, progress = map(place_of, count()), Progress("traits", len(p))
         for table in read("units"):
             has_weights = table["en_nonzero"].to_numpy() > 0
             own = [next(places) if has else (None, None) for has in has_weights]
@@ -55,6 +57,7 @@ def merge_units(job: Job[CisLayout]) -> None:
                 chains.update(filter(None, found["bslmm_status"]))
             statuses.update(table["status"].to_pylist())
             yield pa.table({name: table[name] for name in UNITS.names} | found, schema=UNITS)
+            progress.advance(len(table))
 
     write_tsv(out.units, finished())
     write_weights(out.cis, read("weights"))
@@ -72,9 +75,8 @@ def merge_units(job: Job[CisLayout]) -> None:
             "To try them again, add --forcerun bslmm."
         )
     tested = " groups" * bool(settings.groups)
-    significant = f", {found:,}{tested} with a cis variant at q <= 0.05" * bool(
-        settings.permutations
-    )
+    significant = f", {found:,}{tested} with a cis variant at q <= 0.05"
+    significant *= bool(settings.permutations)
     summary = f"{statuses[OK]:,} of {statuses.total():,} traits{significant}, in {layout.cis}"
     details = {"summary": summary, "statuses": statuses, "at_5%_fdr": found}
     details |= {"storey": discoveries} | _further_tables(job)
@@ -83,19 +85,15 @@ def merge_units(job: Job[CisLayout]) -> None:
 
 def _further_tables(job: Job[CisLayout]) -> dict[str, Any]:
     """The pairs and the independent signals, and what run.json says of them."""
-    place, settings, about = job.layout.shard_table, job.config.section(Cis), dict[str, Any]()
+    settings, about = job.config.section(Cis), dict[str, Any]()
     pairs = [
-        (chrom, place(PAIRS.name, shard, key))
+        (chrom, PAIRS.home(job.layout, shard) / f"{stem}.parquet")
         for shard, own in job.gather(PAIRS).items()
-        for chrom, key in own.result
+        for chrom, stem in own.result
     ]
     if settings.pairs:
         about["pairs"] = join_pairs(job, pairs)
-    signals = [
-        pq.read_table(place(SIGNALS.name, shard, key))
-        for shard, own in job.gather(SIGNALS).items()
-        for key in own.result
-    ]
+    signals = [pq.read_table(one.with_suffix(".parquet")) for one in gathered_stems(job, SIGNALS)]
     if settings.independent:
         write_tsv(job.out.independent, [INDEPENDENT.empty_table(), *signals])
         about["independent_signals"] = sum(map(len, signals))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import groupby, pairwise
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from manygwas.analyses.cis.cutting import Shard
 from manygwas.analyses.cis.layout import CisLayout
+from manygwas.analyses.cis.parts import in_parts, row_groups
 from manygwas.analyses.cis.signals import association_of, frequencies, with_methods
 from manygwas.analyses.cis.tables import PAIRS
 from manygwas.analyses.cis.windows import Piece, Windows
@@ -24,33 +25,24 @@ GROUP_ROWS = 2**18
 
 
 def write_pairs(job: Job[CisLayout]) -> list[tuple[str, str]]:
-    """Gives its files in order, each as its chromosome and its key."""
-    edges, found = job.spec(Shard).edges, []
-    progress = Progress("traits", edges[-1] - edges[0])
+    """Gives its files in order, each as its chromosome and its stem."""
     with Windows(job.layout, job.config) as windows:
-        for first, last in pairwise(edges):
-            work = partial(_write_part, job, windows, first, last)
-            found += job.part(f"{job.key}-{first}", work)
-            progress.advance(last - first)
-    return found
+        parts = in_parts(job, job.spec(Shard).edges, "traits", partial(_write_part, windows))
+    return [file for files in parts.values() for file in files]
 
 
 def join_pairs(job: Job[CisLayout], files: list[tuple[str, Path]]) -> dict[str, str]:
     """The shards' files, by chromosome and in order, as one for each. Gives the names of those."""
     stems = file_stems(list(dict.fromkeys(chrom for chrom, _ in files)))
     names = {chrom: f"chr{stem}.parquet" for chrom, stem in stems.items()}
+    progress = Progress("chromosomes of pairs", len(names))
     for chrom, own in groupby(files, lambda file: file[0]):
         tables = (table for _, path in own for table in row_groups(path))
         write_parquet(job.out.pairs / names[chrom], tables, PAIRS)
+        progress.advance(1)
     if not files:
         write_parquet(job.out.pairs / "none.parquet", [], PAIRS)
     return names
-
-
-def row_groups(path: Path) -> Iterator[pa.Table]:
-    with pq.ParquetFile(path) as file:
-        for number in range(file.num_row_groups):
-            yield file.read_row_group(number, use_threads=False)
 
 
 def write_parquet(path: Path, tables: Iterable[pa.Table], schema: pa.Schema) -> None:
@@ -68,15 +60,13 @@ def write_parquet(path: Path, tables: Iterable[pa.Table], schema: pa.Schema) -> 
         writer.write_table(held.combine_chunks())
 
 
-def _write_part(
-    job: Job[CisLayout], windows: Windows, first: int, last: int, out: CisLayout
-) -> list[tuple[str, str]]:
+def _write_part(windows: Windows, first: int, last: int, stem: Path) -> list[tuple[str, str]]:
     found: list[tuple[str, str]] = []
     pieces = (piece for piece in windows.pieces(windows.units(first, last)) if len(piece.variants))
     for chrom, own in groupby(pieces, lambda piece: piece.units["chrom"][0]):
-        found.append((chrom, key := f"{job.key}-{first}-{len(found)}"))
+        found.append((chrom, name := f"{stem.name}-{len(found)}"))
         tables = (table for piece in own for table in _tests(piece))
-        write_parquet(out.shard_table(job.step.name, job.name, key), tables, PAIRS)
+        write_parquet(stem.with_name(f"{name}.parquet"), tables, PAIRS)
     return found
 
 

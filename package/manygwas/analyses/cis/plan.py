@@ -66,12 +66,8 @@ def plan_windows(job: Job[CisLayout]) -> None:
             np.save(out.folds(cohort), read_folds(Path(folds), layout.cohort(cohort).samples))
 
     # Not this step's own key, which the limit on inflation and GEMMA's path go into.
-    inputs: list[object] = [
-        job.after["residualize"],
-        job.after.get("build_relationship"),
-        job.digests,
-    ]
-    inputs += [config.variants.min_hwe_p] if config.variants.min_hwe_p else []
+    inputs: list[object] = [job.after["residualize"], job.after.get("build_relationship")]
+    inputs += [job.digests, *filter(None, [config.variants.min_hwe_p])]
     work = Workload(units, max(prep.cohorts[cohort].samples for cohort in cohorts), config)
     job.plan(WINDOWS, [*work.tasks(work.window_seconds(), inputs)], not settings.shard_traits)
     chains = [*work.tasks(work.chain_seconds(), inputs)] if "bslmm" in settings.features else []
@@ -220,11 +216,8 @@ def _in_order(
     """Along the genome, with those that have no position last."""
     by_name = sorted(places.chromosomes, key=chromosome_order)
     ranks = np.array([*map(by_name.index, places.chromosomes), len(by_name)])[places.chrom]
-    within_window = (
-        places.start,
-        clusters.numbers,
-        _spans(places.start, places.end, clusters.numbers)[0],
-    )
+    cluster_start, _ = _spans(places.start, places.end, clusters.numbers)
+    within_window = places.start, clusters.numbers, cluster_start
     order = np.lexsort((*within_window, units["window_end"], units["window_start"], ranks))
     keys = np.stack([ranks, units["window_start"], units["window_end"]])[:, order]
     starts = np.flatnonzero(np.r_[True, np.diff(keys).any(axis=0)])

@@ -1,9 +1,8 @@
 """The job that computes every feature but BSLMM for one shard of windows."""
 
-import logging
 from collections import Counter
 from functools import cache, partial
-from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,39 +11,27 @@ import pyarrow.parquet as pq
 from manygwas.analyses.cis.bslmm import chains
 from manygwas.analyses.cis.config import Cis
 from manygwas.analyses.cis.cutting import Shard
-from manygwas.analyses.cis.features import Columns, Kinship, ld_metric
+from manygwas.analyses.cis.features import Kinship, ld_metric
 from manygwas.analyses.cis.fitting import Trait, fit
 from manygwas.analyses.cis.heritability import Background, haseman_elston
 from manygwas.analyses.cis.layout import CisLayout
+from manygwas.analyses.cis.parts import in_parts, table_of
 from manygwas.analyses.cis.signals import Signal, association_of, best_signals, strongest
 from manygwas.analyses.cis.tables import OK, PART_UNITS, TOO_FEW_VARIANTS, WEIGHTS
 from manygwas.analyses.cis.windows import Group, Piece, Windows
 from manygwas.config import Config
 from manygwas.steps.job import Job
-from manygwas.system.progress import Progress
-
-logger = logging.getLogger(__name__)
 
 
 def window_features(job: Job[CisLayout]) -> list[str]:
-    """Gives the keys of its parts, in order."""
-    parts = {f"{job.key}-{rows[0]}": rows for rows in pairwise(job.spec(Shard).edges)}
-    pending = {key: rows for key, rows in parts.items() if not job.finished(key)}
-    if done := len(parts) - len(pending):
-        logger.info(f"{done:,} of {len(parts):,} parts were already done")
-    progress = Progress("traits", sum(last - first for first, last in pending.values()))
     with Windows(job.layout, job.config) as windows:
-        for key, (first, last) in pending.items():
-            job.make(key, partial(_write_part, job, windows, windows.units(first, last), key))
-            progress.advance(last - first)
-    return list(parts)
+        write = partial(_write_part, job, windows)
+        return list(in_parts(job, job.spec(Shard).edges, "traits", write))
 
 
-def _write_part(
-    job: Job[CisLayout], windows: Windows, units: Columns, key: str, out: CisLayout
-) -> None:
+def _write_part(job: Job[CisLayout], windows: Windows, first: int, last: int, stem: Path) -> None:
     """The units, and their weights in the same order."""
-    waiting, weights = list[Trait](), [WEIGHTS.empty_table()]
+    units, waiting, weights = windows.units(first, last), list[Trait](), [WEIGHTS.empty_table()]
     for piece in windows.pieces(units):
         signals = []
         for group in piece.groups():
@@ -63,9 +50,8 @@ def _write_part(
         scaled = found.models[-1].weights * piece.units["scale"][row]
         weights.append(pa.table([name, *labels.columns, scaled], schema=WEIGHTS))
     columns = [pa.array(units[one.name], one.type, from_pandas=True) for one in PART_UNITS]
-    (path := out.part_table(job.name, key, "units")).parent.mkdir(parents=True)
-    pq.write_table(pa.table(columns, schema=PART_UNITS), path)
-    pq.write_table(pa.concat_tables(weights), out.part_table(job.name, key, "weights"))
+    pq.write_table(pa.table(columns, schema=PART_UNITS), table_of(stem, "units"))
+    pq.write_table(pa.concat_tables(weights), table_of(stem, "weights"))
 
 
 def _describe(piece: Piece, group: Group, config: Config) -> list[Signal]:
@@ -95,12 +81,11 @@ def _describe(piece: Piece, group: Group, config: Config) -> list[Signal]:
 
 
 def _put_tests(piece: Piece, signals: list[Signal]) -> None:
+    sizes = Counter(piece.units["cluster"][signal.row] for signal in signals)
     for signal in signals:
         best = {f"best_{key}": value for key, value in signal.test.items()}
         piece.put(signal.row, {key: best[key] for key in best.keys() & piece.units.keys()})
         piece.put(signal.row, {"df": signal.test["df"]})
-    sizes = Counter(piece.units["cluster"][signal.row] for signal in signals)
-    for signal in signals:
         if piece.units["group"][signal.row] is not None:
             piece.put(signal.row, {"group_size": sizes[piece.units["cluster"][signal.row]]})
     for signal, permuted in strongest(piece, signals):

@@ -87,8 +87,7 @@ def frequencies(group: Group, variants: np.ndarray) -> Columns:
 
 
 def with_methods(piece: Piece, test: Columns) -> Columns:
-    names = np.array(
-        ["mixed-exact" if piece.relatedness else "least-squares", "saddlepoint"], object
-    )
+    usual = "mixed-exact" if piece.relatedness else "least-squares"
+    names = np.array([usual, "saddlepoint"], object)
     kept = {key: values for key, values in test.items() if key != "corrected"}
     return kept | {"method": names[test["corrected"].astype(int)]}

@@ -1,6 +1,7 @@
 """The steps of the cis windows."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 from manygwas.analyses.cis.config import Cis
@@ -64,10 +65,18 @@ PLAN = Step(
     precedes=("merge_shards",),
     mem_mb=6000,
 )
-WINDOWS = Step(
+_of_shards = partial(
+    Step,
+    layout=CisLayout,
+    settings=DECIDING,
+    mem_mb=2500,
+    minutes=15,
+    serial_blas=True,
+    planner=PLAN.name,
+)
+WINDOWS = _of_shards(
     "window_features",
     f"{HERE}.shard:window_features",
-    CisLayout,
     changes=(
         "With many donors, the elastic net works from Gram matrices and stops once its error has "
         "risen, and the traces of Haseman-Elston are in single precision.",
@@ -75,40 +84,24 @@ WINDOWS = Step(
         "A skewed trait's permutations are of the residuals of a robust regression.",
         "Permutations take dosages in 32nds.",
     ),
-    settings=DECIDING,
-    mem_mb=2500,
-    minutes=15,
     threads=lambda config: NET_THREADS if _has(config, "elastic_net") else 1,
     device=_device,
-    serial_blas=True,
-    planner=PLAN.name,
     title="Window shards",
 )
-BSLMM = Step(
+BSLMM = _of_shards(
     "bslmm",
     f"{HERE}.bslmm:run_chains",
-    CisLayout,
     # With `elsewhere` it is planned all the same, and runs only for the target bslmm_chains.
     when=lambda config: _has(config, "bslmm") and not config.section(Cis).bslmm.elsewhere,
     requires=require_gemma,
     settings=(*DECIDING, "cis.bslmm.program"),
-    mem_mb=2500,
-    minutes=15,
     threads=4,
-    serial_blas=True,
-    planner=PLAN.name,
     title="BSLMM shards",
 )
-PAIRS = Step(
+PAIRS = _of_shards(
     "write_pairs",
     f"{HERE}.pairs:write_pairs",
-    CisLayout,
     when=lambda config: _asks(config, "pairs"),
-    settings=DECIDING,
-    mem_mb=2500,
-    minutes=15,
-    serial_blas=True,
-    planner=PLAN.name,
     title="Pair shards",
 )
 PLAN_SIGNALS = Step(
@@ -118,14 +111,12 @@ PLAN_SIGNALS = Step(
     when=lambda config: _asks(config, "independent"),
     settings=("cis.fdr",),
 )
-SIGNALS = Step(
+SIGNALS = _of_shards(
     "select_signals",
     f"{HERE}.independent:select_signals",
-    CisLayout,
     when=PLAN_SIGNALS.when,
-    mem_mb=2500,
+    settings=(),  # its tasks' keys hold those of the windows
     minutes=30,
-    serial_blas=True,
     planner=PLAN_SIGNALS.name,
     title="Signal shards",
 )

@@ -1,11 +1,19 @@
-"""The columns of the tables in cis/."""
+"""The columns of the tables in cis/, and reading them."""
 
 import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from manygwas.figures.tables import blocks, plain
 from manygwas.genotypes.source import LABELS, VARIANT_SCHEMA
 from manygwas.steps.provenance import FORMAT_VERSION
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 OK = "ok"  # the status of a trait that has features, or of a chain that ended well
 TOO_FEW_VARIANTS = "too few variants"
@@ -44,3 +52,19 @@ PAIRS = _schema(["trait", *_TEST]).with_metadata(
 WEIGHTS = pa.schema(
     [("trait", pa.string()), *VARIANT_SCHEMA, ("file", pa.int64()), ("weight", pa.float64())]
 )
+
+
+def ids_of(labels: pa.Table) -> pa.ChunkedArray:
+    """For programs that know a variant by its ID alone, so one without an ID gets one."""
+    names = ("chrom", "pos", "other_allele", "effect_allele")
+    made = pc.binary_join_element_wise(*(labels[name].cast(pa.string()) for name in names), ":")
+    return pc.if_else(pc.is_in(labels["id"], pa.array([".", ""])), made, labels["id"])
+
+
+def frames_of(path: Path, schema: pa.Schema) -> Iterator["pd.DataFrame"]:
+    """A TSV file in blocks, with text as it was before it was made safe for spreadsheets."""
+    for block in blocks(path, dict(zip(schema.names, schema.types, strict=True))):
+        frame = block.to_pandas()
+        for name in (one.name for one in schema if one.type == pa.string()):
+            frame[name] = frame[name].map(plain, na_action="ignore").astype(frame[name].dtype)
+        yield frame

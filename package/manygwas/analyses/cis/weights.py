@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from manygwas.analyses.cis.tables import ids_of
 from manygwas.tables.tsv import write_tsv
 
 FILE_TRAITS = 100
@@ -39,11 +40,5 @@ def _wide(traits: list[pa.Table]) -> pa.Table:
     matrix = np.zeros((len(traits), len(first)))
     matrix[np.repeat(np.arange(len(traits)), [*map(len, traits)]), rows.ravel()] = long["weight"]
     labels = long.select(LABELS).take(first)
-    parts = [
-        pc.cast(labels[name], pa.string())
-        for name in ("chrom", "pos", "other_allele", "effect_allele")
-    ]
-    unnamed = pc.is_in(labels["id"], pa.array([".", ""]))
-    ids = pc.if_else(unnamed, pc.binary_join_element_wise(*parts, ":"), labels["id"])
     names = [re.sub(r"\s", "_", one["trait"][0].as_py()) for one in traits]
-    return pa.Table.from_arrays([ids, *labels.columns[1:], *matrix], [*LABELS, *names])
+    return pa.Table.from_arrays([ids_of(labels), *labels.columns[1:], *matrix], [*LABELS, *names])

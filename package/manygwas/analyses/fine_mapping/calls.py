@@ -31,14 +31,14 @@ class Calls(ExitStack):
         return ((rows, load()) for rows, load in self._blocks)
 
     def read(self, variants: pa.Table, reader_of: Callable[[int], Reader], samples: int) -> None:
-        """`variants` are rows of the index, with their `file`. A block has one, and one `chrom`."""
+        """Adds rows of the index, with their `file`. A block has one, and one `chrom`."""
         height = int(np.clip(BLOCK_CALLS // samples, 16, BLOCK_VARIANTS))
-        for (file, _), run in groupby(
-            zip(*variants.select(["file", "chrom"]).to_pydict().values(), strict=True)
-        ):
-            own = variants.slice(self.variants, len([*run]))
+        keys, first = zip(*variants.select(["file", "chrom"]).to_pydict().values(), strict=True), 0
+        for (file, _), run in groupby(keys):
+            own = variants.slice(first, len([*run]))
             for top in range(0, len(own), height):
                 self.add(read_in_any_order(reader_of(file), own[top : top + height]))
+            first += len(own)
 
     def add(self, block: Block) -> None:
         rows = slice(self.variants, self.variants + len(block))

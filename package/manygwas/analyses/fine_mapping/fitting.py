@@ -10,9 +10,9 @@ import torch
 from manygwas.analyses.fine_mapping.calls import Calls
 from manygwas.analyses.fine_mapping.config import FineMapping
 from manygwas.analyses.fine_mapping.linkage import (
-    Linkage,
     Matrix,
     Pattern,
+    RegionLd,
     cohort_sums,
     wants_matrix,
 )
@@ -71,7 +71,7 @@ def fit_region(
 
 def _batches(
     calls: Calls, signals: Sequence[Signal], tester: Tester, effects: int
-) -> Iterator[tuple[Linkage, list[Signal]]]:
+) -> Iterator[tuple[RegionLd, list[Signal]]]:
     def present(signal: Signal) -> np.ndarray:
         return ~np.isnan(tester.cohort.read_residuals(np.array([signal.trait]))[0])
 
@@ -97,16 +97,15 @@ def _batches(
             others += [(number, one) for one in own]
     if len(groups) > 1 or weighted:  # each may bring a basis of its own
         size = min(size, max(1, panel_traits(calls.samples, len(basis), complete=False) // 4))
-    for batch in (
-        one[n : n + size] for one in (others, weighted) for n in range(0, len(one), size)
-    ):
+    batches = (one[n : n + size] for one in (others, weighted) for n in range(0, len(one), size))
+    for batch in batches:
         patterns = {
             n: Pattern.of(calls, projection(one), backend, whole) for n, one in dict(batch).items()
         }
-        yield Linkage(calls, backend, [patterns[n] for n, _ in batch]), [one for _, one in batch]
+        yield RegionLd(calls, backend, [patterns[n] for n, _ in batch]), [one for _, one in batch]
 
 
-def _traits(linkage: Linkage, batch: Sequence[Signal], tester: Tester) -> susie.Traits:
+def _traits(linkage: RegionLd, batch: Sequence[Signal], tester: Tester) -> susie.Traits:
     """Each has a variance of 1, and as many samples as its covariates leave it."""
     tensor, patterns = tester.backend.tensor, linkage.patterns[: len(batch)]
     df = tensor(np.array([[float(one.projection.df)] for one in patterns]))
@@ -131,8 +130,8 @@ def _traits(linkage: Linkage, batch: Sequence[Signal], tester: Tester) -> susie.
 
 
 def _logistic_traits(
-    linkage: Linkage, batch: Sequence[Signal], tester: Tester, effects: int
-) -> tuple[Linkage, susie.Traits]:
+    linkage: RegionLd, batch: Sequence[Signal], tester: Tester, effects: int
+) -> tuple[RegionLd, susie.Traits]:
     calls, backend, found = linkage.calls, linkage.backend, []
     for pattern, one in zip(linkage.patterns, batch, strict=True):
         tested = np.isfinite(np.asarray(one.t))
@@ -143,11 +142,11 @@ def _logistic_traits(
     length = calls.samples + 10 * effects * z.nan_to_num_().square().amax(1)
     cross, is_exact = z * length.sqrt()[:, None], torch.zeros_like(length, dtype=torch.bool)
     traits = susie.Traits(cross, length, length + 1, is_exact, prior, backend.tensor(penalty))
-    return Linkage(calls, backend, [one.pattern for one in found]), traits
+    return RegionLd(calls, backend, [one.pattern for one in found]), traits
 
 
 def _read_off(
-    fit: susie.Fit, place: int, signal: Signal, linkage: Linkage, settings: FineMapping
+    fit: susie.Fit, place: int, signal: Signal, linkage: RegionLd, settings: FineMapping
 ) -> Fitted:
     sweeps, host = int(fit.sweeps[place]), linkage.backend.host
     samples = linkage.patterns[place].projection.samples
@@ -171,7 +170,7 @@ def _read_off(
     return Fitted(signal, OK, samples, sweeps, float(fit.noise[place]), pip, sets)
 
 
-def _r2_with_best(signal: Signal, place: int, linkage: Linkage) -> np.ndarray:
+def _r2_with_best(signal: Signal, place: int, linkage: RegionLd) -> np.ndarray:
     t, lead, backend = np.asarray(signal.t), np.zeros((1, linkage.calls.variants)), linkage.backend
     lead[0, np.nanargmax(np.abs(t))] = 1
     [r] = backend.host(linkage.times(backend.tensor(lead), backend.tensor(np.array([place]))))

@@ -18,6 +18,3 @@ class FineMappingLayout(LociLayout, CisLayout):
     def fine_mapped(self, name: str) -> Path:
         """One of `tables.SCHEMAS`."""
         return self.fine_mapping / f"{name}.tsv{'.gz' * (name in ('variants', 'coloc'))}"
-
-    def task_table(self, task: str, name: str) -> Path:
-        return self.root / "tasks" / "fit_regions" / task / f"{name}.parquet"

@@ -98,6 +98,12 @@ def _described(
     return Pattern(projection, mean, scale), along
 
 
+def directions(calls: Calls, variants: np.ndarray, projection: Projection) -> np.ndarray:
+    """Of some, in increasing order: what the covariates leave, with a length of 1."""
+    residuals, squares = projection.variant_residuals(calls.dosages(variants))
+    return residuals / np.sqrt(squares)[:, None]
+
+
 def wants_matrix(variants: int, samples: int, traits: int, patterns: int, unit: int) -> bool:
     """For the traits of one pattern, from rough times in nanoseconds for each variant. Without a
     matrix, all patterns share the passes over the genotypes."""
@@ -106,7 +112,7 @@ def wants_matrix(variants: int, samples: int, traits: int, patterns: int, unit: 
     return 8 * variants**2 <= MATRIX_BYTES and matrix < passes
 
 
-class Linkage:
+class RegionLd:
     """Of some traits, which are known by their places in `patterns`."""
 
     def __init__(self, calls: Calls, backend: Backend, patterns: Sequence[Pattern]) -> None:
@@ -116,14 +122,12 @@ class Linkage:
         """(traits, variants). `residuals` (traits, samples) are free of covariates and 0 where
         absent, and these are their correlations if they have a length of 1."""
         mean, scale = self._constants(traits)
-        sums = self._passes.over_samples(self.backend.tensor(residuals.T), mean)
-        return sums.mul_(scale).T.contiguous()
+        return self._passes.over_samples(self.backend.tensor(residuals), mean) * scale
 
     def times(self, effects: Tensor, traits: Tensor) -> Tensor:
         """Each row of `effects` (traits, variants), times its trait's correlation matrix."""
         mean, scale = self._constants(places := traits.tolist())
-        values = self._passes.over_variants(scale.mul_(effects.T), mean)
-        fitted = self.backend.host(values.T.contiguous())
+        fitted = self.backend.host(self._passes.over_variants(scale.mul_(effects), mean))
         for pattern in {id(self.patterns[n]): self.patterns[n] for n in places}.values():
             own = [row for row, trait in enumerate(places) if self.patterns[trait] is pattern]
             fitted[own] = pattern.freed(fitted[own])
@@ -142,25 +146,24 @@ class Linkage:
         return lowest
 
     def _between(self, trait: int, one: np.ndarray, other: np.ndarray) -> Tensor:
-        def directions(variants: np.ndarray) -> Tensor:
-            projection = self.patterns[trait].projection
-            residuals, squares = projection.variant_residuals(self.calls.dosages(variants))
-            return self.backend.tensor(residuals / np.sqrt(squares)[:, None])
-
-        return (first := directions(one)) @ (first if other is one else directions(other)).T
+        both = [one] if other is one else [one, other]
+        found = [directions(self.calls, some, self.patterns[trait].projection) for some in both]
+        return self.backend.tensor(found[0]) @ self.backend.tensor(found[-1]).T
 
     @cached_property
     def _passes(self) -> Decoded | Packed:
-        fits = self.calls.variants * self.calls.samples // 4 <= MATRIX_BYTES
-        return (fits and Packed.of(self.calls, self.backend)) or Decoded(self.calls, self.backend)
+        """Either may take the memory that a matrix would."""
+        cells = self.calls.variants * self.calls.samples
+        packed = cells // 4 <= MATRIX_BYTES and Packed.of(self.calls, self.backend)
+        return packed or Decoded(self.calls, self.backend, holds=8 * cells <= MATRIX_BYTES)
 
     def _constants(self, traits: Sequence[int]) -> tuple[Tensor, Tensor]:
-        """Each is (variants, traits)."""
+        """Each is (traits, variants)."""
         own = [self.patterns[trait] for trait in traits]
-        return torch.stack([one.mean for one in own], 1), torch.stack([one.scale for one in own], 1)
+        return torch.stack([one.mean for one in own]), torch.stack([one.scale for one in own])
 
 
-class Matrix(Linkage):
+class Matrix(RegionLd):
     """Of any number of traits with the same samples."""
 
     def __init__(

@@ -101,9 +101,8 @@ def _regressed(cases: np.ndarray, offset: np.ndarray, design: np.ndarray, leads:
     for _ in range(MOST_STEPS):
         risks = expit(offset + beta @ design)
         gradient = design @ (cases - risks) - ridge * beta
-        step = np.linalg.solve(
-            (design * (risks * (1 - risks))) @ design.T + np.diag(ridge), gradient
-        )
+        information = (design * (risks * (1 - risks))) @ design.T + np.diag(ridge)
+        step = np.linalg.solve(information, gradient)
         while step @ gradient > LEAST_GAIN and (found := loss(beta + step)) >= least:
             step /= 2
         if not step @ gradient > LEAST_GAIN:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from manygwas.analyses.cis.parts import gathered_stems, row_groups, table_of
 from manygwas.analyses.cis.positions import whole
 from manygwas.analyses.fine_mapping.config import CIS, LOCI, FineMapping, kind_of, signal_p
 from manygwas.analyses.fine_mapping.layout import FineMappingLayout
@@ -28,19 +29,22 @@ from manygwas.errors import a_few
 from manygwas.steps.job import Job
 from manygwas.steps.provenance import run_record
 from manygwas.system.files import write_json
+from manygwas.system.progress import Progress
 from manygwas.tables.tsv import write_tsv
 
 
 def merge_regions(job: Job[FineMappingLayout]) -> None:
     layout, out, settings = job.layout, job.out, job.config.section(FineMapping)
-    tasks, counts = list(job.gather(FIT)), Counter[str]()
+    stems, counts = gathered_stems(job, FIT), Counter[str]()
 
     def read(name: str) -> Iterator[pa.Table]:
         yield SCHEMAS[name].empty_table()
-        for task in tasks:
-            with pq.ParquetFile(layout.task_table(task, name)) as file:
-                counts[name] += file.metadata.num_rows
-                yield from (pa.table(batch) for batch in file.iter_batches())
+        progress = Progress(f"parts of {name}", len(stems))
+        for stem in stems:
+            for table in row_groups(table_of(stem, name)):
+                counts[name] += len(table)
+                yield table
+            progress.advance(1)
 
     for name in ("regions", "fits", "sets", "variants", *("coloc", "signals") * settings.coloc):
         write_tsv(out.fine_mapped(name), read(name))
@@ -52,13 +56,10 @@ def merge_regions(job: Job[FineMappingLayout]) -> None:
     statuses = Counter(one for table in read("fits") for one in table["status"].to_pylist())
     fitted = (table.filter(pc.equal(table["status"], OK)) for table in read("fits"))
     methods = {one for table in fitted for one in table["method"].to_pylist()}
-    regions, drawn = (
-        pa.concat_tables(read("regions")).to_pylist(),
-        plots["region"].unique().to_pylist(),
-    )
-    pq.write_table(
-        _genes(job, [one for one in regions if one["region"] in drawn]), out.regional_genes
-    )
+    regions = pa.concat_tables(read("regions")).to_pylist()
+    names = set(plots["region"].to_pylist())
+    drawn = [one for one in regions if one["region"] in names]
+    pq.write_table(_genes(job, drawn), out.regional_genes)
     summary = f"{counts['sets']:,} credible sets from {statuses[OK]:,} fits in {len(regions):,} "
     summary += "regions" + f", {counts['coloc']:,} pairs colocalised" * settings.coloc
     details = {

@@ -16,29 +16,31 @@ from manygwas.kernels.rounded import InIntegers, Plane, Rounded
 
 TILE_CELLS = 2**19
 LIMBS = 4  # which leave 1e-9 of a factor
+Tile = tuple[slice, slice, Tensor, Tensor | None]  # its variants, its samples, dosages and gaps
 
 
-@dataclass(frozen=True)
 class Decoded:
-    """In float64. The factors and `mean` have a column for each trait."""
+    """In float64. The factors and `mean` have a row for each trait."""
 
-    calls: Calls
-    backend: Backend
+    def __init__(self, calls: Calls, backend: Backend, holds: bool = False) -> None:
+        """If it `holds` the tiles, they are decoded only once."""
+        self.calls, self.backend = calls, backend
+        self._held = [*tiles(calls, backend)] if holds else None
 
     def over_samples(self, values: Tensor, mean: Tensor) -> Tensor:
         sums = torch.zeros_like(mean)
-        for rows, columns, tile, gaps in tiles(self.calls, self.backend):
-            sums[rows].addmm_(tile, values[columns])
+        for rows, columns, tile, gaps in self._held or tiles(self.calls, self.backend):
+            sums[:, rows].addmm_(values[:, columns], tile.T)
             if gaps is not None:
-                sums[rows].addcmul_(gaps @ values[columns], mean[rows])
+                sums[:, rows].addcmul_((gaps @ values[:, columns].T).T, mean[:, rows])
         return sums
 
     def over_variants(self, weights: Tensor, mean: Tensor) -> Tensor:
-        values = weights.new_zeros(self.calls.samples, weights.shape[1])
-        for rows, columns, tile, gaps in tiles(self.calls, self.backend):
-            values[columns].addmm_(tile.T, weights[rows])
+        values = weights.new_zeros(len(weights), self.calls.samples)
+        for rows, columns, tile, gaps in self._held or tiles(self.calls, self.backend):
+            values[:, columns].addmm_(weights[:, rows], tile)
             if gaps is not None:
-                values[columns] += gaps.T @ (mean[rows] * weights[rows])
+                values[:, columns] += (gaps.T @ (mean[:, rows] * weights[:, rows]).T).T
         return values
 
 
@@ -66,28 +68,25 @@ class Packed:
         factors = self._rounded(values)
         sums = self._called(factors, True)
         if self.matrix.has_gaps:
-            sums.addcmul_(self.matrix.plane_sums(Plane.GAPS, factors, True), mean.T - 1)
-        return sums.T
+            sums.addcmul_(self.matrix.plane_sums(Plane.GAPS, factors, True), mean - 1)
+        return sums
 
     def over_variants(self, weights: Tensor, mean: Tensor) -> Tensor:
         values = self._called(self._rounded(weights), False)
         if self.matrix.has_gaps:
             values += self.matrix.plane_sums(Plane.GAPS, self._rounded(weights * (mean - 1)), False)
-        return values.T
+        return values
 
     def _called(self, factors: Rounded, over_samples: bool) -> Tensor:
         others = self.matrix.plane_sums(Plane.OTHERS, factors, over_samples)
         return 2 * factors.values.sum(1, True) - others
 
     @staticmethod
-    def _rounded(columns: Tensor) -> Rounded:
-        limbs = torch.full((columns.shape[1],), LIMBS, device=columns.device)
-        return Rounded.of(columns.T.contiguous(), limbs, torch.float64)
+    def _rounded(rows: Tensor) -> Rounded:
+        return Rounded.of(rows, torch.full((len(rows),), LIMBS, device=rows.device), torch.float64)
 
 
-def tiles(
-    calls: Calls, backend: Backend, samples: np.ndarray | None = None
-) -> Iterator[tuple[slice, slice, Tensor, Tensor | None]]:
+def tiles(calls: Calls, backend: Backend, samples: np.ndarray | None = None) -> Iterator[Tile]:
     """Dosages in float64, with 0 for a missing call, and a sparse matrix that marks those."""
     for rows, block in calls if samples is None or len(samples) else ():
         chosen = block.signed if samples is None else block.signed.take(samples, 1)

@@ -1,7 +1,7 @@
 """The regions: from the scan's loci, from the cis windows, or from the user's table."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
-from manygwas.analyses.loci.shadows import REACH_BP
 from manygwas.errors import InputError
 from manygwas.figures.tables import INTEGER, TEXT, blocks, plain
 from manygwas.genotypes.chromosomes import chromosome_name
@@ -26,15 +25,21 @@ class Region:
     loci: list[int] = field(default_factory=list)
     capped: str | None = None  # what the limit on its size did to it
     shadowed: list[int] = field(default_factory=list)  # the traits that have only shadows here
-    # For any other trait with a shadow here, its index variants outside: by position at first, and
-    # then among the planned variants.
-    neighbours: dict[int, list[int]] = field(default_factory=dict)
-    first: int = 0  # among the planned variants
+    first: int = 0  # among the planned variants, as are the rest
     last: int = 0
+    reach: tuple[int, int] = (0, 0)  # the first and last of those that could cast a shadow here
+    # With a scan, only a trait's own index variants are tried.
+    neighbours: dict[int, list[int]] | None = None
 
     @staticmethod
     def at(chrom: str, start: int, end: int, traits: list[int] | None = None) -> "Region":
         return Region(f"{chrom}:{start}-{end}", chrom, start, end, traits)
+
+    def outside(self, traits: Iterable[int]) -> np.ndarray:
+        """The variants that could cast a shadow here, for any of these traits."""
+        if self.neighbours is None:
+            return np.r_[self.reach[0] : self.first, self.last : self.reach[1]]
+        return np.unique([row for one in traits for row in self.neighbours.get(one, ())])
 
 
 @dataclass(frozen=True)
@@ -82,12 +87,8 @@ def read_loci(clumps: Path, traits: list[str]) -> dict[str, list[Locus]]:
         for row in block.to_pylist():
             if row["test"] not in (None, "main"):  # only a variant's own effect is fine-mapped
                 continue
-            loci, number, start, end = (
-                found[plain(row["chrom"])],
-                row["locus"],
-                row["start"],
-                row["end"],
-            )
+            loci, number = found[plain(row["chrom"])], row["locus"]
+            start, end = row["start"], row["end"]
             one = loci.get(number) or Locus(number, start, end, [])
             loci[number] = replace(one, start=min(one.start, start), end=max(one.end, end))
             own = one.shadows if row["shadow_of"] else one.indexes
@@ -99,24 +100,17 @@ def around(
     chrom: str, loci: list[Locus], positions: np.ndarray, flank: int, most: int
 ) -> Iterator[Region]:
     """Loci with their flanks, merged where they overlap, in regions of at most `most` variants."""
-    by_trait = defaultdict(list)
-    for pos, trait in (index for locus in loci for index in locus.indexes):
-        by_trait[trait].append(pos)
 
     def rows(start: int, end: int) -> tuple[int, int]:
         return int(positions.searchsorted(start)), int(positions.searchsorted(end, "right"))
-
-    def beside(trait: int, start: int, end: int) -> list[int]:
-        return [pos for pos in by_trait[trait] if 0 < max(start - pos, pos - end) <= REACH_BP]
 
     def region(own: list[Locus], start: int, end: int, capped: str | None) -> Iterator[Region]:
         traits = {trait for locus in own for pos, trait in locus.indexes if start <= pos <= end}
         shaded = {trait for locus in own for pos, trait in locus.shadows if start <= pos <= end}
         if traits or shaded:
             found = Region.at(chrom, start, end, sorted(traits))
-            neighbours = {trait: beside(trait, start, end) for trait in sorted(shaded & traits)}
-            found = replace(found, shadowed=sorted(shaded - traits), neighbours=neighbours)
-            yield replace(found, loci=[locus.number for locus in own], capped=capped)
+            numbers, shadowed = [locus.number for locus in own], sorted(shaded - traits)
+            yield replace(found, loci=numbers, capped=capped, shadowed=shadowed)
 
     def limited(own: list[Locus], start: int, end: int, capped: str | None) -> Iterator[Region]:
         (first, last), (left, right) = rows(start, end), rows(own[0].start, own[-1].end)

@@ -111,6 +111,16 @@ class Tester:
         self, calls: Calls, variants: pa.Table, traits: Sequence[int] | None
     ) -> Iterator[Signal]:
         """`variants` are those of the calls. Without `traits`, all that passed QC are tested."""
+        for signal in self.scan(calls, variants, traits):
+            if signal.method == METHODS["linear"] and not self._plan:
+                chrom = variants["chrom"][0].as_py()
+                signal = self._decorrelated(signal, calls, self._related(chrom))
+            yield signal
+
+    def scan(
+        self, calls: Calls, variants: pa.Table, traits: Sequence[int] | None
+    ) -> Iterator[Signal]:
+        """The same, but by least squares for a mixed trait that has no null model."""
         by_panel = defaultdict(list)
         for trait in np.flatnonzero(self._panels >= 0).tolist() if traits is None else traits:
             by_panel[int(self._panels[trait])].append(trait)
@@ -147,8 +157,6 @@ class Tester:
                     z, se = np.abs(t[row]), self.backend.host(tests.by_test["se"][row])
                     if ((z >= LARGE_Z) & (z * z * se > LARGE_EFFECT)).any():
                         signal = replace(signal, method=LOGISTIC, null=(number, row, left_out))
-                if kind == "linear" and not is_modelled:
-                    signal = self._decorrelated(signal, calls, self._related(chromosomes[0]))
                 yield signal
 
     def _loaded(self, panel: int | None, which: int | tuple[int, ...]) -> LoadedPanel:
@@ -193,11 +201,8 @@ class Tester:
         classes = self.backend.host(torch.nan_to_num(squares / left).clamp_(0, 1) ** 0.25)
         factors = np.maximum.accumulate(tails.score_of(cuts.astype(float), panel.df[pattern]) ** 2)
         at = partial(np.interp, xp=np.linspace(0, 1, len(cuts)), fp=factors / 2)
-        return (
-            np.asarray(at(classes) - at(panel.least_class[row]))
-            .clip(0, MOST_PENALTY)
-            .astype(np.float32)
-        )
+        gained = np.asarray(at(classes) - at(panel.least_class[row]))
+        return gained.clip(0, MOST_PENALTY).astype(np.float32)
 
     def _decorrelated(self, signal: Signal, calls: Calls, related: Relatedness) -> Signal:
         """The mixed model's t, as the cis windows find it, for a run that has no null models."""
@@ -226,14 +231,13 @@ class Tester:
         return replace(signal, t=corrected, plain=t)
 
 
-def judged(signal: Signal, p: float, inside: int) -> Signal:
-    """By the first variants, which are those `inside` the region."""
+def judged(signal: Signal, p: float) -> Signal:
     if signal.t is None:
         return signal
-    if np.isnan(largest := np.fmax.reduce(np.abs(signal.t[:inside]))):
+    if np.isnan(largest := np.fmax.reduce(np.abs(signal.t))):
         return Signal(signal.trait, NO_VARIANTS, signal.method)
     strength = float(neg_log10_p(largest, signal.df))
     if strength < -np.log10(p) * (1 - 1e-6):
         return Signal(signal.trait, NO_SIGNAL, signal.method, strength)
-    status = ONE_VARIANT if np.isfinite(signal.t[:inside]).sum() == 1 else OK
+    status = ONE_VARIANT if np.isfinite(signal.t).sum() == 1 else OK
     return replace(signal, status=status, neg_log10_p=strength)

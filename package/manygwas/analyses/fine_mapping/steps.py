@@ -39,7 +39,10 @@ FIT = Step(
     "fit_regions",
     f"{HERE}.task:fit_regions",
     FineMappingLayout,
-    changes=("Large effects on binary traits, and skewed mixed ones, are fitted on scores.",),
+    changes=(
+        "Large effects on binary traits, and skewed mixed ones, are fitted on scores.",
+        "A shadow gets no credible set in any kind of region, however weak it is.",
+    ),
     settings=("fine_mapping", "scans", "seed", *FILTERS, "variants.min_hwe_p", *VARIANT_LISTS),
     mem_mb=0,
     minutes=15,

@@ -8,7 +8,7 @@ OK, NO_SIGNAL, UNFINISHED = "ok", "no signal", "not converged"
 NO_VARIANTS, ONE_VARIANT, EXHAUSTED = "no variants", "one variant", "no variance left"
 SPLIT, NEEDS_SCAN = "in files with different samples", "binary without a scan"
 SHADOW = "shadow"
-TOP_REGIONS, TOP_TRAITS = 12, 3  # that are drawn
+TOP_REGIONS = 12  # that are drawn
 
 _TEXTS = "trait trait1 trait2 region chrom id effect_allele other_allele status method capped "
 _TEXTS += "loci direction"

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
+from manygwas.analyses.cis.tables import frames_of
 from manygwas.analyses.fine_mapping.config import CIS, LOCI, FineMapping
 from manygwas.analyses.fine_mapping.layout import FineMappingLayout
 from manygwas.analyses.fine_mapping.tables import OK, SCHEMAS, SHADOW
 from manygwas.figures import axes
 from manygwas.figures.chapter import Chapter, render
-from manygwas.figures.tables import blocks, plain
 from manygwas.figures.text import p_text
 from manygwas.steps.job import Job
 from manygwas.steps.layout import Layout
@@ -60,10 +59,7 @@ def fine_mapping_chapter(job: Job[Layout]) -> Chapter:
 
 
 def _read(layout: FineMappingLayout, name: str) -> pd.DataFrame:
-    kinds = dict(zip(SCHEMAS[name].names, SCHEMAS[name].types, strict=True))
-    table = pa.concat_tables(blocks(layout.fine_mapped(name), kinds)).to_pandas()
-    texts = (key for key, kind in kinds.items() if kind == pa.string())
-    return table.assign(**{key: table[key].map(plain).astype(object) for key in texts})
+    return pd.concat(frames_of(layout.fine_mapped(name), SCHEMAS[name]), ignore_index=True)
 
 
 def _columns(table: pd.DataFrame) -> dict[str, Any]:
@@ -134,7 +130,7 @@ def _methods(settings: FineMapping, run: dict[str, Any]) -> str:
         " Binary traits with a large effect were fitted from their scores, with the LD weighted by "
         "a logistic regression on their strongest variants."
     )
-    shadows = " A trait was not fitted where it had only the shadow of a signal outside the region."
+    shadows = " No set was given to the shadow of a stronger signal outside its region."
     coloc = (
         " Every pair of sets in a region was tested for a shared variant as in coloc.susie "
         f"(Wallace 2021), with priors of {p_text(1e-4)} for each trait and {p_text(5e-6)} for "

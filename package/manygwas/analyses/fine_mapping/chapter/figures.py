@@ -21,11 +21,8 @@ def write_figures(
                 f"{labels[name]} ({name})" if name in labels else name: points
                 for name, points in region["tracks"].items()
             }
-            fields = (region[key] for key in ("chrom", "start", "end", "threshold", "lead"))
-            chrom, start, end, threshold, lead = fields
-            figure = regional_figure(
-                Regional(chrom, start, end, threshold, lead, tracks, region["genes"])
-            )
+            about = {key: region[key] for key in ("chrom", "start", "end", "threshold", "lead")}
+            figure = regional_figure(Regional(**about, tracks=tracks, genes=region["genes"]))
             save(figure, folder / f"region{number:02d}")
         if shared["traits"]:
             names = [labels.get(name, name) for name in shared["traits"]]
@@ -33,10 +30,8 @@ def write_figures(
 
 
 def _sharing(traits: list[str], signals: dict[str, Any], cells: dict[str, Any]) -> Figure:
-    rows, variants = (
-        list(map(short, traits)),
-        zip(signals["id"], signals["effect_allele"], strict=True),
-    )
+    rows = list(map(short, traits))
+    variants = zip(signals["id"], signals["effect_allele"], strict=True)
     columns = [f"{short(name, 24)} ({short(allele, 6)})" for name, allele in variants]
     left, bottom = (0.07 * max(map(len, labels)) for labels in (rows, columns))
     size = max(2.6, 0.5 + left + 0.17 * len(columns)), 0.8 + bottom + 0.17 * len(rows)
