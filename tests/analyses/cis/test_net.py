@@ -156,9 +156,11 @@ def test_a_batch_changes_no_fit_and_both_solvers_agree(monkeypatch):
         replace(one, folds=one.folds[[0, 1, 2, 3, 4, 10]], screen=40)
         for one in (unit(1, 30, 60), unit(2, 36, 45))
     ]
-    together, [alone] = (cross_fit(some, solver("torch", True), 99) for some in (units, units[1:]))
+    for one in units:  # between variants in perfect LD, each solver shares a weight in its own way
+        one.dosages[:] += np.random.default_rng(0).uniform(-0.2, 0.2, one.dosages.shape)
+    together, [alone] = (cross_fit(some, solver("torch"), 99) for some in (units, units[1:]))
     np.testing.assert_allclose(alone.predicted, together[1].predicted, atol=1e-10)
-    for ours, compiled in zip(together, cross_fit(units, solver("compiled", True)), strict=True):
+    for ours, compiled in zip(together, cross_fit(units, solver("compiled")), strict=True):
         assert ours.features()["en_r2"] == pytest.approx(compiled.features()["en_r2"], abs=5e-3)
         assert ours.features()["en_mean_nonzero"] > 1
 
