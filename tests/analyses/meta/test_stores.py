@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from combining import assert_plain, combine, every_test, refusal, table
+from combining import assert_plain, combine, every_test, manifests, refusal, simulated, table
 from everything import without_figures
 from manygwas import InputError, open_results
 from manygwas.analyses.meta import planner
@@ -139,6 +139,16 @@ def test_a_study_that_becomes_outdated_stops_the_next_run(scans, tmp_path):
     (tmp_path / "c/OUTDATED.txt").write_text(EARLIER_SCAN)
     with pytest.raises(InputError, match=r"meta\.studies\.c: the scan in .* is outdated"):
         combine(tmp_path, studies, fresh=False)
+
+
+def test_other_studies_replace_a_meta_analysis_only_on_purpose(scans, tmp_path):
+    combine(tmp_path, scans)
+    others = manifests(tmp_path, [simulated(0), simulated(1)])
+    with pytest.raises(InputError, match=r"of other studies: 'a', 'b', 'c'.*delete .*run\.json"):
+        combine(tmp_path, others, fresh=False)
+    assert open_results(tmp_path / "meta").studies == list(scans)
+    (tmp_path / "meta/run.json").unlink()
+    assert combine(tmp_path, others, fresh=False).traits == ["y"]
 
 
 def test_shards_panels_and_stores_change_no_number(scans, folder, tmp_path, monkeypatch):

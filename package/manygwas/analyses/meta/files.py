@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from manygwas.analyses.meta.config import Meta
 from manygwas.analyses.meta.inputs import listed_traits, manifests
 from manygwas.analyses.meta.layout import MetaLayout
-from manygwas.analyses.meta.outside_tests import Tests, outside_tests
+from manygwas.analyses.meta.outside_tests import RowRun, outside_tests
 from manygwas.analyses.meta.sources import Piece, Survey
 from manygwas.analyses.meta.steps import READ
 from manygwas.errors import Causes, InputError
@@ -114,7 +114,7 @@ class StoredRows(Rows):
         )
         self.pieces: list[Piece] = []
         self._labels: list[pa.Table] = []
-        self._dropped, self._runs = Counter[str](), list[Tests]()
+        self._dropped, self._runs = Counter[str](), list[RowRun]()
 
     def add(self, labels: pa.Table, usable: np.ndarray, matcher: Matcher) -> np.ndarray:
         if sum(map(len, self._labels)) >= RUN_ROWS:

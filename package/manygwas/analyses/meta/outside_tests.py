@@ -20,8 +20,8 @@ FLOORS, FAR_Z = (8.2095, 8.2221), 21
 
 
 @dataclass(frozen=True)
-class Tests:
-    """Of a run of rows."""
+class RowRun:
+    """What a run of rows shows of its trait."""
 
     rows: int
     n: int
@@ -34,7 +34,7 @@ class Tests:
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
 def outside_tests(
     values: Mapping[str, np.ndarray], rows: Rows, study: Sumstats, method: str
-) -> tuple[dict[str, np.ndarray], Tests]:
+) -> tuple[dict[str, np.ndarray], RowRun]:
     """`t`, `se`, `eaf` and `n` by row. `t` is NaN where the row cannot be used."""
     absent = np.full(len(values["orientation"]), np.nan)
     eaf = values.get("eaf", absent)
@@ -75,7 +75,7 @@ def outside_tests(
     arrays = {name: one.astype(np.float32) for name, one in {"t": t, "se": se, "eaf": eaf}.items()}
     sd = variance**0.5 if variance else None
     is_standardised = is_z_alone and not (is_binary or study.variance)
-    return arrays | {"n": n}, Tests(len(t), int(n.max()), share, is_binary, sd, is_standardised)
+    return arrays | {"n": n}, RowRun(len(t), int(n.max()), share, is_binary, sd, is_standardised)
 
 
 def _widened(beta: np.ndarray, se: np.ndarray, z: np.ndarray, df: int) -> np.ndarray:

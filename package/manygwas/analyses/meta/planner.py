@@ -21,6 +21,7 @@ from manygwas.analyses.meta.studies import (
     holdings,
     may_be_related,
     repeated_people,
+    require_same_studies,
 )
 from manygwas.analyses.meta.traits import LOG_ODDS, Trait, combined_traits, trait_warnings
 from manygwas.analyses.prepare.records import FEW_CONTIGS
@@ -47,6 +48,8 @@ LAST_POSITION = 2**62
 
 def plan_meta(job: Job[MetaLayout]) -> None:
     config, settings, found = job.config, job.config.section(Meta), holdings(job)
+    if section_name(config) == "meta":  # that of strata follows their config
+        require_same_studies(job.layout, found, settings)
     with Causes() as causes:
         for cause in repeated_people(found, settings.check_overlap):
             causes.add(cause)

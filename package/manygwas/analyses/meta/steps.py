@@ -46,6 +46,7 @@ PLAN = step(
     ),
     tables=inputs.finished_records,
     reads_results=True,
+    recalls=("run.json",),
 )
 COMBINE = step(
     "combine_shard",

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations
+from itertools import chain, combinations
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from manygwas.analyses.meta.inputs import folders
 from manygwas.analyses.meta.layout import MetaLayout
 from manygwas.analyses.meta.sources import Piece, Survey
 from manygwas.analyses.meta.steps import READ
-from manygwas.errors import Causes, InputError
+from manygwas.errors import Causes, InputError, a_few
 from manygwas.steps.job import Job
 from manygwas.steps.tasks import Task
 from manygwas.store.parts import parts_of
@@ -173,6 +173,21 @@ def repeated_people(found: Sequence[Holding], check_overlap: bool) -> Iterator[s
                 f"small. Give each its own people, with samples.keep. If they are other "
                 "people after all, set `meta.check_overlap: false`."
             )
+
+
+def require_same_studies(layout: MetaLayout, found: Sequence[Holding], settings: Meta) -> None:
+    """That a finished meta-analysis here has one of these, by its name, its path or its content."""
+    run = read_json(layout.run) if layout.run.exists() else {}
+    if "studies" not in run:
+        return
+    theirs = {*run["studies"], *run["config"]["meta"]["studies"].values(), *run["contents"]}
+    ours = [*settings.order, *settings.studies.values()]
+    if theirs.isdisjoint(chain(ours, *(one.contents for one in found))):
+        raise InputError(
+            f"{layout.root} holds a finished meta-analysis of other studies: "
+            f"{a_few(run['studies'])}. Give this one another `output`. Or, to replace that one on "
+            f"purpose, delete {layout.run} and run again."
+        )
 
 
 def may_be_related(found: Sequence[Holding]) -> bool:
