@@ -1,9 +1,11 @@
 """What a VCF, BCF or BIMBAM file's genotypes become, and which files are refused."""
 
 import gzip
+import json
 import re
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pgenlib
@@ -20,6 +22,7 @@ from manygwas.genotypes.converted.vcf import VcfConverter
 from manygwas.genotypes.files import find_genotypes
 from manygwas.genotypes.index import in_folder, index_file
 from manygwas.genotypes.source import open_source
+from manygwas.system import progress
 from vcfs import COLUMNS, HEADER, bgzip, record, vcf_text, write_vcf
 
 NAN, IDS = np.nan, ["a", "b", "c"]
@@ -333,6 +336,26 @@ def test_a_vcfs_labels_are_decoded_as_a_tables_are(tmp_path, encoding):
     path.write_bytes(vcf_text(ids, [record("0/1 0/0 1/1", name="µ1", info="A=é")]).encode(encoding))
     assert (found := Converted(path)).labels["id"].tolist() == ["µ1"]
     assert open_source(found.file.file).samples().ids == ids
+
+
+def test_reading_the_rest_of_a_file_logs_its_progress(tmp_path, monkeypatch, caplog):
+    caplog.set_level("INFO")
+    monkeypatch.setattr(progress, "QUIET_SECONDS", -1)
+    monkeypatch.setattr(heads, "BUFFER_BYTES", 100)
+    (path := tmp_path / "g.vcf").write_text(GOOD * 1000)
+    assert len(list(heads.read_records(path, False, 400 * len(GOOD)))) == 600
+    assert re.search(rf"of {600 * len(GOOD):,} bytes of g.vcf read, about .* left", caplog.text)
+
+
+def test_a_copy_of_format_1_is_read_as_one_part(tmp_path):
+    found = Converted(write_vcf(tmp_path / "g.vcf", IDS, [GOOD]))
+    folder, first = Path(found.file.file.converted), np.zeros(1, int)
+    about = {key: value for key, value in vars(found.about).items() if key != "starts"}
+    (folder / "conversion.json").write_text(json.dumps(about | {"format_version": 1}))
+    (folder / "part0.npz").unlink()
+    assert (folder / "genotypes.pgen").exists() and (folder / "variants.parquet").exists()
+    with closing(found.file.reader(np.arange(3))) as reader:
+        assert (reader.read(first, first + 1).dosages(first) == found.values).all()
 
 
 def test_pgenlib_reads_joined_pieces_across_a_block(tmp_path):
