@@ -114,6 +114,8 @@ def _described(data: bytes, at: int) -> tuple[int, int, int]:
 
 
 def _number(data: bytes, at: int) -> tuple[int, int]:
+    if data[at] == 0x11:  # one byte, as nearly all are
+        return data[at + 1], at + 2
     end = at + 1 + _BYTES[data[at] & 15]
     return int.from_bytes(data[at + 1 : end], "little"), end
 

@@ -45,12 +45,11 @@ def read_records(path: Path, is_bcf: bool, offset: int) -> Generator[bytes, None
     """Lines, or a BCF's records, from that many unpacked bytes on."""
     block, rest = _block_at(path, offset)
     with _opened(path, block) as (raw, unpacking):
-        stream: Any = io.BufferedReader(unpacking, BUFFER_BYTES)
-        if is_bcf and _is_block(raw.peek(18)):
-            stream = _Blocks(raw)
-        elif unpacking is raw:
-            stream.seek(rest, io.SEEK_CUR)
+        if unpacking is raw:
+            raw.seek(rest, io.SEEK_CUR)
             rest = 0
+        in_blocks = is_bcf and unpacking is not raw and _is_block(raw.peek(18))
+        stream: Any = _Blocks(raw) if in_blocks else io.BufferedReader(unpacking, BUFFER_BYTES)
         while passed := stream.read(min(rest, BUFFER_BYTES)):
             rest -= len(passed)
         start = raw.tell()
@@ -99,6 +98,9 @@ class _Blocks:
         self.raw, self.block = raw, memoryview(b"")
 
     def read(self, size: int) -> bytes:
+        if size <= len(self.block):
+            wanted, self.block = self.block[:size], self.block[size:]
+            return bytes(wanted)
         pieces = []
         while size > len(self.block) and (start := self.raw.read(18)):
             pieces.append(self.block)
