@@ -77,7 +77,9 @@ def streamed(device, calls, traits, covariates, positions, records):
         def reader():
             return PackedReader(path, len(calls), positions, backend.staging)
 
-        [scanned] = scan_passes(scanner, reader, [request], 13, threads=3, decoders=2)
+        counts = []
+        [scanned] = scan_passes(scanner, reader, [request], 13, 3, 2, counts.append)
+    assert sum(counts) == len(records)
     return Found.joined(scanned.tests[0]).t
 
 
@@ -224,7 +226,7 @@ class OnEachDevice(unittest.TestCase):
             matrix = for_relationship(Streamed(packed, 200, *by_variant))
             space = Space(tensor(np.full((1, 200), 200**-0.5)), matrix, 16)
             whole = Linear(space, tensor(traits), tensor(np.full(2, 0.5)))
-            with mock.patch.object(ridge, "LINKAGE_VALUES", 0):
+            with mock.patch.object(ridge, "LD_VALUES", 0):
                 [fit] = linear_fits(whole, [0], tensor(np.zeros((1, 0, 200))))
             error = np.linalg.norm(fit.scores.cpu().numpy() - expected)
             assert error < 1e-3 * np.linalg.norm(expected)

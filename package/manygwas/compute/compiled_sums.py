@@ -35,17 +35,16 @@ class CompiledSums(BlockSums):
     ) -> tuple[Tensor, Callable[[], Tensor]]:
         (patterns, count), (traits, covariates) = mean.shape, operands.leak.shape
         unexplained, leaked = mean.new_empty(patterns, count), mean.new_empty(traits, count)
-        if not self._call(
+        self._call(
             "project",
             *(sums, gaps, mean, length, operands.basis_sums, operands.basis_step),
             *(operands.whitening, operands.leak, operands.members, operands.member_starts),
             *(patterns, covariates, count, CORRELATION_GRID, COORDINATE_GRID, unexplained, leaked),
-        ):
-            raise MemoryError
+        )
         return unexplained, lambda: leaked
 
-    def _call(self, function: str, *arguments: object) -> object:
+    def _call(self, function: str, *arguments: object) -> None:
         product = self._backend.product
         assert isinstance(product, CompiledProduct)
         arrays = (x.contiguous().numpy() if isinstance(x, Tensor) else x for x in arguments)
-        return product.library.call(function, *arrays)
+        product.library.call(function, *arrays)

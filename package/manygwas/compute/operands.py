@@ -27,7 +27,6 @@ class PanelOperands:
         """`read_residuals` gives rows of the cohort's residuals; `basis` is its rounded basis."""
         self.panel, self.covariates, self.backend = panel, covariates, backend
         self._read_residuals = read_residuals
-        self._float_traits: dict[int, Tensor] = {}
         integers = np.empty((len(panel.traits), basis.shape[1]), np.int32)
         self.present = np.empty((len(panel.df), basis.shape[1]), bool)
         for rows, residuals in self.residuals():
@@ -94,11 +93,8 @@ class PanelOperands:
 
     def float_traits(self, pattern: int) -> Tensor:
         """A pattern's traits on its own samples, in float64, for the tests that need them so."""
-        if pattern not in self._float_traits:
-            rows = self.read(self.panel.pattern == pattern)
-            present = torch.from_numpy(rows.compress(self.present[pattern], axis=1))
-            self._float_traits[pattern] = present.to(self.backend.device)  # waits for the copy
-        return self._float_traits[pattern]
+        rows = self.read(self.panel.pattern == pattern).compress(self.present[pattern], axis=1)
+        return torch.from_numpy(rows).to(self.backend.device)  # waits for the copy
 
     def by_trait(self, by_pattern: Tensor) -> Tensor:
         """A pattern's row for each of its traits; a single pattern is left to broadcast."""

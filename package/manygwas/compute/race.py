@@ -1,7 +1,7 @@
 """Which product a scan takes on a CPU. All give the same integers, so only speed is at stake."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -33,25 +33,20 @@ class Size:
 
 
 def fastest(usual: Product, size: Size) -> Product:
-    found = _fastest(usual, size)
-    if isinstance(found, LinkedProduct) and size.traits <= NARROW_TRAITS:
-        return replace(found, is_narrow=True)
-    return found
-
-
-def _fastest(usual: Product, size: Size) -> Product:
-    each = size.samples * (size.traits + BASIS_ROWS)
+    each, is_narrow = size.samples * (size.traits + BASIS_ROWS), size.traits <= NARROW_TRAITS
     if each < LEAST_LINKED or not library.candidates():
         return usual
     if each * size.variants >= LEAST_RACED:
-        return _raced(min(size.samples, RACED_SAMPLES), min(size.traits, RACED_TRAITS))
+        return _raced(min(size.samples, RACED_SAMPLES), min(size.traits, RACED_TRAITS), is_narrow)
     if isinstance(usual, CompiledProduct):
-        return LinkedProduct(usual.library, 0.3 if usual.library.digit_bits == 8 else 0.4)
+        return LinkedProduct(
+            usual.library, 0.3 if usual.library.digit_bits == 8 else 0.4, is_narrow
+        )
     return usual
 
 
 @cache
-def _raced(samples: int, traits: int) -> Product:
+def _raced(samples: int, traits: int, is_narrow: bool) -> Product:
     """The builds with each other, and the best with its own differences and with torch."""
     random, everyone = np.random.default_rng(0), torch.arange(samples)
     integers = random.integers(-(2**14), 2**14, (traits + BASIS_ROWS, samples), np.int32)
@@ -82,4 +77,4 @@ def _raced(samples: int, traits: int) -> Product:
                 return plain
     finally:
         torch.set_num_threads(threads)
-    return LinkedProduct(best, min(dense) * (MANY - FEW) / max(many - few, many / 2))
+    return LinkedProduct(best, min(dense) * (MANY - FEW) / max(many - few, many / 2), is_narrow)

@@ -28,7 +28,7 @@ class Pass:
 
 
 @dataclass(frozen=True)
-class Streamed:
+class Passed:
     request: Pass
     reported: list[Panel]
     tests: list[list[Tests]]  # by panel, then by block
@@ -42,8 +42,8 @@ def scan_passes(
     height: int,
     threads: int,
     decoders: int,
-    advance: Callable[[int], None] = lambda tests: None,
-) -> Generator[Streamed, None, None]:
+    advance: Callable[[int], None],
+) -> Generator[Passed, None, None]:
     local = threading.local()
 
     def read(item: tuple[Pass, int]) -> tuple[Pass, int, Any, np.ndarray]:
@@ -74,7 +74,7 @@ def scan_passes(
             advance(len(checksums))
             if sum(map(len, sums)) == len(request.variants):
                 by_panel = list(map(list, zip(*blocks, strict=True)))
-                yield Streamed(request, reported, by_panel, np.hstack(sums))
+                yield Passed(request, reported, by_panel, np.hstack(sums))
                 blocks, sums = [], []
 
 

@@ -23,7 +23,7 @@ class Signals:
         return Signals(log_factors.softmax(1), log_factors.logsumexp(1), tested)
 
 
-def posteriors(first: Signals, second: Signals, together: float = TOGETHER) -> Tensor:
+def posteriors(first: Signals, second: Signals) -> Tensor:
     """H0 to H4, as (first, second, 5). NaN for a pair that shares too few variants."""
     one, other = first.weights.double(), second.weights.double()
     overlap = one @ other.T
@@ -37,7 +37,7 @@ def posteriors(first: Signals, second: Signals, together: float = TOGETHER) -> T
         left + own.log(),
         right + theirs.log(),
         left + right + (own * theirs - overlap).clamp_(min=0).log(),
-        left + right + overlap.log() + math.log(together / ALONE**2),
+        left + right + overlap.log() + math.log(TOGETHER / ALONE**2),
     )
     too_few = torch.minimum(own, theirs) < LEAST_SHARED
     return torch.stack(logs, 2).softmax(2).masked_fill_(too_few[..., None], torch.nan)

@@ -87,8 +87,6 @@ def compiled_solve(library: Library, tolerance: float = TOLERANCE) -> Solve:
             steps = library.call(
                 "net_path", x, count, x.shape[1], x[-1].copy(), *grid, active, betas
             )
-            if steps < 0:
-                raise MemoryError
             active = active[active >= 0]
             weights = betas[:steps, : len(active)] * (one.scale[active] * one.y_length)
             predictions = weights @ others[active] + one.y_centre

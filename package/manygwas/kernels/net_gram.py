@@ -97,8 +97,6 @@ def compiled_solver(library: Library, tolerance: float = TOLERANCE) -> Solver:
                 last = int(min(lasts[n], STEPS))
                 grid = ALPHAS[n], one.lambdas[n], int(one.steps[n]), last, tolerance
                 steps = library.call("gram_path", *design, *grid, one.betas[n], one.explained[n])
-                if steps < 0:
-                    raise MemoryError
                 if steps < last:  # as in glmnet, a path ends before a step that does not converge
                     one.ends[n] = steps
                 one.accept(n, steps)

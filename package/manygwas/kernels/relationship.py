@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from manygwas.kernels.packed import calls_of_bytes
+
 WHOLE = -1  # in place of a chromosome's number: none is left out
 ROUGH = 0.02  # the relative error that a rough product may have
 Workers = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # as `map`
@@ -119,10 +121,8 @@ class Streamed:
     @cached_property
     def _fours(self) -> Tensor:
         """Each byte's four calls as one 16-byte element, which one gather moves."""
-        device = self.frequency.device
-        pairs = torch.arange(256, device=device)[:, None] >> torch.arange(0, 8, 2, device=device)
-        copies = torch.tensor([2, torch.nan, 1, 0], dtype=torch.float32, device=device)
-        return copies[pairs & 3].view(torch.complex128)[:, 0]
+        calls = calls_of_bytes(self.frequency.device).float()
+        return calls.masked_fill_(calls < 0, torch.nan).view(torch.complex128)[:, 0]
 
     @cached_property
     def _precision(self) -> Tensor:

@@ -21,7 +21,7 @@ from manygwas.kernels.relationship import Streamed
 from manygwas.kernels.solver import MAX_STEPS, Systems
 
 LD_VARIANTS, LD_SAMPLES = 256, 4096
-LINKAGE_VALUES = 50_000  # traits x samples, from which those blocks save more than they cost
+LD_VALUES = 50_000  # traits x samples, from which those blocks save more than they cost
 START_TOLERANCE = 1e-2
 SHRINK = 0.25, 0.95  # the bounds on what a step is taken to leave of the error's square
 
@@ -32,11 +32,11 @@ class WholeFit:
     def __init__(self, systems: Systems, vectors: Tensor, tolerance: float) -> None:
         assert isinstance(systems.space.relationship, Streamed)
         self._matrix, self._tolerance = systems.space.relationship, tolerance
-        self._linkage = Linkage.of(self._matrix) if vectors.numel() >= LINKAGE_VALUES else None
+        self._blocks = LdBlocks.of(self._matrix) if vectors.numel() >= LD_VALUES else None
         self._units = vectors.std(1, keepdim=True)  # which single precision might not hold
         self._fit = Ridge.start(self._matrix, systems, vectors / self._units)
         for run in systems.runs(len(vectors)):
-            self._fit[run].solve(self._matrix, systems[run], self._linkage, START_TOLERANCE)
+            self._fit[run].solve(self._matrix, systems[run], self._blocks, START_TOLERANCE)
 
     def leaving_out(self, systems: Systems) -> tuple[Tensor, Tensor]:
         """As `Systems.solve`, for models that go through the rows v once or more."""
@@ -45,21 +45,21 @@ class WholeFit:
         for run in systems.runs(len(rows)):
             fit, own = self._fit[rows[run]], systems[run]
             fit.leave_out(self._matrix, own)
-            converged.append(fit.solve(self._matrix, own, self._linkage, self._tolerance))
+            converged.append(fit.solve(self._matrix, own, self._blocks, self._tolerance))
             residuals.append(fit.residuals)
         scales = self._units[rows] / systems.noise[:, None]
         return torch.cat(residuals).mul_(scales), torch.cat(converged)
 
 
 @dataclass(frozen=True)
-class Linkage:
+class LdBlocks:
     """The eigenvalues and eigenvectors of Z'Z / samples, in blocks of neighbouring variants."""
 
     values: Tensor  # (blocks, 1, size)
     vectors: Tensor  # (blocks, size, size)
 
     @staticmethod
-    def of(matrix: Streamed) -> "Linkage":
+    def of(matrix: Streamed) -> "LdBlocks":
         """From some of the samples, since an error here costs only steps."""
         variants, stride = matrix.calls.shape
         columns = slice(0, stride, -(-4 * stride // LD_SAMPLES))
@@ -72,7 +72,7 @@ class Linkage:
             return torch.linalg.eigh(z @ z.T / some.samples)
 
         values, vectors = zip(*matrix.workers(block, range(0, variants, LD_VARIANTS)), strict=True)
-        return Linkage(torch.stack(values).clamp_(min=0)[:, None], torch.stack(vectors))
+        return LdBlocks(torch.stack(values).clamp_(min=0)[:, None], torch.stack(vectors))
 
     def inverse(self, rows: Tensor, gain: Tensor) -> Tensor:
         """Each row times the inverse of I + gain x the blocks."""
@@ -113,7 +113,7 @@ class Ridge:
         self._move(systems, systems.project(change.mul_(systems.roots)))
 
     def solve(
-        self, matrix: Streamed, systems: Systems, linkage: Linkage | None, tolerance: float
+        self, matrix: Streamed, systems: Systems, blocks: LdBlocks | None, tolerance: float
     ) -> Tensor:
         """In place. Gives whether each model's error in x fell to that share of it."""
         gain = (systems.genetic / systems.noise / matrix.kept(systems.left_out)).float()
@@ -125,7 +125,7 @@ class Ridge:
             rough = torch.ones_like(going, dtype=torch.bool)
             lacking = matrix.chromosome == systems.left_out[:, None]
             gradient = now._gradient(matrix, gain[going], rough).masked_fill_(lacking, 0)
-            wanted = linkage.inverse(gradient, weight[going]) if linkage else gradient.clone()
+            wanted = blocks.inverse(gradient, weight[going]) if blocks else gradient.clone()
             wanted.masked_fill_(lacking, 0)
             size, before = vecdot(gradient, wanted), size
             # Polak and Ribière's form, which bears with the rounding of directions.

@@ -102,10 +102,9 @@ class Systems:
         runs = (x.split(self.space.width) for x in (vectors, self.left_out, rough))
         return torch.cat([relationship.times(*run) for run in zip(*runs, strict=True)])
 
-    def solve(self, vectors: Tensor, tolerance: Tensor | float) -> tuple[Tensor, Tensor]:
+    def solve(self, vectors: Tensor, tolerance: float) -> tuple[Tensor, Tensor]:
         """x for one row v of each model, and whether its residual fell to that share of v."""
-        each = tolerance * torch.ones_like(self.noise)
-        runs = [self[run]._iterate(vectors[run], each[run]) for run in self.runs(len(vectors))]
+        runs = [self[run]._iterate(vectors[run], tolerance) for run in self.runs(len(vectors))]
         return torch.cat([run[0] for run in runs]), torch.cat([run[1] for run in runs])
 
     def spectra(
@@ -167,9 +166,7 @@ class Systems:
         image = related.mul_(self.roots).mul_(self.genetic[:, None])
         return self.project(image.addcmul_(vectors, self.noise[:, None]))
 
-    def _iterate(
-        self, vectors: Tensor, tolerance: Tensor | float
-    ) -> tuple[Tensor, Tensor, Spectrum]:
+    def _iterate(self, vectors: Tensor, tolerance: float) -> tuple[Tensor, Tensor, Spectrum]:
         """Each row stops by its own residual. The step sizes give Lanczos's tridiagonal matrix."""
         residual = self.project(self.project(vectors))
         start = residual.square().sum(1)

@@ -27,7 +27,7 @@ from manygwas.compute.equilibrium import Equilibrium
 from manygwas.compute.interaction import Interaction
 from manygwas.compute.panel import Dither, Panel
 from manygwas.compute.race import Size
-from manygwas.compute.stream import Pass, Streamed, read_block, scan_passes
+from manygwas.compute.stream import Pass, Passed, read_block, scan_passes
 from manygwas.genotypes.index import read_rows
 from manygwas.genotypes.packed import PackedBlock
 from manygwas.genotypes.source import Allocator, new_bytes
@@ -145,7 +145,7 @@ class ShardScan:
             for number, own in pending.items()
         }
 
-        def write(tested: Streamed) -> Pass:
+        def write(tested: Passed) -> Pass:
             part, panels = tested.request.label
             genotypes, selection = _digest([tested.checksums]), self.plan.keep.selection
             tile = Tile(genotypes, packed, self.file.fingerprint, selection, machine)

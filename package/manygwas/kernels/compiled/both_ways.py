@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from manygwas.kernels.compiled.library import Library
-from manygwas.kernels.compiled.planes import aligned
+from manygwas.kernels.compiled.planes import aligned, aligned_zeros
 from manygwas.kernels.product import padded
 from manygwas.kernels.relationship import Streamed
 from manygwas.kernels.rounded import BLOCK, Plane, Rounded
@@ -61,7 +61,7 @@ class _Tiles:
 
         def sums(left: int) -> Tensor:
             own = np.zeros((len(limbs), self.size + 8))  # whose rows fall in different cache sets
-            self._call("plane_sums", *self._source(left), plane, *rows, own, *own.shape)
+            self.library.call("plane_sums", *self._source(left), plane, *rows, own, *own.shape)
             return torch.from_numpy(own)[:, : self.size]
 
         return self._by_factor(factors, sums, 4)
@@ -75,9 +75,8 @@ class _Tiles:
         scales = pad(factors.scales.T, (0, spare)).double().contiguous().numpy()
 
         def sums(left: int) -> Tensor:
-            own = aligned(panels, self.size, panel, dtype=np.float64)
-            own[:] = 0
-            self._call("tabulated_sums", *self._source(left), limbs, scales, panels, own)
+            own = aligned_zeros(panels, self.size, panel, dtype=np.float64)
+            self.library.call("tabulated_sums", *self._source(left), limbs, scales, panels, own)
             return torch.from_numpy(own).mT.flatten(0, 1)[:count]
 
         return self._by_factor(factors, sums, 32)
@@ -95,10 +94,6 @@ class _Tiles:
 
         list(self.matrix.workers(add, range(0, self._width, self.size)))
         return total
-
-    def _call(self, function: str, *arguments: object) -> None:
-        if not self.library.call(function, *arguments):
-            raise MemoryError
 
     def _source(self, left: int) -> tuple[object, ...]:
         calls = self.matrix.calls.numpy()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from manygwas.kernels.compiled.library import Library
-from manygwas.kernels.compiled.planes import WORD_BITS, aligned
+from manygwas.kernels.compiled.planes import WORD_BITS, aligned, aligned_zeros
 from manygwas.kernels.product import padded, signed_digits
 
 PLANES, STEPS = 6, 64  # as in direct.c
@@ -53,7 +53,7 @@ class Codes:
         count, most = len(self.order), 2 * self.unit
         digits = -(-(self.unit**2 if folded else most).bit_length() // WORD_BITS)
         shape = -(-count * digits // PLANES), pairs, 2, PLANES, 2, width // 2
-        (kept := aligned(*shape, dtype=np.int32)).fill(0)
+        kept = aligned_zeros(*shape, dtype=np.int32)
         source = self.codes, samples, self.order, count, most, folded, digits
         self.library.call("multiply_codes", *source, weights.words, pairs, kept)
         low, high = kept.sum(-1, np.int64).transpose(2, 1, 4, 0, 3).reshape(2, 2 * pairs, -1)

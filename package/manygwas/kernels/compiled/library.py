@@ -68,6 +68,9 @@ SIGNATURES = {
     "decode_bgen": "l:ppllplplp",
     "read_pgen": "l:ipplpllplpl",
 }
+# What those that allocate give if they cannot.
+NO_MEMORY = dict.fromkeys(["choose_parents", "plane_sums", "tabulated_sums", "project"], 0)
+NO_MEMORY |= {"net_path": -1, "gram_path": -1}
 
 
 class Library:
@@ -83,7 +86,10 @@ class Library:
             code.argtypes = [_TYPES.get(letter, ctypes.c_void_p) for letter in arguments]
 
     def call(self, function: str, *arguments: Any) -> Any:
-        return getattr(self._code, function)(*map(_address, arguments))
+        result = getattr(self._code, function)(*map(_address, arguments))
+        if function in NO_MEMORY and result == NO_MEMORY[function]:
+            raise MemoryError
+        return result
 
     def _read_constants(self) -> None:
         self.strip, self.batch = self._constant("strip"), self._constant("batch")

@@ -163,8 +163,7 @@ class Calls:
         library, (variants, stride) = self.product.library, self.counts.shape
         links, shares = np.empty((variants, 1 + library.most_parents), np.int32), np.empty(variants)
         sizes = variants, self.samples, stride, PARENT_SHARE + PARENT_ENTRIES / self.samples
-        if not library.call("choose_parents", self.counts, *sizes, links, shares):
-            raise MemoryError
+        library.call("choose_parents", self.counts, *sizes, links, shares)
         return links, shares
 
     def route(self, wanted: np.ndarray) -> Route:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from manygwas.kernels.compiled.direct import Pairs
 from manygwas.kernels.compiled.library import Library
-from manygwas.kernels.compiled.planes import SPARSE, CompiledProduct, Sets, aligned
+from manygwas.kernels.compiled.planes import SPARSE, CompiledProduct, Sets, aligned, aligned_zeros
 from manygwas.kernels.product import Weights, padded, signed_digits
 
 
@@ -37,10 +37,8 @@ class Words(Weights):
             owners, found = far.T.nonzero().T.numpy()
             rests = signed_digits(integers[found, owners], 16, 1)[1]
             outliers = np.vstack([np.column_stack([found, rests]), outliers], dtype=np.int32)
-        strips = aligned(
-            -(-len(levels) * height // width), padded(samples, 64), width, dtype=np.int16
-        )
-        strips.fill(0)
+        shape = -(-len(levels) * height // width), padded(samples, 64), width
+        strips = aligned_zeros(*shape, dtype=np.int16)
         for level, words in enumerate(levels):
             source = words.contiguous().numpy(), rows, samples
             library.call("lay_words", *source, level * height, strips, strips.shape[1])
@@ -99,8 +97,8 @@ class Members:
             [one if mark else none for one, mark in zip(sets, marks, strict=True)]
             for marks in (shared, ~shared)
         )
-        weights = aligned(padded(samples, 64), padded(rows, library.strip // 4), dtype=np.int32)
-        weights.fill(0)
+        shape = padded(samples, 64), padded(rows, library.strip // 4)
+        weights = aligned_zeros(*shape, dtype=np.int32)
         for listed, integers in common:
             weights[listed.numpy(), :rows] = integers.T
         everyone = np.concatenate([listed for listed, _ in common])
@@ -117,9 +115,7 @@ class Members:
 
 def new_sums(variants: int, rows: int) -> np.ndarray:
     """Zeros, with an odd number of cache lines for each variant."""
-    sums = aligned(variants, (-(-rows // 8) | 1) * 8, dtype=np.float64)
-    sums.fill(0)
-    return sums
+    return aligned_zeros(variants, (-(-rows // 8) | 1) * 8, dtype=np.float64)
 
 
 @dataclass(frozen=True)
@@ -160,7 +156,7 @@ class Entries:
     def add_members(self, sums: np.ndarray, members: Members) -> None:
         """sums (variants, sets x rows and more) += the sums of calls over each shared set."""
         sets, (samples, lanes) = len(members.shared.starts) - 1, members.weights.shape
-        (held := aligned(sets, lanes, dtype=np.int32)).fill(0)
+        held = aligned_zeros(sets, lanes, dtype=np.int32)
         self.library.call(
             "add_members",
             *(members.weights, members.largest, members.firsts, members.owners, sets),

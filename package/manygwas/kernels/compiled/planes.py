@@ -27,6 +27,11 @@ def aligned(*shape: int, dtype: DTypeLike = np.uint8) -> np.ndarray:
     return room[-room.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
+def aligned_zeros(*shape: int, dtype: DTypeLike) -> np.ndarray:
+    (zeros := aligned(*shape, dtype=dtype)).fill(0)
+    return zeros
+
+
 def stride_of(samples: int) -> int:
     """An odd number of cache lines, so that rows do not compete for the same places in it."""
     return (-(-samples // ALIGNMENT) | 1) * ALIGNMENT
@@ -43,8 +48,7 @@ def marks_of(positions: np.ndarray, size: int) -> np.ndarray | None:
 
 def _strips(rows: np.ndarray, groups: int, strip: int) -> np.ndarray:
     """(strips, groups, rows of a strip), where a group is 4 bytes of a row as one int32."""
-    strips = aligned(-(-len(rows) // strip), groups, strip, dtype=np.int32)
-    strips.fill(0)
+    strips = aligned_zeros(-(-len(rows) // strip), groups, strip, dtype=np.int32)
     for target, top in zip(strips, range(0, len(rows), strip), strict=True):
         some = rows[top : top + strip].view(np.int32)
         target[: some.shape[1], : len(some)] = some.T

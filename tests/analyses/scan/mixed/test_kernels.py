@@ -116,7 +116,7 @@ def test_rough_products_from_a_near_start_give_the_dense_fit(
 ):
     """With more samples than variants, LD, ancestry, relatives, rare variants, missing calls and
     one large effect."""
-    monkeypatch.setattr(ridge, "LINKAGE_VALUES", linkage_values)
+    monkeypatch.setattr(ridge, "LD_VALUES", linkage_values)
     random = np.random.default_rng(1)
     frequency = np.geomspace(0.02, 0.5, 600)[random.permutation(600), None]
     frequency = frequency * np.where(np.arange(900) < 750, 1, random.uniform(0.2, 1.8, (600, 1)))
