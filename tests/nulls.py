@@ -19,6 +19,11 @@ def null_calls(random, samples, variants, rarest=0.0007):
     return np.add(*draws, dtype=np.int8)
 
 
+def every_p(results, chromosomes=(1,)):
+    """-log10 p of each test in a results folder."""
+    return np.hstack([results.region(one, 0, 10**9)["neg_log10_p"] for one in chromosomes])
+
+
 def tabulated(name, neg_log10_p):
     """Prints the table's row. Gives the tests, the rate of p < 1e-3 over its due, and hits."""
     values = np.ravel(neg_log10_p)

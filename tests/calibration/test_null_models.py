@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit
 
 from families import Families, family_genotypes, firth_fit, write_sparse
-from nulls import assert_calibrated, null_calls, size
+from nulls import assert_calibrated, every_p, null_calls, size
 from studies import write_plink
 
 HIT = -np.log10(5e-8)
@@ -25,10 +25,6 @@ def scanned(study, calls, model="mixed", exact_samples=0, scan=None, refit=False
     study.genotypes, study.variants = calls.astype(float), None
     mixed = {"genotypes": array, "exact_samples": exact_samples, "refit": refit}
     return study.run(scan={"model": model, **(scan or {})}, mixed=mixed, **sections)
-
-
-def every_p(results):
-    return np.hstack([results.trait(name)["neg_log10_p"] for name in results.traits])
 
 
 def near_copies(random, calls, count):
@@ -140,7 +136,7 @@ def test_refitted_tests_of_skewed_and_ragged_traits_in_a_small_cohort(tmp_path):
         absent = (study.random.random((200, 4)) < 0.15)[:, np.arange(len(names)) // 2 % 4]
         study.traits = pd.DataFrame(traits, columns=names).mask(absent)
         results = scanned(study, calls, exact_samples=200, refit=True)
-        found += [results.trait(name) for name in results.traits]
+        found.append(results.region(1, 0, 10**9))
     for name, column in (("Wald test", "neg_log10_p"), ("likelihood ratio", "neg_log10_p_lrt")):
         assert_calibrated(f"200 siblings, h2 refitted: {name}", pd.concat(found)[column])
 

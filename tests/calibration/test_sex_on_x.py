@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from nulls import assert_calibrated, null_calls, size
+from nulls import assert_calibrated, every_p, null_calls, size
 from studies import Study
 
 SAMPLES, VARIANTS, SKEW = 2000, 2000, 1
@@ -25,5 +25,5 @@ def test_x_is_calibrated(tmp_path):
         values += 3 * male[:, None]
         values[:, ::4][random.random(values[:, ::4].shape) < 0.2] = np.nan
         study.traits = pd.DataFrame(values.round(5)).add_prefix("y")
-        found.append(study.run().region("X", 1, VARIANTS)["neg_log10_p"].to_numpy())
+        found.append(every_p(study.run(), ["X"]))
     assert_calibrated("X with no sex covariate", np.concatenate(found))

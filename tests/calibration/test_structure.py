@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nulls import assert_calibrated, null_calls, size
+from nulls import assert_calibrated, every_p, null_calls, size
 from structured import components, populations, sibships, study_of
 
 SAMPLES, TESTS = 1000, size(120_000)
@@ -22,17 +22,13 @@ def with_rare(random, common):
     return calls[:, random.permutation(calls.shape[1])]
 
 
-def every_test(results):
-    return np.hstack([results.trait(name)["neg_log10_p"] for name in results.traits])
-
-
 def test_two_populations(tmp_path):
     random, groups = np.random.default_rng(1), np.arange(SAMPLES) % 2
     calls = with_rare(random, populations(random, groups, 2 * VARIANTS // 3, 0.1))
     traits = traits_of(random, 0.5 * groups[:, None])
     assert "mostly from ancestry" in study_of(tmp_path, calls, traits).refusal()
     results = study_of(tmp_path, calls, traits, components(calls, 4)).run()
-    assert_calibrated("two populations, with their components", every_test(results))
+    assert_calibrated("two populations, with their components", every_p(results, (1, 2)))
 
 
 def test_siblings(tmp_path):
@@ -44,4 +40,4 @@ def test_siblings(tmp_path):
     homes[12:] = random.normal(size=homes[12:].shape)
     calls = with_rare(random, sibships(random, 12, 4, SAMPLES - 12, 2 * VARIANTS // 3))
     results = study_of(tmp_path, calls, traits_of(random, homes)).run()
-    assert_calibrated("a few siblings among unrelated people", every_test(results))
+    assert_calibrated("a few siblings among unrelated people", every_p(results, (1, 2)))

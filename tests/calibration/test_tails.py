@@ -68,6 +68,6 @@ def test_mixed_models(tmp_path):
         genetic = study.genotypes[:, :1500] @ random.normal(size=(1500, count)) / 25
         study.traits = pd.DataFrame(genetic + random.lognormal(size=genetic.shape)).add_prefix("y")
         tests = study.mixed().region("2", 0, 10**6)
-        assert set(tests["method"]) == {"mixed-exact", "saddlepoint"}
+        assert set(tests["method"].unique()) == {"mixed-exact", "saddlepoint"}
         found += tests["neg_log10_p"].tolist()
     assert_calibrated("lognormal traits in siblings, mixed model", found)

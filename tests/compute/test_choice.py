@@ -11,6 +11,8 @@ import pandas as pd
 import pytest
 import torch
 
+import warm
+from interpreter import quickened
 from manygwas import InputError
 from manygwas.compute import choice
 from manygwas.compute.backend import choose_backend
@@ -85,8 +87,8 @@ def test_slower_kernels_are_taken_only_on_demand(gpu, monkeypatch, caplog):
     assert choice.for_scan(gpu, False).is_fused
 
 
+@quickened()
 def test_the_probe_notices_a_single_wrong_sum(monkeypatch):
-    need_triton()
     from manygwas.kernels.fused.planes import Gaps
 
     real = Gaps.times
@@ -102,8 +104,8 @@ def test_the_probe_notices_a_single_wrong_sum(monkeypatch):
         choice._chosen.__wrapped__(choose_backend("cpu"), False, True)
 
 
+@quickened()
 def test_the_race_runs_on_both_products(monkeypatch):
-    need_triton()
     from manygwas.kernels.fused.planes import FusedProduct
 
     for name in ("RACED_SAMPLES", "RACED_VARIANTS", "RACED_TRAITS"):
@@ -114,6 +116,7 @@ def test_the_race_runs_on_both_products(monkeypatch):
 
 
 @pytest.mark.parametrize("scan", [{"model": "mixed"}, {"multivariate": True, "store": "hits"}])
+@quickened()
 def test_a_shard_by_the_gpus_route_gives_the_cpus_files(gpu, study, monkeypatch, scan):
     study.genotypes[::17, ::3] = study.traits.loc[::9, "y1"] = np.nan
     study.traits["y3"] = 1 * (study.traits["y3"] > 0)
@@ -129,18 +132,23 @@ def test_a_shard_by_the_gpus_route_gives_the_cpus_files(gpu, study, monkeypatch,
     assert (shard["product"], shard["parts"]) == ("int8 triton", 2)
 
 
-def test_a_scan_needs_no_triton():
-    script = (
-        "import sys; sys.modules['triton'] = None; import manygwas, manygwas.analyses.scan.shard;"
+def test_a_scan_needs_no_triton(tmp_path):
+    (script := tmp_path / "scan.py").write_text(
+        "import sys; assert 'triton' not in sys.modules; sys.modules['triton'] = None;"
+        "import manygwas, manygwas.analyses.scan.shard;"
         "print(manygwas.scan_arrays([0, 1, 2, 1, 0], [1, 2, 3, 2.5, 0.5]).t.round(1))"
     )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[[5.3]]\n"
+    assert subprocess.check_output([warm.python(), script], text=True) == "[[5.3]]\n"
 
 
 def test_the_workflow_on_real_genotypes_gives_the_cpus_bits_through_triton(tmp_path):
     need_triton()
     table = pd.read_csv(bolt_example(tmp_path) / "eur.pheno.covars", sep=" ", na_values=["-9"])
     random, bed = np.random.default_rng(0), np.fromfile(tmp_path / "eur.bed", np.uint8)
+    variants = (tmp_path / "eur.bim").read_text().splitlines(keepends=True)
+    kept = variants[-6000:]  # of the last two chromosomes, since the interpreter is slow
+    (tmp_path / "eur.bim").write_text("".join(kept))
+    bed = np.append(bed[:3], bed[3:].reshape(len(variants), -1)[-len(kept) :])
     lost = 3 + np.flatnonzero(random.random(len(bed) - 3) < 0.05)
     bed[lost] = bed[lost] & 0b11111100 | 0b01  # to the few that the file lacks
     bed.tofile(tmp_path / "eur.bed")
@@ -164,7 +172,7 @@ def test_the_workflow_on_real_genotypes_gives_the_cpus_bits_through_triton(tmp_p
     assert "(int8 triton)" in printed
 
     expected = snapshot(tmp_path / "cpu")
-    assert all(len(trait["t"]) > 40_000 for trait in expected[0])
+    assert all(len(trait["t"]) > 4500 for trait in expected[0])
     assert snapshot(tmp_path / "triton") == expected
     for name in ("plots/traits.parquet", *(tmp_path / "cpu").glob("store/*/*.parquet")):
         name = (tmp_path / "cpu" / name).relative_to(tmp_path / "cpu")

@@ -8,6 +8,7 @@ import torch
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
+from interpreter import quickened
 from manygwas.compute import choice
 from manygwas.compute.backend import Backend, choose_backend
 from manygwas.compute.engine import Scanner
@@ -51,13 +52,18 @@ def block_of(random, variants, samples, unit, missing):
     return block
 
 
-def scanned(backend, block, traits, design, filters, haploid=None, screen_p=None):
+def scan_of(block, traits, design, filters, haploid=None, screen_p=None):
+    """As a function of the backend."""
     values, dither = traits.copy(), Dither.of(1, np.arange(traits.shape[1]))
     covariates = Covariates.of(design, [])[0]
     panel = build_panel(values, 0, covariates, dither)
-    scanner = Scanner(covariates, values.__getitem__, dither, filters, backend, haploid)
-    [tests] = scanner.test(block, [scanner.load(panel, screen_p)], check=True)
-    return {"outcome": tests.outcome, **tests.by_test, **tests.by_pattern}
+
+    def scanned(backend):
+        scanner = Scanner(covariates, values.__getitem__, dither, filters, backend, haploid)
+        [tests] = scanner.test(block, [scanner.load(panel, screen_p)], check=True)
+        return {"outcome": tests.outcome, **tests.by_test, **tests.by_pattern}
+
+    return scanned
 
 
 def assert_same_bits(found, expected):
@@ -81,6 +87,7 @@ def assert_same_bits(found, expected):
 @example(seed=3, samples=1200, variants=150, covariates=2, unit=2**14, missing=0.01)
 @example(seed=4, samples=200, variants=150, covariates=0, unit=255, missing=0.3)
 @example(seed=5, samples=100, variants=150, covariates=1, unit=0, missing=0.01)
+@quickened()
 def test_every_product_gives_the_same_bits(
     fused, seed, samples, variants, covariates, unit, missing
 ):
@@ -90,13 +97,14 @@ def test_every_product_gives_the_same_bits(
     traits[0] += 1e5 * np.nan_to_num(block.dosages(np.array([variants // 2]))[0])
     traits[1:3, ::7] = traits[3, : samples // 2 + 1] = np.nan
     haploid = None if unit == 1 else random.random(samples) < 0.3
-    given = block, traits, design, Filters(3, 0.01, 0.5, 0.9), haploid
-    expected = scanned(choose_backend("cpu"), *given)
+    scanned = scan_of(block, traits, design, Filters(3, 0.01, 0.5, 0.9), haploid)
+    expected = scanned(choose_backend("cpu"))
     for backend in (fused, *(Backend(CPU, product) for product in PRODUCTS)):
-        assert_same_bits(scanned(backend, *given), expected)
+        assert_same_bits(scanned(backend), expected)
 
 
 @pytest.mark.parametrize("screen_p", [None, 1e-4])
+@quickened()
 def test_packed_calls_of_some_samples_give_the_same_bits(fused, screen_p):
     random = np.random.default_rng(0)
     calls, chosen = block_of(random, 300, 1403, 1, 0.01).codes, random.random(1403) < 0.8
@@ -106,15 +114,18 @@ def test_packed_calls_of_some_samples_give_the_same_bits(fused, screen_p):
         np.nan,
         calls[(calls >= 0).all(1) & (calls.std(1) > 0.5)][0, chosen],
     )
-    given = block, traits, design, Filters(5, 0.02, 0.03), None, screen_p
-    expected = scanned(choose_backend("cpu"), *given)
+    scanned = scan_of(block, traits, design, Filters(5, 0.02, 0.03), None, screen_p)
+    expected = scanned(choose_backend("cpu"))
     assert set(expected["outcome"].tolist()) == set(Outcome) - {Outcome.MIN_INFO, Outcome.MIN_HWE_P}
-    assert_same_bits(scanned(fused, *given), expected)
+    assert_same_bits(scanned(fused), expected)
 
 
 @pytest.mark.parametrize(("unit", "missing"), [(1, 0.02), (2**14, 0.2)])
 def test_sums_go_on_past_a_segment(fused, unit, missing, monkeypatch):
-    """Segments of 256 samples stand in for those that keep an int32 from overflowing."""
+    """Segments of 256 samples stand in for those that keep an int32 from overflowing.
+
+    These scans run in the interpreter as it comes.
+    """
     import triton.language as tl
 
     from manygwas.kernels.fused import launch, planes, product, sets
@@ -127,8 +138,8 @@ def test_sums_go_on_past_a_segment(fused, unit, missing, monkeypatch):
     random = np.random.default_rng(0)
     traits, block = random.normal(size=(2, 700)), block_of(random, 140, 700, unit, missing)
     traits[1, :300] = np.nan
-    given = block, traits, random.normal(size=(1, 700)), Filters()
-    assert_same_bits(scanned(fused, *given), scanned(choose_backend("cpu"), *given))
+    scanned = scan_of(block, traits, random.normal(size=(1, 700)), Filters())
+    assert_same_bits(scanned(fused), scanned(choose_backend("cpu")))
 
 
 @pytest.mark.parametrize("unit", [1, 255, 2**22])
@@ -161,6 +172,7 @@ def counted_scan(counting, shape, patterns, missing):
     return counts, lambda: scanner.test(block, panels, check=False)
 
 
+@quickened()
 def test_launches_do_not_grow_with_patterns_nor_arithmetic_with_missing_calls(counting):
     def work(patterns, missing):
         counts = counted_scan(counting, (128, 4096, 512), patterns, missing)[0]
@@ -191,12 +203,13 @@ def probed(fused):
     from manygwas.kernels.fused.both_ways import plane_sums
     from triton_builds import recorded
 
-    with recorded() as builds:
+    with quickened(), recorded() as builds:
         choice.check_bits(fused, has_dosages=True)
         choice.check_plane_sums(plane_sums, CPU)
     return builds
 
 
+@quickened()
 def test_the_probe_makes_every_build_that_a_scan_needs(fused, probed):
     from triton_builds import recorded
 
@@ -205,18 +218,18 @@ def test_the_probe_makes_every_build_that_a_scan_needs(fused, probed):
     with recorded() as builds:
         for unit, variants, missing in ((1, 1, 0), (1, 128, 0.01), (2**14, 16, 0.2)):
             block = block_of(random, variants, 160, unit, missing)
-            scanned(fused, block, traits, design, Filters(1, 0, 1, 0), np.ones(160, bool))
+            scan_of(block, traits, design, Filters(1, 0, 1, 0), np.ones(160, bool))(fused)
     assert builds.keys() <= probed.keys()
 
 
-@pytest.mark.parametrize("capability", [80, 89, 90])
-def test_builds_use_tensor_cores_spill_nothing_and_round_as_a_cpu_does(probed, capability):
+def test_builds_use_tensor_cores_spill_nothing_and_round_as_a_cpu_does(probed):
     from triton_builds import built
 
-    product = "wgmma.mma_async" if capability == 90 else "mma.sync"
-    builds = built(probed, [capability])
-    assert len({build["kernel"] for build in builds}) == 8
+    builds = built(probed, capabilities := [80, 89, 90])
+    for capability in capabilities:
+        assert len({one["kernel"] for one in builds if one["capability"] == capability}) == 8
     for build in builds:
+        product = "wgmma.mma_async" if build["capability"] == 90 else "mma.sync"
         instructions = build["instructions"]
         assert build["spilled"] == 0, build
         assert build["shared"] <= 99 * 1024, build  # the least that any such card offers

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -116,17 +117,19 @@ def test_packed_calls_unpack_to_the_chosen_samples(tmp_path_factory, seed, sampl
 
 
 @pytest.mark.parametrize("product", PRODUCTS, ids=lambda product: product.name)
-@pytest.mark.parametrize(("unit", "code"), [(1, 2), (255, 510), (2**14, 0x7FFF), (2**14, 0x7F7F)])
-def test_sums_cannot_overflow_at_two_million_samples(product, unit, code):
+def test_sums_cannot_overflow_at_two_million_samples(product):
     samples = 2_000_000
     weights = torch.tensor([[32639], [-32896]], dtype=torch.int32).expand(-1, samples)
-    codes = torch.full((1, samples), code, dtype=torch.int8 if unit == 1 else torch.int32)
-    genotypes = product.genotypes(codes, unit)
-    found = genotypes.called.times(product.weights(weights, 2))
+    prepared = product.weights(weights, 2)
     sets = Backend(CPU, product).sets([(torch.arange(samples), weights)], 2, ONE, samples)
-    genotypes.called.add_sets(sets, found[None])
-    each = 2 * code * samples
-    assert found[:, 0].tolist() == [32639 * each, -32896 * each]
+    for unit, codes in {1: [2], 255: [510], 2**14: [0x7FFF, 0x7F7F]}.items():
+        column = torch.tensor(codes, dtype=torch.int8 if unit == 1 else torch.int32)[:, None]
+        genotypes = product.genotypes(column.repeat(1, samples), unit)
+        found = genotypes.called.times(prepared)
+        genotypes.called.add_sets(sets, found[None])
+        for variant, code in enumerate(codes):
+            each = 2 * code * samples
+            assert found[:, variant].tolist() == [32639 * each, -32896 * each]
 
 
 def test_the_compiled_kernels_were_built_and_can_be_limited(monkeypatch):
@@ -151,6 +154,17 @@ def test_without_a_compiler_the_build_goes_on_and_the_scan_says_so(monkeypatch, 
     monkeypatch.setattr(library, "is_x86", lambda: True)
     assert isinstance(choose_backend.__wrapped__("cpu").product, TorchProduct)
     assert "C compiler" in caplog.text
+
+
+def test_a_kernel_that_cannot_allocate_raises():
+    failing = object.__new__(library.Library)
+    failing._code = SimpleNamespace(project=bool, net_path=int, list_remainders=bool)
+    for function, result in (("project", False), ("net_path", -1)):
+        with pytest.raises(MemoryError):
+            failing.call(function, result)
+    assert failing.call("net_path", 0) == 0
+    assert failing.call("list_remainders", False) is False  # its caller then makes more room
+    assert library.NO_MEMORY.keys() <= library.SIGNATURES.keys()
 
 
 def test_int8_operands_have_the_shapes_cuda_needs(monkeypatch):
@@ -181,20 +195,27 @@ def test_probe_stops_when_no_product_is_exact(monkeypatch):
         probe.int8_is_best(CPU)
 
 
-def test_a_cpu_without_vnni_gives_the_same_bits():
-    script = (
-        "import hashlib, manygwas, numpy as np; r = np.random.default_rng(0);"
-        "found = manygwas.scan_arrays(r.integers(-1, 3, (1500, 40)), r.lognormal(size=(1500, 5)),"
-        " r.normal(size=(1500, 3)), device='cpu');"
-        "print(np.isfinite(found.t).sum(), hashlib.sha256(found.t).hexdigest())"
-    )
-    no_vnni = {"ONEDNN_MAX_CPU_ISA": "AVX2"}
-    outputs = [
-        subprocess.check_output([sys.executable, "-c", script], env=os.environ | extra, text=True)
-        for extra in ({}, no_vnni, no_vnni | {"MANYGWAS_KERNELS": "torch"})
-    ]
-    assert outputs[0].startswith("200 ")
-    assert outputs[0] == outputs[1] == outputs[2]
+SCAN = """
+import hashlib, manygwas, numpy as np
+r = np.random.default_rng(0)
+cohort = r.integers(-1, 3, (1500, 40)), r.lognormal(size=(1500, 5)), r.normal(size=(1500, 3))
+found = manygwas.scan_arrays(*cohort, device="cpu")
+print(np.isfinite(found.t).sum(), hashlib.sha256(found.t).hexdigest())
+"""
+ON_TORCH = """
+import os; from manygwas.compute.backend import choose_backend
+os.environ["MANYGWAS_KERNELS"] = "torch"; choose_backend.cache_clear()
+assert type(choose_backend("cpu").product).__name__ == "TorchProduct"
+"""
+
+
+def test_a_cpu_without_vnni_gives_the_same_bits(capsys):
+    """It takes a new process, since oneDNN reads its limit only once."""
+    exec(SCAN, {})
+    expected, no_vnni = capsys.readouterr().out, os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    program = [sys.executable, "-c", SCAN + ON_TORCH + SCAN]
+    assert expected.startswith("200 ")
+    assert subprocess.check_output(program, env=no_vnni, text=True) == 2 * expected
 
 
 def test_core_kernels_trace_whole():
