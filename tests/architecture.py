@@ -1,5 +1,7 @@
 """Summary statistics with a known genetic architecture, and a way to analyse them in process."""
 
+import gzip
+import io
 import json
 import shutil
 from types import SimpleNamespace
@@ -98,9 +100,10 @@ class World:
         shutil.copytree(saved, self.folder, dirs_exist_ok=True)
         return analyse(given, fresh=False)
 
-    def harmonise(self, entry, **settings):
+    def harmonise(self, entry, genome_build=None, **settings):
         """One study's arrays and record, without the steps around it."""
         given = as_written(self.config(sumstats={"a": entry}, **settings))
+        given["genome_build"] = genome_build
         output, config = self._with_scores(given) / "results", parse_config(given, "config")
         layout, worker = CrossTraitLayout(output, output), SimpleNamespace(shared={})
         job = SimpleNamespace(config=config, layout=layout, worker=worker)
@@ -122,28 +125,35 @@ def analyse(given, threads=1, fresh=True):
     """What the workflow's rules do. The catalogue stays, if it is outside the results."""
     run = run_stages(as_written(given), threads, fresh, "merge_estimates")
     run.layout = CrossTraitLayout.of(run.layout)
-    return tables(run.layout.root, run=run)
+    return Tables(run.layout.root, run)
 
 
-def tables(output, **more):
-    folder = output / "cross_trait"
+INDEXED = {
+    "h2": ("heritability.tsv", ["method", "trait"]),
+    "rg": ("correlation.tsv", ["method", "trait1", "trait2"]),
+    "parts": ("partitioned.tsv", ["trait", "annotation"]),
+    "counts": ("harmonisation.tsv", ["trait"]),
+    "local_h2": ("local_heritability.tsv.gz", ["locus", "trait"]),
+    "local_rg": ("local_correlation.tsv.gz", ["locus", "trait1", "trait2"]),
+}
 
-    def read(name, *keys):
-        if (folder / name).exists():
-            table = pd.read_csv(folder / name, sep="\t", dtype={"chrom": str})
-            return table.set_index(list(keys)).sort_index()
 
-    return SimpleNamespace(
-        h2=read("heritability.tsv", "method", "trait"),
-        rg=read("correlation.tsv", "method", "trait1", "trait2"),
-        parts=read("partitioned.tsv", "trait", "annotation"),
-        counts=read("harmonisation.tsv", "trait"),
-        local_h2=read("local_heritability.tsv.gz", "locus", "trait"),
-        local_rg=read("local_correlation.tsv.gz", "locus", "trait1", "trait2"),
-        warnings=" ".join(json.loads((folder / "run.json").read_text())["warnings"]),
-        folder=folder,
-        **more,
-    )
+class Tables:
+    """A run's, as they are now. Each is parsed when it is first asked for."""
+
+    def __init__(self, output, run=None):
+        self.folder, self.run = output / "cross_trait", run
+        self.warnings = " ".join(json.loads((self.folder / "run.json").read_text())["warnings"])
+        self._files = {path.name: path.read_bytes() for path in self.folder.glob("*.tsv*")}
+
+    def __getattr__(self, name):
+        if name not in INDEXED:
+            raise AttributeError(name)
+        file, keys = INDEXED[name]
+        content = gzip.decompress(self._files[file]) if ".gz" in file else self._files[file]
+        table = pd.read_csv(io.BytesIO(content), sep="\t", dtype={"chrom": str})
+        setattr(self, name, table := table.set_index(keys).sort_index())
+        return table
 
 
 def harmonised(found):

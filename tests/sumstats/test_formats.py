@@ -166,7 +166,7 @@ def cell(column, value):
 def test_faulty_files_are_explained(world, layout, change, settings, message):
     source = write(world, world.clean, layout, change) | settings
     with pytest.raises(InputError, match=message):
-        world.harmonise(source, reference_build="GRCh37")
+        world.harmonise(source, genome_build="GRCh37")
 
 
 def test_a_file_that_is_cut_short(world):

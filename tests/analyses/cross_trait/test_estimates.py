@@ -108,7 +108,8 @@ def test_pairs_with_a_few_traits_are_those_of_a_tile(tmp_path, monkeypatch, free
     studies["b"] = studies["b"].assign(n=world.random.integers(4000, 5000, 1800))
     studies["gaps"], studies["few"] = studies["c"].sort_index()[:700], studies["c"][:150]
     files = {name: world.write(name, study) for name, study in studies.items()}
-    settings = {"sumstats": files, "against": ["b", "a"], "lava": {"p": 1}}
+    (loci := tmp_path / "loci").write_text("CHR START STOP\n1 1 300000\n")
+    settings = {"sumstats": files, "against": ["b", "a"], "lava": {"p": 1, "loci": loci}}
     settings["ldsc"] = {"estimator": "batched", "free_intercept": free, "pairs": [["d", "a"]]}
     settings["methods"] = ["ldsc", "lava"] if free else ["ldsc"]
     settings["catalogue"] = world.folder / "catalogue"

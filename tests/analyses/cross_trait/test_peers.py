@@ -212,11 +212,16 @@ def test_lava(peers, run):
         )
 
 
-@pytest.mark.parametrize(("effects", "key"), [("standardised", "gi"), ("per-allele", "ge")])
-def test_popcorn(peers, run, tmp_path, effects, key):
+def test_popcorn(peers, run, tmp_path):
     folder = peers / "popcorn"
     for name in ("pop2.bed", "pop2.bim", "pop2.fam"):
         (tmp_path / name).write_bytes(gzip.decompress((folder / f"{name}.gz").read_bytes()))
+    for effects, key in (("standardised", "gi"), ("per-allele", "ge")):
+        assert_popcorn(peers, run, tmp_path, effects, key)
+
+
+def assert_popcorn(peers, run, tmp_path, effects, key):
+    folder = peers / "popcorn"
     found = run(
         reference={"EUR": peers / "panel/eur.bed", "SIM": tmp_path / "pop2.bed"},
         sumstats={

@@ -164,7 +164,7 @@ def test_a_finished_run_notices_what_befalls_its_catalogue(world, read, harm):
 
 def test_a_damaged_entry_that_no_config_names_stops_a_finished_run(world):
     settings = {"catalogue": world.folder / "catalogue", "ldsc": {"estimator": "batched"}}
-    world.run(sumstats=world.files, **settings)
+    world.run(sumstats=world.files, against=[], **settings)
     world.run(**settings)
     path = next(world.folder.glob("catalogue/*/*.npy"))
     path.write_bytes(path.read_bytes()[:-4] + b"1234")

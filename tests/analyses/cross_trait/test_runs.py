@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 import yaml
 
-from architecture import World, analyse, harmonised, labels, linked_genotypes, tables
+from architecture import Tables, World, analyse, as_written, harmonised, labels, linked_genotypes
 from manygwas import InputError, open_results
 from manygwas.pipeline.status import status_report
 from manygwas.store.export import export_results
-from studies import Study, command
+from studies import Study, command, hand_over
 
 LOADINGS = np.array([0.9, 0.8, -0.7, 0])
 
@@ -41,13 +41,13 @@ def test_one_run_recovers_the_planted_correlations_even_from_a_store_of_hits(tmp
     assert status == 0, printed
     assert "4 traits and 6 correlations" in printed
     assert "complete" in status_report(study.output)
-    found = tables(study.output)
+    found = Tables(study.output)
     assert (np.abs(found.h2["h2"] - 0.6) < 3 * found.h2["se"]).all()
     planted = np.outer(LOADINGS, LOADINGS)[np.triu_indices(4, 1)]
     assert (np.abs(found.rg["rg"] - planted) < 3 * found.rg["se"]).all()
     assert found.rg["se"].max() < 0.12
     assert len(open_results(study.output).trait("y0")) < 500
-    full = analyse(config(study, "full"))
+    full = analyse(config(study, "full"), fresh=False)
     pd.testing.assert_frame_equal(full.rg, found.rg, check_exact=True)
 
 
@@ -83,6 +83,7 @@ def test_a_run_without_a_scan_redoes_only_what_it_must(tmp_path):
         status, printed = command("manygwas", "run", "c.yaml", "--cores", 2, cwd=tmp_path)
         return status, printed, set(re.findall(r"Finished jobid: \d+ \(Rule: (\w+)", printed))
 
+    hand_over(as_written(world.config(sumstats=files)), until="gather_scores")
     text = (tmp_path / "b.sumstats").read_text()
     (tmp_path / "b.sumstats").write_text(text.replace("A1", "X1"))
     status, printed, _ = run()

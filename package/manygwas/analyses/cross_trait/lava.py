@@ -12,6 +12,7 @@ KEPT_VARIANCE = 0.99
 LARGEST_Z = 37.0658  # p = 1e-300
 LARGEST_RHO = 1.25
 DRAWS = {1.0: 10**4, 1e-4: 10**5, 1e-6: 10**6}  # for a p below each key
+RUN = 5000  # draws that stay in the cache
 
 
 @dataclass(frozen=True)
@@ -111,19 +112,30 @@ class Draws:
 
     def interval(self, omega: np.ndarray, sigma: np.ndarray, draws: int = 10**4) -> np.ndarray:
         """95% limits. The rows without signal add a Wishart matrix, from its Bartlett factor."""
-        normal, (first, second) = self._draw(draws)
         count, root = self.components, np.linalg.cholesky(sigma)
         limit = 0.99999 * np.sqrt(omega[0, 0] * omega[1, 1])
         signal = np.where(np.eye(2, dtype=bool), omega, omega.clip(-limit, limit))
-        below = normal[4] * (count > 2)
-        noise = [normal[:2], normal[2:4], [np.sqrt(first), below], [0 * below, np.sqrt(second)]]
-        rows = root @ np.array(noise)  # (rows, traits, draws)
-        rows[:2] += np.linalg.cholesky(count * signal).T[..., None]
-        found = np.einsum("rid,rjd->ijd", rows, rows) / count - sigma[..., None]
-        defined = (found[0, 0] > 0) & (found[1, 1] > 0)
-        if defined.mean() < 0.99 and draws < 10**6:  # a weak h2 gives rho long tails
+        means = np.linalg.cholesky(count * signal)[..., None]
+
+        def defined_rho(normal: np.ndarray, gamma: np.ndarray) -> np.ndarray:
+            (first, second), below = np.sqrt(gamma), normal[4] * (count > 2)
+            noise = [
+                [normal[0], normal[2], first, 0 * below],
+                [normal[1], normal[3], below, second],
+            ]
+            rows = np.tensordot(root, noise, 1)  # (traits, rows, draws)
+            rows[:, :2] += means
+            own, other, shared = (
+                np.einsum("rd,rd->d", rows[i], rows[j]) / count - sigma[i, j]
+                for i, j in ((0, 0), (1, 1), (0, 1))
+            )
+            defined = (own > 0) & (other > 0)
+            return shared[defined] / np.sqrt((own * other)[defined])
+
+        runs = (np.split(one, draws // RUN, axis=1) for one in self._draw(draws))
+        rho = np.concatenate(list(map(defined_rho, *runs)))
+        if len(rho) < 0.99 * draws and draws < 10**6:  # a weak h2 gives rho long tails
             return self.interval(omega, sigma, 10**6)
-        rho = found[0, 1, defined] / np.sqrt((found[0, 0] * found[1, 1])[defined])
         return np.quantile(rho, [0.025, 0.975]).clip(-1, 1)
 
     def _draw(self, draws: int) -> tuple[np.ndarray, np.ndarray]:

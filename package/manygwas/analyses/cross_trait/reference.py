@@ -41,7 +41,7 @@ class Reference:
         return pq.read_table(self.path, filters=[("chrom", "=", chrom)] if chrom else None)
 
     def column(self, name: str) -> np.ndarray:
-        return pq.read_table(self.path, columns=[name])[name].to_numpy()
+        return pq.ParquetFile(self.path).read([name])[name].to_numpy()
 
 
 def matcher_of(job: Job[CrossTraitLayout], population: int) -> Matcher:
