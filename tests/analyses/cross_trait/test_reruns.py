@@ -89,7 +89,8 @@ def test_a_killed_run_redoes_no_finished_part_and_gives_the_same_bits(world, mon
         if name in doomed and any(step == name for step, *_ in made):
             doomed.remove(name)
             raise KilledError
-        made[name, job.name, key] += 1
+        if not key.endswith(".draft"):  # the residuals' file, whose record is closed by a second
+            made[name, job.name, key] += 1
         return make(job, key, work)
 
     def saving(folder, name, *rest):
