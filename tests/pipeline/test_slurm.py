@@ -4,18 +4,18 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from contextlib import contextmanager
 
 import pytest
 import yaml
 
+import warm
 from cluster import running_cluster, until
 from manygwas.analyses.scan.steps import SCAN
 from manygwas.pipeline.slurm.nodes import Limits, gpu_limits
 from manygwas.steps.layout import Layout
 from manygwas.steps.tasks import Schedule
-from studies import command, snapshot
+from studies import command, hand_over, snapshot
 
 OFTEN = ("--slurm-init-seconds-before-status-checks", "1")
 TIMED_OUT = "Socket timed out on send/recv operation"
@@ -32,10 +32,7 @@ def project(study, **scan):
     assert command("manygwas", "init", ".", cwd=study.folder)[0] == 0
     config = study.config(scan={"hit_p": 0.2, "shard_variants": 30, **scan})
     (study.folder / "config/config.yaml").write_text(yaml.safe_dump(config))
-
-
-def planned(study):
-    assert command("manygwas", "run", "--until", "plan_shards", cwd=study.folder)[0] == 1
+    return config
 
 
 def without_slurm(folder):
@@ -49,7 +46,7 @@ def without_slurm(folder):
 def driving(study, environment, *arguments):
     with (study.folder / "driver.log").open("w") as log:
         driver = subprocess.Popen(
-            [sys.executable, "-m", *arguments, *OFTEN],
+            [warm.python(), "-m", *arguments, *OFTEN],
             cwd=study.folder,
             env=environment,
             stdout=log,
@@ -71,10 +68,13 @@ def test_slurm_gpu_survives_a_bad_day_and_matches_a_local_run(study, slurm):
     polls = study.folder / "failed_polls"
     environment = slurm.wrapped(
         study.folder,
-        # The first job is accepted, but the answer is lost.
+        # The first job is accepted, but the answer is lost. Each shard's first job never ends.
         sbatch=f"""if mkdir sent 2>/dev/null; then
             $real --hold "$@" >/dev/null; echo "sbatch: error: {TIMED_OUT}" >&2; exit 1
-        fi; exec $real "$@" """,
+        fi
+        shard=$(echo "$@" | grep -o 'scan_shard_wildcards_[^ ]*') && mkdir $shard 2>/dev/null &&
+            exec $real "$@" --wrap "sleep 600"
+        exec $real "$@" """,
         # The second has been forgotten by the time anyone asks.
         squeue=f"""if [ -e outage ]; then echo >>{polls}; echo "Away" >&2; exit 1; fi
         $real "$@" | sed '/^2|COMPLETED/d' """,
@@ -125,8 +125,7 @@ def test_slurm_gpu_survives_a_bad_day_and_matches_a_local_run(study, slurm):
 
 
 def test_a_refusal_stops_the_run_at_once(study, slurm, monkeypatch):
-    project(study)
-    planned(study)
+    hand_over(project(study))
     counted = slurm.wrapped(study.folder, sbatch='echo "$SBATCH_QOS" >>sent; exec $real "$@"')
 
     def last_words(*arguments, **variables):
@@ -157,7 +156,7 @@ def test_a_refusal_stops_the_run_at_once(study, slurm, monkeypatch):
 
 def test_what_each_profile_asks_for(study):
     project(study)
-    planned(study)
+    assert command("manygwas", "run", "--until", "plan_shards", cwd=study.folder)[0] == 1
     site = {"MANYGWAS_GPU_PARTITION": "big", "MANYGWAS_GPU_TYPE": "a100", "MANYGWAS_ACCOUNT": "007"}
     site |= {
         "MANYGWAS_GPU_QOS": "high",

@@ -66,7 +66,10 @@ def as_earlier(study):
         write_record(root, f"nulls/{name}.json", f"nulls/{name}/*")
 
 
-def test_an_earlier_folder_is_cleared_of_individuals_and_its_results_replaced(tmp_path):
+def test_an_earlier_folder_is_cleared_of_individuals_and_its_results_replaced(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: path.touch())
     study = Everything(tmp_path)
     study.again(scan={"shard_variants": 100})
     expected, traces = study.results(), study.traces() + study.calls()
