@@ -12,6 +12,7 @@ import pytest
 
 from manygwas import InputError, open_results
 from manygwas.pipeline.registry import ANALYSES
+from manygwas.pipeline.status import status_report
 from manygwas.project import init_project
 from manygwas.store.tiles import STORE_FORMAT
 from outside import ROOT
@@ -179,6 +180,11 @@ def test_a_run_never_overwrites_the_users_files(study):
     (study.folder / "other/qc.json").write_text("{}")
     with pytest.raises(InputError, match="would overwrite"):
         begin(study.config(output=study.folder / "other"), fresh=False)
+    (log := study.output / "logs/slurm.log").parent.mkdir(parents=True)
+    log.write_text("ERROR: of my own job")
+    run = begin(study.config(), fresh=False)
+    assert (log.exists(), run.failures(0)) == (True, [])
+    assert "Slurm" not in status_report(study.output)
 
 
 def test_importing_the_package_is_light():

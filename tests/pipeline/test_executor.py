@@ -66,6 +66,7 @@ def test_every_way_for_a_job_to_end_ends_the_run(tmp_path):
 
 def test_a_full_queue_is_waited_out_but_not_a_long_outage(tmp_path):
     full = 'echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" >&2; exit 1'
+    (tmp_path / "slurm.log").write_text("mine")
     status, printed = run_with(
         tmp_path,
         "first second",
@@ -75,6 +76,7 @@ def test_a_full_queue_is_waited_out_but_not_a_long_outage(tmp_path):
     assert (status, "takes no more jobs" in printed, "restart" in printed) == (1, True, False)
     assert sorted((tmp_path / "sent").read_text().split()) == ["first", "second"]
     assert re.search("not answered.*Away.*run the same", (tmp_path / "slurm.log").read_text())
+    assert (tmp_path / "slurm.log.yours").read_text() == "mine"
     assert (tmp_path / "cancelled").read_text().startswith("--name")
 
 

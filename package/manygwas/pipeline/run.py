@@ -23,7 +23,7 @@ from manygwas.project import example_files
 from manygwas.steps.attempt import Attempt
 from manygwas.steps.due import Review
 from manygwas.steps.layout import Layout
-from manygwas.steps.logs import failures
+from manygwas.steps.logs import failures, is_job_log
 from manygwas.steps.step import Step
 from manygwas.system.files import write_json
 from manygwas.system.locks import is_alive, keep_fresh, this_process, try_lock
@@ -153,7 +153,7 @@ class Run:
         strata = [run.name for run in self.inner]
         shared = os.path.relpath((self.pooled or self).layout.private, layout.private)
         write_json(layout.attempt, Attempt(given, private, self.review.numbers, strata, shared))
-        for note in (layout.slurm_log, layout.unused_gpu):  # of an earlier run
+        for note in (layout.unused_gpu, *filter(is_job_log, [layout.slurm_log])):  # of earlier runs
             note.unlink(missing_ok=True)
         for run in self.inner:
             run.begin()

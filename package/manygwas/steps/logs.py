@@ -85,7 +85,7 @@ def read_log(layout: Layout, log: Path) -> JobState:
 def failures(layout: Layout, since: float) -> list[str]:
     """The distinct messages of the jobs that have failed since then."""
     logs = [log for log in sorted(layout.logs.rglob("*.log")) if log.stat().st_mtime >= since - 1]
-    jobs = (read_log(layout, log) for log in logs if log == layout.slurm_log or is_job_log(log))
+    jobs = (read_log(layout, log) for log in logs if is_job_log(log))
     return list(dict.fromkeys(job.detail for job in jobs if job.state == "failed"))
 
 

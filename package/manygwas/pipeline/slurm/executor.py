@@ -25,7 +25,9 @@ from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 from manygwas.pipeline.resources import asked_for_gpu
 from manygwas.pipeline.slurm.commands import NoAnswer, Status, accounted_state, ask, queue
 from manygwas.pipeline.slurm.refusals import DOUBTFUL, FULL_QUEUE, OUTAGE, OVER_LIMIT, refusal
-from manygwas.steps.logs import FAILED
+from manygwas.steps.journal import set_aside
+from manygwas.steps.logs import FAILED, STARTED, is_job_log
+from manygwas.system.locks import this_process
 
 OUTAGE_SECONDS, DOUBT_SECONDS, LONGEST_PAUSE = 1800, 600, 60
 # Through no fault of the job, so it goes back as it was, this many times, and uses up no retry.
@@ -248,7 +250,9 @@ class Executor(plugin.Executor):
         self._closing.set()
         try:  # the end of a run prints the errors of its logs, below all of Snakemake's output
             self.log.parent.mkdir(parents=True, exist_ok=True)
-            self.log.write_text(f"{FAILED}{message}\n", encoding="utf-8")
+            if self.log.exists() and not is_job_log(self.log):
+                set_aside(self.log)
+            self.log.write_text(f"{STARTED}{this_process()}\n{FAILED}{message}\n", "utf-8")
             message = f"The run cannot go on under Slurm. See {self.log}."
         finally:
             self.workflow.scheduler.executor_error_callback(WorkflowError(message))
