@@ -14,7 +14,7 @@ import pyarrow as pa
 from direct import begin, worker
 from manygwas import open_results
 from manygwas.pipeline.config import parse_config
-from manygwas.steps.journal import receipt_of
+from manygwas.steps.journal import Receipt
 from manygwas.steps.tasks import Schedule
 from manygwas.store.combined import arrays_by_test
 from manygwas.store.tiles import PART_VARIANTS, STORE_FORMAT, TRAIT_SCHEMA, Store
@@ -112,7 +112,7 @@ def main(settings: str) -> None:
         variants, start = store.read(path, ["variant"])["variant"], time.process_time()
         store.write_tile(path, variants, 0, np.array(numbers), arrays, {}, False)
         cost["writing"] += (written := time.process_time()) - start
-        receipt_of(path)  # as of every file that a step writes
+        Receipt.of(path)  # as of every file that a step writes
         cost["checksums"] += time.process_time() - written
     write_json(Path("cost"), cost | {"peak MiB": peak // 1024})
 

@@ -33,7 +33,7 @@ class Check:
 
     def lines(self, scratch: Path, seconds: float) -> Iterator[str]:
         run, due = self.run, list(filter(self.run.review.is_due, self.run.steps.values()))
-        yield from run.review.notes[:10]
+        yield from [] if run.pooled else run.notes[:10]
         rehearsal = Rehearsal(run, scratch, seconds, self.causes)
         estimates = self._check_inputs(due, rehearsal)
         jobs = {step: self._jobs(step, rehearsal, estimates) for step in due}

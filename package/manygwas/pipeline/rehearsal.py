@@ -136,7 +136,7 @@ def _run_step(layout: Layout, name: str) -> Cost:
         return Cost(time.process_time() - started)
     worker.run_step(sorted(layout.records.glob("*.done")))
     journal = open_journal(layout, step)
-    size = sum(receipt[0] for receipt in journal.files(list(journal.latest)).values())
+    size = sum(receipt.size for receipt in journal.files(list(journal.latest)).values())
     return Cost(time.process_time() - started, disk_bytes=size)
 
 

@@ -9,9 +9,9 @@ from manygwas.errors import InputError
 from manygwas.pipeline.registry import STEPS
 from manygwas.pipeline.run import live_driver
 from manygwas.steps.attempt import Attempt
-from manygwas.steps.job import open_journal
+from manygwas.steps.job import Done, open_journal
 from manygwas.steps.layout import Layout
-from manygwas.steps.logs import JobState, read_log
+from manygwas.steps.logs import JobState, is_job_log, read_log
 from manygwas.steps.step import Step
 from manygwas.steps.tasks import Schedule
 from manygwas.system.files import read_json
@@ -32,12 +32,13 @@ def _status(folder: Path) -> tuple[bool, str]:
         raise InputError(f"{folder} is not a results folder. Give the `output` of the config.")
     attempt = Attempt.load(layout)
     layout, lines = Layout(folder, folder / attempt.private), []
-    jobs = {"Slurm": (read_log(layout, layout.slurm_log), layout.slurm_log)}
+    log = layout.slurm_log
+    jobs = {"Slurm": (read_log(layout, log), log)} if is_job_log(log) else {}
     for step in (STEPS[name] for name in attempt.numbers if name in STEPS):
         number = attempt.numbers[step.name]
         if not step.planner:
             done = step.done(layout, number)
-            key = read_json(done)["key"] if done.exists() else None
+            key = read_json(done, Done).key if done.exists() else None
             jobs[step.name] = _state(layout, step, "", key, step.log(layout))
         elif STEPS[step.planner].done(layout, number).exists():
             jobs |= (tasks := _tasks(layout, step))

@@ -10,7 +10,7 @@ from pathlib import Path
 from manygwas.analyses.prepare.layout import PrepareLayout
 from manygwas.pipeline.registry import STEPS
 from manygwas.steps.job import open_journal
-from manygwas.steps.journal import Receipt, Record, receipt_of, remove
+from manygwas.steps.journal import Receipt, Record, remove
 from manygwas.steps.layout import PRIVATE, Layout
 from manygwas.steps.logs import is_job_log
 from manygwas.system.files import read_json
@@ -52,11 +52,11 @@ def take_over(layout: Layout) -> None:
     }
     _keep_sample_list(PrepareLayout.of(layout))
     if layout.run.exists() and "run_key" not in (run := read_json(layout.run)) and "config" in run:
-        _hand_over(layout, "write_report", {"run.json": receipt_of(layout.run)})
+        _hand_over(layout, "write_report", {"run.json": Receipt.of(layout.run)})
     for log in filter(is_job_log, layout.logs.rglob("*.log")):  # its errors may quote samples
         log.unlink()
     for path, record in records.items():
-        files = record.get("files", {})
+        files = {name: Receipt(*receipt) for name, receipt in record.get("files", {}).items()}
         if path.parent.parent == root / "shards":
             _hand_over(layout, "scan_shard", files, path.parent.name)
         elif path.parent != root / "shards":
@@ -82,7 +82,7 @@ def _keep_sample_list(layout: PrepareLayout) -> None:
         kept.parent.mkdir(exist_ok=True)
         shutil.copyfile(layout.root / name, kept)
         layout.restrict(kept)
-        _hand_over(layout, "residualize", {PRIVATE + name: receipt_of(kept)})
+        _hand_over(layout, "residualize", {PRIVATE + name: Receipt.of(kept)})
 
 
 def _hand_over(layout: Layout, step: str, files: dict[str, Receipt], task: str = "") -> None:
@@ -92,7 +92,7 @@ def _hand_over(layout: Layout, step: str, files: dict[str, Receipt], task: str =
 
 def _clear(layout: Layout, name: str, receipt: Receipt) -> None:
     """Times say nothing of a folder that was copied. What a user has edited is kept, in private."""
-    if (path := layout.root / name).is_file() and receipt_of(path)[:2] != receipt[:2]:
+    if (path := layout.root / name).is_file() and Receipt.of(path) != receipt:
         (aside := layout.private / f"{name}.yours").parent.mkdir(parents=True, exist_ok=True)
         layout.restrict(Path(shutil.move(path, aside)))
         logger.warning(f"{path} was not as manygwas wrote it, and is kept as {aside}.")

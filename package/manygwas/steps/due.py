@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from manygwas.compute.gpu_needs import expects_gpu
 from manygwas.errors import InputError
 from manygwas.steps.attempt import Attempt
-from manygwas.steps.job import open_journal, planned_with
+from manygwas.steps.job import Done, open_journal, planned_with
 from manygwas.steps.journal import Journal
 from manygwas.steps.layout import Layout
 from manygwas.steps.origin import Origin
 from manygwas.steps.step import Step
 from manygwas.steps.tasks import Schedule
-from manygwas.system.files import as_json, read_json
+from manygwas.system.files import read_json
 
 if TYPE_CHECKING:
     from manygwas.config import Config
@@ -59,7 +59,7 @@ class Review:
 
     def _current(self, step: Step) -> str | None:
         journal, steps = self._journal(step), planned_with(step, self.steps, self.steps)
-        if not (earlier := Origin.latest(journal)):
+        if not (earlier := journal.origin):
             return None
         follows = {name: self.key(name) for name in earlier.after} == earlier.after
         follows &= all(n in earlier.after for n, s in self.steps.items() if step.name in s.precedes)
@@ -71,14 +71,14 @@ class Review:
             self.notes.append(f"{step.name} will run again: {why}.")
             return None
         if origin.inputs != earlier.inputs:  # they were copied or touched
-            journal.latest[earlier.key].origin = as_json(replace(earlier, inputs=origin.inputs))
+            journal.latest[earlier.key].origin = replace(earlier, inputs=origin.inputs)
             journal.has_new_times = True
         self.notes += (spoilt := [note for one in steps[1:] for note in self._spoilt(one)])
         if spoilt or not follows or self.unfinished.intersection(earlier.gathered):
             return None
         with suppress(OSError, InputError):
             done = step.done(self.layout, self._earlier.get(step.name, 0))
-            return origin.key if read_json(done).get("made") == earlier.made else None
+            return origin.key if read_json(done, Done).made == earlier.made else None
         return None
 
     def _spoilt(self, step: Step) -> Iterator[str]:

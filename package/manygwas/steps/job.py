@@ -19,15 +19,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from manygwas.compute.gpu_needs import expects_gpu
 from manygwas.errors import Causes, InputError
 from manygwas.steps.attempt import Attempt
-from manygwas.steps.journal import (
-    RECORD_FORMAT,
-    WAITING,
-    Journal,
-    Receipt,
-    Record,
-    receipts,
-    remove,
-)
+from manygwas.steps.journal import RECORD_FORMAT, WAITING, Journal, Receipt, Record, remove
 from manygwas.steps.layout import Layout
 from manygwas.steps.origin import Origin
 from manygwas.steps.step import Step
@@ -43,6 +35,15 @@ L = TypeVar("L", bound=Layout)
 T = TypeVar("T")
 SHOWN_TASKS = 10
 STAGING = ".manygwas.staging."
+
+
+@dataclass(frozen=True)
+class Done:
+    """What the file holds that Snakemake waits for."""
+
+    key: str
+    made: str = ""  # as in the origin of a whole step
+    format_version: int = RECORD_FORMAT
 
 
 @dataclass
@@ -73,16 +74,16 @@ class Worker:
     def run_step(self, inputs: Sequence[Path]) -> None:
         """`inputs` are its rule's, among which are the `done` files of the steps before it."""
         before = [p for p in inputs if p.suffix == ".done" and p.parent == self.layout.records]
-        after = {path.name.partition(".")[0]: read_json(path)["key"] for path in before}
+        after = {path.name.partition(".")[0]: read_json(path, Done).key for path in before}
         steps = planned_with(self.step, self.steps, self.attempt)
         with self.stack, ThreadPoolExecutor(1) as pool, self._job("") as job:
-            earlier, job.after = Origin.latest(job.journal), after
-            job.origin = pool.submit(Origin.of, steps, self.config, after, earlier)
+            job.after = after
+            job.origin = pool.submit(Origin.of, steps, self.config, after, job.journal.origin)
             job.run()
             for path in self.layout.records.glob(f"{self.step.name}.[0-9]*.done"):
                 path.unlink()
             done = self.step.done(self.layout, self.attempt[self.step.name])
-            _mark(done, job.key, made=job.origin.result().made)
+            write_json(done, Done(job.key, job.origin.result().made))
 
     def run_tasks(self, first: str) -> None:
         """One that fails stops no other. The first one's `done` file stands for them all."""
@@ -98,8 +99,8 @@ class Worker:
                     with self._job(name) as job:
                         job.run()
                     if name != first:
-                        _mark(self.step.done(self.layout, name), job.key)
-        _mark(self.step.done(self.layout, first), lead.key)
+                        write_json(self.step.done(self.layout, name), Done(job.key))
+        write_json(self.step.done(self.layout, first), Done(lead.key))
 
     @contextmanager
     def _job(self, task: str) -> Iterator["Job"]:
@@ -162,7 +163,11 @@ class Job(Generic[L]):
 
     def watch(self, *paths: Path) -> None:
         """Files that are not its own to delete. If one changes, this work is done again."""
-        self._watched |= receipts(self.layout, paths)
+        root = self.layout.root.absolute()
+        for path in map(Path.absolute, paths):
+            status, receipt = path.stat(), Receipt.of(path)
+            name = path.relative_to(root) if path.is_relative_to(root) else path
+            self._watched[str(name)] = replace(receipt, time=receipt.time_in(status))
 
     def plan(self, step: Step, tasks: Sequence[Task], share: bool = True) -> list[Task]:
         """List a step's tasks, and pack them into jobs. Gives those that are not done."""
@@ -171,7 +176,7 @@ class Job(Generic[L]):
         on_gpu, done, pending = expects_gpu(step.device(self.config)), [], []
         for task in tasks:
             if open_journal(self.layout, step, task.name).whole(task.key):
-                _mark(step.done(self.layout, task.name), task.key)
+                write_json(step.done(self.layout, task.name), Done(task.key))
                 done.append(task)
             else:
                 step.done(self.layout, task.name).unlink(missing_ok=True)
@@ -304,7 +309,3 @@ def clear_staging(layout: Layout, prefix: str = STAGING) -> None:
     """Of jobs that were killed."""
     for folder in [*layout.root.glob(f"{prefix}*"), *layout.private.glob(f"{prefix}*")]:
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def _mark(path: Path, key: str, **more: str) -> None:
-    write_json(path, {"format_version": RECORD_FORMAT, "key": key, **more})

@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from manygwas.steps.layout import PRIVATE, Layout
-from manygwas.system.files import atomic
+from manygwas.steps.origin import Origin
+from manygwas.system.files import atomic, from_json
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +26,26 @@ RECORD_FORMAT = 1
 WAITING = ".next"
 # Large arrays that are cheap to make again get no checksum, and count as damaged if merely touched.
 UNCHECKED = (".npy", ".f64")
-Receipt = list  # size, checksum or None, and the time of the last change
+
+
+@dataclass
+class Receipt:
+    """Two are equal if their files' contents are."""
+
+    size: int
+    checksum: int | None
+    time: int = field(compare=False)  # of the file's last change, when it was last seen whole
+
+    @staticmethod
+    def of(path: Path) -> "Receipt":
+        status = path.stat()
+        if path.suffix in UNCHECKED:
+            return Receipt(status.st_size, None, status.st_mtime_ns)
+        return Receipt(status.st_size, _checksum(path), 0)
+
+    def time_in(self, status: os.stat_result) -> int:
+        # No program can set the status time back, but copying or chmod moves it too.
+        return status.st_mtime_ns if self.checksum is None else status.st_ctime_ns
 
 
 @dataclass
@@ -34,7 +54,7 @@ class Record:
     files: dict[str, Receipt] = field(default_factory=dict)
     result: Any = None
     parts: list[str] = field(default_factory=list)  # the keys of other records that it needs
-    origin: Any = None  # of a whole step: what it was made from
+    origin: Origin | None = None  # of a whole step
     watched: dict[str, Receipt] = field(default_factory=dict)  # files that it needs, but not ours
     format_version: int = RECORD_FORMAT
 
@@ -50,7 +70,12 @@ class Journal:
         with suppress(OSError):
             for line in path.read_bytes().splitlines():
                 if line[:9] == b"%08x " % zlib.crc32(line[9:]):
-                    self._note(Record(**json.loads(line[9:])))
+                    self._note(_record(line[9:]))
+
+    @property
+    def origin(self) -> Origin | None:
+        """Of the latest whole step."""
+        return next((record.origin for record in reversed(self.records) if record.origin), None)
 
     def problem(self, key: str) -> str | None:
         """Why this work cannot be used, if so."""
@@ -74,7 +99,7 @@ class Journal:
         """Move the staged files to their places, or with `waits` beside them, and record them."""
         moves = {}
         for name, path in _files_in(staged).items():
-            receipt = receipt_of(path)
+            receipt = Receipt.of(path)
             if not self._is_there(name, receipt):
                 moves[name := name + WAITING * waits] = path
             record.files[name] = receipt
@@ -135,10 +160,10 @@ class Journal:
             target = self.layout.path(name)
             target.parent.mkdir(parents=True, exist_ok=True)
             if os.path.lexists(target) and not self._is_ours(name, receipts[name]):
-                _set_aside(target)
+                set_aside(target)
             shutil.move(moves[name], target)
             self.layout.restrict(target)
-            receipts[name][2] = _changed(target.stat(), receipts[name])
+            receipts[name].time = receipts[name].time_in(target.stat())
 
     def _is_ours(self, name: str, coming: Receipt | None = None) -> bool:
         earlier = [one for one in self._receipts.get(name, ()) if one is not coming]
@@ -149,35 +174,21 @@ class Journal:
     def _is_there(self, name: str, new: Receipt) -> bool:
         """A file that would be written again with the same bytes is left untouched."""
         earlier = self._receipts.get(name, [new])
-        return (
-            new[1] is not None
-            and new[:2] in (one[:2] for one in earlier)
-            and self._matches(name, new)
-        )
+        return new.checksum is not None and new in earlier and self._matches(name, new)
 
     def _matches(self, name: str, receipt: Receipt) -> bool:
         """It reads only a file that has changed since, and then notes its new time."""
         try:
             status = (path := self.layout.path(name)).stat()
-            if status.st_size != receipt[0] or receipt[1] is None:
-                return [status.st_size, None, status.st_mtime_ns] == receipt
-            if status.st_ctime_ns != receipt[2]:
-                if _checksum(path) != receipt[1]:
+            if status.st_size != receipt.size:
+                return False
+            if (time := receipt.time_in(status)) != receipt.time:
+                if receipt.checksum is None or _checksum(path) != receipt.checksum:
                     return False
-                receipt[2], self.has_new_times = status.st_ctime_ns, True
+                receipt.time, self.has_new_times = time, True
         except OSError:
             return False
         return True
-
-
-def receipts(layout: Layout, paths: Iterable[Path]) -> dict[str, Receipt]:
-    """Of files that are in their places."""
-    found = {}
-    for path in map(Path.absolute, paths):
-        changed, receipt, root = path.stat(), receipt_of(path), layout.root.absolute()
-        name = path.relative_to(root) if path.is_relative_to(root) else path
-        found[str(name)] = [*receipt[:2], _changed(changed, receipt)]
-    return found
 
 
 def remove(layout: Layout, path: Path) -> None:
@@ -190,7 +201,7 @@ def remove(layout: Layout, path: Path) -> None:
             folder.rmdir()
 
 
-def _set_aside(path: Path) -> None:
+def set_aside(path: Path) -> None:
     names = (path.with_name(f"{path.name}.yours{n or ''}") for n in itertools.count())
     aside = path.rename(next(name for name in names if not os.path.lexists(name)))
     logger.warning(f"{path} was not as manygwas wrote it, and is kept as {aside.name}.")
@@ -211,22 +222,22 @@ def _in_place(record: Record) -> Record:
     return replace(record, files=files)
 
 
+def _record(text: bytes) -> Record:
+    given = json.loads(text)
+    for key in ("files", "watched"):
+        given[key] = {name: Receipt(*receipt) for name, receipt in given.get(key, {}).items()}
+    given["origin"] = from_json(Origin, given.get("origin"))
+    return Record(**given)
+
+
 def _line(record: Record) -> bytes:
     """Sealed, or a damaged one could vouch for anything. One that is cut short spoils no other."""
-    text = json.dumps(record, default=vars).encode()
+    text = json.dumps(record, default=_plain).encode()
     return b"\n%08x %s\n" % (zlib.crc32(text), text)
 
 
-def receipt_of(path: Path) -> Receipt:
-    status = path.stat()
-    if path.suffix in UNCHECKED:
-        return [status.st_size, None, status.st_mtime_ns]
-    return [status.st_size, _checksum(path), 0]
-
-
-def _changed(status: os.stat_result, receipt: Receipt) -> int:
-    # No program can set the status time back, but copying or chmod moves it too.
-    return status.st_mtime_ns if receipt[1] is None else status.st_ctime_ns
+def _plain(one: object) -> object:
+    return [one.size, one.checksum, one.time] if isinstance(one, Receipt) else vars(one)
 
 
 def _checksum(path: Path) -> int:

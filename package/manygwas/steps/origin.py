@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from manygwas.steps.journal import Journal
 from manygwas.steps.step import Step
-from manygwas.system.files import digest_of, file_digest, from_json, sampled_digest
+from manygwas.system.files import digest_of, file_digest, sampled_digest
 
 if TYPE_CHECKING:
     from manygwas.config import Config
@@ -56,11 +55,6 @@ class Origin:
             after,
         )
 
-    @staticmethod
-    def latest(journal: Journal) -> "Origin | None":
-        origins = [record.origin for record in journal.records if record.origin]
-        return from_json(Origin, origins[-1]) if origins else None
-
     @property
     def key(self) -> str:
         digests = [seen.digest for seen in self.inputs.values()]
@@ -77,8 +71,5 @@ class Origin:
         for path, seen in self.inputs.items():
             if path in earlier.inputs and earlier.inputs[path].digest != seen.digest:
                 yield f"{path} has changed"
-        if (list(self.inputs), list(self.versions)) != (
-            list(earlier.inputs),
-            list(earlier.versions),
-        ):
+        if [*self.inputs, *self.versions] != [*earlier.inputs, *earlier.versions]:
             yield "it has other inputs or tasks"

@@ -4,6 +4,7 @@ import datetime
 import platform
 import resource
 import sys
+from contextlib import suppress
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
@@ -22,18 +23,15 @@ def run_record(config: "Config") -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "finished": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "config": config.model_dump(),
-        "versions": versions(),
+        "versions": _versions(),
     }
 
 
-def versions() -> dict[str, str]:
-    found = {"manygwas": manygwas.__version__}
-    found["python"] = platform.python_version()
+def _versions() -> dict[str, str]:
+    found = {"manygwas": manygwas.__version__, "python": platform.python_version()}
     for library in LIBRARIES:
-        try:
+        with suppress(metadata.PackageNotFoundError):
             found[library] = metadata.version(library)
-        except metadata.PackageNotFoundError:
-            continue
     return found
 
 
