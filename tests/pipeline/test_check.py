@@ -19,11 +19,13 @@ from manygwas.cli import main
 from manygwas.compute import choice
 from manygwas.compute.backend import choose_backend
 from manygwas.compute.gpu_needs import GPU_VARIABLE
+from manygwas.pipeline.registry import STEPS
 from manygwas.steps.tasks import Schedule, Task
 from studies import command, hand_over, run_stages, worker
 from vcfs import study_records, write_vcf
 
-PRELOADED = ["manygwas.pipeline.rehearsal", "manygwas.analyses.prepare.residualize"]
+PRELOADED = ["pytest", "manygwas.pipeline.rehearsal", estimate.__module__]
+PRELOADED += [STEPS[name].run.partition(":")[0] for name in ("check_inflation", "plan_shards")]
 
 
 @pytest.fixture
