@@ -104,11 +104,13 @@ class Deep(Everything):
         usual["cis"] = {
             "features": ["geometry", "he", "elastic_net", "bslmm"],
             "bslmm": {"program": self.folder / "gemma"},
+            "elastic_net": {"screen": 4},
+            "permutations": 100,
             "pairs": True,
             "independent": True,
         }
         usual["cross_trait"]["ldsc"] = {"estimator": "batched", "pairs": [["y0", "y1"]]}
-        return usual | {"fine_mapping": {"flank_bp": 10_000}}
+        return usual | {"fine_mapping": {"flank_bp": 10_000, "effects": 2}}
 
 
 class Stratified(Everything):
