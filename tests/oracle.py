@@ -14,18 +14,17 @@ def least_squares(genotypes, traits, covariates=None):
         frame = _span(covariates[rows])
         df = rows.sum() - frame.shape[1] - 1
         y = _without(frame, trait[rows] - np.median(trait[rows]))
-        for variant, dosage in enumerate(genotypes[rows].T.astype(float)):
-            if np.isnan(dosage).all():
-                continue
-            mean = np.nanmean(dosage)
-            centred = np.nan_to_num(dosage - mean)
-            g = _without(frame, centred)
-            if g @ g <= 1e-10 * (centred @ centred) or np.nanmin(dosage) == np.nanmax(dosage):
-                continue
-            beta = (g @ y) / (g @ g)
-            se = np.sqrt(np.square(y - beta * g).sum() / df / (g @ g))
-            for name, value in zip(names, (beta, se, beta / se, df, mean / 2), strict=True):
-                found[name][variant, column] = value
+        dosages = np.ma.masked_invalid(genotypes[rows].astype(float))
+        mean = dosages.mean(axis=0)
+        centred = (dosages - mean).filled(0)
+        g = _without(frame, centred)
+        adds = np.square(g).sum(axis=0) > 1e-10 * np.square(centred).sum(axis=0)
+        adds &= dosages.ptp(axis=0).filled(0) > 0
+        squares = np.square(g := g[:, adds]).sum(axis=0)
+        beta = (y @ g) / squares
+        se = np.sqrt(np.square(y[:, None] - beta * g).sum(axis=0) / df / squares)
+        for name, value in zip(names, (beta, se, beta / se, df, mean[adds] / 2), strict=True):
+            found[name][adds, column] = value
     return found
 
 

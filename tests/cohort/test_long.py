@@ -13,7 +13,7 @@ from manygwas.cohort.long.olink import plate_covariates
 from manygwas.pipeline.config import parse_config
 from manygwas.tables import parquet, pivot, text
 from manygwas.tables.spool import Spool
-from studies import Study, run_stages, snapshot
+from studies import Study, begin, run_stages, run_step, snapshot
 
 
 def saved(study, frame, name="long.csv", **options):
@@ -34,8 +34,8 @@ def aligned(study, path, **keys):
     """The traits of the analysed samples as alignment leaves them, the table's entry for qc.json,
     and the covariates."""
     config = study.config(phenotypes={"path": path, "layout": "long"} | keys)
-    layout = run_stages(config, until="align_samples").layout
-    found, [samples] = layout.alignment(), layout.lists()
+    run_step(run := begin(config), "align_samples")
+    found, [samples] = (layout := run.layout).alignment(), layout.lists()
     table, ids = found.trait_tables[0], samples.ids.tolist()
     spool = Spool(layout.aligned.with_name(table.spool), table.pieces)
     values = spool.read(0, len(table.names), samples.trait_rows[0])

@@ -26,6 +26,12 @@ def families(tmp_path):
     return study
 
 
+def one_variant(study):
+    """Only it is scanned. Kinship and missing calls still come from all."""
+    (path := study.folder / "one.txt").write_text("v3\n")
+    return {"extract": path}
+
+
 def test_kinship_agrees_with_plink2_and_keeps_the_most_samples(families, monkeypatch):
     monkeypatch.setattr(kinship, "TILE_SAMPLES", 16)
     monkeypatch.setattr(kinship, "MAX_MISSING", 1)
@@ -64,14 +70,15 @@ def test_kinship_agrees_with_plink2_and_keeps_the_most_samples(families, monkeyp
 
 
 def test_kinship_resumes_at_the_row_of_tiles_that_was_interrupted(families, monkeypatch):
-    monkeypatch.setattr(kinship, "TILE_SAMPLES", 8)
+    monkeypatch.setattr(kinship, "TILE_SAMPLES", 32)
+    families.genotypes = families.genotypes[:, :3000]
     config = families.config(samples={"unrelated": True})
     run_stages(config, until="find_relatives")
     whole = (listed := families.private / "kinship/pairs.tsv").read_bytes()
     computed, pairs = [], kinship.close_pairs
 
     def interrupted_once(bits, variants, top, cutoff):
-        computed.append(top // 8)
+        computed.append(top // 32)
         if computed == [0, 1]:
             raise KeyboardInterrupt
         return pairs(bits, variants, top, cutoff)
@@ -81,7 +88,7 @@ def test_kinship_resumes_at_the_row_of_tiles_that_was_interrupted(families, monk
         run_stages(config, until="find_relatives")
     assert not listed.exists()
     run_stages(config, fresh=False, until="find_relatives")
-    assert computed == [0, 1, *range(1, 19)]
+    assert computed == [0, 1, *range(1, 5)]
     assert listed.read_bytes() == whole
 
 
@@ -177,7 +184,7 @@ def kept_numbers(study):
 
 def test_the_cutoff_applies_to_estimates_and_to_a_list(families):
     families.genotypes = families.genotypes[:, :3000]
-    families.run(samples={"unrelated": True, "kinship": 0.354})
+    families.run(samples={"unrelated": True, "kinship": 0.354}, variants=one_variant(families))
     assert set(range(150)) - kept_numbers(families) == {8}
     assert families.qc()["relatives"]["kinship"] == 0.354
     (listed := families.folder / "pairs.txt").write_text(
@@ -198,7 +205,8 @@ def test_poorly_called_samples_are_plink2s_and_cost_no_relative(families):
     for sample, gaps in ((30, 150), (31, 151)):
         calls[sample] = np.nan_to_num(calls[sample])
         calls[sample, :gaps] = np.nan
-    results = families.run(samples={"max_missing": 0.05, "unrelated": True, "kinship": 0.354})
+    samples = {"max_missing": 0.05, "unrelated": True, "kinship": 0.354}
+    results = families.run(samples=samples, variants=one_variant(families))
     prefix = families.folder / "g"
     peer(
         "plink2", "--bfile", prefix, "--mind", 0.05, "--make-just-fam", "--out", prefix.parent / "p"

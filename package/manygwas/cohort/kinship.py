@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from manygwas.cohort.sparse_matrix import PAIR
-from manygwas.cohort.thinning import common_calls, thinned
+from manygwas.cohort.thinning import autosomes_of, common_calls, thinned
 from manygwas.compute.backend import choose_backend
 from manygwas.genotypes.index import IndexedFile
 from manygwas.kernels.kinship import Tile, as_bits, kinship, may_exceed
@@ -20,17 +20,20 @@ TILE_SAMPLES, CACHED_PAIRS = 2048, 32
 def thinned_calls(files: Sequence[IndexedFile], positions: np.ndarray, wanted: int) -> np.ndarray:
     """Calls (samples, variants) at up to `wanted` variants, spread over the genome, in order."""
     encode = common_calls(MIN_MAF, MAX_MISSING, CALL_MARGIN)
-    return thinned([(file, list(file.autosomes)) for file in files], positions, wanted, encode)[0]
+    return thinned(autosomes_of(files), positions, wanted, encode)[0]
 
 
 def noise(calls: np.ndarray) -> float:
     """The estimates' standard error, from how far the two halves of the genome disagree."""
     some = calls[:: -(-len(calls) // 200)]
-    halves = map(as_bits, np.array_split(some, 2, axis=1))
-    first, second = (np.array([kinship(row, half) for row in half]) for half in halves)
+    if len(some) < 2:
+        return 0.0
+    first, second = (
+        np.hstack([kinship(row, half[:number]) for number, row in enumerate(half)])
+        for half in map(as_bits, np.array_split(some, 2, axis=1))
+    )
     with np.errstate(invalid="ignore"):
-        gaps = np.abs(first - second)[np.triu_indices(len(some), 1)]
-    return float(np.median(np.nan_to_num(gaps, nan=1, posinf=1))) / 0.6745 / 2 if len(gaps) else 0.0
+        return float(np.median(np.nan_to_num(np.abs(first - second), nan=1, posinf=1))) / 0.6745 / 2
 
 
 def close_pairs(bits: np.ndarray, variants: int, top: int, cutoff: float) -> np.ndarray:
@@ -41,9 +44,8 @@ def close_pairs(bits: np.ndarray, variants: int, top: int, cutoff: float) -> np.
     product, left = choose_backend("cpu").product, Tile.of(bits[top : top + TILE_SAMPLES], variants)
     signs, found = left.calls - 1, [np.zeros(0, PAIR)]
     weights, totals = product.weights(signs, 1), signs.sum(1, keepdim=True)
-    progress = Progress(
-        "tiles of kinship computed", len(sides := range(top, len(bits), TILE_SAMPLES))
-    )
+    sides = range(top, len(bits), TILE_SAMPLES)
+    progress = Progress("tiles of kinship computed", len(sides))
     for side in sides:
         right = Tile.of(bits[side : side + TILE_SAMPLES], variants)
         sums = product.genotypes(right.calls, 1).called.times(weights)[:, : len(right.calls)]

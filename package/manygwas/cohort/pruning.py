@@ -29,8 +29,9 @@ def unlinked_variants(codes: np.ndarray, reach: int | None = None) -> np.ndarray
     for top in range(0, len(unit), 256):
         start = max(0, top - (reach or top))
         linked = np.abs(unit[top : top + 256] @ unit[start : top + 256].T) > limit
-        for variant, row in enumerate(linked, top):
-            kept[variant] = not (row[: variant - start] & kept[start:variant]).any()
+        linked[:, top - start :] &= np.tri(len(linked), k=-1, dtype=bool)  # with earlier ones only
+        for row in np.flatnonzero(linked.any(axis=1)):
+            kept[top + row] = not (linked[row] & kept[start : top + 256]).any()
     return np.flatnonzero(kept)
 
 

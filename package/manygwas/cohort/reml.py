@@ -27,7 +27,8 @@ def genetic_shares(space: Space, traits: Tensor, probes: Tensor) -> Tensor:
     shares = traits.new_full((len(traits),), torch.inf)
     for floor, ceiling in zip((0, *CEILINGS), CEILINGS, strict=False):
         if len(rows := (shares >= floor).nonzero()[:, 0]):
-            shares[rows] = _shares_below(space, traits[rows], probes, ceiling)
+            spectra = _spectra(space, traits[rows], probes, ceiling)
+            shares[rows] = torch.stack([_best_share(*pair, ceiling) for pair in spectra])
     return shares
 
 
@@ -70,12 +71,6 @@ def lowest_share(loss: Callable[[np.ndarray], np.ndarray | Tensor], ceiling: flo
         best = int(loss(grid).argmin())
         low, high = grid[max(0, best - 1)], grid[min(16, best + 1)]
     return float(grid[best])
-
-
-def _shares_below(space: Space, traits: Tensor, probes: Tensor, ceiling: float) -> Tensor:
-    return torch.stack(
-        [_best_share(*pair, ceiling) for pair in _spectra(space, traits, probes, ceiling)]
-    )
 
 
 def _spectra(

@@ -60,9 +60,8 @@ class Sentinels:
         """Note the codes of a trait or covariate, and make them missing for the later checks."""
         if not may_hold_codes(values[None])[0]:
             return
-        held = values[~np.isnan(values) & ~np.isin(values, self._real.codes)]
-        real = values[np.isin(values, self._real.codes)]
-        for code, why in _codes(held, real):
+        is_real = np.isin(values, self._real.codes)
+        for code, why in _codes(values[~np.isnan(values) & ~is_real], values[is_real]):
             if code not in CODES and not is_scale:  # "do not know" is a fair category
                 continue
             self._note(name, code, values == code, place, why)
@@ -126,10 +125,7 @@ def _codes(values: np.ndarray, real: np.ndarray) -> Iterator[tuple[float, str]]:
         return
     for code, count in zip(*np.unique(values[coded], return_counts=True), strict=True):
         if _stands_apart(code, rest):
-            yield (
-                code,
-                f"apart from the other values, which run from {rest.min():g} to {rest.max():g}",
-            )
+            yield code, f"apart from the other values, which run {_range_of(rest)}"
         elif _recurs(code, count, rest):
             yield code, "far more often than the values beside it"
     is_high = np.isin(rest, HIGH_CODES)
@@ -143,8 +139,12 @@ def _codes(values: np.ndarray, real: np.ndarray) -> Iterator[tuple[float, str]]:
     if len(answers) and _is_answer(answers).all() and _are_answers(answers, others):
         found = np.append(answers, found)
     rest = rest[~np.isin(rest, found)]
-    for code in np.setdiff1d(found, real):
-        yield code, f"where the other values run from {rest.min():g} to {rest.max():g}"
+    for code in np.setdiff1d(found, real) if len(found) else ():
+        yield code, f"where the other values run {_range_of(rest)}"
+
+
+def _range_of(values: np.ndarray) -> str:
+    return f"from {values.min():g} to {values.max():g}"
 
 
 def _is_answer(values: np.ndarray) -> np.ndarray:

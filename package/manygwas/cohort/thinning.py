@@ -33,6 +33,10 @@ def by_file(index: Sequence[IndexedFile], chromosomes: Iterable[tuple[int, str]]
     return [(index[number], own) for number, own in names.items()]
 
 
+def autosomes_of(files: Iterable[IndexedFile]) -> Chromosomes:
+    return [(file, list(file.autosomes)) for file in files]
+
+
 def variants_on(
     file: IndexedFile, chromosomes: Iterable[str], labels: Sequence[str] = ()
 ) -> pa.Table:

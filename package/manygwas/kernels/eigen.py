@@ -10,6 +10,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from manygwas.system.progress import Progress
+
 SPARE = 6  # vectors beyond those that are wanted, which speed the last of them
 # A residual over its eigenvalue's gap bounds the sine of the angle to the true vector.
 SETTLED_SINE, ENOUGH_SINE = 0.002, 0.02
@@ -36,9 +38,10 @@ def leading_eigenpairs(
     """
     width, patience = len(start), max(FEWEST_STEPS, CHEAP_VALUES / size)
     basis = images = start[:0]
-    block = _beyond(start, basis)
+    block, progress = _beyond(start, basis), Progress("usual steps to leading axes", FEWEST_STEPS)
     for step in range(1, MOST_STEPS + 1):
         basis, images = torch.cat([basis, block]), torch.cat([images, times(block)])
+        progress.advance(1)
         small = basis @ images.T
         values, turn = torch.linalg.eigh((small + small.T) / 2)
         values, turn = values.flip(0), turn.flip(1).T

@@ -23,6 +23,7 @@ from studies import Study, run_stages, snapshot, tile_ids, write_plink
 
 GROUPS = np.repeat([0, 1, 2], [130, 70, 40])
 CHILDREN = {240: (0, 1), 241: (130, 131), 242: (200, 201)}
+MORE_VARIANTS = pytest.mark.parametrize("ancestry", [3000], indirect=True)
 
 
 def table(study, kind="genotype"):
@@ -50,10 +51,10 @@ def correlations(first, second):
 
 
 @pytest.fixture
-def ancestry(tmp_path):
+def ancestry(tmp_path, request):
     """Three populations, a child in each, and a trait that differs between them."""
     random = np.random.default_rng(0)
-    calls = populations(random, GROUPS, 3000, 0.03)
+    calls = populations(random, GROUPS, getattr(request, "param", 1500), 0.03)
     children = [random.binomial(1, calls[list(pair)] / 2).sum(axis=0) for pair in CHILDREN.values()]
     traits = random.normal(size=(243, 2)) + np.append(GROUPS, [0, 1, 2])[:, None]
     return study_of(tmp_path, np.vstack([calls, *children]), traits)
@@ -69,6 +70,7 @@ def panel(tmp_path):
     return study
 
 
+@MORE_VARIANTS
 def test_they_are_plink2s_on_the_unrelated_and_relatives_are_projected(ancestry):
     ancestry.genotypes[ancestry.random.random(ancestry.genotypes.shape) < 0.01] = np.nan
     fitted(ancestry, covariates={"genotype_pcs": 6})
@@ -131,6 +133,7 @@ def test_threads_change_no_bit(ancestry, monkeypatch):
     assert found[0].equals(found[1])
 
 
+@MORE_VARIANTS
 def test_ld_and_long_regions_are_left_out(ancestry):
     calls, random = ancestry.genotypes, ancestry.random
     calls[:, 1:100:2] = calls[:, 0:100:2]
@@ -147,6 +150,7 @@ def test_ld_and_long_regions_are_left_out(ancestry):
     assert correlations(table(ancestry), inverted.repeat(4, axis=1)).max() < 0.25
 
 
+@MORE_VARIANTS
 def test_files_with_other_samples_share_one_set(ancestry):
     calls, ids, folder = ancestry.genotypes, ancestry.ids, ancestry.folder
     fitted(ancestry, covariates={"genotype_pcs": 2})

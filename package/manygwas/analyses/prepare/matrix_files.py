@@ -5,6 +5,7 @@ import numpy as np
 from manygwas.analyses.prepare.layout import PrepareLayout
 from manygwas.cohort.aligned import AlignedSamples
 from manygwas.cohort.matching import find_listed, split_joined_ids
+from manygwas.cohort.thinning import autosomes_of, count_variants
 from manygwas.config import Config
 from manygwas.errors import InputError, a_few
 from manygwas.genotypes.index import IndexedFile, read_index
@@ -51,7 +52,7 @@ def genotypes_of(
             places = np.full(len(everyone.ids), -1)
             places[samples.numbers_among(everyone)] = samples.positions
             found[number] = [file for file in files if list_of_file[file.number] == number], places
-    return sorted(found.values(), key=lambda one: -sum(sum(f.autosomes.values()) for f in one[0]))
+    return sorted(found.values(), key=lambda one: -count_variants(autosomes_of(one[0])))
 
 
 def in_any(files: list[IndexedFile], samples: AlignedSamples) -> np.ndarray:

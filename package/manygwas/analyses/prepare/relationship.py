@@ -20,25 +20,18 @@ from manygwas.analyses.prepare.ratio_markers import MARKERS, ratio_markers
 from manygwas.analyses.prepare.records import FEW_CONTIGS, CohortRecord, Matrices, Matrix
 from manygwas.analyses.prepare.stored_kinship import StoredKinship
 from manygwas.analyses.prepare.stored_matrix import StoredRelationship
+from manygwas.cohort import thinning
 from manygwas.cohort.aligned import AlignedSamples
 from manygwas.cohort.axes import MOST, SPARE, leading_axes
 from manygwas.cohort.matrix_formats import write_dense
 from manygwas.cohort.rotated import restricted
-from manygwas.cohort.thinning import (
-    by_file,
-    frequencies,
-    in_places,
-    read_runs,
-    variants_on,
-    whole_calls,
-)
 from manygwas.compute.choice import for_relationship
 from manygwas.compute.panel import uniform
 from manygwas.errors import InputError, a_few
 from manygwas.genotypes.chromosomes import is_autosome
 from manygwas.genotypes.index import IndexedFile
 from manygwas.genotypes.packed import pack
-from manygwas.kernels.relationship import WHOLE, Dense, Relationship, Streamed, Workers
+from manygwas.kernels.relationship import WHOLE, Dense, Streamed, Workers
 from manygwas.steps.job import Job
 from manygwas.system.files import digest_of, write_json
 from manygwas.system.progress import Progress, size_text
@@ -70,8 +63,9 @@ def build_relationship(job: Job[PrepareLayout]) -> None:
             "`mixed.kinship: dense`."
         )
     for number, cohort in enumerate(find_cohorts(job.layout, job.config)):
-        if prep.cohorts[number].panels:
-            matrices[number] = about = _build(job, files, cohort, number, prep.cohorts[number])
+        if (record := prep.cohorts[number]).panels:
+            with workers(job.threads) as pool:
+                matrices[number] = about = Builder(job, number, cohort, pool).run(files, record)
             warnings += _warnings(about, cohort, job.config.mixed.loco and not kinship)
             if not kinship:
                 logger.info(
@@ -82,47 +76,93 @@ def build_relationship(job: Job[PrepareLayout]) -> None:
     write_json(job.out.relationship, Matrices(matrices, list(dict.fromkeys(warnings)), digests))
 
 
-def _build(
-    job: Job[PrepareLayout],
-    files: list[IndexedFile],
-    cohort: Cohort,
-    number: int,
-    record: CohortRecord,
-) -> Matrix:
-    """In parts whose keys hold no trait, so that more traits repeat none of them."""
-    stored, index = StoredRelationship(job.layout, number), job.layout.files()
+class Builder:
+    """A cohort's matrix, in parts whose keys hold no trait, so that more traits repeat none."""
 
-    def part(inputs: object, work: Callable[[StoredRelationship], Any], kind: Any = Any) -> Any:
-        def write(out: PrepareLayout) -> Any:
-            (own := StoredRelationship(out, number)).folder.mkdir(parents=True)
-            return work(own)
+    def __init__(self, job: Job[PrepareLayout], number: int, cohort: Cohort, pool: Workers) -> None:
+        self.job, self.number, self.cohort, self.pool = job, number, cohort, pool
+        self.samples, self.stored = cohort.samples, StoredRelationship(job.layout, number)
 
-        return job.part(job.step.key(job.config, number, inputs), write, kind)
-
-    settings, inputs = job.config.mixed, [[file.identity for file in files], cohort.samples.keys]
-    if kinship := job.layout.related().kinship:
-        rows = StoredKinship(job.layout).rows(cohort.samples).tolist()
-        digest = digest_of([kinship.digest, kinship.scale, rows])
-        about = Matrix(kinship.variants, {}, digest, kind=settings.kind, scale=kinship.scale)
-        part([about, record.exact], partial(_take, job.layout, cohort.samples, about, record.exact))
-    else:
-        about = part(inputs, partial(_pack, files, cohort.samples), Matrix)
-    fits = _fits(about, [chrom for _, chrom in cohort.chromosomes], settings.loco)
-    # Without the tested chromosomes, so that adding X repeats no decomposition.
-    whole, about = [about, record.key], replace(about, fits=fits, exact=record.exact)
-    with workers(job.threads) as pool:
+    def run(self, files: list[IndexedFile], record: CohortRecord) -> Matrix:
+        layout, settings = self.job.layout, self.job.config.mixed
+        inputs = [[file.identity for file in files], self.samples.keys]
+        if kinship := layout.related().kinship:
+            rows = StoredKinship(layout).rows(self.samples).tolist()
+            digest = digest_of([kinship.digest, kinship.scale, rows])
+            about = Matrix(kinship.variants, {}, digest, kind=settings.kind, scale=kinship.scale)
+            self._part([about, record.exact], partial(self._take, about, record.exact))
+        else:
+            about = self._part(inputs, partial(_pack, files, self.samples), Matrix)
+        fits = _fits(about, [chrom for _, chrom in self.cohort.chromosomes], settings.loco)
+        # Without the tested chromosomes, so that adding X repeats no decomposition.
+        whole, about = [about, record.key], replace(about, fits=fits, exact=record.exact)
         if form := settings.write_kinship:
-            part([inputs, form], partial(_write, stored, form, cohort.samples, about, pool))
+            self._part([inputs, form], partial(self._write, about, form))
         if about.exact:
             linear = any(panel.kind == "linear" for panel in record.panels.values())
-            decompose = partial(_decompose, stored, about, linear, pool)
-            part([whole, sorted(about.fitted), linear], decompose)
+            decompose = partial(self._decompose, about, linear)
+            self._part([whole, sorted(about.fitted), linear], decompose)
             return about
         if about.kind != "sparse":
-            part(whole, partial(_save_axes, stored, cohort, about, pool))
-    markers = partial(_save_markers, index, cohort, about)
-    inputs = [about, record.key, [file.identity for file in index]]
-    return replace(about, digest=part(inputs, markers))
+            self._part(whole, partial(self._save_axes, about))
+        markers = partial(_save_markers, index := layout.files(), self.cohort, about)
+        inputs = [about, record.key, [file.identity for file in index]]
+        return replace(about, digest=self._part(inputs, markers))
+
+    def _part(self, inputs: Any, work: Callable[[StoredRelationship], Any], kind: Any = Any) -> Any:
+        def write(out: PrepareLayout) -> Any:
+            (own := StoredRelationship(out, self.number)).folder.mkdir(parents=True)
+            return work(own)
+
+        return self.job.part(self.job.step.key(self.job.config, self.number, inputs), write, kind)
+
+    def _calls(self) -> Streamed:
+        return streamed(self.stored, len(self.samples.ids), torch.device("cpu"), self.pool)
+
+    def _frame(self) -> torch.Tensor:
+        return torch.from_numpy(self.job.layout.cohort(self.number).covariates().frame)
+
+    def _take(self, about: Matrix, exact: bool, out: StoredRelationship) -> None:
+        """Its rows of a matrix that is already there. Exact tests hold a sparse one dense."""
+        kinship = StoredKinship(self.job.layout)
+        if about.kind == "given":
+            np.save(out.matrix(WHOLE), kinship.dense(self.samples))
+        elif exact:
+            np.save(out.matrix(WHOLE), kinship.sparse(self.samples).dense())
+        else:
+            kinship.sparse(self.samples).save(out.sparse)
+            np.save(out.axes, np.empty((0, len(self.samples.ids))))
+
+    def _write(self, about: Matrix, form: str, out: StoredRelationship) -> None:
+        stem = StoredKinship(out.layout).folder / out.folder.name
+        matrix = Dense.of(self._calls()).matrix(WHOLE).numpy()
+        write_dense(stem, form, matrix, self.samples.listed, about.variants)
+
+    def _save_axes(self, about: Matrix, out: StoredRelationship) -> None:
+        positions, size = self.samples.positions, int(self.samples.positions.max()) + 1
+        start = np.array([uniform(0, row, size)[positions] - 0.5 for row in range(MOST + SPARE)])
+        held = Dense(lambda _: torch.from_numpy(np.load(self.stored.matrix(WHOLE))), self.pool)
+        matrix = self._calls() if about.kind == "dense" else held
+        variants = about.variants or len(positions)
+        axes = leading_axes(matrix, self._frame(), variants, torch.from_numpy(start))
+        np.save(out.axes, axes.numpy())
+
+    def _decompose(self, about: Matrix, linear: bool, out: StoredRelationship) -> None:
+        numbers, holder, frame = sorted({WHOLE, *about.fitted}), self.stored, self._frame()
+        if about.kind == "dense":
+            dense, holder = Dense.of(self._calls()), out
+            for number in numbers:
+                np.save(out.matrix(number), dense.matrix(number).numpy())
+            del dense
+
+        def decompose(number: int) -> None:
+            values, vectors = restricted(torch.from_numpy(np.load(holder.matrix(number))), frame)
+            for path, array in zip(out.eigenpairs(number), (values.float(), vectors), strict=True):
+                np.save(path, array.numpy())
+
+        progress = Progress("matrices decomposed", len(numbers))
+        for _ in self.pool(decompose, numbers if linear else []):
+            progress.advance(1)
 
 
 def _fits(about: Matrix, tested: list[str], loco: bool) -> dict[str, int]:
@@ -178,63 +218,16 @@ def _save_markers(
     """Gives the digest of K and of them. The chromosomes that are left out share one quota."""
     digest = hashlib.sha256(about.digest.encode())
     for number in sorted(set(about.fits.values())):
-        own = by_file(index, [pair for pair in cohort.chromosomes if about.fits[pair[1]] == number])
+        pairs = [pair for pair in cohort.chromosomes if about.fits[pair[1]] == number]
         count = MARKERS if number == WHOLE else -(-MARKERS // len(about.fitted))
-        markers = ratio_markers(own, cohort.samples.positions, count)
+        markers = ratio_markers(thinning.by_file(index, pairs), cohort.samples.positions, count)
         np.save(out.markers(number), markers)
         digest.update(markers.data)
     return digest.hexdigest()[:16]
 
 
-def _save_axes(
-    stored: StoredRelationship,
-    cohort: Cohort,
-    about: Matrix,
-    pool: Workers,
-    out: StoredRelationship,
-) -> None:
-    prepared, positions = stored.layout.cohort(stored.cohort), cohort.samples.positions
-    frame, size = torch.from_numpy(prepared.covariates().frame), int(positions.max()) + 1
-    start = np.array([uniform(0, row, size)[positions] - 0.5 for row in range(MOST + SPARE)])
-    matrix: Relationship = Dense(lambda _: torch.from_numpy(np.load(stored.matrix(WHOLE))), pool)
-    if about.kind == "dense":
-        matrix = streamed(stored, len(positions), frame.device, pool)
-    variants = about.variants or len(positions)
-    np.save(out.axes, leading_axes(matrix, frame, variants, torch.from_numpy(start)).numpy())
-
-
-def _take(
-    layout: PrepareLayout,
-    samples: AlignedSamples,
-    about: Matrix,
-    exact: bool,
-    out: StoredRelationship,
-) -> None:
-    """A cohort's rows of a matrix that is already there. Exact tests hold a sparse one dense."""
-    if about.kind == "given":
-        np.save(out.matrix(WHOLE), StoredKinship(layout).dense(samples))
-    elif exact:
-        np.save(out.matrix(WHOLE), StoredKinship(layout).sparse(samples).dense())
-    else:
-        StoredKinship(layout).sparse(samples).save(out.sparse)
-        np.save(out.axes, np.empty((0, len(samples.ids))))
-
-
-def _write(
-    stored: StoredRelationship,
-    form: str,
-    samples: AlignedSamples,
-    about: Matrix,
-    pool: Workers,
-    out: StoredRelationship,
-) -> None:
-    calls = streamed(stored, len(samples.ids), torch.device("cpu"), pool)
-    stem = StoredKinship(out.layout).folder / out.folder.name
-    write_dense(stem, form, Dense.of(calls).matrix(WHOLE).numpy(), samples.listed, about.variants)
-
-
 def _pack(files: list[IndexedFile], samples: AlignedSamples, stored: StoredRelationship) -> Matrix:
-    total = sum(sum(file.autosomes.values()) for file in files)
+    total = thinning.count_variants(thinning.autosomes_of(files))
     paths = a_few([entry.file.path for entry in files])
     if (size := total * len(samples.ids) / 4) > MAX_BYTES:
         raise InputError(
@@ -268,31 +261,10 @@ def _common_variants(
     for file in files:
         places = samples.places_in(file)
         positions = np.unique(places.clip(0))
-        runs = variants_on(file, file.autosomes).to_batches(height)
-        for run, block in read_runs(file, positions, runs):
-            calls = in_places(whole_calls(block).clip(-1), positions, places)
-            kept, frequency = frequencies(calls, MIN_MAF, MAX_MISSING)
+        runs = thinning.variants_on(file, file.autosomes).to_batches(height)
+        for run, block in thinning.read_runs(file, positions, runs):
+            calls = thinning.in_places(thinning.whole_calls(block).clip(-1), positions, places)
+            kept, frequency = thinning.frequencies(calls, MIN_MAF, MAX_MISSING)
             chromosomes = run["chrom"].filter(kept).to_pylist()
             yield pack(calls[kept]), frequency[kept].astype(np.float32), chromosomes
             progress.advance(len(run))
-
-
-def _decompose(
-    stored: StoredRelationship, about: Matrix, linear: bool, pool: Workers, out: StoredRelationship
-) -> None:
-    frame = torch.from_numpy(stored.layout.cohort(stored.cohort).covariates().frame)
-    numbers, holder = sorted({WHOLE, *about.fits.values()}), stored
-    if about.kind == "dense":
-        dense, holder = Dense.of(streamed(stored, frame.shape[1], frame.device, pool)), out
-        for number in numbers:
-            np.save(out.matrix(number), dense.matrix(number).numpy())
-        del dense
-
-    def decompose(number: int) -> None:
-        values, vectors = restricted(torch.from_numpy(np.load(holder.matrix(number))), frame)
-        for path, array in zip(out.eigenpairs(number), (values.float(), vectors), strict=True):
-            np.save(path, array.numpy())
-
-    progress = Progress("matrices decomposed", len(numbers))
-    for _ in pool(decompose, numbers if linear else []):
-        progress.advance(1)

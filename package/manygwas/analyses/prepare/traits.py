@@ -193,6 +193,8 @@ class Preparation:
                     verdicts += self._add_quantitative(panel, values)
                 writing.result()
                 writing = writer.submit(write_columns, stream, block, values)
+            if self.cohort.sex == SexOnX.INFERRED and any(one.left_out for one in verdicts):
+                inputs.append(self.cohort.samples.sexes.tolist())  # which the design's key may lack
             record = panel.save(out.cohort(self.number), number, places, digest_of(inputs))
             writing.result()
         if record and self.refit and kind == "linear":  # a decomposition for each pattern

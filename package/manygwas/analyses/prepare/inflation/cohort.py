@@ -22,7 +22,7 @@ from manygwas.analyses.prepare.records import Prepared
 from manygwas.analyses.prepare.selection import VariantSelection
 from manygwas.analyses.prepare.stored_kinship import StoredKinship
 from manygwas.cohort.aligned import AlignedSamples
-from manygwas.cohort.thinning import Chromosomes, by_file
+from manygwas.cohort.thinning import Chromosomes, autosomes_of, by_file, count_variants
 from manygwas.compute.residuals import TESTED
 from manygwas.genotypes.chromosomes import is_autosome
 from manygwas.genotypes.index import IndexedFile
@@ -121,17 +121,15 @@ class CohortCheck:
         chromosomes = {chrom for file in own for chrom in file.autosomes}
         if is_scanned and (not settings.loco or len(chromosomes) == 1):
             return None  # the fit itself brings the mean chi-square of its own variants to 1
-        total = sum(sum(file.autosomes.values()) for file in own)
+        total = count_variants(autosomes_of(own))
         if not can_fit(len(places), wanted := min(total, MOST_MARKERS)):
             return None
         if settings.genotypes:
             samples = self._samples
             places = samples.places_in(own[0])
-            files = [
-                (file, list(file.autosomes))
-                for file in own
-                if np.array_equal(samples.places_in(file), places)
-            ]
+            files = autosomes_of(
+                one for one in own if np.array_equal(samples.places_in(one), places)
+            )
         matrix = Thinned.read(files, places, self.draws, wanted, [MIN_MAF])
         # These stand for the whole matrix if the rest are too rare, or would only repeat them.
         is_whole = total == wanted or 2 * len(matrix.unlinked) < wanted

@@ -8,15 +8,8 @@ import numpy as np
 import pandas as pd
 
 from manygwas.analyses.prepare.steps import PC_VARIANTS
+from manygwas.cohort import thinning
 from manygwas.cohort.pruning import unlinked_variants
-from manygwas.cohort.thinning import (
-    Run,
-    common_calls,
-    count_variants,
-    frequencies,
-    in_places,
-    thinned_runs,
-)
 from manygwas.genotypes.index import IndexedFile
 from manygwas.genotypes.packed import pack
 from manygwas.system.threads import prefetched
@@ -44,7 +37,7 @@ class Candidates:
         min_maf = float(np.clip(MIN_COPIES / (2 * len(members)), *MIN_MAFS))
         tables, codes = [], []
         for run, calls in prefetched(_runs(groups, min_maf)):
-            is_common, frequency = frequencies(calls, min_maf, 1, fitted)
+            is_common, frequency = thinning.frequencies(calls, min_maf, 1, fitted)
             if not is_common.all():
                 run = run.filter(is_common)
                 calls, frequency = calls[is_common], frequency[is_common]
@@ -70,14 +63,15 @@ class Candidates:
         return variants.loc[np.hstack(kept)] if kept else variants
 
 
-def _runs(groups: FileGroups, min_maf: float) -> Iterator[tuple[Run, np.ndarray]]:
+def _runs(groups: FileGroups, min_maf: float) -> Iterator[tuple[thinning.Run, np.ndarray]]:
     """Calls (variants, everyone). They are missing for a sample that a file lacks."""
-    autosomes = [[(file, list(file.autosomes)) for file in files] for files, _ in groups]
-    total, encode = sum(map(count_variants, autosomes)), common_calls(min_maf, MAX_MISSING)
+    autosomes = [thinning.autosomes_of(files) for files, _ in groups]
+    total = sum(map(thinning.count_variants, autosomes))
+    encode = thinning.common_calls(min_maf, MAX_MISSING)
     for files, (_, places) in zip(autosomes, groups, strict=True):
         positions = np.unique(places[places >= 0])
-        wanted = PC_VARIANTS * count_variants(files) // max(1, total)
+        wanted = PC_VARIANTS * thinning.count_variants(files) // max(1, total)
         if not (wanted and len(positions)):
             continue
-        for run, calls in thinned_runs(files, positions, wanted, encode, ["id"]):
-            yield run, in_places(calls, positions, places)
+        for run, calls in thinning.thinned_runs(files, positions, wanted, encode, ["id"]):
+            yield run, thinning.in_places(calls, positions, places)
