@@ -39,9 +39,9 @@ def may_hold_codes(values: np.ndarray) -> np.ndarray:
     """For each row, in about two passes."""
     lowest = np.fmin.reduce(values, axis=1, initial=np.inf)
     highest = np.fmax.reduce(values, axis=1, initial=-np.inf)
-    found = _is_answer(lowest) | np.isin(highest, HIGH_CODES)
-    deep = np.flatnonzero(lowest <= max(CODES))
-    found[deep] |= np.isin(values[deep], CODES).any(axis=1)
+    found = _is_answer(lowest) | (highest[:, None] == HIGH_CODES).any(axis=1)
+    if len(deep := np.flatnonzero((lowest <= max(CODES)) & ~found)):
+        found[deep] = np.isin(values[deep], CODES).any(axis=1)
     return found
 
 
