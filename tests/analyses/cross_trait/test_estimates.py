@@ -19,8 +19,7 @@ def world(tmp_path):
 
 
 @pytest.mark.parametrize("estimator", ["ldsc", "batched"])
-def test_the_order_of_traits_and_of_alleles_changes_nothing(tmp_path, estimator):
-    world = World(tmp_path, variants=2000)
+def test_the_order_of_traits_and_of_alleles_changes_nothing(world, estimator):
     studies = {
         name: world.study(rg=0.7).sample(frac=0.9, random_state=n) for n, name in enumerate("abc")
     }
@@ -29,7 +28,7 @@ def test_the_order_of_traits_and_of_alleles_changes_nothing(tmp_path, estimator)
     first = world.run(sumstats={k: world.write(k, v) for k, v in studies.items()}, **settings)
     files = {name: world.write(name, world.shuffled(studies[name])) for name in "cba"}
     second = analyse(world.config(sumstats=files, **settings), threads=3)
-    assert len(first.rg) == 6 and len(first.local_rg) == 6
+    assert len(first.rg) == 6 and len(first.local_rg) == 12
     pd.testing.assert_frame_equal(first.h2, second.h2, check_exact=True)
     pd.testing.assert_frame_equal(first.local_h2, second.local_h2, check_exact=True)
     swapped = {f"{stem}{n}": f"{stem}{3 - n}" for stem in ("h2_", "intercept_") for n in (1, 2)}
