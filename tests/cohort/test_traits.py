@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 from manygwas.cohort import covariates
+from studies import Study, run_stages
 
 
 def test_untestable_traits_get_a_reason_and_the_rest_keep_their_names(study):
@@ -111,8 +112,6 @@ def test_collinear_covariates_and_absent_levels_give_the_right_degrees_of_freedo
 
 
 def test_hundreds_of_levels(tmp_path):
-    from studies import Study
-
     study = Study(tmp_path, samples=1500, variants=12)
     study.covariates["plate"] = [f"p{n}" for n in study.random.integers(0, 300, 1500)]
     study.traits[study.random.random((1500, 4)) < [0, 0.05, 0.3, 0.7]] = np.nan
@@ -165,3 +164,11 @@ def test_an_absurd_value_cannot_make_covariates_collinear(study):
     study.covariates = study.covariates.astype(float)
     study.covariates.loc[0] = 1e12
     assert "Covariate 'age' has a value of size 1e+12" in study.refusal()
+
+
+def test_a_category_of_a_few_samples_is_not_named_in_the_results(study):
+    """It may be someone's ID."""
+    study.covariates["mother"] = ["a"] * 228 + ["b"] * 5 + ["s17"] * 4 + ["s99"] * 3
+    [cohort] = run_stages(study.config(), until="residualize").layout.prepared().cohorts
+    names = [one["column"] for one in cohort.covariates]
+    assert names == ["age", "pc", "mother=b", "mother=(rare 3)", "mother=(rare 4)"]

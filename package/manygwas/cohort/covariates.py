@@ -17,6 +17,8 @@ from manygwas.tables.table import Selection, Table
 MAX_COLUMNS = 2000
 # This many categories such as "54 y" are more likely a measurement with its unit.
 MANY_MEASURES = 10
+# Columns' names are published, and a category of fewer samples may be an ID, such as a mother's.
+FEWEST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -149,7 +151,7 @@ def design_matrix(covariates: list[Covariate], samples: int) -> tuple[np.ndarray
             columns.append(covariate.values[None])
             names.append([covariate.name, covariate.name])
             continue
-        found = np.unique(covariate.values)
+        found, counts = np.unique(covariate.values, return_counts=True)
         if len(found) > 0.9 * samples or len(names) + len(found) - 1 > MAX_COLUMNS:
             raise InputError(
                 f"{covariate.path}: covariate '{covariate.name}' has {len(found):,} categories "
@@ -157,11 +159,11 @@ def design_matrix(covariates: list[Covariate], samples: int) -> tuple[np.ndarray
                 f"leaves nothing to test, or passes the limit of {MAX_COLUMNS:,} columns. If it is "
                 "an ID or a date, leave it out with covariates.columns, or make it a number."
             )
-        contrasts = found[1:] if len(found) > 1 else found
-        columns.append((covariate.values == contrasts[:, None]).astype(float))
-        names += [
-            [covariate.name, f"{covariate.name}={covariate.levels[int(n)]}"] for n in contrasts
-        ]
+        first = int(len(found) > 1)
+        columns.append((covariate.values == found[first:, None]).astype(float))
+        for number, count in zip(found[first:].astype(int), counts[first:], strict=True):
+            level = covariate.levels[number] if count >= FEWEST_NAMED else f"(rare {number + 1})"
+            names.append([covariate.name, f"{covariate.name}={level}"])
     if len(names) > MAX_COLUMNS:
         raise InputError(
             f"{covariates[0].path}: {len(names):,} covariates pass the limit of {MAX_COLUMNS:,}. "
