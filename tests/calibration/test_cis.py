@@ -68,7 +68,7 @@ def test_siblings_under_the_mixed_model(tmp_path):
     found = []
     with Windows(study.layout, study.last.config) as windows:
         for piece in windows.pieces(windows.units(0, traits)):
-            for part in (one for group in piece.groups() for one in piece.independent(group)):
+            for part in piece.testable():
                 test = Association(part.centred, part.basis, part.projection.df)
                 found.append(every_test(test, part.residuals[0]))
     assert_calibrated("cis: siblings, mixed model", np.hstack(found))

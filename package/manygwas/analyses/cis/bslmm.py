@@ -20,7 +20,7 @@ from manygwas.analyses.cis.elastic_net import trait_seed
 from manygwas.analyses.cis.layout import CisLayout
 from manygwas.analyses.cis.steps import require_gemma
 from manygwas.analyses.cis.tables import OK
-from manygwas.analyses.cis.windows import Group, Piece, Windows
+from manygwas.analyses.cis.windows import Pattern, Piece, Windows
 from manygwas.config import Config
 from manygwas.steps.job import Job
 from manygwas.steps.provenance import FORMAT_VERSION
@@ -121,15 +121,15 @@ class Chain:
         return Posterior(OK, self.seed, pve.mean(), median, lower, upper, error, h.mean(), len(pve))
 
 
-def chains(piece: Piece, group: Group, config: Config) -> Iterator[Chain]:
-    settings, genotypes = config.section(Cis).bslmm, Genotypes(group.filled)
-    for row, residual in zip(group.rows, group.residuals, strict=True):
+def chains(piece: Piece, pattern: Pattern, config: Config) -> Iterator[Chain]:
+    settings, genotypes = config.section(Cis).bslmm, Genotypes(pattern.filled)
+    for row, residual in zip(pattern.rows, pattern.residuals, strict=True):
         name, values = piece.units["trait"][row], residual * piece.units["scale"][row]
         seed = trait_seed(config.seed, name)
         flags = f"-bslmm 1 -w {settings.burn_in} -s {settings.iterations} -rpace 10 -seed {seed}"
         origin = None
-        if group.before and piece.relatedness:
-            origin = next(chains(piece, group.before, config)), piece.relatedness.digest
+        if pattern.before and piece.relatedness:
+            origin = next(chains(piece, pattern.before, config)), piece.relatedness.digest
         yield Chain(name, genotypes, values, seed, flags.split() + EVERY_VARIANT, origin)
 
 
@@ -156,9 +156,8 @@ def run_chains(job: Job[CisLayout]) -> None:
             chain
             for piece in windows.pieces(windows.units(edges[0], edges[-1]))
             if piece.has_features
-            for group in piece.groups()
-            for part in piece.independent(group)
-            for chain in chains(piece, part, job.config)
+            for pattern in piece.testable()
+            for chain in chains(piece, pattern, job.config)
         )
         for _ in in_order(pool, finish, pending, 2 * job.threads):
             progress.advance(1)

@@ -37,12 +37,12 @@ def _unit(job: Job[CisLayout], trait: Trait) -> Unit:
     """Residuals stand in for the trait: freeing either of the covariates on the training donors
     leaves the same values."""
     (piece, row), settings = trait, job.config.section(Cis).elastic_net
-    [group] = piece.independent(piece.group(np.array([row])))
-    folds = draw_folds(job.config.seed, piece.units["trait"][row], group.projection.samples)
+    [pattern] = piece.independent(piece.pattern(np.array([row])))
+    folds = draw_folds(job.config.seed, piece.units["trait"][row], pattern.projection.samples)
     if settings.folds:
         given = np.load(job.layout.folds(piece.units["cohort"][row]))
-        folds = np.vstack([given[:, group.projection.present], folds[-1]])
-    return Unit(group.dosages, group.residuals[0], group.basis, folds, settings.screen)
+        folds = np.vstack([given[:, pattern.projection.present], folds[-1]])
+    return Unit(pattern.dosages, pattern.residuals[0], pattern.basis, folds, settings.screen)
 
 
 def _in_batches(job: Job[CisLayout], traits: Sequence[Trait], screen: int) -> list[CrossFit]:

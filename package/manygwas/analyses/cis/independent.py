@@ -76,9 +76,8 @@ def selected(
     def best(given: tuple[int, ...]) -> tuple[Signal, dict[str, Any]] | None:
         signals = [
             signal
-            for group in piece.groups(rows)
-            for part in piece.independent(group)
-            for signal in best_signals(piece, part, association_of(part, given), config)
+            for pattern in piece.testable(rows)
+            for signal in best_signals(piece, pattern, association_of(pattern, given), config)
         ]
         for signal, permuted in strongest(piece, signals):
             if (columns := permuted.columns())["permutation_p"] <= threshold or not given:

@@ -71,21 +71,20 @@ def _write_part(windows: Windows, first: int, last: int, stem: Path) -> list[tup
 
 
 def _tests(piece: Piece) -> Iterator[pa.Table]:
-    for group in piece.groups():
-        for part in piece.independent(group):
-            association = association_of(part)
-            if not len(variants := np.flatnonzero(association.testable)):
-                continue
-            about = piece.variants.select(LABELS).take(variants)
-            for key, values in frequencies(part, variants).items():
-                about = about.append_column(key, [values])
-            height = max(1, GROUP_ROWS // len(variants))
-            for some in (slice(top, top + height) for top in range(0, len(part.rows), height)):
-                rows = part.rows[some]
-                test = association.every(part.residuals[some], piece.units["scale"][rows])
-                names = pa.array(piece.units["trait"][rows], pa.string())
-                columns = {"trait": pc.take(names, np.arange(len(rows)).repeat(len(variants)))}
-                repeated = pa.concat_tables([about] * len(rows))
-                columns |= dict(zip(about.column_names, repeated.columns, strict=True))
-                columns |= with_methods(piece, test)
-                yield pa.table(columns).select(PAIRS.names).cast(PAIRS, safe=False)
+    for pattern in piece.testable():
+        association = association_of(pattern)
+        if not len(variants := np.flatnonzero(association.testable)):
+            continue
+        about = piece.variants.select(LABELS).take(variants)
+        for key, values in frequencies(pattern, variants).items():
+            about = about.append_column(key, [values])
+        height = max(1, GROUP_ROWS // len(variants))
+        for some in (slice(top, top + height) for top in range(0, len(pattern.rows), height)):
+            rows = pattern.rows[some]
+            test = association.every(pattern.residuals[some], piece.units["scale"][rows])
+            names = pa.array(piece.units["trait"][rows], pa.string())
+            columns = {"trait": pc.take(names, np.arange(len(rows)).repeat(len(variants)))}
+            repeated = pa.concat_tables([about] * len(rows))
+            columns |= dict(zip(about.column_names, repeated.columns, strict=True))
+            columns |= with_methods(piece, test)
+            yield pa.table(columns).select(PAIRS.names).cast(PAIRS, safe=False)

@@ -18,7 +18,7 @@ from manygwas.analyses.cis.layout import CisLayout
 from manygwas.analyses.cis.parts import in_parts, table_of
 from manygwas.analyses.cis.signals import Signal, association_of, best_signals, strongest
 from manygwas.analyses.cis.tables import OK, PART_UNITS, TOO_FEW_VARIANTS, WEIGHTS
-from manygwas.analyses.cis.windows import Group, Piece, Windows
+from manygwas.analyses.cis.windows import Pattern, Piece, Windows
 from manygwas.config import Config
 from manygwas.steps.job import Job
 
@@ -34,9 +34,9 @@ def _write_part(job: Job[CisLayout], windows: Windows, first: int, last: int, st
     units, waiting, weights = windows.units(first, last), list[Trait](), [WEIGHTS.empty_table()]
     for piece in windows.pieces(units):
         signals = []
-        for group in piece.groups():
-            signals += _describe(piece, group, job.config)
-            del group  # and its copies of the window, before the next are made
+        for pattern in piece.patterns():
+            signals += _describe(piece, pattern, job.config)
+            del pattern  # and its copies of the window, before the next are made
         _put_tests(piece, signals)
         if not piece.has_features:
             piece.units["status"][piece.units["status"] == OK] = TOO_FEW_VARIANTS
@@ -54,29 +54,29 @@ def _write_part(job: Job[CisLayout], windows: Windows, first: int, last: int, st
     pq.write_table(pa.concat_tables(weights), table_of(stem, "weights"))
 
 
-def _describe(piece: Piece, group: Group, config: Config) -> list[Signal]:
+def _describe(piece: Piece, pattern: Pattern, config: Config) -> list[Signal]:
     """All but the elastic net, for the traits of a window that have the same donors."""
     features, signals = config.section(Cis).features * piece.has_features, list[Signal]()
-    kinship = Kinship(group.centred) if {"geometry", "he"} & set(features) else None
-    geometry = cache(lambda one: {"p_eff": one.p_eff, "ld_metric": ld_metric(group.dosages)})
-    for part in piece.independent(group):
-        association = association_of(part)
+    kinship = Kinship(pattern.centred) if {"geometry", "he"} & set(features) else None
+    geometry = cache(lambda one: {"p_eff": one.p_eff, "ld_metric": ld_metric(pattern.dosages)})
+    for own in piece.independent(pattern):
+        association = association_of(own)
         if not association.testable.any():
-            piece.units["status"][part.rows] = "no variant varies among its donors"
+            piece.units["status"][own.rows] = "no variant varies among its donors"
             continue
         if kinship and "geometry" in features:
-            piece.put(part.rows, geometry(kinship))
+            piece.put(own.rows, geometry(kinship))
         if kinship and "he" in features:
-            background, residuals = None, (part.before or part).residuals
+            background, residuals = None, (own.before or own).residuals
             if piece.relatedness:
-                matrix = piece.relatedness.matrix(group.projection.present)
-                background = Background(matrix, part.share)
-            piece.put(part.rows, haseman_elston(kinship, group.basis, residuals, background))
+                matrix = piece.relatedness.matrix(pattern.projection.present)
+                background = Background(matrix, own.share)
+            piece.put(own.rows, haseman_elston(kinship, pattern.basis, residuals, background))
         if "bslmm" in features:
-            digests = [one.digest for one in chains(piece, part, config)]
-            piece.put(part.rows, {"bslmm_digest": digests})
-        piece.put(part.rows, {"background_share": part.share})
-        signals += best_signals(piece, part, association, config)
+            digests = [one.digest for one in chains(piece, own, config)]
+            piece.put(own.rows, {"bslmm_digest": digests})
+        piece.put(own.rows, {"background_share": own.share})
+        signals += best_signals(piece, own, association, config)
     return signals
 
 

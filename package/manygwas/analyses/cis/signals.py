@@ -12,7 +12,7 @@ from manygwas.analyses.cis.config import Cis
 from manygwas.analyses.cis.features import Columns
 from manygwas.analyses.cis.permuting import ABSENT, Shuffle
 from manygwas.analyses.cis.window_p import Permuted
-from manygwas.analyses.cis.windows import Group, Piece
+from manygwas.analyses.cis.windows import Pattern, Piece
 from manygwas.compute.projection import orthonormal_basis
 from manygwas.config import Config
 from manygwas.genotypes.source import LABELS
@@ -31,34 +31,34 @@ class Signal:
     permuted: Permuted | None
 
 
-def association_of(group: Group, given: Sequence[int] = ()) -> Association:
+def association_of(pattern: Pattern, given: Sequence[int] = ()) -> Association:
     """With the `given` variants of the window as further covariates."""
-    basis, df = group.basis, group.projection.df
+    basis, df = pattern.basis, pattern.projection.df
     if given:
-        chosen = group.filled[list(given)]
+        chosen = pattern.filled[list(given)]
         basis = orthonormal_basis(np.vstack([basis, chosen - chosen.mean(1, keepdims=True)]))[0]
-        df -= len(basis) - len(group.basis)
-    return Association(group.filled, basis, df, group.stretches)
+        df -= len(basis) - len(pattern.basis)
+    return Association(pattern.filled, basis, df, pattern.stretches)
 
 
 def best_signals(
-    piece: Piece, group: Group, association: Association, config: Config
+    piece: Piece, pattern: Pattern, association: Association, config: Config
 ) -> Iterator[Signal]:
     """Of each trait that has something left to test."""
-    squares = np.square(group.residuals).sum(axis=1)
-    left = squares - np.square(group.residuals @ association.basis.T).sum(axis=1)
+    squares = np.square(pattern.residuals).sum(axis=1)
+    left = squares - np.square(pattern.residuals @ association.basis.T).sum(axis=1)
     kept = left > EXPLAINED * squares
     if association.df < MIN_DF or not (association.testable.any() and kept.any()):
         return
-    rows, count = group.rows[kept], config.section(Cis).permutations
-    kinds = np.where(group.projection.present, piece.males, ABSENT).astype(np.int8)
+    rows, count = pattern.rows[kept], config.section(Cis).permutations
+    kinds = np.where(pattern.projection.present, piece.males, ABSENT).astype(np.int8)
     shuffle = Shuffle(count, config.seed, kinds) if count else None
     best, test, permuted = association.best(
-        group.residuals[kept], piece.units["scale"][rows], shuffle
+        pattern.residuals[kept], piece.units["scale"][rows], shuffle
     )
     labels = piece.variants.select(LABELS).take(best)
     columns = {key: labels[key].to_numpy() for key in LABELS}
-    columns |= frequencies(group, best) | with_methods(piece, test)
+    columns |= frequencies(pattern, best) | with_methods(piece, test)
     for place, (row, variant) in enumerate(zip(rows.tolist(), best.tolist(), strict=True)):
         own = {key: values[place] for key, values in columns.items()} | {"df": association.df}
         yield Signal(row, variant, own, permuted[place] if permuted else None)
@@ -75,9 +75,9 @@ def strongest(piece: Piece, signals: Sequence[Signal]) -> Iterator[tuple[Signal,
         yield members[lead][0], joint
 
 
-def frequencies(group: Group, variants: np.ndarray) -> Columns:
-    """Among the group's donors. A dosage counts if it is more than half a copy."""
-    own = group.before or group
+def frequencies(pattern: Pattern, variants: np.ndarray) -> Columns:
+    """Among the pattern's donors. A dosage counts if it is more than half a copy."""
+    own = pattern.before or pattern
     eaf, dosages = own.filled[variants].mean(axis=1) / 2, own.dosages[variants]
     minor = np.where(eaf[:, None] <= 0.5, dosages, 2 - dosages)
     carries = minor > 0.5

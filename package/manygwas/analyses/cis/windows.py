@@ -36,15 +36,15 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Group:
+class Pattern:
     """The traits of a window that have the same donors."""
 
     rows: np.ndarray  # their places in the piece
     projection: Projection
     dosages: np.ndarray  # (variants, those donors), with NaN for a missing call
     residuals: np.ndarray  # (traits, those donors), in units of their `scale`
-    # Under the mixed model, a group is one trait whose relatedness is taken out of both of those.
-    before: "Group | None" = None
+    # Under the mixed model, a pattern is one trait whose relatedness is taken out of both of those.
+    before: "Pattern | None" = None
     share: float = np.nan
     stretches: Sequence[Stretch] = ()
 
@@ -79,7 +79,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Piece:
-    """Traits that share a window. A trait in no group has a `status` that says why."""
+    """Traits that share a window. A trait in no pattern has a `status` that says why."""
 
     units: Columns  # views of its rows
     variants: pa.Table = field(default_factory=lambda: pa.table({}))
@@ -95,36 +95,39 @@ class Piece:
         for name, values in columns.items():
             self.units[name][rows] = values
 
-    def groups(self, rows: np.ndarray | None = None) -> Iterator[Group]:
+    def patterns(self, rows: np.ndarray | None = None) -> Iterator[Pattern]:
         """Of these traits, or all. One at a time, since each has its own copy of the window."""
         usable = np.flatnonzero(self.units["status"] == OK)
         usable = usable if rows is None else np.intersect1d(usable, rows)
         for same in patterns(~np.isnan(self.residuals[usable])):
-            yield self.group(usable[same])
+            yield self.pattern(usable[same])
 
-    def group(self, rows: np.ndarray) -> Group:
+    def pattern(self, rows: np.ndarray) -> Pattern:
         assert self.covariates is not None
         donors = ~np.isnan(self.residuals[rows[0]])
         own = self.dosages if donors.all() else self.dosages.compress(donors, axis=1)
         residuals = self.residuals[rows].compress(donors, 1)
-        return Group(rows, self.covariates.on(donors), own, residuals, stretches=self.stretches)
+        return Pattern(rows, self.covariates.on(donors), own, residuals, stretches=self.stretches)
 
-    def independent(self, group: Group) -> Iterator[Group]:
-        """The group's traits in a form whose donors are independent, but for any that has none."""
+    def testable(self, rows: np.ndarray | None = None) -> Iterator[Pattern]:
+        return (one for pattern in self.patterns(rows) for one in self.independent(pattern))
+
+    def independent(self, pattern: Pattern) -> Iterator[Pattern]:
+        """Its traits in a form whose donors are independent, but for any that has none."""
         if not self.relatedness:
-            yield group
+            yield pattern
             return
-        donors, centred, basis = group.projection.present, group.centred, group.basis
+        donors, centred, basis = pattern.projection.present, pattern.centred, pattern.basis
         pairs = self.relatedness.eigenpairs(donors)
         variants = pairs.rotate(centred - centred @ basis.T @ basis)
-        for row, residual in zip(group.rows, group.residuals, strict=True):
+        for row, residual in zip(pattern.rows, pattern.residuals, strict=True):
             if (share := self.relatedness.share(donors, residual)) is None:
                 self.units["status"][row] = AT_BOUND
                 continue
-            alone = replace(group, rows=np.array([row]), residuals=residual[None])
-            dosages = group.filled + pairs.decorrelating(variants, share)
+            alone = replace(pattern, rows=np.array([row]), residuals=residual[None])
+            dosages = pattern.filled + pairs.decorrelating(variants, share)
             residuals = residual + pairs.decorrelating(pairs.rotate(residual[None]), share)
-            yield Group(alone.rows, group.projection, dosages, residuals, alone, share)
+            yield Pattern(alone.rows, pattern.projection, dosages, residuals, alone, share)
 
 
 @dataclass(frozen=True)

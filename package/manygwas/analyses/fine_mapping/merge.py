@@ -50,7 +50,7 @@ def merge_regions(job: Job[FineMappingLayout]) -> None:
         write_tsv(out.fine_mapped(name), read(name))
     totals, plots = dict(counts), SCHEMAS["plots"].empty_table()
     for table in read("plots"):
-        plots = _strongest(pa.concat_tables([plots, table]), TOP_REGIONS)
+        plots = _strongest(pa.concat_tables([plots, table]))
     pq.write_table(plots, out.regional)
 
     statuses = Counter(one for table in read("fits") for one in table["status"].to_pylist())
@@ -86,10 +86,10 @@ def _genes(job: Job[FineMappingLayout], regions: list[dict]) -> pa.Table:
     return pa.Table.from_pylist(rows, GENES)
 
 
-def _strongest(plots: pa.Table, count: int) -> pa.Table:
+def _strongest(plots: pa.Table) -> pa.Table:
     best = plots.group_by("region", use_threads=False).aggregate([("neg_log10_p", "max")])
-    names = best.sort_by([("neg_log10_p_max", "descending")])["region"][:count].combine_chunks()
-    ranks = pc.index_in(plots["region"], names)
+    names = best.sort_by([("neg_log10_p_max", "descending")])["region"][:TOP_REGIONS]
+    ranks = pc.index_in(plots["region"], names.combine_chunks())
     return plots.take(pc.sort_indices(ranks)[: len(ranks) - ranks.null_count])
 
 
