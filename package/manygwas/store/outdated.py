@@ -5,6 +5,7 @@ from pathlib import Path
 EARLIER_SCAN = "the scan's tables, store/ and run.json"  # in every format
 
 
-def has_outdated_scan(folder: Path) -> bool:
+def is_outdated(folder: Path, what: str = EARLIER_SCAN) -> bool:
+    """`what` is the scan, or an analysis's folder, such as `cis/`."""
     note = folder / "OUTDATED.txt"
-    return note.is_file() and EARLIER_SCAN.encode() in note.read_bytes()
+    return note.is_file() and f" {what}".encode() in note.read_bytes()

@@ -17,7 +17,7 @@ from manygwas.genotypes.chromosomes import ON_X, chromosome_name
 from manygwas.genotypes.source import LABELS
 from manygwas.store.combined import arrays_by_test
 from manygwas.store.index import Span, overlapping, parts_with
-from manygwas.store.outdated import has_outdated_scan
+from manygwas.store.outdated import is_outdated
 from manygwas.store.parts import Part, parts_of
 from manygwas.store.tiles import STORE_FORMAT, Store, in_column_order, is_reported, result_table
 from manygwas.system.files import read_json
@@ -72,7 +72,7 @@ class Results:
             )
         if "run_key" not in self.run:
             raise InputError(f"{folder} holds no scan. Its results are the tables in its folders.")
-        if not outdated and has_outdated_scan(folder):
+        if not outdated and is_outdated(folder):
             raise InputError(
                 f"The scan in {folder} is outdated: its OUTDATED.txt says that an earlier config "
                 "made it, and that the latest run there did not update it. Run the scan's own "

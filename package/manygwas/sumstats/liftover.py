@@ -8,7 +8,7 @@ import numpy as np
 
 from manygwas.errors import InputError
 from manygwas.sumstats.matching import NOT_FOUND, chromosome_number
-from manygwas.tables.text import unpacked
+from manygwas.tables.text import numbered_lines
 
 UNMAPPED, MULTIPLY_MAPPED = -3, -4  # beside the codes of `matching`
 LOSSES = {"unmapped": UNMAPPED, "multiply_mapped": MULTIPLY_MAPPED}
@@ -59,37 +59,35 @@ class Chain:
 def _blocks(path: Path, build: str, autosomes: int) -> Iterator[tuple[int, ...]]:
     """Each one's first place and size, its image's chromosome and first position, and 1 or -1."""
     head, number = list[str](), 0
-    with unpacked(path, path) as (_, stream):
-        try:
-            for line in stream:
-                number += 1
-                if not (cells := line.decode("utf-8-sig").split()) or cells[0][0] == "#":
-                    continue
-                if not head:
-                    if (head := cells)[0] != "chain" or head[4] != "+" or head[9] not in "+-":
-                        raise ValueError
-                    _require_direction(path, int(head[3]), int(head[8]), build)
-                    source, target = (chromosome_number(head[n], autosomes) for n in (2, 7))
-                    start, image = int(head[5]), int(head[10])
-                    continue
-                size, skipped, inserted = map(int, cells if cells[1:] else [*cells, "0", "0"])
-                if source >= 0:  # the file counts from 0, and a minus strand from its own start
-                    first = (image + 1, 1) if head[9] == "+" else (int(head[8]) - image, -1)
-                    yield source * SPAN + start + 1, size, target, *first
-                start, image = start + size + skipped, image + size + inserted
-                if not cells[1:]:
-                    if (start, image) != (int(head[6]), int(head[11])):
-                        raise ValueError
-                    head = []
-            if head:
-                raise ValueError
-        except (ValueError, IndexError) as error:
-            if isinstance(error, InputError):
-                raise
-            raise InputError(
-                f"cross_trait.chain: {path} is no chain file, or is damaged or cut short at line "
-                f"{number:,}. Give a whole copy of {FILES[build]}."
-            ) from None
+    try:
+        for number, line in numbered_lines(path):  # noqa: B007
+            if (cells := line.split())[0][0] == "#":
+                continue
+            if not head:
+                if (head := cells)[0] != "chain" or head[4] != "+" or head[9] not in "+-":
+                    raise ValueError
+                _require_direction(path, int(head[3]), int(head[8]), build)
+                source, target = (chromosome_number(head[n], autosomes) for n in (2, 7))
+                start, image = int(head[5]), int(head[10])
+                continue
+            size, skipped, inserted = map(int, cells if cells[1:] else [*cells, "0", "0"])
+            if source >= 0:  # the file counts from 0, and a minus strand from its own start
+                first = (image + 1, 1) if head[9] == "+" else (int(head[8]) - image, -1)
+                yield source * SPAN + start + 1, size, target, *first
+            start, image = start + size + skipped, image + size + inserted
+            if not cells[1:]:
+                if (start, image) != (int(head[6]), int(head[11])):
+                    raise ValueError
+                head = []
+        if head:
+            raise ValueError
+    except (ValueError, IndexError) as error:
+        if isinstance(error, InputError):
+            raise
+        raise InputError(
+            f"cross_trait.chain: {path} is no chain file, or is damaged or cut short at line "
+            f"{number:,}. Give a whole copy of {FILES[build]}."
+        ) from None
 
 
 def _require_direction(path: Path, source_length: int, target_length: int, build: str) -> None:

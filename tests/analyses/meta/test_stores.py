@@ -11,6 +11,7 @@ from combining import assert_plain, combine, every_test, manifests, refusal, sim
 from everything import without_figures
 from manygwas import InputError, open_results
 from manygwas.analyses.meta import planner
+from manygwas.pipeline.reporting import NOTE
 from manygwas.pipeline.status import status_report
 from manygwas.store.export import export_results
 from manygwas.store.outdated import EARLIER_SCAN
@@ -136,7 +137,7 @@ def test_a_discovery_locus_of_a_trait_that_is_not_combined_says_so(scans, tmp_pa
 def test_a_study_that_becomes_outdated_stops_the_next_run(scans, tmp_path):
     studies = {"a": scans["a"], "c": shutil.copytree(scans["c"], tmp_path / "c")}
     combine(tmp_path, studies)
-    (tmp_path / "c/OUTDATED.txt").write_text(EARLIER_SCAN)
+    (tmp_path / "c/OUTDATED.txt").write_text(NOTE.format(EARLIER_SCAN))
     with pytest.raises(InputError, match=r"meta\.studies\.c: the scan in .* is outdated"):
         combine(tmp_path, studies, fresh=False)
 

@@ -21,7 +21,7 @@ from manygwas.genotypes.source import LABELS
 from manygwas.steps.provenance import FORMAT_VERSION
 from manygwas.store.export import ORDINARY, check_output, file_stems
 from manygwas.store.export_record import ExportRecord
-from manygwas.store.outdated import EARLIER_SCAN
+from manygwas.store.outdated import is_outdated
 from manygwas.system.files import read_json
 from manygwas.tables.table import Selection
 from manygwas.tables.tsv import write_tsv
@@ -37,8 +37,7 @@ def export_tensorqtl(
     layout, prefix = CisLayout(folder, folder), prefix or "manygwas"
     if not ORDINARY.fullmatch(prefix):
         raise InputError(f"--prefix '{prefix}' is no plain name. Use letters, digits and _ . + -")
-    note = layout.outdated.read_text("utf-8") if layout.outdated.exists() and not outdated else ""
-    run, export = _finished(layout, note), Export(layout, traits)
+    run, export = _finished(layout, outdated), Export(layout, traits)
     writers: dict[str, Writer] = {"cis_qtl.txt.gz": partial(_text, export.windows())}
     if "independent_signals" in run:
         writers["cis_independent_qtl.txt.gz"] = partial(_text, export.independent())
@@ -51,7 +50,7 @@ def export_tensorqtl(
         significant = export.significant(files.values(), run["storey"]["fdr"])
         writers["cis_qtl.signif_pairs.parquet"] = partial(_parquet, significant)
     has_scan = layout.qc.exists() and "trans" in read_json(layout.qc)
-    if has_scan and EARLIER_SCAN not in note:
+    if has_scan and (outdated or not is_outdated(folder)):
         writers["trans_qtl_pairs.parquet"] = partial(_parquet, export.trans())
 
     paths = {output / f"{prefix}.{name}": write for name, write in writers.items()}
@@ -159,13 +158,13 @@ class Export:
         return found.assign(group_id=units["group"], group_size=sizes)
 
 
-def _finished(layout: CisLayout, note: str) -> dict[str, Any]:
+def _finished(layout: CisLayout, outdated: bool) -> dict[str, Any]:
     if not layout.cis_run.is_file():
         raise InputError(
             f"{layout.root} holds no finished cis run, which the tensorqtl format needs. Check the "
             "path, or add a `cis` section to the config and run it."
         )
-    if "cis/" in note:
+    if is_outdated(layout.root, "cis/") and not outdated:
         raise InputError(
             f"{layout.outdated} says that an earlier config made {layout.cis}. Run that config "
             "again, or export it on purpose with --outdated."

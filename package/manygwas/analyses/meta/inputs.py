@@ -6,7 +6,7 @@ from manygwas.analyses.meta.config import Meta
 from manygwas.config import Config
 from manygwas.errors import Causes, InputError
 from manygwas.steps.layout import Layout
-from manygwas.store.outdated import has_outdated_scan
+from manygwas.store.outdated import is_outdated
 from manygwas.sumstats.config import Sumstats, is_remote
 from manygwas.sumstats.studies import files_of, read_manifest, study_files
 
@@ -34,7 +34,7 @@ def finished_records(config: Config) -> list[str]:
                     f"meta.studies.{name}: {folder} {problem}. Give the `output` of a finished "
                     "scan, or a manifest of outside files."
                 )
-            elif has_outdated_scan(folder):
+            elif is_outdated(folder):
                 causes.add(
                     f"meta.studies.{name}: the scan in {folder} is outdated, as its OUTDATED.txt "
                     "says. Run the scan's own config again, or remove the study."

@@ -9,7 +9,7 @@ from pathlib import Path
 from manygwas.errors import InputError, suggestion
 from manygwas.pipeline.run import live_driver
 from manygwas.steps.layout import Layout
-from manygwas.store.outdated import has_outdated_scan
+from manygwas.store.outdated import is_outdated
 from manygwas.system.files import fingerprint
 from manygwas.web.browser.study import Options, Study
 from manygwas.web.problems import Problem, quoted
@@ -101,7 +101,7 @@ def _unreadable(name: str, layout: Layout) -> Problem:
         message = f"{quoted(name)} holds no finished run now: it is being rerun, or its run failed."
         message += " Reload this when the run has finished."
         return Problem(503, "These results are being rerun", message, AGAIN)
-    if has_outdated_scan(layout.root):
+    if is_outdated(layout.root):
         message = f"An earlier config made the scan in {quoted(name)}, and the latest run did not "
         message += "update it. Run the scan's own config again, or serve it with --outdated."
         return Problem(409, "An outdated scan", message)

@@ -12,7 +12,7 @@ from manygwas.genotypes.chromosomes import chromosome_name
 from manygwas.genotypes.source import LABELS
 from manygwas.store.index import Span
 from manygwas.store.query import parse_region
-from manygwas.web.browser.study import Study, parts_of
+from manygwas.web.browser.study import Study, drawn_with
 from manygwas.web.paging import where
 from manygwas.web.problems import Problem, quoted
 
@@ -45,7 +45,7 @@ def region(study: Study, text: str, widest: int = MAX_WIDTH) -> Span:
 
 
 def spans_of(span: Span) -> list[Span]:
-    return [(chrom, *span[1:]) for chrom in parts_of(span[0])]
+    return [(chrom, *span[1:]) for chrom in drawn_with(span[0])]
 
 
 def position(study: Study, text: str) -> tuple[Span, set[str]] | None:
@@ -141,7 +141,7 @@ def rows_at(study: Study, table: pa.Table, word: str) -> np.ndarray | None:
 
 
 def _rows_on(table: pa.Table, chrom: str) -> np.ndarray:
-    return where(table["chrom"], lambda cells: pc.is_in(cells, pa.array(parts_of(chrom))))
+    return where(table["chrom"], lambda cells: pc.is_in(cells, pa.array(drawn_with(chrom))))
 
 
 def _spots(variants: pa.Table) -> list[Span]:

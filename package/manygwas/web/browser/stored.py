@@ -13,8 +13,9 @@ from manygwas.figures.tables import INTEGER, REAL, blocks, plain
 TEXT = pa.dictionary(pa.int32(), pa.string())
 # Text, whatever it looks like. Elsewhere a new column needs no entry here.
 NAMES = "trait trait1 trait2 traits id effect_allele other_allele region method test status"
-NAMES += " direction annotation"
+NAMES += " annotation"
 MAY_BE_NA = "chrom label category group nearest_gene best_id best_effect_allele best_other_allele"
+MAY_BE_NA += " direction"
 WHOLE_NUMBERS = "locus pos start end n_variants shadow_of set set1 set2"
 
 

@@ -20,7 +20,8 @@ from manygwas.genotypes.chromosomes import ON_X
 from manygwas.report.paths import without_folders
 from manygwas.steps.attempt import Attempt
 from manygwas.store.index import Span
-from manygwas.store.reader import Results
+from manygwas.store.outdated import is_outdated
+from manygwas.store.reader import Results, chromosomes_in
 from manygwas.system.files import fingerprint, read_json
 from manygwas.web.browser.stored import TABLES, read_table, recoded
 from manygwas.web.problems import Problem, quoted
@@ -86,7 +87,7 @@ class Study:
         return [shard["chrom"] for shard in self.run.get("shards", ()) if shard["chrom"]]
 
     def may_have(self, chrom: str) -> bool:
-        names = (None, *parts_of(chrom))
+        names = (None, *drawn_with(chrom))
         return any(shard["chrom"] in names for shard in self.run.get("shards", ()))
 
     def input_file(self, written: str) -> Path | None:
@@ -129,11 +130,9 @@ class Study:
 
     def has(self, table: str) -> bool:
         """An analysis that OUTDATED.txt names would not fit the scan beside it."""
-        file, note = TABLES[table].file, self.layout.outdated
-        if "/" in file and not self.options.outdated:
-            with suppress(OSError):
-                if f" {file.partition('/')[0]}/" in note.read_text("utf-8"):
-                    return False
+        analysis, slash, _ = (file := TABLES[table].file).partition("/")
+        if slash and is_outdated(self.folder, f"{analysis}/") and not self.options.outdated:
+            return False
         return (self.folder / file).is_file() or (table == "traits" and bool(self.tested))
 
     def table(self, name: str) -> pa.Table | None:
@@ -211,9 +210,9 @@ class Study:
         return found
 
 
-def parts_of(chrom: str) -> tuple[str, ...]:
-    """Pseudoautosomal variants have names of their own, but lie on X, as their genes do."""
-    return ON_X if chrom in ON_X else (chrom,)
+def drawn_with(chrom: str) -> tuple[str, ...]:
+    """A page of a pseudoautosomal region shows X too, which has its genes."""
+    return chromosomes_in("X" if chrom in ON_X else chrom)
 
 
 def unknown_trait(name: str, known: Sequence[str], what: str = "trait") -> Problem:

@@ -44,7 +44,7 @@ const [ALLELE, BETA, SE] = [allele("effect_allele"), effect("beta"), real("SE", 
 const FURTHER = [pValue("Interaction p", "neg_log10_p_int"), pValue("Joint p", "neg_log10_p_joint")];
 const OF_LOCUS = [text("Found by", "test"), ...FURTHER, count("Locus", "locus", { sort: "locus" }), count("Shadow of locus", "shadow_of")];
 const [DIRECTION, HETEROGENEITY] = [text("Direction", "direction", { blank: "" }), [pValue("Heterogeneity p", "neg_log10_p_het"), real("I²", "i2", 1)]];
-const verdict = (title, key) => text(title, key, { text: (row) => (row[key] ? "yes" : "no"), sort: `-${key}` });
+const REPLICATED = text("Replicated", "replicated", { text: (row) => (row.replicated ? "yes" : "no"), sort: "-replicated" });
 const ownTrait = (row) => row.trait;
 const bestOf = (row) => ({ chrom: row.chrom, pos: row.best_pos, id: row.best_id, effect_allele: row.best_effect_allele, other_allele: row.best_other_allele });
 
@@ -101,8 +101,8 @@ const COLUMNS = {
   independent: [TRAIT, count("Rank", "rank", { sort: "rank" }), variantCell("Variant"), pValue(), BETA, SE, ALLELE, placeCell(ownTrait)],
   heterogeneity: [TRAIT, variantCell("Variant"), ...HETEROGENEITY, DIRECTION, pValue("Combined p"), BETA, SE, ALLELE, placeCell(ownTrait)],
   replication: [
-    TRAIT, variantCell("Variant"), verdict("Replicated", "replicated"), pValue("Discovery p", "discovery_neg_log10_p"),
-    real("Discovery beta", "discovery_beta"), pValue(), BETA, SE, ALLELE, DIRECTION, placeCell(ownTrait),
+    TRAIT, variantCell("Variant"), REPLICATED, pValue("Discovery p", "discovery_neg_log10_p"),
+    real("Discovery beta", "discovery_beta"), pValue(), BETA, SE, ALLELE, DIRECTION, placeCell(ownTrait), STATUS,
   ],
 };
 
