@@ -75,7 +75,7 @@ def seconds(job: ShardScan, backend: Backend) -> tuple[float, str]:
         job.job.journal.keep([])
         start = time.perf_counter()
         records = scan_again(job, backend)
-    return (time.perf_counter() - start) / job.shard.variants, records[0].machine["product"]
+    return (time.perf_counter() - start) / job.shard.variants, records[0].machine.product
 
 
 def float32_seconds(backend: Backend, samples: int, traits: int, variants: int = 4096) -> float:

@@ -27,7 +27,7 @@ checkpoint plan_shards:
 
 
 rule fit_null:
-    """Fit the null models of a block of traits."""
+    """Fit the null models of a panel of traits."""
     input:
         plan=ancient(SCAN.plan),
         task=steps.fit_null.task,

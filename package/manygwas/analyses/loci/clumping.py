@@ -1,5 +1,6 @@
 """Greedy clumping of every trait's hits on one chromosome, in one sweep that shares their LD."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,7 +11,9 @@ R2_SLACK = 1e-9
 UNKNOWN = -1
 
 
-class Linkage(Protocol):
+class PairwiseR2(Protocol):
+    """Between hit variants, on demand."""
+
     def r2(self, variant: int, others: np.ndarray) -> np.ndarray: ...
 
     def release_before(self, variant: int) -> None:
@@ -42,8 +45,15 @@ class Clumps:
     locus: np.ndarray  # for each variant, counted from 0 in order of position
 
 
-def clump(hits: Hits, pos: np.ndarray, linkage: Linkage, r2: float, window_bp: int) -> Clumps:
-    sweep = _Sweep(pos, linkage, r2, window_bp)
+def clump(
+    hits: Hits,
+    pos: np.ndarray,
+    pairs: PairwiseR2,
+    r2: float,
+    window_bp: int,
+    advance: Callable[[float], None] = lambda share: None,
+) -> Clumps:
+    sweep = _Sweep(pos, pairs, r2, window_bp)
     owner = np.empty(len(hits.variant), np.min_scalar_type(-len(hits.variant)))
     # No clump crosses a gap wider than the window, so the runs between gaps are independent.
     apart = (np.diff(hits.trait) != 0) | (hits.variant[1:] >= sweep.stop[hits.variant[:-1]])
@@ -51,12 +61,13 @@ def clump(hits: Hits, pos: np.ndarray, linkage: Linkage, r2: float, window_bp: i
     for run in np.argsort(hits.variant[bounds[:-1]], kind="stable"):
         inside = slice(bounds[run], bounds[run + 1])
         owner[inside] = inside.start + sweep.clump(hits.variant[inside], hits.neg_log10_p[inside])
+        advance((inside.stop - inside.start) / len(owner))
     return Clumps(owner, sweep.loci())
 
 
 class _Sweep:
-    def __init__(self, pos: np.ndarray, linkage: Linkage, r2: float, window_bp: int) -> None:
-        self.pos, self.linkage, self.least = pos, linkage, r2 * (1 - R2_SLACK)
+    def __init__(self, pos: np.ndarray, pairs: PairwiseR2, r2: float, window_bp: int) -> None:
+        self.pos, self.pairs, self.least = pos, pairs, r2 * (1 - R2_SLACK)
         self.start = np.searchsorted(pos, pos - window_bp, "left")  # of each variant's window
         self.stop = np.searchsorted(pos, pos + window_bp, "right")
         self.known: dict[int, np.ndarray] = {}  # for an index variant, its window's verdicts
@@ -90,7 +101,7 @@ class _Sweep:
         for passed in range(self.passed, variant):
             self.known.pop(passed, None)
         self.passed = variant
-        self.linkage.release_before(int(self.start[variant]))
+        self.pairs.release_before(int(self.start[variant]))
 
     def _linked(self, index: int, others: np.ndarray) -> np.ndarray:
         if not len(others):
@@ -99,7 +110,7 @@ class _Sweep:
             self.known[index] = np.full(self.stop[index] - self.start[index], UNKNOWN, np.int8)
         verdicts, places = self.known[index], others - self.start[index]
         if (new := verdicts[places] == UNKNOWN).any():
-            verdicts[places[new]] = self.linkage.r2(index, others[new]) >= self.least
+            verdicts[places[new]] = self.pairs.r2(index, others[new]) >= self.least
         return verdicts[places] == 1
 
     def _tie(self, index: int, others: np.ndarray) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """The genotypes of hit variants, each decoded once and kept while it is needed."""
 
+import os
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -78,12 +79,12 @@ class HitGenotypes(ExitStack):
     def _load(self, variants: np.ndarray) -> np.ndarray:
         rows = np.empty((len(variants), *self.measure.blank.shape), self.measure.blank.dtype)
         for row, slot in zip(rows, self.slots[variants].tolist(), strict=True):
-            self.scratch.seek(slot * row.nbytes)
-            self.scratch.readinto(row.data)
+            os.preadv(self.scratch.fileno(), [row.data], slot * row.nbytes)
         return rows
 
     def _decode(self, variants: np.ndarray) -> None:
-        wanted = variants[self.slots[variants] < 0]
+        if not len(wanted := variants[self.slots[variants] < 0]):
+            return
         wanted = wanted[np.lexsort((self.alleles[wanted], self.records[wanted]))]
         step = max(1, DECODED_CALLS // self.samples)
         for file in np.unique(self.files[wanted]).tolist():
@@ -95,6 +96,7 @@ class HitGenotypes(ExitStack):
                 rows = self.measure.encode(block, self.columns[cohort])
                 for variant, row in zip(run.tolist(), rows, strict=True):
                     self._keep(variant, row)
+        self.scratch.flush()
 
     def _keep(self, variant: int, row: np.ndarray) -> None:
         if not self.free:

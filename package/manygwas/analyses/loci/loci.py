@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack
-from itertools import groupby, pairwise
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, groupby, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +21,14 @@ from manygwas.analyses.loci.hit_files import TESTS, HitFiles
 from manygwas.analyses.loci.hit_genotypes import HitGenotypes
 from manygwas.analyses.loci.layout import LociLayout
 from manygwas.analyses.loci.shadows import REACH_BP, Indexes, Shadows, find_shadows
+from manygwas.analyses.scan.pieces import read_pieces, write_piece
 from manygwas.analyses.scan.plan import Shard, planned_shards
 from manygwas.errors import a_few
 from manygwas.genotypes.chromosomes import chromosome_order
-from manygwas.genotypes.index import IndexedFile
 from manygwas.genotypes.source import LABELS
 from manygwas.steps.job import Job
 from manygwas.system.files import read_json
+from manygwas.system.progress import Progress
 from manygwas.tables.tsv import write_tsv
 
 logger = logging.getLogger(__name__)
@@ -43,66 +46,96 @@ CLUMP_COLUMNS = (
 WRITTEN_HITS = 2**20
 
 
-def find_loci(job: Job[LociLayout]) -> None:
-    layout, config, settings = job.layout, job.config, job.config.section(Loci)
-    if config.scans:
-        index, every = layout.files(), planned_shards(layout)
-    else:
-        index, every = [], read_json(layout.merged_shards, list[Shard])
-    run, genes = Described.load(layout), None
-    if settings.genes:
-        chromosomes = dict.fromkeys(chrom for one in index or every for chrom in one.chromosomes)
-        genes = Genes(Path(settings.genes), chromosomes, run.autosomes)
-    loci = [_header(LOCUS_COLUMNS + (GENE_COLUMNS if genes else ()) + run.of_lead)]
+@dataclass(frozen=True)
+class _Batch:
+    """A chromosome, or small contigs with one measure of LD. Each is a part of the step."""
 
-    def clumps_of(chromosomes: list[str], shards: list[Shard]) -> Iterator[pa.Table]:
-        files = HitFiles(layout, shards, chromosomes, clump_p(config))
-        if (variants := files.variants(index)) is None:
-            return
+    number: int
+    chromosomes: list[str]
+    shards: list[Shard]
+
+    @property
+    def variants(self) -> int:
+        return sum(shard.variants for shard in self.shards)
+
+
+def find_loci(job: Job[LociLayout]) -> None:
+    search = _Search(job)
+    keys = {f"{job.key}-{batch.number}": batch for batch in search.batches()}
+    left = sum(batch.variants for key, batch in keys.items() if not job.finished(key))
+    progress, total, with_hits = Progress("variants searched for loci", left), 0, []
+    for key, batch in keys.items():
+        if count := job.part(key, partial(search.write, batch, total + 1, progress)):
+            total += count
+            with_hits.append(batch)
+    for name, path, columns in (
+        ("clumps", job.out.clumps, CLUMP_COLUMNS + search.run.of_clump),
+        ("loci", job.out.loci, search.locus_columns),
+    ):
+        header = pa.table({column: pa.nulls(0) for column in columns})
+        pieces = (search.piece(job.layout, batch, name) for batch in with_hits)
+        write_tsv(path, chain([header], read_pieces(pieces)))
+
+
+class _Search:
+    def __init__(self, job: Job[LociLayout]) -> None:
+        self.job, self.layout, self.settings = job, job.layout, job.config.section(Loci)
+        if job.config.scans:
+            self.index, self.shards = self.layout.files(), planned_shards(self.layout)
+        else:
+            self.index, self.shards = [], read_json(self.layout.merged_shards, list[Shard])
+        self.run, self.genes = Described.load(self.layout), None
+        if self.settings.genes:
+            names = dict.fromkeys(c for one in self.index or self.shards for c in one.chromosomes)
+            self.genes = Genes(Path(self.settings.genes), names, self.run.autosomes)
+        self.locus_columns = LOCUS_COLUMNS + GENE_COLUMNS * bool(self.genes) + self.run.of_lead
+
+    def batches(self) -> Iterator[_Batch]:
+        holding: dict[str, list[Shard]] = {}
+        for shard in self.shards:
+            for chrom in shard.chromosomes:
+                holding.setdefault(chrom, []).append(shard)
+        dosed = {chrom for file in self.index if file.has_dosages for chrom in file.chromosomes}
+        runs = groupby(
+            sorted(holding, key=chromosome_order),
+            lambda chrom: chrom in dosed if holding[chrom][0].further else chrom,
+        )
+        for number, (_, run) in enumerate(runs):
+            chromosomes = list(run)
+            own = {shard.name: shard for chrom in chromosomes for shard in holding[chrom]}
+            yield _Batch(number, chromosomes, list(own.values()))
+
+    def piece(self, layout: LociLayout, batch: _Batch, name: str) -> Path:
+        return self.job.step.home(layout) / f"{name}{batch.number}.arrow"
+
+    def write(self, batch: _Batch, first_locus: int, progress: Progress, out: LociLayout) -> int:
+        """Gives the number of its loci."""
+        files = HitFiles(self.layout, batch.shards, batch.chromosomes, clump_p(self.job.config))
+        if (variants := files.variants(self.index)) is None:
+            progress.advance(batch.variants)
+            return 0
         hits, places = files.hits(variants)
         # Contigs are laid end to end, further apart than any window or shadow.
         pos = variants["pos"].to_numpy().astype(np.int64)
-        window = min(settings.window_bp, span := int(np.ptp(pos)))
+        window = min(self.settings.window_bp, span := int(np.ptp(pos)))
         pos += variants["contig"].to_numpy().astype(np.int64) * (span + window + REACH_BP + 1)
-        with ExitStack() as stack:
-            calls = None
-            if index:
-                calls = stack.enter_context(HitGenotypes(layout, index, chromosomes[0], variants))
-            clumps = clump(hits, pos, calls or Distance(), settings.r2, window)
-            tables = _Tables(variants, run, hits, clumps, 1 + sum(map(len, loci)))
-            tests, shadows = files.effects(places[tables.indexes], run.stored), None
+
+        def advance(share: float) -> None:
+            progress.advance(share * batch.variants)
+
+        calls = self.index and HitGenotypes(self.layout, self.index, batch.chromosomes[0], variants)
+        with calls or nullcontext():
+            clumps = clump(hits, pos, calls or Distance(), self.settings.r2, window, advance)
+            tables = _Tables(variants, self.run, hits, clumps, first_locus)
+            tests, shadows = files.effects(places[tables.indexes], self.run.stored), None
             if calls:
                 indexes = tables.with_statistics(tests, pos, len(calls.basis(calls.cohorts[0])))
                 shadows = find_shadows(indexes, calls.r, files.least)
-        loci.append(tables.loci(tests, shadows, genes))
-        logger.info(f"{a_few(chromosomes)}: {len(places):,} hits in {len(loci[-1]):,} loci")
-        yield from tables.clumps(tests, shadows)
-
-    def all_clumps() -> Iterator[pa.Table]:
-        yield _header(CLUMP_COLUMNS + run.of_clump)
-        for chromosomes, shards in _batches(every, index):
-            yield from clumps_of(chromosomes, shards)
-
-    write_tsv(job.out.clumps, all_clumps())
-    write_tsv(job.out.loci, loci)
-
-
-def _batches(
-    shards: list[Shard], index: list[IndexedFile]
-) -> Iterator[tuple[list[str], list[Shard]]]:
-    """Each chromosome with its shards. Small contigs with one measure of LD go together."""
-    holding: dict[str, list[Shard]] = {}
-    for shard in shards:
-        for chrom in shard.chromosomes:
-            holding.setdefault(chrom, []).append(shard)
-    dosed = {chrom for file in index if file.has_dosages for chrom in file.chromosomes}
-    for _, run in groupby(
-        sorted(holding, key=chromosome_order),
-        lambda chrom: chrom in dosed if holding[chrom][0].further else chrom,
-    ):
-        chromosomes = list(run)
-        own = {shard.name: shard for chrom in chromosomes for shard in holding[chrom]}
-        yield chromosomes, list(own.values())
+        loci, runs = tables.loci(tests, shadows, self.genes), tables.clumps(tests, shadows)
+        write_piece(self.piece(out, batch, "loci"), loci.select(self.locus_columns))
+        write_piece(self.piece(out, batch, "clumps"), next(runs), runs)
+        logger.info(f"{a_few(batch.chromosomes)}: {len(places):,} hits in {len(loci):,} loci")
+        return len(loci)
 
 
 class _Tables:
@@ -146,8 +179,7 @@ class _Tables:
             leads = pa.table({name: columns[name] for name in ("chrom", "pos")})
             found = map(genes.nearest, *leads.to_pydict().values())
             columns |= dict(zip(GENE_COLUMNS, map(pa.array, zip(*found, strict=True)), strict=True))
-        wanted = LOCUS_COLUMNS + GENE_COLUMNS * bool(genes) + self.run.of_lead
-        return pa.table(columns).select(wanted)
+        return pa.table(columns)
 
     def clumps(self, tests: pa.Table, shadows: Shadows | None) -> Iterator[pa.Table]:
         """In runs, since the members' IDs take more room than anything else."""
@@ -184,7 +216,3 @@ class _Tables:
 def _joined(words: pa.Array, counts: np.ndarray) -> pa.Array:
     offsets = np.r_[0, np.cumsum(counts)].astype(np.int32)
     return pc.binary_join(pa.ListArray.from_arrays(offsets, words), ";")
-
-
-def _header(columns: tuple[str, ...]) -> pa.Table:
-    return pa.table({name: pa.nulls(0) for name in columns})

@@ -79,7 +79,7 @@ class _Plots:
         constants = pd.DataFrame({"trait": entries["trait"], "sd": sd, "size": entries["n"]})
         constants = constants.assign(is_binary=binary_rows(entries)).sort_values("size")
         constants = constants.drop_duplicates("trait", keep="last")  # of several sample lists
-        tests, panels = self._tests_of(variant, traits).merge(constants, on="trait"), {}
+        tests, forests = self._tests_of(variant, traits).merge(constants, on="trait"), {}
         for (chrom, pos, name, allele, other), own in tests.groupby(list(LABELS), sort=False):
             shown = own.nlargest(MAX_TRAITS, "neg_log10_p")
             title = f"{short(name)} at {short(chrom)}:{pos:,}, for each {short(allele, 12)} "
@@ -87,13 +87,13 @@ class _Plots:
             if len(shown) < len(own):
                 title += f"\nThe strongest {len(shown)} of {len(own):,} traits"
             title += "\nOnly the tests that scan.store: hits kept" * self.hits_only
-            panels[title] = shown.assign(label=[self.labels.get(n, n) for n in shown["trait"]])
-        if len(panels) > MAX_VARIANTS:
+            forests[title] = shown.assign(label=[self.labels.get(n, n) for n in shown["trait"]])
+        if len(forests) > MAX_VARIANTS:
             raise InputError(
-                f"'{variant}' is {len(panels):,} variants, and a plot holds {MAX_VARIANTS}. Give "
+                f"'{variant}' is {len(forests):,} variants, and a plot holds {MAX_VARIANTS}. Give "
                 "--variant an ID or a CHR:POS that fewer have."
             )
-        return forest_figure(panels, self.threshold)
+        return forest_figure(forests, self.threshold)
 
     def _tests_of(self, variant: str, traits: list[str]) -> pd.DataFrame:
         tests, unknown = self.results._chosen([variant], [], traits or None)

@@ -222,7 +222,8 @@ def _save_markers(
         count = MARKERS if number == WHOLE else -(-MARKERS // len(about.fitted))
         markers = ratio_markers(thinning.by_file(index, pairs), cohort.samples.positions, count)
         np.save(out.markers(number), markers)
-        digest.update(markers.data)
+        if number != WHOLE or not about.fitted:  # or adding X would rescan the autosomes
+            digest.update(markers.data)
     return digest.hexdigest()[:16]
 
 

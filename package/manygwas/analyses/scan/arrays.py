@@ -51,14 +51,14 @@ def scan_arrays(
         raise InputError("No sample has a trait and every covariate. Samples go in rows.")
     traits, design = traits.take(samples, axis=1), design.take(samples, axis=1)
 
-    cohort = Covariates.of(design, [f"column {row}" for row in range(len(design))])[0]
+    adjusted = Covariates.of(design, [f"column {row}" for row in range(len(design))])[0]
     dither = Dither.of(seed, samples)
     size = Size(len(samples), len(traits), dosages.shape[1])
     backend = for_scan(choose_backend(device), dosages.dtype.kind == "f", size)
-    scanner = Scanner(cohort, traits.__getitem__, dither, Filters(), backend)
-    width = panel_traits(len(samples), len(cohort.basis), not np.isnan(traits).any())
+    scanner = Scanner(adjusted, traits.__getitem__, dither, Filters(), backend)
+    width = panel_traits(len(samples), len(adjusted.basis), not np.isnan(traits).any())
     built = [
-        build_panel(traits[first : first + width], first, cohort, dither)
+        build_panel(traits[first : first + width], first, adjusted, dither)
         for first in range(0, len(traits), width)
     ]
     panels = [scanner.load(panel) for panel in built if panel is not None]

@@ -36,7 +36,7 @@ USUAL_SHARDS, SHARD_LIMIT = 2000, 50_000
 
 class Cuts:
     """The most variants in a shard, and the bins of the Manhattan plot. Once a scan has begun,
-    neither another device nor further traits change them, or finished work would be lost."""
+    neither another device, further traits nor X change them, or finished work would be lost."""
 
     def __init__(
         self,
@@ -56,7 +56,10 @@ class Cuts:
         )
         self._seconds = shard_seconds(config, total)
         bins = self._chosen.setdefault("bins", plot_bins(len(prep.traits)))
-        self.bin_width = bin_width(extents(index).values(), bins)
+        width = bin_width(extents(index).values(), bins)
+        if not width / 2 <= self._chosen.get("bin_width", 0) <= 2 * width:
+            self._chosen["bin_width"] = width
+        self.bin_width: int = self._chosen["bin_width"]
 
     def size(self, cohort: int, has_dosages: bool, variants: int) -> int:
         """Equal shards, so that none is a sliver."""
@@ -77,7 +80,6 @@ def plot_bins(traits: int) -> int:
 
 
 def bin_width(ends: Iterable[Sequence[int]], bins: int) -> int:
-    """A power of two, so that a change to one file seldom changes it for the rest."""
     return 1 << (sum(last - first + 1 for first, last in ends) // bins).bit_length()
 
 
@@ -165,11 +167,8 @@ def _pieces(
 ) -> list[_Piece]:
     """A shared shard is a single part, so that its hits can be put in order of their contigs."""
     cohort_of = {pair: n for n, cohort in enumerate(prep.cohorts) for pair in cohort.chromosomes}
-    pieces, given, autosomes = (
-        list[_Piece](),
-        config.scan.shard_variants,
-        config.genotypes.autosomes,
-    )
+    given, autosomes = config.scan.shard_variants, config.genotypes.autosomes
+    pieces: list[_Piece] = []
     for chrom, rows in selection.by_chromosome(file):
         cohort = cohort_of.get((file.number, chrom))
         if cohort is None and chrom in SEX_LINKED:

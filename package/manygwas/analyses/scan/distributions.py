@@ -1,29 +1,22 @@
 """Each trait's lambda, QQ plot and Manhattan plot, added up from the shards' summaries."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from manygwas.analyses.scan.layout import ScanLayout
+from manygwas.analyses.scan.pieces import read_pieces, write_piece
 from manygwas.analyses.scan.plan import Shard
 from manygwas.analyses.scan.summaries import Summary
 from manygwas.compute.statistics import HISTOGRAM_BINS, lambda_gc, neg_log10_p, ranked_t
 from manygwas.steps.job import Job
+from manygwas.system.progress import Progress
 
 QQ_POINTS = 40
 RUN_TRAITS = 2048  # 200,000 histograms at once would take gigabytes
-
-
-@dataclass(frozen=True)
-class Distributions:
-    """Of a run of traits, those with any test."""
-
-    places: np.ndarray
-    tests: np.ndarray
-    inflation: np.ndarray
-    plots: dict[str, np.ndarray]  # a row a trait, as -log10 p
 
 
 def genome_bins(bins: dict[str, range], width: int) -> pa.Table:
@@ -33,42 +26,86 @@ def genome_bins(bins: dict[str, range], width: int) -> pa.Table:
 
 def distributions(
     job: Job[ScanLayout], shards: list[Shard], bins: dict[str, range], constants: pa.Table
-) -> Iterator[Distributions]:
-    """`bins` are those of each chromosome, as pos // width."""
-    number, cohorts, panels, dfs = (
-        constants[n].to_numpy() for n in ("place", "cohort", "panel", "df")
-    )
-    sizes = list(map(len, bins.values()))
-    offsets = dict(zip(bins, np.cumsum(sizes) - [own.stop for own in bins.values()], strict=True))
-    for start in range(0, number.max() + 1, RUN_TRAITS):
-        inside = (number >= start) & (number < start + RUN_TRAITS)
-        height = min(RUN_TRAITS, number.max() + 1 - start)
-        counts, df = np.zeros((height, HISTOGRAM_BINS), np.int64), np.zeros(height)
-        manhattan = np.full((height, sum(sizes)), np.nan, np.float32)
+) -> Iterator[pa.Table]:
+    """Of each trait with any test: its place as `number`, its `tests`, `inflation` and plots.
+
+    `bins` are those of each chromosome, as pos // width. This reads a file for every tile, which
+    makes it the longest work of a large merge, so each run of traits is a part.
+    """
+    runs = constants["place"].to_numpy() // RUN_TRAITS
+    keys = {run: f"{job.key}-plots{run}" for run in np.unique(runs).tolist()}
+    left = [run for run, key in keys.items() if not job.finished(key)]
+    adder = _Adder(job, shards, bins, constants, int(np.isin(runs, left).sum()))
+
+    def path(layout: ScanLayout, run: int) -> Path:
+        return job.step.home(layout) / f"plots{run}.arrow"
+
+    def write(run: int, out: ScanLayout) -> None:
+        write_piece(path(out, run), adder.table(runs == run))
+
+    for run in left:
+        job.make(keys[run], partial(write, run))
+    return filter(len, read_pieces(path(job.layout, run) for run in keys))
+
+
+class _Adder:
+    def __init__(
+        self,
+        job: Job[ScanLayout],
+        shards: list[Shard],
+        bins: dict[str, range],
+        constants: pa.Table,
+        pending: int,
+    ) -> None:
+        self.job, self.shards, self.constants = job, shards, constants
+        self.progress = Progress("traits plotted", pending)
+        self.width, self.origins = 0, dict[str, int]()  # the column that each one's bin 0 would be
+        for chrom, own in bins.items():
+            self.origins[chrom] = self.width - own.start
+            self.width += len(own)
+
+    def table(self, inside: np.ndarray) -> pa.Table:
+        """Of some rows of the constants."""
+        names = "place", "cohort", "panel", "df"
+        place, cohorts, panels, dfs = (self.constants[name].to_numpy() for name in names)
+        places = np.unique(place[inside])
+        counts, df = np.zeros((len(places), HISTOGRAM_BINS), np.int64), np.zeros(len(places))
+        manhattan = np.full((len(places), self.width), np.nan, np.float32)
         for cohort, panel in sorted(set(zip(cohorts[inside], panels[inside], strict=True))):
             members = (cohorts == cohort) & (panels == panel)
-            total = np.zeros((members.sum(), HISTOGRAM_BINS), np.int64)
-            peaks = np.full((len(total), sum(sizes)), -1, np.float32)
-            for shard in shards:
-                origins = np.array([offsets[chrom] for chrom in shard.chromosomes])
-                for part in range(shard.parts if shard.cohort == cohort else 0):
-                    path = job.layout.beside_tile(shard.name, part, panel, "histogram")
-                    found = Summary.load(job.locate(path))
-                    stretches, contigs = np.divmod(found.bins, len(origins))
-                    columns = origins[contigs] + stretches
-                    total += found.counts
-                    peaks[:, columns] = np.maximum(peaks[:, columns], found.peaks)
-            rows, wanted = number[members & inside] - start, inside[members]
-            own_df = dfs[members & inside]
-            counts[rows] += total[wanted]
+            total, peaks = self._panel(cohort, panel, inside[members])
+            rows, own_df = places.searchsorted(place[members & inside]), dfs[members & inside]
+            counts[rows] += total
             df[rows] = np.maximum(df[rows], own_df)
-            p = neg_log10_p(np.where(peaks < 0, np.nan, peaks)[wanted], own_df[:, None])
-            manhattan[rows] = np.fmax(manhattan[rows], p)
-        tested = np.flatnonzero(counts.any(axis=1))
+            manhattan[rows] = np.fmax(manhattan[rows], neg_log10_p(peaks, own_df[:, None]))
+        tested = counts.any(axis=1)
         counts, df, manhattan = counts[tested], df[tested], manhattan[tested]
-        if len(tested):
-            plots = {"manhattan": manhattan, **_qq(counts, df, np.nanmax(manhattan, axis=1))}
-            yield Distributions(start + tested, counts.sum(axis=1), lambda_gc(counts, df), plots)
+        if not tested.any():
+            return pa.table({})
+        plots = {"manhattan": manhattan, **_qq(counts, df, np.nanmax(manhattan, axis=1))}
+        columns = {"number": places[tested], "tests": counts.sum(axis=1)}
+        columns |= {name: _as_lists(rows) for name, rows in plots.items()}
+        return pa.table(columns | {"inflation": lambda_gc(counts, df)})
+
+    def _panel(self, cohort: int, panel: int, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The wanted traits' histograms, and their largest |t| in each bin."""
+        total = np.zeros((len(wanted), HISTOGRAM_BINS), np.int64)
+        peaks = np.full((len(wanted), self.width), -1, np.float32)
+        parts = [(one, n) for one in self.shards if one.cohort == cohort for n in range(one.parts)]
+        for shard, part in parts:
+            path = self.job.layout.beside_tile(shard.name, part, panel, "histogram")
+            found = Summary.load(self.job.locate(path))
+            origins = np.array([self.origins[chrom] for chrom in shard.chromosomes])
+            stretches, contigs = np.divmod(found.bins, len(origins))
+            columns = origins[contigs] + stretches
+            total += found.counts
+            peaks[:, columns] = np.maximum(peaks[:, columns], found.peaks)
+            self.progress.advance(wanted.sum() / len(parts))
+        return total[wanted], np.where(peaks < 0, np.nan, peaks)[wanted]
+
+
+def _as_lists(rows: np.ndarray) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(rows.astype(np.float32).ravel(), rows.shape[1])
 
 
 def _qq(counts: np.ndarray, df: np.ndarray, best: np.ndarray) -> dict[str, np.ndarray]:

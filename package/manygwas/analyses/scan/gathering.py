@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from manygwas.analyses.scan.distributions import distributions, genome_bins
-from manygwas.analyses.scan.hits import MergedHits
+from manygwas.analyses.scan.hits import MergedHits, variants_by_part
 from manygwas.analyses.scan.plan import Shard
 from manygwas.steps.job import Job
 from manygwas.store.index import write_index
@@ -31,12 +31,8 @@ def shard_record(shard: Shard) -> dict[str, Any]:
 def write_store_index(job: Job, shards: list[Shard]) -> str:
     """Gives its key, which no trait enters."""
     key = digest_of([[shard.name, shard.key] for shard in shards])
-    stores = [(shard, Store(job.layout.store, shard.key)) for shard in shards]
-    parts = (
-        store.read(job.locate(store.variants(shard.name, part)), ["chrom", "pos", "id"])
-        for shard, store in stores
-        for part in range(shard.parts)
-    )
+    found = variants_by_part(job, shards, "the index", ["chrom", "pos", "id"])
+    parts = (table for _, table in found)
     job.part(key, lambda out: write_index(Store(out.store, key), parts))
     return key
 
@@ -56,11 +52,8 @@ def write_plots(
     store.write(job.out.genome_bins, genome_bins(bins, width))
     with store.writer(job.out.trait_plots, PLOT_SCHEMA) as write:
         for found in distributions(job, shards, bins, constants):
-            tests[found.places], inflation[found.places] = found.tests, found.inflation
-            plots = [
-                pa.FixedSizeListArray.from_arrays(rows.astype(np.float32).ravel(), rows.shape[1])
-                for rows in found.plots.values()
-            ]
-            labels = [[names[number] for number in found.places], found.places]
-            write(pa.table([*labels, *plots], names=PLOT_SCHEMA.names))
+            places = found["number"].to_numpy()
+            tests[places], inflation[places] = found["tests"], found["inflation"]
+            found = found.append_column("trait", [[names[place] for place in places]])
+            write(found.select(PLOT_SCHEMA.names))
     return tests, inflation

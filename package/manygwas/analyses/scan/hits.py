@@ -15,18 +15,36 @@ from manygwas.compute.statistics import CHI_SQUARE_DF, neg_log10_p_of_f
 from manygwas.genotypes.source import LABELS
 from manygwas.steps.job import Job
 from manygwas.store.tiles import Store, in_column_order, is_reported, joint_column
+from manygwas.system.progress import Progress
+
+
+def each_part(shards: list[Shard], purpose: str) -> Iterator[tuple[Shard, int]]:
+    """One pass of a merge, with its progress."""
+    progress = Progress(f"parts read for {purpose}", sum(shard.parts for shard in shards))
+    for shard in shards:
+        for part in range(shard.parts):
+            yield shard, part
+            progress.advance(1)
+
+
+def variants_by_part(
+    job: Job, shards: list[Shard], purpose: str, columns: list[str] | None = None
+) -> Iterator[tuple[Shard, pa.Table]]:
+    for shard, part in each_part(shards, purpose):
+        store = Store(job.layout.store, shard.key)
+        yield shard, store.read(job.locate(store.variants(shard.name, part)), columns)
 
 
 class MergedHits:
     def __init__(self, job: Job, keep: Keep, shards: list[Shard], traits: list[str]) -> None:
-        self.job, self.keep, self.names = job, keep, pa.array(traits, pa.string())
-        self._parts = [(shard, number) for shard in shards for number in range(shard.parts)]
+        self.job, self.keep, self.shards = job, keep, shards
+        self.names = pa.array(traits, pa.string())
         self.counts, self.joint_count = np.zeros(len(traits), np.int64), 0
         self.last_kept = self._kth_best()
 
     def tables(self, has_info: bool, trans: Trans | None) -> Iterator[pa.Table]:
         """For results.tsv.gz. Fills in `counts`."""
-        for table in self._stored():
+        for table in self._stored("the table of hits"):
             traits, hit = table["trait"].to_numpy(), table["hit"].to_numpy()
             np.add.at(self.counts, traits[hit], 1)
             table = table.filter(is_reported(table, *(last[traits] for last in self.last_kept)))
@@ -40,33 +58,23 @@ class MergedHits:
 
     def trans(self, windows: pa.Table, tests: np.ndarray) -> Trans:
         """`tests` counts each trait's."""
-        stores = (
-            (Store(self.job.layout.store, shard.key), shard, part) for shard, part in self._parts
-        )
-        parts = (
-            store.read(
-                self.job.locate(store.variants(shard.name, part)), ["chrom", "pos", "status"]
-            )
-            for store, shard, part in stores
-        )
-        variants = (table.filter(pc.field("status") == "tested") for table in parts)
-        hits = self._stored(["trait", "chrom", "pos", "neg_log10_p"])
+        parts = variants_by_part(self.job, self.shards, "cis windows", ["chrom", "pos", "status"])
+        variants = (table.filter(pc.field("status") == "tested") for _, table in parts)
+        hits = self._stored("trans rates", ["trait", "chrom", "pos", "neg_log10_p"])
         return Trans(windows, tests, variants, hits, self.keep.hit_p)
 
     def joint_tables(self, cohorts: list[CohortRecord]) -> Iterator[pa.Table]:
         """For multivariate.tsv.gz. Fills in `joint_count`."""
-        for shard, part in self._parts:
-            store, cohort = Store(self.job.layout.store, shard.key), cohorts[shard.cohort]
-            table = store.read(self.job.locate(store.variants(shard.name, part)))
+        for shard, table in variants_by_part(self.job, self.shards, "the joint test"):
             table = table.take(np.argsort(shard.contigs_of(table), kind="stable"))
             columns = {name: table[name] for name in LABELS} | {"eaf": table["joint_eaf"]}
-            columns |= _joint_tests(table, cohort.multivariate)
+            columns |= _joint_tests(table, cohorts[shard.cohort].multivariate)
             found = pa.table(columns).filter(columns["neg_log10_p"] >= -np.log10(self.keep.hit_p))
             self.joint_count += len(found)
             yield found
 
-    def _stored(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
-        for shard, part in self._parts:
+    def _stored(self, purpose: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
+        for shard, part in each_part(self.shards, purpose):
             path = self.job.locate(self.job.layout.part_hits(shard.name, part))
             yield Store(path.parent, shard.hits_key).read(path, columns)
 
@@ -77,7 +85,7 @@ class MergedHits:
             return p, variant
         order = [("trait", "ascending"), ("neg_log10_p", "descending"), ("variant", "ascending")]
         best = pa.table({})
-        for table in self._stored([name for name, _ in order]):
+        for table in self._stored("top_k", [name for name, _ in order]):
             best = pa.concat_tables([best, table] if best.num_columns else [table]).sort_by(order)
             traits = best["trait"].to_numpy()
             best = best.filter(

@@ -22,7 +22,7 @@ from manygwas.analyses.scan.gathering import (
 from manygwas.analyses.scan.hits import MergedHits
 from manygwas.analyses.scan.layout import ScanLayout
 from manygwas.analyses.scan.mixed.summary import (
-    fitted_blocks,
+    fitted_panels,
     model_columns,
     model_report,
     model_warnings,
@@ -46,7 +46,7 @@ def merge_shards(job: Job[ScanLayout]) -> None:
     plan, prep, index = Plan.load(layout), layout.prepared(), layout.files()
     planned, shards = read_json(layout.planned, Planned), planned_shards(layout)
     scanned = {name: from_json(Scanned, one.result) for name, one in job.gather(SCAN).items()}
-    fitted, outcomes = fitted_blocks(layout, plan, job.gather(FIT_NULL)), Counter[str]()
+    fitted, outcomes = fitted_panels(layout, plan, job.gather(FIT_NULL)), Counter[str]()
     for shard in scanned.values():
         outcomes.update(shard.outcomes)
     tested = outcomes.pop("tested")
@@ -129,10 +129,12 @@ def merge_shards(job: Job[ScanLayout]) -> None:
         "inputs": digests | prep.digests | planned.digests,
         "methods": plan.keep.methods,
         **named,
-        "devices": sorted({one.machine["device"] for one in scanned.values()}),
+        "devices": sorted({one.machine.device for one in scanned.values()}),
         "timings": _timings(job) | {SCAN.name: round(sum(s.seconds for s in scanned.values()), 3)},
         "shards": [
-            shard_record(shard) | {"peak_mb": own.peak_mb, "seconds": own.seconds, **own.machine}
+            shard_record(shard)
+            | {"peak_mb": own.peak_mb, "seconds": own.seconds}
+            | vars(own.machine)
             for shard, own in zip(shards, scanned.values(), strict=True)
         ],
     }

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from manygwas.analyses.scan.layout import ScanLayout
+from manygwas.analyses.scan.pieces import read_pieces, write_piece
 from manygwas.analyses.scan.plan import Plan, Shard
 from manygwas.analyses.scan.summaries import Summary
 from manygwas.compute.backend import Backend
@@ -25,7 +26,7 @@ from manygwas.store.tiles import BY_PATTERN, BY_TEST, Store, joint_column, resul
 from manygwas.system.files import digest_of
 
 STATUSES = [outcome.name.lower() for outcome in Outcome]
-JOINT, PACKED = "joint", pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+JOINT = "joint"
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Part:
             hits = self._hits(panel, tests.by_test, tests.by_pattern, backend)
             tile = self._tile(number, tests, backend, out)
         summary.save(out.beside_tile(*place, "histogram"))
-        self._save_hits(number, hits, out)
+        write_piece(self._hits_path(number, out), hits)
         if tile:
             path, variants, arrays = tile
             traits, compact = self.numbers[panel.traits], self.plan.keep.store == "compact"
@@ -96,16 +97,11 @@ class Part:
             for names in (BY_TEST, BY_PATTERN)
         )
         host = Backend(torch.device("cpu"), TorchProduct(False))
-        self._save_hits(number, self._hits(panel, by_test, by_pattern, host), out)
+        write_piece(self._hits_path(number, out), self._hits(panel, by_test, by_pattern, host))
 
     def _hits_path(self, number: int, layout: ScanLayout) -> Path:
         ending = f"{digest_of(self.plan.keep.selection)}.hits"
         return layout.beside_tile(self.shard.name, self.number, number, ending)
-
-    def _save_hits(self, number: int, hits: pa.Table, out: ScanLayout) -> None:
-        (path := self._hits_path(number, out)).parent.mkdir(parents=True, exist_ok=True)
-        with pa.ipc.new_stream(str(path), hits.schema, options=PACKED) as writer:
-            writer.write_table(hits)
 
     def _hits(
         self,
@@ -134,9 +130,7 @@ class Part:
         p = [table[name].to_numpy() for name in names if name in table.column_names]
         hit = np.fmax.reduce(p) >= -np.log10(hit_p)
         table = table.add_column(0, "trait", pa.array(self.numbers[panel.traits[traits]]))
-        table = table.add_column(0, "variant", labels["variant"]).append_column(
-            "hit", pa.array(hit)
-        )
+        table = table.add_column(0, "variant", labels["variant"]).append_column("hit", [hit])
         return table if self.plan.keep.top_k else table.filter(hit)
 
     def join(
@@ -157,9 +151,7 @@ class Part:
             return [Summary.load(locate(path)).variants for path in paths]
 
         paths = (locate(self._hits_path(n, layout)) for n, tier in panels.items() if not tier)
-        self._write_hits(
-            pa.concat_tables(pa.ipc.open_stream(p.read_bytes()).read_all() for p in paths), out
-        )
+        self._write_hits(pa.concat_tables(read_pieces(paths)), out)
         outcome = furthest(np.stack(summaries(0)))
         table = self.variants.select(["variant", *LABELS])
         table = table.append_column("status", pa.array(STATUSES).take(outcome))
@@ -193,15 +185,12 @@ class Part:
         contigs, count = self.shard.contigs_of(self.variants), len(self.shard.chromosomes)
         bins, place = np.unique(stretches.astype(np.int64) * count + contigs, return_inverse=True)
         # On a CPU, a few traits at a time stay in the cache.
-        runs, columns = (
-            t.split(len(t) if backend.is_gpu else 2**17 // t.shape[1]),
-            backend.tensor(place),
-        )
+        runs = t.split(len(t) if backend.is_gpu else 2**17 // t.shape[1])
+        columns = backend.tensor(place)
         counts = torch.cat([histogram(run, HISTOGRAM_BINS) for run in runs])
         largest = torch.cat([peaks(run, columns, len(bins)) for run in runs])
-        return Summary(
-            backend.host(counts), bins, backend.host(largest), backend.host(tests.outcome)
-        )
+        host = backend.host
+        return Summary(host(counts), bins, host(largest), host(tests.outcome))
 
 
 @lru_cache(maxsize=1024)

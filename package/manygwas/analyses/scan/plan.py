@@ -1,7 +1,6 @@
 """The scan's plan. A shard reads its own part and what all share, and nothing of the config."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -51,7 +50,7 @@ class Shard:
 
 
 @dataclass(frozen=True)
-class NullBlock:
+class NullTask:
     """The null models of one panel's traits."""
 
     name: str
@@ -64,7 +63,7 @@ class NullBlock:
 class CohortPlan:
     keys: dict[int, str]  # of each panel, with its null models'
     passes: list[list[int]]  # the panels that each pass over the genotypes serves
-    nulls: dict[int, NullBlock]  # by panel
+    nulls: dict[int, NullTask]  # by panel
     tiers: dict[int, int]  # of the panels that hold the joint test's components
 
 
@@ -97,11 +96,19 @@ class Planned:
 
 
 @dataclass(frozen=True)
+class Machine:
+    device: str
+    hardware: str
+    product: str  # the kernel
+    threads: int
+
+
+@dataclass(frozen=True)
 class Scanned:
     """Of a part, or of a whole shard."""
 
     outcomes: dict[str, int]
-    machine: dict[str, Any]
+    machine: Machine
     peak_mb: int
     seconds: float
 

@@ -10,9 +10,10 @@ import numpy as np
 from manygwas.analyses.prepare.diploid import TWO_COPIES, diploid_samples
 from manygwas.analyses.prepare.records import Matrices
 from manygwas.analyses.prepare.selection import VariantSelection
+from manygwas.analyses.prepare.stored_matrix import StoredRelationship
 from manygwas.analyses.scan.cutting import Cuts, cut_shards
 from manygwas.analyses.scan.layout import ScanLayout
-from manygwas.analyses.scan.mixed.plan import null_tasks
+from manygwas.analyses.scan.mixed.plan import further_fit, null_tasks
 from manygwas.analyses.scan.plan import CohortPlan, Plan, Planned, Shard
 from manygwas.analyses.scan.steps import FIT_NULL, SCAN
 from manygwas.analyses.scan.workload import Workload
@@ -54,31 +55,44 @@ def plan_shards(job: Job[ScanLayout]) -> None:
         raise InputError(" ".join([*warnings, advice]))
     cuts.save()
 
+    further = {
+        number: further_fit(StoredRelationship(layout, number), about)
+        for number, about in matrices.cohorts.items()
+    }
     cohorts, nulls, scanned = [], list[Task](), {shard.cohort for shard in shards}
     for number, cohort in enumerate(prep.cohorts):
         own = [*null_tasks(number, cohort, matrices.cohorts.get(number))] * (number in scanned)
         keys = {place: panel.key for place, panel in cohort.panels.items()}
         keys |= {task.spec.panel: FIT_NULL.key(config, task.key) for task in own}
-        blocks = {task.spec.panel: task.spec for task in own}
+        specs = {task.spec.panel: task.spec for task in own}
         tiers = {place: panel.joint for place, panel in cohort.panels.items() if panel.joint}
-        cohorts.append(CohortPlan(keys, workload(number).passes, blocks, tiers))
-        nulls += own
+        cohorts.append(CohortPlan(keys, workload(number).passes, specs, tiers))
+        nulls += (replace(t, key="".join([t.key, *further.get(number, [])])) for t in own)
 
     keeps_variants = keep.store == "hits" and "match_scan" in job.after
     kept = [file_digest(layout.kept_variants(file.number)) for file in index if keeps_variants]
     screens = keep.store == "hits" and keep.hit_p <= SCREEN_P
     screens &= sum(shard.variants for shard in shards) >= SCREEN_VARIANTS
     screen_p = keep.hit_p if screens and not (keep.top_k or interaction or kept) else None
-    # Only from a full store can hits be selected again.
-    settings = SCAN.key(config, kept, screen_p, keep.store != "full" and keep.selection)
-    if config.variants.min_hwe_p:
-        settings = digest_of(
-            [settings, config.variants.min_hwe_p, _diploid(layout, shards, warnings)]
-        )
-    traits = [[cohort.keys for cohort in cohorts], keep, np.load(layout.trait_numbers).tolist()]
-    traits_key = digest_of(traits)
+    diploid = _diploid(layout, shards, warnings) if config.variants.min_hwe_p else {}
 
-    def task_of(shard: Shard) -> Task:
+    @cache
+    def settings(cohort: int, file: int, chrom: str, left_out: int) -> str:
+        """A shard's hold nothing of other files, so that one more rescans none of these."""
+        # Only from a full store can hits be selected again.
+        selection = keep.store != "full" and keep.selection
+        own = further.get(cohort, []) if left_out < 0 else []
+        key = SCAN.key(config, kept[file : file + 1], screen_p, selection, *own)
+        if min_hwe_p := config.variants.min_hwe_p:
+            return digest_of([key, min_hwe_p, diploid.get((cohort, file, chrom), [])])
+        return key
+
+    every = [settings(one.cohort, one.file, one.chrom, one.left_out) for one in shards]
+    traits = [[cohort.keys for cohort in cohorts], keep, np.load(layout.trait_numbers).tolist()]
+    # A further fit that fails withholds its trait on the other chromosomes too.
+    traits_key = digest_of([*traits, *filter(None, further.values())])
+
+    def task_of(shard: Shard, settings: str) -> Task:
         key, file = digest_of([settings, shard.key]), index[shard.file]
         shard = replace(shard, key=key, hits_key=digest_of([key, traits_key]))
         done = open_journal(layout, SCAN, shard.name).latest
@@ -89,7 +103,7 @@ def plan_shards(job: Job[ScanLayout]) -> None:
         cost = cost if left else replace(cost, disk_bytes=0)
         return Task(shard.name, digest_of([shard.hits_key, file.fingerprint]), shard, cost)
 
-    tasks = [task_of(shard) for shard in shards]
+    tasks = list(map(task_of, shards, every))
     pending = job.plan(FIT_NULL, nulls) if FIT_NULL.when(config) else []
     pending += job.plan(SCAN, tasks, share=scan.shard_variants is None)
     disk = sum(task.cost.disk_bytes for task in pending)
@@ -97,7 +111,7 @@ def plan_shards(job: Job[ScanLayout]) -> None:
         _require_space(layout, disk)
     digests = [*selection.digests.values(), *(d for file in index for d in file.digests.values())]
     plan = Plan(
-        key=digest_of([settings, traits_key, digests]),
+        key=digest_of([*dict.fromkeys(every), traits_key, digests]),
         seed=config.seed,
         keep=keep,
         filters=Filters(**config.variants.model_dump(exclude={"extract", "exclude"})),
@@ -119,17 +133,19 @@ def plan_shards(job: Job[ScanLayout]) -> None:
     )
 
 
-def _diploid(layout: ScanLayout, shards: list[Shard], warnings: list[str]) -> list[str]:
-    """Digests of who counts for Hardy-Weinberg on X and Z."""
+def _diploid(
+    layout: ScanLayout, shards: list[Shard], warnings: list[str]
+) -> dict[tuple[int, int, str], str]:
+    """By cohort, file and chromosome: a digest of who counts for Hardy-Weinberg on X and Z."""
     places = {(one.cohort, one.file, one.chrom) for one in shards if one.chrom in TWO_COPIES}
-    digests = []
+    digests = {}
     for cohort, file, chrom in sorted(places):
         if not (diploid := diploid_samples(layout, cohort, file, chrom)).any():
             warnings.append(
                 f"variants.min_hwe_p was not applied on {chrom}, since no sample is known to be "
                 f"{TWO_COPIES[chrom]}. If any are, record their sex in the genotypes' sample file."
             )
-        digests.append(digest_of(diploid.tolist()))
+        digests[cohort, file, chrom] = digest_of(diploid.tolist())
     return digests
 
 

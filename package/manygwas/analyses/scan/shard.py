@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
@@ -18,8 +18,9 @@ import torch
 from manygwas.analyses.prepare.diploid import diploid_samples
 from manygwas.analyses.scan.layout import ScanLayout
 from manygwas.analyses.scan.mixed.loading import load_model
+from manygwas.analyses.scan.mixed.stored import StoredNull
 from manygwas.analyses.scan.part import Part
-from manygwas.analyses.scan.plan import Plan, Scanned, Shard
+from manygwas.analyses.scan.plan import Machine, Plan, Scanned, Shard
 from manygwas.compute.backend import Backend
 from manygwas.compute.choice import for_scan
 from manygwas.compute.engine import LoadedPanel, Scanner
@@ -49,7 +50,8 @@ class Tile:
     packed: bool  # whether they were read so
     fingerprint: list[int]  # of their file
     selection: list[float]  # of its hits
-    machine: dict[str, Any]
+    machine: Machine
+    withheld: list[int] = field(default_factory=list)  # the traits whose null models had failed
 
 
 def scan_shard(job: Job[ScanLayout]) -> Scanned:
@@ -78,6 +80,9 @@ class ShardScan:
         self.plan, index, self.numbers = shared["inputs"]
         self.file, self.cohort = index[shard.file], layout.cohort(shard.cohort)
         self.panels, self.positions = self.plan.cohorts[shard.cohort], self.cohort.positions()
+        self._withheld = defaultdict[int, list[int]](list)  # by panel
+        for panel, task in self.panels.nulls.items():
+            self._withheld[panel] = StoredNull(layout, task).estimates().failed
         numbers = np.load(layout.shard_numbers(shard.file), mmap_mode="r")
         span = numbers[shard.first_row : shard.last_row + 1]
         self.rows = shard.first_row + np.flatnonzero(span == shard.number)
@@ -97,20 +102,24 @@ class ShardScan:
         """Those with no tile of this part. The others' hits are brought up to date."""
         missing, part = set(), cache(partial(self.part, number))
         genotypes = cache(lambda packed: self._read_again(part(), packed))
+
+        def stands(tile: Tile, panel: int) -> bool:
+            return tile.withheld == self._withheld[panel] and (
+                tile.fingerprint == self.file.fingerprint
+                or genotypes(tile.packed) == tile.genotypes
+            )
+
         for panel, panel_key in self.panels.keys.items():
             record = self.job.finished(key := self.shard.tile_key(number, panel_key))
             tile = record and from_json(Tile, record.result)
-            if not tile or (
-                tile.fingerprint != self.file.fingerprint
-                and genotypes(tile.packed) != tile.genotypes
-            ):
+            if not tile or not stands(tile, panel):
                 missing.add(panel)
                 continue
             self._tiles[number][panel] = tile
             if tile.selection != self.plan.keep.selection and panel not in self.panels.tiers:
                 traits, store = Panel.load(self.cohort.panel(panel)), Store(self.layout.store, "")
                 path = self.job.locate(store.tile(self.shard.name, number, panel))
-                key = digest_of([key, self.plan.keep.selection, tile.genotypes])
+                key = digest_of([key, self.plan.keep.selection, tile.genotypes, *tile.withheld])
                 self.job.part(key, partial(part().select_again, panel, traits, path))
         return missing
 
@@ -128,18 +137,14 @@ class ShardScan:
 
     def scan(self, pending: dict[int, set[int]], backend: Backend) -> dict[int, Scanned]:
         """`pending` has the panels to scan, by part."""
-        self._since, has_dosages, threads = (
-            time.monotonic(),
-            self.file.has_dosages,
-            self.job.threads,
-        )
+        self._since = time.monotonic()
+        has_dosages, threads = self.file.has_dosages, self.job.threads
         # An exact mixed model multiplies dosages of its own making.
         size = Size(len(self.positions), len(self.numbers), self.file.variants)
         backend = for_scan(backend, has_dosages or self.plan.is_mixed, size)
         scanner, packed = self._scanner(backend), backend.takes_packed and self.file.can_pack
         load = self._loader(scanner)
-        machine: dict[str, Any] = {"device": str(backend.device), "hardware": backend.hardware}
-        machine |= {"product": backend.product.name, "threads": threads}
+        machine = Machine(str(backend.device), backend.hardware, backend.product.name, threads)
         passes = {
             number: [some for each in self.panels.passes if (some := [n for n in each if n in own])]
             for number, own in pending.items()
@@ -148,16 +153,17 @@ class ShardScan:
         def write(tested: Passed) -> Pass:
             part, panels = tested.request.label
             genotypes, selection = _digest([tested.checksums]), self.plan.keep.selection
-            tile = Tile(genotypes, packed, self.file.fingerprint, selection, machine)
 
-            def write_tile(*tests: Any) -> Tile:
-                part.write_tile(*tests)
+            def write_tile(number: int, *tests: Any) -> Tile:
+                part.write_tile(number, *tests)
+                withheld = self._withheld[number]
+                tile = Tile(genotypes, packed, self.file.fingerprint, selection, machine, withheld)
+                self._tiles[part.number][number] = tile
                 return tile
 
             for number, panel, blocks in zip(panels, tested.reported, tested.tests, strict=True):
                 key = self.shard.tile_key(part.number, self.panels.keys[number])
                 self.job.make(key, partial(write_tile, number, panel, blocks, backend))
-                self._tiles[part.number][number] = tile
             return tested.request
 
         crew = backend.crew(threads, has_dosages, bool(self.panels.nulls or self.plan.interaction))
@@ -209,13 +215,13 @@ class ShardScan:
         loaded: dict[int, LoadedPanel] = shared["panels"]
 
         def load_one(number: int) -> LoadedPanel:
-            if block := self.panels.nulls.get(number):
-                panel = load_model(self.layout, self.plan, block, left_out, scanner)
+            if task := self.panels.nulls.get(number):
+                panel = load_model(self.layout, self.plan, task, left_out, scanner)
             else:
                 panel = scanner.load(Panel.load(self.cohort.panel(number)), self.plan.screen_p)
             if not diploid.any():
                 return panel
-            is_binary, read = block and block.kind == "binary", self.cohort.read_residuals
+            is_binary, read = task and task.kind == "binary", self.cohort.read_residuals
             cases = self.cohort.cases(number) if is_binary else None
             equilibrium = Equilibrium(panel.reported, read, cases, diploid, min_hwe_p, backend)
             return replace(panel, equilibrium=equilibrium)

@@ -14,18 +14,18 @@ def summary(folders: Layout, config: Config) -> tuple[list[str], list[str]]:
     qc, hit_p = read_json(layout.qc), config.scan.hit_p
     lines = [f"manygwas finished {qc['tests']:,} tests."]
     for cohort in qc["samples"]:
-        source = f" in {cohort['source']}" if len(qc["samples"]) > 1 else ""
-        lines.append(count_line("samples", cohort, "analysed" + source))
+        where = f" in {cohort['source']}" if len(qc["samples"]) > 1 else ""
+        lines.append(count_line("samples", cohort, "analysed" + where))
     lines.append(count_line("traits", qc["traits"], "tested"))
     if binary := qc.get("binary_traits"):
         codings = (f"{count:,} read as {coding}" for coding, count in binary.items())
         lines.append(f"  {'binary':<11}{', '.join(codings)} for control/case")
     if mixed := qc.get("mixed"):
         how = "exact tests" if mixed["exact"] else "tests by a variance ratio"
-        source = config.mixed.kinship_file or f"{mixed['variants']:,} variants"
+        origin = config.mixed.kinship_file or f"{mixed['variants']:,} variants"
         what = "close relatives" if config.mixed.kind == "sparse" else "relationships"
         how += ", with h2 refitted for each" * config.mixed.refit
-        lines.append(f"  {'mixed':<11}{what} from {source}; {how}")
+        lines.append(f"  {'mixed':<11}{what} from {origin}; {how}")
     if (inflation := qc["inflation"])["method"] != "modelled":
         largest = inflation.get("largest")
         found = f"at most {largest['inflation']:.2f}" if largest else inflation["method"]

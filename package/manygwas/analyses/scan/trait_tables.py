@@ -49,9 +49,11 @@ def trait_constants(
     if not plan.is_mixed:
         return table
     gains = {
-        (one.block.cohort, place): [(n, fit["gain"][row]) for n, fit in one.estimates.fits.items()]
+        (one.task.cohort, place): [
+            (n, fit.gain[row]) for n, fit in one.estimates.fits.items() if fit.gain
+        ]
         for one in fitted
-        for row, place in enumerate(one.places if one.block.kind == "binary" else [])
+        for row, place in enumerate(one.places if one.task.kind == "binary" else [])
     }
     by_left_out = pa.map_(pa.int32(), pa.float64())
     return table.append_column("gains", pa.array([gains.get(row, []) for row in rows], by_left_out))

@@ -86,10 +86,8 @@ class Trans:
 
 
 def _in_windows(windows: pa.Table, variants: Iterable[pa.Table]) -> np.ndarray:
-    counts, (start, end) = (
-        np.zeros(len(windows), int),
-        (windows[key].to_numpy() for key in ("start", "end")),
-    )
+    counts = np.zeros(len(windows), int)
+    start, end = windows["start"].to_numpy(), windows["end"].to_numpy()
     names = pc.unique(windows["chrom"].drop_null())
     numbers = pc.index_in(windows["chrom"], names).fill_null(-1).to_numpy()
     for table in variants:

@@ -75,7 +75,6 @@ class Workload:
             if panel.kind == "binary":  # weights, float64 arrays, and the corrections
                 size += panel.traits * samples * (50 + basis_limbs)
                 limbs += panel.traits * samples * (200 + basis_limbs)
-                on_host += panel.traits * samples * 200 / LIMB_PRODUCTS_PER_SECOND
             if panel.kind != "least-squares" and cohort.exact:
                 rows = panel.exact_rows
                 size, limbs = size + samples * (2 * rows + 20 * samples), limbs + 6 * samples * rows

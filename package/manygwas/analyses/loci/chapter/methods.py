@@ -73,14 +73,14 @@ def _random_effect(found: Findings) -> list[str]:
     fits = ["restricted maximum likelihood"] * (binary < found.qc["traits"]["kept"])
     fits += ["penalised quasi-likelihood for binary traits"] * bool(binary)
     settings = found.config.mixed
-    source = f"from {counted(mixed['variants'], 'autosomal variant')}"
-    source = "that was made beforehand" if settings.kinship_file else source
+    origin = f"from {counted(mixed['variants'], 'autosomal variant')}"
+    origin = "that was made beforehand" if settings.kinship_file else origin
     when = "without the tested variant"
     if settings.refit:
         when = "again with each variant" + ", for quantitative traits only" * bool(binary)
     return [
         "Relatedness was modelled by a random effect, with a "
-        f"{'sparse ' * (settings.kind == 'sparse')}relationship matrix {source}"
+        f"{'sparse ' * (settings.kind == 'sparse')}relationship matrix {origin}"
         + (", leaving out the tested chromosome." if mixed["left_out"] else "."),
         f"Its variance was estimated {when}, by {', and by '.join(fits)}.",
         "Each test's variance was "

@@ -88,7 +88,7 @@ def read_manhattans(layout: LociLayout, traits: Traits, chosen: np.ndarray) -> n
 
 
 def pack_plots(layout: LociLayout, genome: Genome, traits: Traits) -> TraitPlots:
-    """A large panel first gets wider bins, and then loses the plots of its weakest traits."""
+    """Very many traits first get wider bins, and then the weakest lose their plots."""
     chosen, width = traits.strongest[:MAX_PLOTTED], len(genome.bins.chrom)
     factor = min(-(-len(chosen) * width // MAX_VALUES), width // LEAST_BINS)
     bins, first = genome.bins.merged(max(1, factor))

@@ -71,9 +71,9 @@ class CompiledTerms(Terms):
 
     def _unpacked(self, packed: PackedBlock) -> Block:
         block, (count, size) = Block.empty(len(packed), len(packed.positions), 1), packed.data.shape
-        source = packed.data, size, marks_of(packed.positions, size), count, block.samples
+        given = packed.data, size, marks_of(packed.positions, size), count, block.samples
         target = block.padded.shape[1], np.empty(size + 16, np.uint8), block.padded
-        self._library.call("unpack_calls", *source, *target)
+        self._library.call("unpack_calls", *given, *target)
         return block
 
 

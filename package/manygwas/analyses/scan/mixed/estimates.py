@@ -1,11 +1,12 @@
-"""What a block's null models say about each trait, and what its tests need beside the scores."""
+"""What a panel's null models say about each trait, and what its tests need beside the scores."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from manygwas.analyses.scan.mixed.stored import Estimates
+from manygwas.analyses.scan.mixed.stored import Constants, Estimates
 from manygwas.cohort.fit_failures import AT_BOUND, MAX_RATIO_CV, NOT_CONVERGED, VARYING_RATIO
 from manygwas.cohort.pql import MAX_VARIANCE
 from manygwas.cohort.reml import MAX_SHARE
@@ -21,7 +22,7 @@ def estimates(is_binary: bool, whole: dict[str, Any], fits: dict[int, dict[str, 
     state = np.full(len(converged), "converged", object)
     columns: dict[str, np.ndarray] = {}
     constants = {
-        number: {key: fit.get(key) for key in ("total", "errors", "gain")}
+        number: Constants(fit.get("total"), fit.get("errors"), fit.get("gain"))
         for number, fit in fits.items()
     }
     if whole:
@@ -38,7 +39,7 @@ def estimates(is_binary: bool, whole: dict[str, Any], fits: dict[int, dict[str, 
         mixed, plain = (np.array([fits[n][key] for n in group]) for key in ("mixed", "plain"))
         ratios, pooled, variation = _ratios(mixed, plain)
         for number, ratio in zip(group, ratios, strict=True):
-            constants[number]["ratio"] = ratio.tolist()
+            constants[number] = replace(constants[number], ratio=ratio.tolist())
         # Against a variance of 1 on average, so that no relatedness gives a ratio of 1.
         columns["variance_ratio"] = pooled * (1 if is_binary else spread + noise)
         columns["ratio_cv"] = np.maximum(columns.get("ratio_cv", 0), variation)

@@ -1,4 +1,4 @@
-"""The null models of one block of traits, for each K that its tests need."""
+"""The null models of one panel of traits, for each K that its tests need."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ MARKER_TOLERANCE = 1e-2  # which leaves an error of 1e-4, where markers differ b
 
 @dataclass(frozen=True)
 class Fit:
-    """The block's traits under one K. All are by trait."""
+    """The panel's traits under one K. All are by trait."""
 
     left_out: int
     scores: Tensor  # P y, with NaN where the trait is missing

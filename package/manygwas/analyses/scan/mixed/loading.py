@@ -1,4 +1,4 @@
-"""A block's null models, as a shard needs them for one chromosome."""
+"""A panel's null models, as a shard needs them for one chromosome."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -17,10 +17,9 @@ from manygwas.analyses.scan.mixed.quadratic import Eigenbasis, Quadratic, own_fa
 from manygwas.analyses.scan.mixed.ratio import Ratio
 from manygwas.analyses.scan.mixed.refit import Refit
 from manygwas.analyses.scan.mixed.score import Score, Weighted
-from manygwas.analyses.scan.mixed.stored import Estimates, StoredNull
+from manygwas.analyses.scan.mixed.stored import StoredNull
 from manygwas.analyses.scan.mixed.wald import Wald
-from manygwas.analyses.scan.plan import NullBlock, Plan
-from manygwas.analyses.scan.steps import FIT_NULL
+from manygwas.analyses.scan.plan import NullTask, Plan
 from manygwas.cohort.axes import Axes
 from manygwas.compute.backend import Backend
 from manygwas.compute.engine import LoadedPanel, Model, Scanner, Tested
@@ -28,8 +27,6 @@ from manygwas.compute.operands import PanelOperands
 from manygwas.compute.panel import Panel
 from manygwas.kernels.relationship import WHOLE
 from manygwas.kernels.solver import Space, Systems
-from manygwas.steps.job import task_result
-from manygwas.system.files import from_json
 
 
 @dataclass(frozen=True)
@@ -49,53 +46,51 @@ class Withheld:
 
 
 def load_model(
-    layout: ScanLayout, plan: Plan, block: NullBlock, left_out: int, scanner: Scanner
+    layout: ScanLayout, plan: Plan, task: NullTask, left_out: int, scanner: Scanner
 ) -> LoadedPanel:
     torch.set_num_threads(1)  # or their number could change the bits of a factorisation
-    found = from_json(Estimates, task_result(layout, FIT_NULL, block.name))
+    stored, cohort = StoredNull(layout, task), layout.cohort(task.cohort)
+    found, backend = stored.estimates(), scanner.backend
     failed = np.array([[bool(status)] for status in found.traits["failure"]])
-    stored, cohort = StoredNull(layout, block), layout.cohort(block.cohort)
-    backend = scanner.backend
     constants, genetic = found.fits[left_out], found.traits.get("genetic", [])
-    reported = Panel.load(cohort.panel(block.panel))
-    matrices = StoredRelationship(layout, block.cohort)
-    is_exact = plan.is_mixed and "ratio" not in constants
+    reported = Panel.load(cohort.panel(task.panel))
+    matrices = StoredRelationship(layout, task.cohort)
+    is_exact = plan.is_mixed and not constants.ratio
     scores = partial(read_columns, [stored.scores(left_out)])
     loaded = scanner.load_scores(Panel.load(stored.panel(left_out)), scores, reported)
     with backend.stream():
         frame, count = backend.tensor(loaded.operands.covariates.frame), len(reported.traits)
-        ratios = backend.column(np.array(constants.get("ratio", np.ones((2, count)))))
-        errors = backend.column(np.array(constants["errors"])) if constants["errors"] else None
+        common_and_rare = constants.ratio or [[1.0] * count] * 2
+        ratios = backend.column(np.array(common_and_rare))
+        errors = backend.column(np.array(constants.errors)) if constants.errors else None
         variance: Quadratic | Ratio = Ratio(ratios[0], ratios[1], errors)
-        axes = np.load(matrices.axes) if "ratio" in constants else np.empty(0)
+        axes = np.load(matrices.axes) if constants.ratio else np.empty(0)
 
         def apart(weights: Tensor, pattern: np.ndarray, noise: list[float]) -> Ratio:
             ones = weights.new_ones(len(weights))
             systems = Space(frame, None, 1).systems(weights, ones, ones)
-            variances = list(zip(noise, genetic, constants["ratio"][0], strict=True))
+            variances = list(zip(noise, genetic, common_and_rare[0], strict=True))
             along = _along_axes(backend, backend.tensor(axes), systems, pattern, variances)
             return Ratio(ratios[0], ratios[1], errors, along)
 
         def under(model: Model) -> LoadedPanel:
             return loaded.under(Withheld(model, backend.tensor(failed)) if failed.any() else model)
 
-        if block.kind == "linear" and plan.refit:
-            whole, traits = (
-                np.load(matrices.matrix(left_out)),
-                cohort.read_residuals(reported.traits),
-            )
+        if task.kind == "linear" and plan.refit:
+            whole = np.load(matrices.matrix(left_out))
+            traits = cohort.read_residuals(reported.traits)
             return under(Refit(loaded.operands, whole, matrices.about().scale, traits))
-        if block.kind == "linear":
+        if task.kind == "linear":
             if len(axes):
                 operands, noise = loaded.operands, [1 - share for share in genetic]
                 present = backend.tensor(operands.present).double()
                 variance = apart(present, operands.panel.pattern, noise)
             if is_exact:
                 variance = _linear_forms(loaded.operands, matrices, left_out, genetic)
-            return under(Wald(backend.column(np.array(constants["total"])), variance))
+            return under(Wald(backend.column(np.array(constants.total)), variance))
         risks = backend.tensor(np.load(stored.risks(left_out)).T)
         weighted = Weighted.of(risks, frame)
-        if "ratio" in constants:  # from tr(P Σ) = df
+        if constants.ratio:  # from tr(P Σ) = df
             typical = weighted.weights.square().sum(1, True) / weighted.weights.sum(1, True)
             errors = 1 - backend.column(np.array(genetic)) * ratios[0] * typical
             variance = Ratio(ratios[0], ratios[1], errors)
@@ -104,7 +99,7 @@ def load_model(
         if is_exact:
             matrix = backend.tensor(np.load(matrices.matrix(left_out)))
             variance = Quadratic(backend, count, None, _binary_rows(matrix, weighted, genetic))
-        outcomes, plain = np.load(cohort.binary(block.panel), mmap_mode="c")
+        outcomes, plain = np.load(cohort.binary(task.panel), mmap_mode="c")
         cases, held_out = backend.tensor(outcomes == 1), None
         if plan.is_mixed:
             variants = (about := matrices.about()).variants * (about.kind == "dense")

@@ -1,4 +1,4 @@
-"""Fitting one block's null models, with a part for each round and each chromosome."""
+"""Fitting one panel's null models, with a part for each round and each chromosome."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ from manygwas.analyses.scan.mixed.exact import exact_shares
 from manygwas.analyses.scan.mixed.fitting import Fit, Linear, linear_fits, logistic_fits
 from manygwas.analyses.scan.mixed.plan import holds_dense, probe_count, solved_together
 from manygwas.analyses.scan.mixed.stored import Estimates, StoredNull
-from manygwas.analyses.scan.plan import NullBlock
+from manygwas.analyses.scan.plan import NullTask, Plan
 from manygwas.cohort import pql, reml
 from manygwas.cohort.by_family import family_fits
 from manygwas.cohort.sparse_matrix import SparseMatrix
@@ -46,12 +46,13 @@ def fit_null(job: Job[ScanLayout]) -> Estimates:
 class NullJob:
     def __init__(self, job: Job[ScanLayout], backend: Backend, pool: Workers) -> None:
         self.job, self.backend, self.pool, layout = job, backend, pool, job.layout
-        self.block, self.seed = job.spec(NullBlock), job.config.seed
-        self.is_binary = self.block.kind == "binary"
-        self.matrices = StoredRelationship(layout, self.block.cohort)
+        self.task, self.seed = job.spec(NullTask), job.config.seed
+        self.is_binary = self.task.kind == "binary"
+        self._panel_key = Plan.load(layout).cohorts[self.task.cohort].keys[self.task.panel]
+        self.matrices = StoredRelationship(layout, self.task.cohort)
         self.about = self.matrices.about() if job.config.is_mixed else None
-        self.cohort = layout.cohort(self.block.cohort)
-        self.traits = Panel.load(self.cohort.panel(self.block.panel)).traits
+        self.cohort = layout.cohort(self.task.cohort)
+        self.traits = Panel.load(self.cohort.panel(self.task.panel)).traits
         self.positions, self.covariates = self.cohort.positions(), self.cohort.covariates().filled
         self.samples, self.dither = len(self.positions), Dither.of(self.seed, self.positions)
 
@@ -72,7 +73,8 @@ class NullJob:
         return estimates(self.is_binary, values, fits)
 
     def _key(self, part: object) -> str:
-        return f"{self.job.key}-{part}"
+        """Only the fit with the whole K takes the task's own key, which X can change."""
+        return f"{self.job.key if part == WHOLE else self._panel_key}-{part}"
 
     def _by_family(self, families: Families, out: ScanLayout) -> Values:
         traits = self.backend.tensor(self.cohort.read_residuals(self.traits))
@@ -88,9 +90,9 @@ class NullJob:
         yield from (others[start : start + size] for start in range(0, len(others), size))
 
     def _variances(self) -> tuple[Callable[[list[int], Tensor], Iterator[Fit]], Values]:
-        """What fits the block without some chromosomes, and the estimates by trait."""
+        """What fits the panel without some chromosomes, and the estimates by trait."""
         if self.is_binary:
-            cases, offsets = self.backend.tensor(np.load(self.cohort.binary(self.block.panel)))
+            cases, offsets = self.backend.tensor(np.load(self.cohort.binary(self.task.panel)))
             fits = pql.Logistic.plain(self._space.frame, cases, offsets)
             fits, values = self._search(fits) if self.about else (fits, {})
             return partial(logistic_fits, self._space, fits, axes=self._axes), values
@@ -121,13 +123,13 @@ class NullJob:
 
     def _search(self, plain: pql.Logistic) -> tuple[pql.Logistic, Values]:
         def save(out: ScanLayout) -> Values:
-            (folder := StoredNull(out, self.block).folder).mkdir(parents=True)
+            (folder := StoredNull(out, self.task).folder).mkdir(parents=True)
             torch.save(vars(search) | {"fits": vars(search.fits)}, folder / "search.pt")
             values = {"genetic": search.fits.variance.tolist(), "settled": (~search.going).tolist()}
             return values | self._diagonals(plain.cases) | {"rounds": done}
 
         if record := self.job.finished(key := self._key("variances")):
-            path = StoredNull(self.job.layout, self.block).folder / "search.pt"
+            path = StoredNull(self.job.layout, self.task).folder / "search.pt"
             state, done = torch.load(path, self.backend.device), record.result["rounds"]
             search = pql.Search(pql.Logistic(**state.pop("fits")), **state)
         else:
@@ -152,10 +154,10 @@ class NullJob:
         builder.add(scores, 0, handful=-1)
         if (panel := builder.finish()) is None or len(panel.traits) < len(scores):
             raise AccuracyError(
-                f"A null model of {self.block.name} leaves its trait no variance. Look for a "
+                f"A null model of {self.task.name} leaves its trait no variance. Look for a "
                 "trait that the covariates all but decide, and leave it out."
             )
-        (stored := StoredNull(out, self.block)).folder.mkdir(parents=True)
+        (stored := StoredNull(out, self.task)).folder.mkdir(parents=True)
         panel.save(stored.panel(fit.left_out))
         arrays = {stored.scores(fit.left_out): scores}
         if fit.risks is not None:
@@ -168,7 +170,7 @@ class NullJob:
 
     def _gains(self, risks: np.ndarray) -> list[float]:
         """By trait, the w0 / w^2 of store/gains.py."""
-        cases, offsets = np.load(self.cohort.binary(self.block.panel))
+        cases, offsets = np.load(self.cohort.binary(self.task.panel))
         both = torch.from_numpy(offsets).sigmoid().numpy(), risks
         plain, mixed = (np.mean(one * (1 - one), 1, where=~np.isnan(cases)) for one in both)
         return (plain / mixed**2).tolist()

@@ -1,4 +1,4 @@
-"""The blocks of null models that a run needs, and what each takes. Free of torch."""
+"""The null models that a run needs, and what each panel's take. Free of torch."""
 
 from collections.abc import Iterator
 
@@ -6,10 +6,11 @@ import numpy as np
 
 from manygwas.analyses.prepare.records import CohortRecord, Matrix
 from manygwas.analyses.prepare.steps import MAX_DENSE_SAMPLES, RELATIONSHIP
-from manygwas.analyses.scan.plan import NullBlock
+from manygwas.analyses.prepare.stored_matrix import StoredRelationship
+from manygwas.analyses.scan.plan import NullTask
 from manygwas.compute.gpu_needs import GpuNeeds
 from manygwas.steps.tasks import Cost, Task
-from manygwas.system.files import digest_of
+from manygwas.system.files import digest_of, file_digest
 
 EXACT_TRACE_SAMPLES = 512
 # Products with K that a trait needs for each chromosome, and cautious operations a second.
@@ -35,16 +36,25 @@ def holds_dense(about: Matrix, samples: int, traits: int) -> bool:
 
 
 def _operations(about: Matrix, samples: int, traits: int) -> tuple[float, float]:
-    """To fit a block with K dense, and with K streamed, where reading costs about 6 vectors."""
+    """To fit a panel with K dense, and with K streamed, where reading costs about 6 vectors."""
     vectors, variants = traits * (len(about.fitted) + 4), about.variants
     dense = 2 * samples**2 * (PRODUCTS * vectors + variants)
     return dense, PRODUCTS * (samples * variants * (vectors + 6) + PASS_OPERATIONS)
 
 
+def further_fit(stored: StoredRelationship, about: Matrix) -> list[str]:
+    """Beside the chromosomes that are left out, X takes a fit with the whole K. This is what that
+    fit adds to the keys of its own shards and of the null models, so that the others stand."""
+    if not about.fitted or -1 not in about.fits.values():
+        return []
+    return ["exact" if about.exact else file_digest(stored.markers(-1))]
+
+
 def null_tasks(number: int, cohort: CohortRecord, about: Matrix | None) -> Iterator[Task]:
     """One for each of a cohort's panels that has a model. Their keys hold nothing of the scan's
-    settings, so that a new filter refits no model."""
-    samples, fits = cohort.samples, sorted(set(about.fits.values())) if about else [-1]
+    settings, so that a new filter refits no model, and nothing of a `further_fit`."""
+    samples, fits = cohort.samples, set(about.fits.values()) if about else {-1}
+    usual = sorted(about.fitted if about and about.fitted else fits)
     for place, panel in cohort.panels.items():
         if panel.kind == "least-squares":
             continue
@@ -63,5 +73,5 @@ def null_tasks(number: int, cohort: CohortRecord, about: Matrix | None) -> Itera
         disk = 8 * samples * traits * len(fits) * (1 + is_binary)
         cost = Cost(plain + operations / (4 * CORE_SPEED), mem_mb, disk, gpu)
         name = f"cohort{number + 1}-{place + 1:04d}"
-        key = digest_of([panel.key, fits, about and [about.digest, RELATIONSHIP.version]])
-        yield Task(name, key, NullBlock(name, number, place, panel.kind), cost)
+        key = digest_of([panel.key, usual, about and [about.digest, RELATIONSHIP.version]])
+        yield Task(name, key, NullTask(name, number, place, panel.kind), cost)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from manygwas.analyses.prepare.records import Prepared
 from manygwas.analyses.scan.layout import ScanLayout
 from manygwas.analyses.scan.mixed.stored import Estimates
-from manygwas.analyses.scan.plan import NullBlock, Plan
+from manygwas.analyses.scan.plan import NullTask, Plan
 from manygwas.cohort.fit_failures import NOT_CONVERGED, explained
 from manygwas.compute.panel import Panel
 from manygwas.compute.residuals import TESTED
@@ -20,27 +20,27 @@ from manygwas.system.files import from_json
 
 @dataclass(frozen=True)
 class Fitted:
-    block: NullBlock
+    task: NullTask
     places: list[int]  # of its traits
     estimates: Estimates
 
 
-def fitted_blocks(layout: ScanLayout, plan: Plan, results: dict[str, Record]) -> list[Fitted]:
+def fitted_panels(layout: ScanLayout, plan: Plan, results: dict[str, Record]) -> list[Fitted]:
     return [
         Fitted(
-            block,
-            Panel.load(layout.cohort(block.cohort).panel(block.panel)).traits.tolist(),
-            from_json(Estimates, results[block.name].result),
+            task,
+            Panel.load(layout.cohort(task.cohort).panel(task.panel)).traits.tolist(),
+            from_json(Estimates, results[task.name].result),
         )
         for cohort in plan.cohorts
-        for block in cohort.nulls.values()
+        for task in cohort.nulls.values()
     ]
 
 
 def failed_fits(fitted: list[Fitted]) -> dict[tuple[int, int], str]:
     """The status of each, by cohort and trait."""
     return {
-        (one.block.cohort, place): status
+        (one.task.cohort, place): status
         for one in fitted
         for place, status in zip(one.places, one.estimates.traits["failure"], strict=True)
         if status
@@ -64,9 +64,9 @@ def model_columns(plan: Plan, prep: Prepared, fitted: list[Fitted]) -> dict[str,
     names = ["h2", "tau", "variance_ratio", "ratio_cv"] if plan.is_mixed else []
     found |= {name: [None] * count for name in [*names, "convergence"] if fitted}
     # Of equal cohorts the first has the last word, since a later one may be that of X.
-    for one in sorted(fitted, key=lambda at: (cohorts[at.block.cohort].samples, -at.block.cohort)):
+    for one in sorted(fitted, key=lambda at: (cohorts[at.task.cohort].samples, -at.task.cohort)):
         columns = one.estimates.traits
-        columns |= {"tau": columns.get("genetic", [])} if one.block.kind == "binary" else {}
+        columns |= {"tau": columns.get("genetic", [])} if one.task.kind == "binary" else {}
         for row, trait in enumerate(one.places):
             for name in found.keys() & columns.keys() - {"convergence"}:
                 is_known = columns["failure"][row] != NOT_CONVERGED
