@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import cho_factor, cho_solve
 from scipy.optimize import brentq, minimize_scalar
 from scipy.special import expit
 from scipy.stats import norm
@@ -54,8 +55,9 @@ class Families(Study):
 
     def expected(self, name, share=None, loco=True):
         """The Wald tests of a quantitative trait, and its share of K."""
-        rows, y, design, whole = self._present(name)
-        share = reml_share(whole, design, y) if share is None else share
+        rows, y, design = self._present(name)
+        if share is None:
+            share = reml_share(self.relationship(None)[rows][:, rows], design, y)
         tables = []
         for chrom in np.unique(self.chrom):
             matrix = self.relationship(chrom if loco else None)[rows][:, rows]
@@ -70,7 +72,7 @@ class Families(Study):
 
     def expected_scores(self, name, tau, loco=True):
         """The score tests of a binary trait, with the tail of the whole saddlepoint form."""
-        rows, y, design, _ = self._present(name)
+        rows, y, design = self._present(name)
         tables = []
         for chrom in np.unique(self.chrom):
             matrix = self.relationship(chrom if loco else None)[rows][:, rows]
@@ -85,12 +87,7 @@ class Families(Study):
         rows = self.traits[name].notna().to_numpy()
         left, values, _ = np.linalg.svd(self.design[rows], full_matrices=False)
         design = left[:, values > 1e-9 * values[0]]
-        return (
-            rows,
-            self.traits[name].to_numpy()[rows],
-            design,
-            self.relationship(None)[rows][:, rows],
-        )
+        return rows, self.traits[name].to_numpy()[rows], design
 
     def _labelled(self, tables):
         table = pd.concat(tables).set_axis([row[1] for row in self.variants])
@@ -119,6 +116,13 @@ def projected_inverse(variance, design):
     return inverse - weighted @ np.linalg.solve(design.T @ weighted, weighted.T)
 
 
+def projected_solve(variance, design, y):
+    """P y, in a fraction of the time that P takes."""
+    solved = cho_solve(cho_factor(variance), np.column_stack([design, y]))
+    weighted, own = solved[:, :-1], solved[:, -1]
+    return own - weighted @ np.linalg.solve(design.T @ weighted, design.T @ own)
+
+
 def reml_share(matrix, design, y):
     rest = np.linalg.svd(design)[0][:, design.shape[1] :]
     values, vectors = np.linalg.eigh(rest.T @ matrix @ rest)
@@ -137,9 +141,11 @@ def penalised_fit(covariance, design, y):
         risks = expit(logits)
         weights = risks * (1 - risks)
         working = logits + (y - risks) / weights
-        p = projected_inverse(np.diag(1 / weights) + covariance, design)
-        logits = working - p @ working / weights
-    return expit(logits), p
+        variance = np.diag(1 / weights) + covariance
+        last, logits = logits, working - projected_solve(variance, design, working) / weights
+        if np.abs(logits - last).max() < 1e-7:  # the next step would be about the square of that
+            break
+    return expit(logits), projected_inverse(variance, design)
 
 
 def firth_fit(design, y):

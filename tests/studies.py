@@ -85,8 +85,8 @@ class Study:
                 config[section]["path"] = write()
         return json.loads(json.dumps(config, default=str))
 
-    def run(self, threads=1, **sections):
-        run_stages(self.config(**sections), threads)
+    def run(self, threads=1, fresh=True, **sections):
+        run_stages(self.config(**sections), threads, fresh)
         return manygwas.open_results(self.output)
 
     def mixed(self, threads=1, scan=None, **sections):

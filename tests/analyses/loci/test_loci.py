@@ -1,8 +1,8 @@
 """Clumps and loci from whole runs, against plink1.9 --clump and against what was planted."""
 
+import logging
 import subprocess
 import sys
-import tarfile
 
 import numpy as np
 import pandas as pd
@@ -11,14 +11,14 @@ import pytest
 from formats import imputed, write_bgen, write_pgen
 from manygwas.analyses.loci import hit_genotypes, loci
 from manygwas.project.example import write_example
-from outside import need_path, peer
+from outside import bolt_example, peer
 from studies import Study, run_stages, write_plink
 
 LAX = {"scan": {"hit_p": 1}, "loci": {"p": 1, "r2": 0.2, "window_bp": 95}}
 
 
-def find(config):
-    run = run_stages(config, until="find_loci")
+def find(config, fresh=True):
+    run = run_stages(config, fresh=fresh, until="find_loci")
     return read(run.layout.loci), read(run.layout.clumps)
 
 
@@ -61,25 +61,19 @@ def linked(tmp_path):
     return study
 
 
-@pytest.mark.parametrize(("r2", "window_bp"), [(0.1, 500_000), (0.5, 50_000)])
-def test_clumps_of_real_genotypes_are_those_of_plink(tmp_path, r2, window_bp):
-    archive = need_path("/usr/share/doc/bolt-lmm/examples/examples.tar.xz", "bolt-lmm-example")
-    with tarfile.open(archive) as tar:
-        for ending in ("bed", "bim", "fam", "pheno.covars"):
-            member = next(name for name in tar.getnames() if name.endswith(f"EUR_subset.{ending}"))
-            (tmp_path / f"eur.{ending}").write_bytes(tar.extractfile(member).read())
-    traits = {"path": str(tmp_path / "eur.pheno.covars"), "traits": ["PHENO", "QCOV2"]}
-    _, clumps = find(
-        {
-            "output": str(tmp_path / "results"),
-            "genotypes": {"path": str(tmp_path / "eur.bed")},
-            "phenotypes": traits | {"missing_codes": [-9]},
-            "scan": {"hit_p": 0.05},
-            "loci": {"p": 0.05, "r2": r2, "window_bp": window_bp},
-        }
-    )
-    assert len(clumps) > 2000 and (clumps["n_variants"] > 1).sum() > 300
-    assert groups(clumps) == plink_groups(tmp_path / "eur", tmp_path / "results", r2, window_bp)
+def test_clumps_of_real_genotypes_are_those_of_plink(tmp_path):
+    prefix, output = bolt_example(tmp_path) / "eur", tmp_path / "results"
+    traits = {"path": f"{prefix}.pheno.covars", "traits": ["PHENO", "QCOV2"]}
+    config = {
+        "output": str(output),
+        "genotypes": {"path": f"{prefix}.bed"},
+        "phenotypes": traits | {"missing_codes": [-9]},
+        "scan": {"hit_p": 0.05},
+    }
+    for r2, window_bp in [(0.1, 500_000), (0.5, 50_000)]:
+        _, clumps = find(config | {"loci": {"p": 0.05, "r2": r2, "window_bp": window_bp}}, False)
+        assert len(clumps) > 2000 and (clumps["n_variants"] > 1).sum() > 300
+        assert groups(clumps) == plink_groups(prefix, output, r2, window_bp)
 
 
 @pytest.mark.parametrize("chrom", ["1", "X"])
@@ -91,7 +85,7 @@ def test_missing_calls_dropped_samples_and_males_count_as_in_plink(linked, chrom
     linked.covariates.loc[:50, "pc"] = np.nan
     for r2, window_bp in [(0.2, 20), (0.25, 1000), (0.4, 1000), (0.6, 1000)]:
         settings = LAX | {"loci": {"p": 1, "r2": r2, "window_bp": window_bp}}
-        _, clumps = find(linked.config(**settings))
+        _, clumps = find(linked.config(**settings), fresh=False)
         assert groups(clumps) == plink_groups(linked.folder / "g", linked.output, r2, window_bp)
 
 
@@ -112,6 +106,29 @@ def test_shards_batches_and_the_order_and_number_of_files_change_nothing(linked,
     settings = LAX | {"scan": {"hit_p": 1, "shard_variants": 7}, "genotypes": {"path": paths}}
     for found, table in zip(find(linked.config(**settings)), expected, strict=True):
         pd.testing.assert_frame_equal(found, table)
+
+
+def test_a_search_that_is_killed_resumes_after_its_last_chromosome(linked, monkeypatch, caplog):
+    linked.variants = [(1 + n // 20, *row[1:]) for n, row in enumerate(linked.variants)]
+    expected, searched = find(linked.config(**LAX)), []
+    find(linked.config(**LAX | {"loci": {"p": 0.01}}), fresh=False)
+
+    def killed_on_the_second(layout, index, chrom, variants):
+        searched.append(chrom)
+        if len(searched) == 2:
+            raise KeyboardInterrupt
+        return hit_genotypes.HitGenotypes(layout, index, chrom, variants)
+
+    monkeypatch.setattr(loci, "HitGenotypes", killed_on_the_second)
+    monkeypatch.setattr("manygwas.system.progress.QUIET_SECONDS", 0)
+    with pytest.raises(KeyboardInterrupt):
+        find(linked.config(**LAX), fresh=False)
+    with caplog.at_level(logging.INFO):
+        found = find(linked.config(**LAX), fresh=False)
+    assert searched == ["1", "2", "2", "3"]
+    assert "of 40 variants searched for loci, about" in caplog.text
+    for ours, table in zip(found, expected, strict=True):
+        pd.testing.assert_frame_equal(ours, table)
 
 
 def test_files_with_different_samples_are_compared_on_those_they_share(study):

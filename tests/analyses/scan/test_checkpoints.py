@@ -1,14 +1,16 @@
 """Shards that stop, run twice, get damaged or come from elsewhere."""
 
 import errno
+import logging
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import pandas as pd
 import pytest
 
 from manygwas import InputError, open_results
-from manygwas.analyses.scan import part, plan, planner, shard
+from manygwas.analyses.scan import distributions, part, plan, planner, shard
 from manygwas.analyses.scan.plan import Plan
 from manygwas.pipeline.config import parse_config
 from manygwas.pipeline.registry import STEPS
@@ -43,10 +45,30 @@ def rewritten(before, study):
     return sorted(name for name in after if before.get(name) != after[name])
 
 
+@pytest.fixture(scope="module")
+def pristine(tmp_path_factory):
+    """A finished run, and a copy of its folder."""
+    folder, copy = tmp_path_factory.mktemp("study"), tmp_path_factory.mktemp("copy")
+    study = Study(folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plan, "PART_VARIANTS", 10)
+        run = run_stages(study.config(scan=SCAN))
+    return run, snapshot(study.output), folder, shutil.copytree(folder, copy, dirs_exist_ok=True)
+
+
 @pytest.fixture
-def finished(study):
-    run = run_stages(study.config(scan=SCAN))
-    return run, snapshot(study.output), tile_ids(study.output)
+def study(pristine):
+    """In the folder of that run, which is emptied, since its records name the inputs there."""
+    shutil.rmtree(folder := pristine[2])
+    folder.mkdir()
+    return Study(folder)
+
+
+@pytest.fixture
+def finished(study, pristine):
+    run, expected, folder, copy = pristine
+    shutil.copytree(copy, folder, dirs_exist_ok=True)
+    return run, expected, tile_ids(study.output)
 
 
 def test_a_shard_resumes_after_its_disk_fills(study, finished, monkeypatch):
@@ -173,12 +195,40 @@ def test_a_change_that_the_sampled_digest_misses_is_still_found(study, monkeypat
     study.check(open_results(study.output))
 
 
+def test_a_merge_resumes_after_the_traits_that_it_plotted(study, finished, monkeypatch, caplog):
+    run, expected, _ = finished
+    plots, added, real = pd.read_parquet(run.layout.trait_plots), [], distributions._Adder.table
+
+    def killed_in_the_second_run(adder, inside):
+        added.append(inside.argmax())
+        if len(added) == 2:
+            raise KeyboardInterrupt
+        return real(adder, inside)
+
+    monkeypatch.setattr(distributions, "RUN_TRAITS", 2)
+    monkeypatch.setattr(distributions._Adder, "table", killed_in_the_second_run)
+    monkeypatch.setattr("manygwas.system.progress.QUIET_SECONDS", 0)
+    config = study.config(scan=SCAN, genome_build="GRCh38")
+    with pytest.raises(KeyboardInterrupt):
+        run_stages(config, fresh=False)
+    assert snapshot(study.output) == expected
+    with caplog.at_level(logging.INFO):
+        run_stages(config, fresh=False)
+    assert added == [0, 2, 2]
+    assert "0 of 2 traits plotted, about" in caplog.text
+    assert "1 of 6 parts read for the table of hits, about" in caplog.text
+    assert snapshot(study.output) == expected
+    pd.testing.assert_frame_equal(pd.read_parquet(run.layout.trait_plots), plots, check_exact=True)
+
+
 def test_a_smaller_plan_leaves_no_stray_file(study, finished):
     run_stages(study.config(), fresh=False)
     assert sorted(tile_ids(study.output)) == [f"chr1-0001/part{n}" for n in range(6)]
 
 
-def test_each_setting_reaches_just_the_steps_after_it(study):
+def test_each_setting_reaches_just_the_steps_after_it(study, monkeypatch):
+    monkeypatch.setattr("manygwas.analyses.loci.chapter.figures.write_figures", lambda *_: None)
+
     def due(**sections):
         run = Run(parse_config(config | sections, ""))
         return [name for name, step in run.steps.items() if run.review.is_due(step)]
@@ -194,6 +244,7 @@ def test_each_setting_reaches_just_the_steps_after_it(study):
     assert due(covariates=None) == ["align_samples", "find_relatives", *prepared]
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_a_store_that_would_not_fit_stops_the_plan(tmp_path, monkeypatch):
     study = Study(tmp_path, samples=100, variants=3000, traits=200)
     monkeypatch.setattr(plan, "PART_VARIANTS", 2**14)

@@ -57,6 +57,7 @@ def test_hits_come_in_the_files_order_of_chromosomes(tmp_path):
         {"scan": {"model": "mixed"}, "mixed": {"genotypes": "array"}},
     ],
 )
+@pytest.mark.usefixtures("unchecked", "few_probes")
 def test_results_are_those_of_a_shard_for_each_contig(study, monkeypatch, sections):
     """The contigs are interleaved, out of order, at the same positions and in full LD."""
     if "mixed" in sections:

@@ -1,5 +1,7 @@
 """Conditional, interaction and multivariate tests, against statsmodels and known nulls."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from scipy import stats
 from statsmodels.multivariate.manova import MANOVA
 
 from interactions import Cohort, digits
+from manygwas.analyses.scan.hits import MergedHits
 from studies import Study, snapshot, write_plink
 
 
@@ -85,7 +88,7 @@ def test_an_interaction_is_the_least_squares_estimate(study, exposure):
         "neg_log10_p_joint",
     ]
     expected = snapshot(study.output)
-    study.run(scan=scan | {"shard_variants": 7, "robust": True})
+    study.run(scan=scan | {"shard_variants": 23, "robust": True})
     assert snapshot(study.output) == expected
 
 
@@ -215,18 +218,25 @@ def test_the_joint_test_is_a_manova_even_for_nearly_equal_traits(tmp_path, monke
         "5 principal components of 6 traits, since some are collinear" in study.qc()["warnings"][0]
     )
 
-    study.run(scan={"multivariate": True})
+    study.run(fresh=False, scan={"multivariate": True})
     assert study.read("multivariate.tsv.gz")["id"].tolist() == ["v3", "v7"]
 
 
 @pytest.mark.parametrize(
     ("traits", "missing", "rank"), [(30, 0, 30), (30, 0.3, 30), (420, 0.05, 198)]
 )
-def test_the_joint_test_is_calibrated(tmp_path, traits, missing, rank):
+@pytest.mark.usefixtures("unchecked")
+def test_the_joint_test_is_calibrated(tmp_path, monkeypatch, traits, missing, rank):
+    def of_every_variant(merged, cohorts, real=MergedHits.joint_tables):
+        """A `hit_p` of 1 would list each trait's own tests too, which are millions."""
+        merged.keep = replace(merged.keep, hit_p=1)
+        return real(merged, cohorts)
+
+    monkeypatch.setattr(MergedHits, "joint_tables", of_every_variant)
     study = Study(tmp_path, samples=400, variants=5000, traits=traits + 1)
     study.traits = study.traits.drop(columns="y0") + 3 * study.random.normal(size=(400, 1))
     study.traits[study.random.random(study.traits.shape) < missing] = np.nan
-    study.run(scan={"multivariate": True, "hit_p": 1, "store": "compact"}, variants={"min_mac": 60})
+    study.run(scan={"multivariate": True, "store": "compact"}, variants={"min_mac": 60})
     p = 10 ** -study.read("multivariate.tsv.gz")["neg_log10_p"]
     assert len(p) > 4000
     assert stats.kstest(p, "uniform").pvalue > 0.001

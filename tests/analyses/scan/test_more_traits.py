@@ -18,7 +18,7 @@ from studies import Study, run_stages, snapshot
 
 
 @pytest.fixture(autouse=True)
-def panels_of_three(monkeypatch):
+def panels_of_three(monkeypatch, unchecked, few_probes):
     monkeypatch.setattr(traits, "panel_traits", lambda *_: 3)
 
 
@@ -30,19 +30,21 @@ def tiles(study):
 def rescanned(study, **sections):
     """The panels that a run writes anew. Its results are those of a fresh run."""
     before, config = tiles(study), study.config(**sections)
+    is_fresh, fresh = not study.output.exists(), study.folder / "fresh"
     run_stages(config, fresh=False, until="find_loci")
-    run_stages(config | {"output": str(fresh := study.folder / "fresh")}, until="find_loci")
-    assert snapshot(study.output) == snapshot(fresh)
-    for name in ("loci.tsv", "clumps.tsv.gz", "multivariate.tsv.gz"):
-        found, expected = (
-            [p.read_bytes() for p in top.glob(name)] for top in (study.output, fresh)
-        )
-        assert found == expected
+    if not is_fresh:
+        run_stages(config | {"output": str(fresh)}, until="find_loci")
+        assert snapshot(study.output) == snapshot(fresh)
+        for name in ("loci.tsv", "clumps.tsv.gz", "multivariate.tsv.gz"):
+            found, expected = (
+                [p.read_bytes() for p in top.glob(name)] for top in (study.output, fresh)
+            )
+            assert found == expected
     changed = (name for (_, name), _ in tiles(study).items() - before.items())
     return sorted({int(name.split(".")[1].removeprefix("panel")) for name in changed})
 
 
-@pytest.mark.parametrize("scan", [{"top_k": 2}, {"store": "compact"}, {"multivariate": True}])
+@pytest.mark.parametrize("scan", [{"top_k": 2, "multivariate": True}, {"store": "compact"}])
 def test_only_the_panels_that_changed_are_scanned(tmp_path, scan):
     study, scan = Study(tmp_path, traits=6), {"hit_p": 0.01, "shard_variants": 40, **scan}
     study.traits.loc[::7, "y4"] = np.nan
@@ -87,7 +89,7 @@ def test_further_traits_leave_the_shards_as_they_were_cut(study, monkeypatch):
 
 
 def test_a_mixed_model_fits_only_the_new_traits(tmp_path):
-    study = Families(tmp_path, samples=201, variants=300)
+    study = Families(tmp_path, samples=201, variants=300, chromosomes=2)
     study.traits["ill"] = study.disease(0.9, 0.3)
     sections = {"scan": {"model": "mixed"}, "phenotypes": {"binary": "ill*"}}
     run_stages(study.config(**sections))

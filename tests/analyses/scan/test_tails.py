@@ -122,7 +122,7 @@ def test_every_store_and_shard_size_gives_the_same_corrected_hits(skewed):
     skewed.run(threads=2, scan={"hit_p": 0.3, "shard_variants": 7})
     assert snapshot(skewed.output) == expected
     for store in ("compact", "hits"):
-        found = skewed.run(scan={"hit_p": 0.3, "store": store}).trait("y2")
+        found = skewed.run(fresh=False, scan={"hit_p": 0.3, "store": store}).trait("y2")
         assert snapshot(skewed.output)[1] == expected[1]
         assert "saddlepoint" in set(found["method"])
 

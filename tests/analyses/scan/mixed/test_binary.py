@@ -14,7 +14,6 @@ from families import (
     Families,
     assert_close,
     assert_near,
-    family_genotypes,
     firth_fit,
     imputed,
     penalised_fit,
@@ -23,10 +22,12 @@ from families import (
 from manygwas.analyses.scan.mixed.corrections import Corrections
 from manygwas.analyses.scan.mixed.effects import Effects
 from manygwas.analyses.scan.mixed.score import Score
+from structured import drawn
 from studies import write_plink
 
 
 @pytest.mark.parametrize("model", ["fixed", "mixed"])
+@pytest.mark.usefixtures("unchecked", "few_probes")
 def test_score_tests_on_each_traits_own_samples(tmp_path, model):
     study = Families(tmp_path)
     random, count = study.random, len(study.ids)
@@ -44,6 +45,7 @@ def test_score_tests_on_each_traits_own_samples(tmp_path, model):
         assert_close(found[found["method"] == "score"], expected)
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_hundreds_of_covariates_leave_few_tests_to_float64(tmp_path, monkeypatch):
     study = Families(tmp_path, samples=2000, variants=200, siblings=1)
     study.covariates = pd.DataFrame(study.random.normal(size=(2000, 300)).round(3)).add_prefix("c")
@@ -64,6 +66,7 @@ def test_hundreds_of_covariates_leave_few_tests_to_float64(tmp_path, monkeypatch
     assert_close(found[found["method"] == "score"], expected)
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_a_binary_traits_iterative_path_agrees_with_the_exact_one(tmp_path, monkeypatch):
     study = Families(tmp_path, samples=801, variants=1200, siblings=3)
     study.traits["y"] = study.disease(0.8, 0.3)
@@ -77,6 +80,7 @@ def test_a_binary_traits_iterative_path_agrees_with_the_exact_one(tmp_path, monk
     assert_near(found, exact)
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_corrected_rows_match_plain_fits_and_agree_with_themselves(tmp_path):
     study = Families(tmp_path, samples=2500, variants=400, siblings=1)
     random = study.random
@@ -102,7 +106,7 @@ def test_corrected_rows_match_plain_fits_and_agree_with_themselves(tmp_path):
     risks = expit(design @ Logit(y, design).fit(disp=0).params)
     weights = risks * (1 - risks)
     for row in found.itertuples():
-        called = study.genotypes[rows][:, int(row.id[1:])]
+        called = study.genotypes[rows, int(row.id[1:])]
         g = imputed(called[:, None])[:, 0]
         g = g - design @ np.linalg.solve(design.T * weights @ design, design.T * weights @ g)
         carriers = called != (0 if row.eaf < 0.5 else 2)
@@ -121,10 +125,11 @@ def test_corrected_rows_match_plain_fits_and_agree_with_themselves(tmp_path):
         assert row.se > se / 2
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_one_percent_of_cases_and_rare_variants_are_calibrated_without_relatives(tmp_path):
     study = Families(tmp_path, samples=4000, variants=4, siblings=1)
     study.traits = pd.DataFrame({f"y{n}": study.disease(0, 0.01) for n in range(48)})
-    study.genotypes = family_genotypes(study.random, 4000, np.geomspace(0.002, 0.02, 2500), 1)
+    study.genotypes = drawn(study.random, np.geomspace(0.002, 0.02, 2500), 4000)
     study.variants = None
     found = study.run(phenotypes={"binary": "y*"}).region("1", 0, 10**6)
     assert len(found) > 115_000
@@ -162,6 +167,7 @@ def test_both_codings_give_one_result_and_the_run_says_which_it_read(study):
 
 
 @pytest.mark.parametrize("model", ["fixed", "mixed"])
+@pytest.mark.usefixtures("unchecked", "few_probes")
 def test_a_disease_of_one_sex_is_tested_in_that_sex(tmp_path, model):
     study = Families(tmp_path)
     male = study.covariates["sex"] = np.arange(300) % 2
@@ -213,6 +219,7 @@ def test_dosages_in_the_tail_have_the_p_of_every_sample_and_firths_beta(tmp_path
             assert row.neg_log10_p == pytest.approx(-np.log10(p), rel=0.05)
 
 
+@pytest.mark.usefixtures("unchecked", "few_probes")
 def test_the_corrections_of_a_gpu_are_those_of_the_compiled_kernels(tmp_path, monkeypatch):
     study = Families(tmp_path, samples=400, variants=600, chromosomes=1)
     study.traits = pd.DataFrame({"rare": study.disease(0.8, 0.05), "half": study.disease(0.8, 0.5)})
@@ -256,11 +263,13 @@ def test_what_is_no_binary_trait_is_refused(study):
 
 
 @pytest.mark.parametrize("exact_samples", [0, 4000])
+@pytest.mark.usefixtures("unchecked")
 def test_a_few_carriers_of_a_common_disease_are_calibrated(tmp_path, exact_samples):
     study = Families(tmp_path, samples=800, variants=1000, chromosomes=1)
     study.traits = pd.DataFrame({f"y{n}": study.disease(0.9, n / 10) for n in range(2, 6)})
     array = write_plink(tmp_path / "array", study.genotypes, study.ids)
-    study.genotypes = 1.0 * (study.random.random((800, 8000)).argsort(axis=0) < 5)
+    carriers = np.tile(np.arange(800) < 5, (8000, 1))
+    study.genotypes = study.random.permuted(carriers, axis=1).T.astype(np.int8)
     study.variants, mixed = None, {"genotypes": array, "exact_samples": exact_samples}
     found = study.mixed(phenotypes={"binary": "y*"}, mixed=mixed).region("1", 0, 10**6)
     assert len(found) == 32_000
@@ -268,6 +277,7 @@ def test_a_few_carriers_of_a_common_disease_are_calibrated(tmp_path, exact_sampl
     assert found["neg_log10_p"].max() < 6
 
 
+@pytest.mark.usefixtures("unchecked", "few_probes")
 def test_firths_estimate_loses_most_of_the_confounding_by_ancestry(tmp_path):
     study = Families(tmp_path, samples=1000, variants=1000)
     random, group = study.random, np.arange(1000) % 2
@@ -276,8 +286,10 @@ def test_firths_estimate_loses_most_of_the_confounding_by_ancestry(tmp_path):
     study.genotypes = random.binomial(2, frequency[group]).astype(float)
     risks = expit(-2.5 + 2 * group + 0.9 * study.genotypes[:, 0])
     study.traits["y"] = 1.0 * (random.random(1000) < risks)
-    confounded = study.run(phenotypes={"binary": "y"}).variant("v0")["beta"][0]
-    found = study.mixed(phenotypes={"binary": "y"}).variant("v0").iloc[0]
+    (tmp_path / "v0.txt").write_text("v0")
+    only = {"extract": tmp_path / "v0.txt"}
+    confounded = study.run(phenotypes={"binary": "y"}, variants=only).variant("v0")["beta"][0]
+    found = study.mixed(phenotypes={"binary": "y"}, variants=only).variant("v0").iloc[0]
     # The same mixed model, fitted with the variant in it.
     y, design = study.traits["y"].to_numpy(), np.column_stack([study.design, study.genotypes[:, 0]])
     covariance = study.read("traits.tsv")["tau"][0] * study.relationship(1)

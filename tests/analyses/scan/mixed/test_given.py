@@ -33,6 +33,7 @@ def write_text(path, matrix):
 
 
 @pytest.mark.parametrize("exact_samples", [0, 4000])
+@pytest.mark.usefixtures("unchecked")
 def test_a_matrix_of_other_samples_in_another_order_and_scale(tmp_path, exact_samples):
     study = Families(tmp_path, samples=301, variants=900, siblings=2)
     study.traits["gaps"] = study.traits["y"].mask(study.random.random(301) < 0.1)
@@ -55,6 +56,7 @@ def test_a_matrix_of_other_samples_in_another_order_and_scale(tmp_path, exact_sa
         export_results(study.output, "ldsc", tmp_path / "out", ["y"], None)
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_the_matrix_is_written_for_other_programs_and_read_back(study):
     kept = study.private / "kinship"
     expected = study.mixed(mixed={"loco": False, "write_kinship": "gemma"}).trait("y")

@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import log_ndtr
 
-from families import projected_inverse, standardised
+from families import projected_inverse, projected_solve, standardised
 from manygwas.analyses.scan.mixed.fitting import Linear, linear_fits
 from manygwas.compute.choice import for_relationship
 from manygwas.genotypes.packed import pack
@@ -109,14 +109,10 @@ def test_the_triton_product_is_k_when_calls_arrive_in_runs(monkeypatch):
     check_integers(*relationships(random, 261, 300), fused.plane_sums, random)
 
 
-@pytest.mark.parametrize("linkage_values", [0, 10**9])
-@pytest.mark.parametrize(("share", "scale"), [(0, 1), (0.3, 1e-25), (0.7, 1e25), (0.99, 1)])
-def test_rough_products_from_a_near_start_give_the_dense_fit(
-    share, scale, linkage_values, monkeypatch
-):
+@cache
+def hard_calls():
     """With more samples than variants, LD, ancestry, relatives, rare variants, missing calls and
-    one large effect."""
-    monkeypatch.setattr(ridge, "LD_VALUES", linkage_values)
+    one large effect. Also gives K without each of two chromosomes."""
     random = np.random.default_rng(1)
     frequency = np.geomspace(0.02, 0.5, 600)[random.permutation(600), None]
     frequency = frequency * np.where(np.arange(900) < 750, 1, random.uniform(0.2, 1.8, (600, 1)))
@@ -127,8 +123,20 @@ def test_rough_products_from_a_near_start_give_the_dense_fit(
     calls[random.random(calls.shape) < 0.03] = -1
     genotypes = np.where(calls < 0, np.nan, calls).T
     z, design = standardised(genotypes), np.column_stack([np.ones(900), random.random(900)])
-    y = scale * (z @ random.normal(size=600) / 30 + z[:, 0] + random.normal(size=(2, 900)))
+    y = z @ random.normal(size=600) / 30 + z[:, 0] + random.normal(size=(2, 900))
     y[1, ::9] = np.nan
+    matrices = {n: (own := z[:, chromosome != n]) @ own.T / 500 for n in (0, 4)}
+    return calls, genotypes, chromosome, design, y, matrices
+
+
+@pytest.mark.parametrize("linkage_values", [0, 10**9])
+@pytest.mark.parametrize(("share", "scale"), [(0, 1), (0.3, 1e-25), (0.7, 1e25), (0.99, 1)])
+def test_rough_products_from_a_near_start_give_the_dense_fit(
+    share, scale, linkage_values, monkeypatch
+):
+    monkeypatch.setattr(ridge, "LD_VALUES", linkage_values)
+    calls, genotypes, chromosome, design, y, matrices = hard_calls()
+    y = scale * y
     arrays = map(torch.tensor, (np.nanmean(genotypes, 0, np.float32) / 2, chromosome))
     matrix = for_relationship(Streamed(torch.tensor(pack(calls)), 900, *arrays))
     space = Space(torch.tensor(np.linalg.qr(design)[0].T), matrix, 3)
@@ -136,9 +144,9 @@ def test_rough_products_from_a_near_start_give_the_dense_fit(
     for fit in linear_fits(whole, [0, 4], torch.zeros(2, 0, 900)):
         assert fit.values["converged"].all()
         for trait, scores in zip(y, fit.scores.numpy(), strict=True):
-            own = z[present := ~np.isnan(trait)][:, chromosome != fit.left_out]
-            variance = share * own @ own.T / 500 + (1 - share) * np.eye(len(own))
-            expected = projected_inverse(variance, design[present]) @ trait[present]
+            own = matrices[fit.left_out][present := ~np.isnan(trait)][:, present]
+            variance = share * own + (1 - share) * np.eye(len(own))
+            expected = projected_solve(variance, design[present], trait[present])
             assert np.linalg.norm(scores[present] - expected) < 1e-3 * np.linalg.norm(expected)
 
 
@@ -158,6 +166,7 @@ def test_solves_forms_and_traces_are_those_of_the_dense_p(seed, samples, width, 
     systems = space.systems(torch.tensor(weights), ones, genetic * ones)
     solution, converged = systems.solve(vectors * systems.roots, 1e-6)
     probes = torch.eye(samples) * samples**0.5
+    systems = replace(systems, space=replace(space, width=12 * width))  # for so many probes
     form, traces = systems.forms_and_traces(vectors * systems.roots, probes, torch.tensor([0]))
     assert converged.all()
     for model, present in enumerate(weights > 0):

@@ -1,14 +1,20 @@
 """Quantitative traits under the mixed model, against dense float64 algebra and GEMMA."""
 
 import re
+from functools import cache
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from families import Families, assert_close, assert_near, family_genotypes, standardised
+from manygwas import open_results
+from manygwas.analyses.scan.mixed import nulls
+from manygwas.analyses.scan.steps import FIT_NULL, SCAN
+from manygwas.steps.job import discard
 from outside import peer
-from studies import write_plink
+from studies import run_stages, write_plink
 
 
 @pytest.fixture
@@ -20,6 +26,7 @@ def traits_of(study):
     return study.read("traits.tsv").set_index("trait")
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_exact_tests_are_generalised_least_squares_on_each_traits_own_samples(
     families, monkeypatch
 ):
@@ -54,20 +61,27 @@ def test_without_loco_the_whole_matrix_serves_every_chromosome(families):
     assert_close(found, families.expected("y", loco=False)[0])
 
 
-@pytest.mark.parametrize("dense", [True, False])
-def test_the_iterative_path_agrees_with_the_exact_one(tmp_path, monkeypatch, dense):
-    monkeypatch.setattr("manygwas.analyses.scan.mixed.nulls.holds_dense", lambda *_: dense)
+def test_the_iterative_path_agrees_with_the_exact_one(tmp_path, monkeypatch):
     study = Families(tmp_path, samples=801, variants=1500, siblings=2)
     study.genotypes[study.random.random(study.genotypes.shape) < 0.01] = np.nan
     study.traits["gaps"] = study.polygenic(0.3).mask(study.random.random(801) < 0.1)
-    results, traits = study.mixed(mixed={"exact_samples": 800}), traits_of(study)
-    for name in study.traits:
-        (expected, share), found = study.expected(name), results.trait(name)
-        assert traits["h2"][name] == pytest.approx(share, abs=0.01)
-        assert set(found["method"]) == {"mixed-ratio"}
-        assert_near(found, expected)
-        errors = found["se"] / expected["se"].to_numpy() - 1
-        assert 2 * errors.std() == pytest.approx(traits["ratio_cv"][name], rel=0.5)
+    study.relationship = cache(study.relationship)
+    exact = {name: study.expected(name) for name in study.traits}
+    config = study.config(scan={"model": "mixed"}, mixed={"exact_samples": 800})
+    for dense in (True, False):
+        monkeypatch.setattr(nulls, "holds_dense", asked := mock.Mock(return_value=dense))
+        run = run_stages(config, fresh=False)
+        assert asked.called
+        results, traits = open_results(study.output), traits_of(study)
+        for name, (expected, share) in exact.items():
+            found = results.trait(name)
+            assert traits["h2"][name] == pytest.approx(share, abs=0.01)
+            assert set(found["method"]) == {"mixed-ratio"}
+            assert_near(found, expected)
+            errors = found["se"] / expected["se"].to_numpy() - 1
+            assert 2 * errors.std() == pytest.approx(traits["ratio_cv"][name], rel=0.5)
+        for step in (FIT_NULL, SCAN):  # the preparation serves both
+            discard(run.layout, step)
 
 
 def test_a_trait_whose_ratio_varies_gets_a_status(tmp_path):
@@ -92,6 +106,7 @@ def test_the_ratio_is_right_for_variants_that_follow_ancestry(tmp_path):
     study.traits["two"] = study.traits["y"].mask(group == 1)
     study.traits["ill"] = 1.0 * (study.polygenic(0.3) + group > 1.5)
     results = study.mixed(mixed={"exact_samples": 0}, phenotypes={"binary": "ill"})
+    study.relationship = cache(study.relationship)
     for name in ("y", "two"):
         assert_near(results.trait(name), study.expected(name, loco=False)[0])
     found = results.trait("ill")
@@ -100,6 +115,7 @@ def test_the_ratio_is_right_for_variants_that_follow_ancestry(tmp_path):
     assert traits_of(study)["ratio_cv"].max() < 0.03
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_against_gemma_with_a_variant_that_explains_30_percent(tmp_path):
     study = Families(tmp_path, samples=800, variants=2000)
     g = study.genotypes[:, 0]
@@ -111,7 +127,7 @@ def test_against_gemma_with_a_variant_that_explains_30_percent(tmp_path):
     results = study.mixed(mixed={"loco": False, "genotypes": tmp_path / "array.bed"})
     z = standardised(study.genotypes[:, 1:])
     for name, values in (("k", z @ z.T / z.shape[1]), ("c", study.design), ("p", study.traits)):
-        np.savetxt(tmp_path / name, values)
+        np.savetxt(tmp_path / name, values, "%.9g")
     files = [part for flag in "kcp" for part in (f"-{flag}", tmp_path / flag)]
     peer("gemma", "-bfile", tmp_path / "g", *files, "-lmm", 1, "-outdir", tmp_path)
     theirs = pd.read_csv(tmp_path / "result.assoc.txt", sep="\t").set_index("rs")
@@ -127,8 +143,7 @@ def test_against_gemma_with_a_variant_that_explains_30_percent(tmp_path):
     assert score < 0.9 * t["v0"]
 
 
-@pytest.mark.parametrize("exact_samples", [0, 4000])
-def test_families_inflate_the_fixed_model_and_not_the_mixed_one(tmp_path, exact_samples):
+def test_families_inflate_the_fixed_model_and_not_the_mixed_one(tmp_path):
     study = Families(tmp_path, samples=500, variants=4000, chromosomes=2, siblings=5)
     # Chromosome 2 has no effect on any trait.
     study.traits = pd.DataFrame(
@@ -139,12 +154,14 @@ def test_families_inflate_the_fixed_model_and_not_the_mixed_one(tmp_path, exact_
         return 10 ** -results.region("2", 0, 10**6)["neg_log10_p"]
 
     assert (null_p(study.run()) < 0.01).mean() > 0.04
-    p = null_p(study.mixed(mixed={"exact_samples": exact_samples}))
-    assert (p < 0.5).mean() == pytest.approx(0.5, abs=0.01)
-    assert (p < 0.01).mean() == pytest.approx(0.01, rel=0.2)
+    for exact_samples in (0, 4000):
+        p = null_p(study.mixed(fresh=False, mixed={"exact_samples": exact_samples}))
+        assert (p < 0.5).mean() == pytest.approx(0.5, abs=0.01)
+        assert (p < 0.01).mean() == pytest.approx(0.01, rel=0.2)
 
 
 @pytest.mark.parametrize("exact_samples", [0, 4000])
+@pytest.mark.usefixtures("unchecked")
 def test_a_trait_at_the_upper_bound_gets_a_status_and_the_run_goes_on(families, exact_samples):
     vectors = np.linalg.eigh(families.relationship())[1]
     families.traits["none"], families.traits["all"] = vectors[:, 20], vectors[:, -20:].sum(axis=1)
@@ -191,6 +208,7 @@ def test_one_chromosome_is_not_left_out_and_the_run_says_so(tmp_path):
     assert study.qc()["mixed"]["left_out"] == []
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_variants_within_and_outside_the_matrix_each_get_their_own_ratio(tmp_path):
     study = Families(tmp_path, samples=1000, variants=600, chromosomes=1, siblings=1)
     rare = study.random.binomial(1, 0.015, (1000, 100))
@@ -201,6 +219,7 @@ def test_variants_within_and_outside_the_matrix_each_get_their_own_ratio(tmp_pat
     assert errors.groupby(found["eaf"] < 0.01).mean().tolist() == pytest.approx([1, 1], abs=0.02)
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_the_ratio_allows_for_errors_beside_a_conditioning_variant(tmp_path):
     study = Families(tmp_path, samples=400, variants=2000, chromosomes=1)
     array = write_plink(tmp_path / "array", study.genotypes, study.ids)

@@ -333,6 +333,7 @@ def test_saigegds_step_by_step(uncorrected):
     )
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_saigegds_through_a_run_with_probes_and_a_ratio(study):
     people, _, expected = saigegds()
     people.to_csv(path := study.folder / "people.tsv", sep="\t", index=False)

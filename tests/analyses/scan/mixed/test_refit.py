@@ -53,6 +53,7 @@ def test_t_and_the_likelihood_ratio_are_gemmas_on_its_own_matrix(tmp_path):
     assert bounds == {1e-5, 1e5}
 
 
+@pytest.mark.usefixtures("unchecked", "few_probes")
 def test_dosages_with_a_chromosome_left_out_beside_a_binary_trait(tmp_path, monkeypatch):
     study = Families(tmp_path, samples=100, variants=200, chromosomes=2)
     study.traits["y"] = study.traits["y"].mask(study.random.random(100) < 0.1)

@@ -67,6 +67,7 @@ def test_the_fit_by_families_is_that_of_dense_algebra(seed, count, missing):
         np.testing.assert_allclose(values["mixed"][row], (g @ p * g).sum(1), 1e-2)
 
 
+@pytest.mark.usefixtures("few_probes")
 def test_relatives_are_found_in_an_array_and_tests_are_generalised_least_squares(
     tmp_path, monkeypatch
 ):
