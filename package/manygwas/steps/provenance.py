@@ -5,6 +5,7 @@ import platform
 import resource
 import sys
 from contextlib import suppress
+from functools import cache
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,7 @@ def run_record(config: "Config") -> dict[str, Any]:
     }
 
 
+@cache
 def _versions() -> dict[str, str]:
     found = {"manygwas": manygwas.__version__, "python": platform.python_version()}
     for library in LIBRARIES:

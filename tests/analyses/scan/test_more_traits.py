@@ -44,9 +44,11 @@ def rescanned(study, **sections):
     return sorted({int(name.split(".")[1].removeprefix("panel")) for name in changed})
 
 
-@pytest.mark.parametrize("scan", [{"top_k": 2, "multivariate": True}, {"store": "compact"}])
+@pytest.mark.parametrize(
+    "scan", [{"top_k": 2, "multivariate": True, "shard_variants": 40}, {"store": "compact"}]
+)
 def test_only_the_panels_that_changed_are_scanned(tmp_path, scan):
-    study, scan = Study(tmp_path, traits=6), {"hit_p": 0.01, "shard_variants": 40, **scan}
+    study, scan = Study(tmp_path, traits=6), {"hit_p": 0.01, **scan}
     study.traits.loc[::7, "y4"] = np.nan
     assert rescanned(study, scan=scan) == [0, 1]
     study.traits.insert(1, "skewed", np.exp(2 * study.random.normal(size=240)).round(6))

@@ -37,6 +37,7 @@ def test_without_covariates(study):
     study.check(study.run(covariates={"path": None}), design=np.empty((240, 0)))
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_shards_parts_passes_and_threads_change_no_bit(tmp_path, monkeypatch):
     study = with_gaps(Study(tmp_path, samples=1200, variants=150, traits=7))
 

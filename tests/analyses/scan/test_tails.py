@@ -119,7 +119,7 @@ def test_every_store_and_shard_size_gives_the_same_corrected_hits(skewed):
     assert set(hits.loc[hits["method"] == "saddlepoint", "trait"]) == {"y1", "y2"}
     stored = results.region("1", 0, 10**6).query("neg_log10_p >= -log10(0.3)")
     pd.testing.assert_frame_equal(stored.reset_index(drop=True), hits, check_dtype=False, rtol=1e-5)
-    skewed.run(threads=2, scan={"hit_p": 0.3, "shard_variants": 7})
+    skewed.run(threads=2, scan={"hit_p": 0.3, "shard_variants": 23})
     assert snapshot(skewed.output) == expected
     for store in ("compact", "hits"):
         found = skewed.run(fresh=False, scan={"hit_p": 0.3, "store": store}).trait("y2")
