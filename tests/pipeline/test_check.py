@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import yaml
 
+import manygwas.cli.check  # noqa: F401 (Slurm's plugin cannot be imported once PATH is empty)
 from architecture import World
 from cluster import running_cluster
 from families import Families
@@ -130,12 +131,13 @@ def test_relatives_are_sought_by_the_check_and_by_the_workflow(study, check):
 
 def test_the_strata_of_a_vcf_are_planned_from_one_copy(study, check):
     write_vcf(vcf := study.folder / "g.vcf", study.ids, study_records(study))
-    study.covariates["site"] = ["a"] * 238 + ["b"] * 2
+    study.covariates["site"] = ["a"] * 2 + ["b"] * 238
     sections = {"genotypes": {"path": vcf}, "covariates": {"columns": ["age", "pc"]}}
     for is_converted in (False, True):
-        _, _, out, [error] = check(study.save_config(strata={"by": "site"}, **sections))
-        assert error.startswith("In strata/site=b: ")
-        assert re.findall(r"scan_shard +(\S+)", out) == ["1", "1", "?"]
+        status, _, out, [error] = check(study.save_config(strata={"by": "site"}, **sections))
+        assert (status, error.startswith("In strata/site=a: ")) == (1, True)
+        assert "strata/meta\nNot checked" in out
+        assert re.findall(r"scan_shard +(\S+)", out) == ["1", "?", "1"]
         assert out.count("convert_genotypes") == (not is_converted)
         hand_over(study.config(**sections), "gather_conversions")
 

@@ -21,6 +21,7 @@ def define(parser: ArgumentParser) -> None:
 def main(options: Namespace) -> int:
     run = Run(with_values(parse_config(*given_config(options))))
     _, flags = parsed(snakemake_arguments(options.flags))
+    has_faults = False
     with tempfile.TemporaryDirectory(prefix="manygwas-check-") as scratch:
         for one in (run, *run.inner):
             if one is not run:
@@ -32,6 +33,7 @@ def main(options: Namespace) -> int:
             print("\n".join(check.lines(Path(scratch), options.seconds)), flush=True)
             for cause in check.causes.messages:
                 print(f"Error: {one.placed(cause)}", file=sys.stderr)
-            if check.causes.messages:
-                return 1
-    return 0
+            has_faults |= bool(check.causes.messages)
+            if has_faults and one is run:  # each stratum would repeat them
+                break
+    return int(has_faults)
