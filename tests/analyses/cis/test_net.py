@@ -148,16 +148,11 @@ def test_every_build_gives_the_same_bits(screen):
     assert all(np.array_equal(one, found[0]) for one in found)
 
 
-def test_a_batch_changes_no_fit_and_both_solvers_agree(monkeypatch):
-    # The rest of the grid is most of the work.
-    inner = Split.inner
-    monkeypatch.setattr(Split, "inner", lambda split: replace(inner(split), steps=(40,) * 3))
+def test_a_batch_changes_no_fit_and_both_solvers_agree():
     units = [
         replace(one, folds=one.folds[[0, 1, 2, 3, 4, 10]], screen=40)
         for one in (unit(1, 30, 60), unit(2, 36, 45))
     ]
-    for one in units:  # between variants in perfect LD, each solver shares a weight in its own way
-        one.dosages[:] += np.random.default_rng(0).uniform(-0.2, 0.2, one.dosages.shape)
     together, [alone] = (cross_fit(some, solver("torch"), 99) for some in (units, units[1:]))
     np.testing.assert_allclose(alone.predicted, together[1].predicted, atol=1e-10)
     for ours, compiled in zip(together, cross_fit(units, solver("compiled")), strict=True):
