@@ -26,12 +26,9 @@ def design_of(projection: Projection) -> np.ndarray:
 
 def restricted(matrix: Tensor, design: Tensor) -> tuple[Tensor, Tensor]:
     """The eigenvalues and eigenvectors (rows) of a matrix, beyond the rows of a design."""
-    frame = torch.linalg.qr(design.T)[0].T.to(matrix.dtype).contiguous()
-    matrix = matrix - frame.T @ (frame @ matrix)
-    # The covariates get an eigenvalue of -1, which sets them apart from any of 0.
-    matrix -= (matrix @ frame.T + frame.T) @ frame
-    values, vectors = torch.linalg.eigh(matrix)
-    return values[len(frame) :].clamp(min=0).double(), vectors.T[len(frame) :].contiguous()
+    rest = torch.linalg.qr(design.T, "complete")[0][:, len(design) :].to(matrix.dtype)
+    values, vectors = torch.linalg.eigh(rest.T @ matrix @ rest)
+    return values.clamp(min=0).double(), vectors.T @ rest.T
 
 
 @dataclass(frozen=True)

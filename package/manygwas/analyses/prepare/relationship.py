@@ -24,7 +24,6 @@ from manygwas.cohort import thinning
 from manygwas.cohort.aligned import AlignedSamples
 from manygwas.cohort.axes import MOST, SPARE, leading_axes
 from manygwas.cohort.matrix_formats import write_dense
-from manygwas.cohort.rotated import restricted
 from manygwas.compute.choice import for_relationship
 from manygwas.compute.panel import uniform
 from manygwas.errors import InputError, a_few
@@ -148,7 +147,7 @@ class Builder:
         np.save(out.axes, axes.numpy())
 
     def _decompose(self, about: Matrix, linear: bool, out: StoredRelationship) -> None:
-        numbers, holder, frame = sorted({WHOLE, *about.fitted}), self.stored, self._frame()
+        numbers, holder, frame = sorted({WHOLE, *about.fitted}), self.stored, self._frame().float()
         if about.kind == "dense":
             dense, holder = Dense.of(self._calls()), out
             for number in numbers:
@@ -156,9 +155,14 @@ class Builder:
             del dense
 
         def decompose(number: int) -> None:
-            values, vectors = restricted(torch.from_numpy(np.load(holder.matrix(number))), frame)
-            for path, array in zip(out.eigenpairs(number), (values.float(), vectors), strict=True):
-                np.save(path, array.numpy())
+            matrix = torch.from_numpy(np.load(holder.matrix(number)))
+            matrix -= frame.T @ (frame @ matrix)
+            # The covariates get an eigenvalue of -1, which sets them apart from any of 0.
+            matrix -= (matrix @ frame.T + frame.T) @ frame
+            values, vectors = torch.linalg.eigh(matrix)
+            values_path, vectors_path = out.eigenpairs(number)
+            np.save(values_path, values[len(frame) :].clamp(min=0).numpy())
+            np.save(vectors_path, vectors.T[len(frame) :].contiguous().numpy())
 
         progress = Progress("matrices decomposed", len(numbers))
         for _ in self.pool(decompose, numbers if linear else []):
