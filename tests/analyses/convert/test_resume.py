@@ -1,6 +1,7 @@
 """A conversion that is killed goes on from its last part, and gives an unbroken one's bytes."""
 
 import gzip
+import os
 from contextlib import closing, suppress
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from manygwas import InputError
-from manygwas.genotypes.converted import parts
+from manygwas.genotypes.converted import heads, parts
 from manygwas.genotypes.converted.writer import Writer
 from manygwas.genotypes.index import read_index
 from studies import run_stages, snapshot, state_of
@@ -134,3 +135,23 @@ def test_a_finished_copy_stays_until_all_of_the_next_is_whole(study, written):
     np.testing.assert_allclose(
         snapshot(study.output)[0][0]["t"], -np.array(expected[0][0]["t"][:9])
     )
+
+
+def test_no_part_of_a_damaged_download_outlasts_a_second_download(study, monkeypatch):
+    """Plain gzip is checked only at its end, and wget gives each copy the server's time."""
+    monkeypatch.setattr(parts, "PART_CALLS", 1000 * (240 + parts.RECORD_CALLS))
+    monkeypatch.setattr(heads, "SAMPLED_BYTES", 1)
+    text = vcf_text(study.ids, [record(["0/0", "0/1"] * 120)] * 8000)
+    whole, path = gzip.compress(text.encode(), 0), study.folder / "g.vcf.gz"
+    config = study.config(genotypes={"path": path})
+
+    def download_and_convert(content):
+        path.write_bytes(content)
+        os.utime(path, (0, 0))
+        return run_stages(config, fresh=False, until="index_variants")
+
+    unsampled = 70_000  # by the file's digest
+    damaged = whole[:unsampled] + whole[unsampled:].replace(b"0/0", b"1/1", 120)
+    with pytest.raises(InputError, match="copy it again"):
+        download_and_convert(damaged)
+    assert read_back(download_and_convert(whole))[0].max() == 1

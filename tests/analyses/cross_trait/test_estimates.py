@@ -60,7 +60,7 @@ def test_tiles_agree_with_ldsc_and_with_each_other(world, monkeypatch):
     tested = whole.dropna(subset="p")
     np.testing.assert_allclose(tested["q"], stats.false_discovery_control(tested["p"]), rtol=1e-6)
 
-    monkeypatch.setattr(planner, "BATCHED_TRAITS", 5)
+    monkeypatch.setattr(planner, "BATCHED_TRAITS", 4)  # which leaves one trait over
     monkeypatch.setattr(planner, "FEW_PAIRS", 5)
     pd.testing.assert_frame_equal(world.run(**given).rg, whole, atol=1e-5, rtol=1e-3)
     one = world.run(**given, against=["t0"]).rg.drop(columns="q")

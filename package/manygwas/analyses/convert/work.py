@@ -15,7 +15,7 @@ from manygwas.genotypes.source import open_source
 from manygwas.steps.job import Job
 from manygwas.steps.layout import Layout
 from manygwas.steps.tasks import Cost, Task
-from manygwas.system.files import from_json
+from manygwas.system.files import digest_of, from_json
 
 logger = logging.getLogger(__name__)
 
@@ -38,14 +38,17 @@ def plan(job: Job[Layout]) -> None:
 class _JobParts(Parts):
     def __init__(self, job: Job[Layout], file: GenotypeFile) -> None:
         self.job, self.file = job, file
+        # Parts may hold damage that only the file's end shows, and a second download may have the
+        # first one's size, time and sampled digest. No program can set the status time back.
+        self.key = digest_of([job.key, *(path.stat().st_ctime_ns for path in file.parts)])
         super().__init__(self._folder(job.out).root)
 
     def finished(self, number: int) -> Part | None:
-        record = self.job.finished(f"{self.job.key}-{number}")
+        record = self.job.finished(f"{self.key}-{number}")
         return from_json(Part, record and record.result)
 
     def make(self, number: int, work: Callable[[Folder], Part]) -> Part:
-        record = self.job.make(f"{self.job.key}-{number}", lambda out: work(self._folder(out)))
+        record = self.job.make(f"{self.key}-{number}", lambda out: work(self._folder(out)))
         return from_json(Part, record.result)
 
     def arrays(self, number: int) -> Path:
