@@ -11,6 +11,7 @@ import pytest
 
 from manygwas import InputError, open_results
 from manygwas.analyses.scan import distributions, part, plan, planner, shard
+from manygwas.analyses.scan.distributions import Distributions
 from manygwas.analyses.scan.plan import Plan
 from manygwas.pipeline.config import parse_config
 from manygwas.pipeline.registry import STEPS
@@ -197,16 +198,16 @@ def test_a_change_that_the_sampled_digest_misses_is_still_found(study, monkeypat
 
 def test_a_merge_resumes_after_the_traits_that_it_plotted(study, finished, monkeypatch, caplog):
     run, expected, _ = finished
-    plots, added, real = pd.read_parquet(run.layout.trait_plots), [], distributions._Adder.table
+    plots, added, real = pd.read_parquet(run.layout.trait_plots), [], Distributions._table
 
-    def killed_in_the_second_run(adder, inside):
+    def killed_in_the_second_run(self, inside, progress):
         added.append(inside.argmax())
         if len(added) == 2:
             raise KeyboardInterrupt
-        return real(adder, inside)
+        return real(self, inside, progress)
 
     monkeypatch.setattr(distributions, "RUN_TRAITS", 2)
-    monkeypatch.setattr(distributions._Adder, "table", killed_in_the_second_run)
+    monkeypatch.setattr(Distributions, "_table", killed_in_the_second_run)
     monkeypatch.setattr("manygwas.system.progress.QUIET_SECONDS", 0)
     config = study.config(scan=SCAN, genome_build="GRCh38")
     with pytest.raises(KeyboardInterrupt):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -24,47 +23,35 @@ def genome_bins(bins: dict[str, range], width: int) -> pa.Table:
     return pa.table(list(map(list, zip(*rows, strict=True))), names=["chrom", "start", "end"])
 
 
-def distributions(
-    job: Job[ScanLayout], shards: list[Shard], bins: dict[str, range], constants: pa.Table
-) -> Iterator[pa.Table]:
-    """Of each trait with any test: its place as `number`, its `tests`, `inflation` and plots.
+class Distributions:
+    """Adding them up reads a file for every tile, which makes it the longest work of a large merge.
+    So each run of traits is a part."""
 
-    `bins` are those of each chromosome, as pos // width. This reads a file for every tile, which
-    makes it the longest work of a large merge, so each run of traits is a part.
-    """
-    runs = constants["place"].to_numpy() // RUN_TRAITS
-    keys = {run: f"{job.key}-plots{run}" for run in np.unique(runs).tolist()}
-    left = [run for run, key in keys.items() if not job.finished(key)]
-    adder = _Adder(job, shards, bins, constants, int(np.isin(runs, left).sum()))
-
-    def path(layout: ScanLayout, run: int) -> Path:
-        return job.step.home(layout) / f"plots{run}.arrow"
-
-    def write(run: int, out: ScanLayout) -> None:
-        write_piece(path(out, run), adder.table(runs == run))
-
-    for run in left:
-        job.make(keys[run], partial(write, run))
-    return filter(len, read_pieces(path(job.layout, run) for run in keys))
-
-
-class _Adder:
     def __init__(
-        self,
-        job: Job[ScanLayout],
-        shards: list[Shard],
-        bins: dict[str, range],
-        constants: pa.Table,
-        pending: int,
+        self, job: Job[ScanLayout], shards: list[Shard], bins: dict[str, range], constants: pa.Table
     ) -> None:
+        """`bins` are those of each chromosome, as pos // width."""
         self.job, self.shards, self.constants = job, shards, constants
-        self.progress = Progress("traits plotted", pending)
         self.width, self.origins = 0, dict[str, int]()  # the column that each one's bin 0 would be
         for chrom, own in bins.items():
             self.origins[chrom] = self.width - own.start
             self.width += len(own)
 
-    def table(self, inside: np.ndarray) -> pa.Table:
+    def tables(self) -> Iterator[pa.Table]:
+        """Of each trait with any test: its place as `number`, `tests`, `inflation` and plots."""
+        job, runs = self.job, self.constants["place"].to_numpy() // RUN_TRAITS
+        names = {run: f"plots{run}.arrow" for run in np.unique(runs).tolist()}
+        left = [run for run, name in names.items() if not job.finished(job.key + name)]
+        progress = Progress("traits plotted", int(np.isin(runs, left).sum()))
+
+        def write(run: int, out: ScanLayout) -> None:
+            write_piece(job.step.home(out) / names[run], self._table(runs == run, progress))
+
+        for run in left:
+            job.make(job.key + names[run], partial(write, run))
+        return filter(len, read_pieces(job.step.home(job.layout) / name for name in names.values()))
+
+    def _table(self, inside: np.ndarray, progress: Progress) -> pa.Table:
         """Of some rows of the constants."""
         names = "place", "cohort", "panel", "df"
         place, cohorts, panels, dfs = (self.constants[name].to_numpy() for name in names)
@@ -73,7 +60,7 @@ class _Adder:
         manhattan = np.full((len(places), self.width), np.nan, np.float32)
         for cohort, panel in sorted(set(zip(cohorts[inside], panels[inside], strict=True))):
             members = (cohorts == cohort) & (panels == panel)
-            total, peaks = self._panel(cohort, panel, inside[members])
+            total, peaks = self._panel(cohort, panel, inside[members], progress)
             rows, own_df = places.searchsorted(place[members & inside]), dfs[members & inside]
             counts[rows] += total
             df[rows] = np.maximum(df[rows], own_df)
@@ -87,7 +74,9 @@ class _Adder:
         columns |= {name: _as_lists(rows) for name, rows in plots.items()}
         return pa.table(columns | {"inflation": lambda_gc(counts, df)})
 
-    def _panel(self, cohort: int, panel: int, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _panel(
+        self, cohort: int, panel: int, wanted: np.ndarray, progress: Progress
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The wanted traits' histograms, and their largest |t| in each bin."""
         total = np.zeros((len(wanted), HISTOGRAM_BINS), np.int64)
         peaks = np.full((len(wanted), self.width), -1, np.float32)
@@ -100,7 +89,7 @@ class _Adder:
             columns = origins[contigs] + stretches
             total += found.counts
             peaks[:, columns] = np.maximum(peaks[:, columns], found.peaks)
-            self.progress.advance(wanted.sum() / len(parts))
+            progress.advance(wanted.sum() / len(parts))
         return total[wanted], np.where(peaks < 0, np.nan, peaks)[wanted]
 
 

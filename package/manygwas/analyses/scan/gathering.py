@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from manygwas.analyses.scan.distributions import distributions, genome_bins
+from manygwas.analyses.scan.distributions import Distributions, genome_bins
 from manygwas.analyses.scan.hits import MergedHits, variants_by_part
 from manygwas.analyses.scan.plan import Shard
 from manygwas.steps.job import Job
@@ -51,7 +51,7 @@ def write_plots(
     bins = {chrom: range(a // width, b // width + 1) for chrom, (a, b) in extents.items()}
     store.write(job.out.genome_bins, genome_bins(bins, width))
     with store.writer(job.out.trait_plots, PLOT_SCHEMA) as write:
-        for found in distributions(job, shards, bins, constants):
+        for found in Distributions(job, shards, bins, constants).tables():
             places = found["number"].to_numpy()
             tests[places], inflation[places] = found["tests"], found["inflation"]
             found = found.append_column("trait", [[names[place] for place in places]])

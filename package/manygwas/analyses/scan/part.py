@@ -54,39 +54,31 @@ class Part:
                 return Summary(nothing, nothing, nothing, both).save(out.beside_tile(*place, JOINT))
             summary = self._summarise(tests, backend)
             hits = self._hits(panel, tests.by_test, tests.by_pattern, backend)
-            tile = self._tile(number, tests, backend, out)
+            variants, arrays = self._dense(tests, backend)
         summary.save(out.beside_tile(*place, "histogram"))
         write_piece(self._hits_path(number, out), hits)
-        if tile:
-            path, variants, arrays = tile
-            traits, compact = self.numbers[panel.traits], self.plan.keep.store == "compact"
-            self._store(number, out).write_tile(
-                path, variants, self.shard.cohort, traits, arrays[0], arrays[1], compact
-            )
+        if arrays:
+            store, kind = self._store(number, out), self.plan.keep.store
+            path = out.beside_tile(*place, "kept.parquet") if kind == "hits" else store.tile(*place)
+            traits, cohort = self.numbers[panel.traits], self.shard.cohort
+            by_test, by_pattern = arrays
+            store.write_tile(path, variants, cohort, traits, by_test, by_pattern, kind == "compact")
 
     def _store(self, number: int, layout: ScanLayout) -> Store:
         key = self.plan.cohorts[self.shard.cohort].keys[number]
         return Store(layout.store, self.shard.key).of_panel(key)
 
-    def _tile(
-        self, number: int, tests: Tests, backend: Backend, out: ScanLayout
-    ) -> tuple[Path, pa.ChunkedArray, list[dict[str, np.ndarray]]] | None:
-        """The dense tests to write, if any: where, of which variants, and their arrays."""
-        place, numbers = (self.shard.name, self.number, number), self.variants["variant"]
-        if self.plan.keep.store != "hits":
-            path, groups = self._store(number, out).tile(*place), [tests.by_test, tests.by_pattern]
-        elif "kept" in self.variants.column_names:
+    def _dense(self, tests: Tests, backend: Backend) -> tuple[pa.ChunkedArray, list[dict]]:
+        """The variants whose tests are all stored, and if any, their arrays by test and pattern."""
+        numbers, groups = self.variants["variant"], [tests.by_test, tests.by_pattern]
+        if self.plan.keep.store == "hits":
+            if "kept" not in self.variants.column_names:
+                return numbers[:0], []
             kept = np.flatnonzero(self.variants["kept"].to_numpy())
-            path, numbers = out.beside_tile(*place, "kept.parquet"), numbers.take(kept)
-            columns = backend.tensor(kept)
-            by_test = {name: rows for name, rows in tests.by_test.items() if name in ("t", "se")}
-            groups = [
-                {name: rows[:, columns] for name, rows in group.items()}
-                for group in (by_test, tests.by_pattern)
-            ]
-        else:
-            return None
-        return path, numbers, [{k: backend.host(v) for k, v in group.items()} for group in groups]
+            numbers, columns = numbers.take(kept), backend.tensor(kept)
+            groups[0] = {name: rows for name, rows in tests.by_test.items() if name in ("t", "se")}
+            groups = [{name: rows[:, columns] for name, rows in one.items()} for one in groups]
+        return numbers, [{name: backend.host(rows) for name, rows in one.items()} for one in groups]
 
     def select_again(self, number: int, panel: Panel, tile: Path, out: ScanLayout) -> None:
         """From a tile of the full store, which is all that a new threshold takes."""
