@@ -1,6 +1,5 @@
 """The genotypes of hit variants, each decoded once and kept while it is needed."""
 
-import os
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -79,7 +78,8 @@ class HitGenotypes(ExitStack):
     def _load(self, variants: np.ndarray) -> np.ndarray:
         rows = np.empty((len(variants), *self.measure.blank.shape), self.measure.blank.dtype)
         for row, slot in zip(rows, self.slots[variants].tolist(), strict=True):
-            os.preadv(self.scratch.fileno(), [row.data], slot * row.nbytes)
+            self.scratch.seek(slot * row.nbytes)
+            self.scratch.readinto(row.data)
         return rows
 
     def _decode(self, variants: np.ndarray) -> None:
@@ -96,7 +96,6 @@ class HitGenotypes(ExitStack):
                 rows = self.measure.encode(block, self.columns[cohort])
                 for variant, row in zip(run.tolist(), rows, strict=True):
                     self._keep(variant, row)
-        self.scratch.flush()
 
     def _keep(self, variant: int, row: np.ndarray) -> None:
         if not self.free:
