@@ -33,6 +33,8 @@ SQUEUE = """number=0; while read name; do
         fine) touch fine; echo "$number|COMPLETED|None";;
         out_of_memory|node_fail|special_exit) echo "$number|$(echo $name | tr a-z A-Z)|None";;
         held) echo "$number|PENDING|launch failed requeued held";;
+        too_long) mkdir asked 2>/dev/null && why=Config || why=TimeLimit
+            echo "$number|PENDING|Partition$why";;
         accounted) touch accounted; echo $number >account;;
     esac
 done <sent"""
@@ -62,6 +64,11 @@ def test_every_way_for_a_job_to_end_ends_the_run(tmp_path):
     assert printed.count("Finished jobid") == 2
     cancelled = {sent[int(number) - 1] for number in (tmp_path / "cancelled").read_text().split()}
     assert cancelled == {"special_exit", "held", "forgotten"}
+
+
+def test_a_vague_reason_waits_for_the_one_that_names_the_limit(tmp_path):
+    assert run_with(tmp_path, "too_long")[0] == 1
+    assert re.search("PartitionTimeLimit.*work:runtime=", (tmp_path / "slurm.log").read_text())
 
 
 def test_a_full_queue_is_waited_out_but_not_a_long_outage(tmp_path):

@@ -30,6 +30,8 @@ from manygwas.steps.logs import FAILED, STARTED, is_job_log
 from manygwas.system.locks import this_process
 
 OUTAGE_SECONDS, DOUBT_SECONDS, LONGEST_PAUSE = 1800, 600, 60
+# A new job over any limit of its partition shows this, until the scheduler's next pass names it.
+VAGUE, VAGUE_SECONDS = "PartitionConfig", 70
 # Through no fault of the job, so it goes back as it was, this many times, and uses up no retry.
 INTERRUPTED, RESUBMISSIONS = {"PREEMPTED", "NODE_FAIL", "BOOT_FAIL"}, 10
 UNSUCCESSFUL = {"FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "DEADLINE", *INTERRUPTED}
@@ -159,6 +161,7 @@ class Executor(plugin.Executor):
         is_barred = OVER_LIMIT.fullmatch(reason) or DOUBTFUL.fullmatch(reason)
         # With several partitions, the reason may be that of just one of them.
         is_sure = "," not in str(info.job.resources.get("slurm_partition"))
+        is_sure &= reason != VAGUE or lasted > VAGUE_SECONDS
         if self._closing.is_set():  # it was cancelled from here
             return False
         if state == "COMPLETED":
