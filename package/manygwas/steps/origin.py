@@ -66,7 +66,9 @@ class Origin:
                 news = " ".join(step.changes[version - 1 :]) or "This release is an earlier one."
                 yield f"the method of {step.name} has changed. {news.removesuffix('.')}"
         for key, value in self.settings.items():
-            if earlier.settings.get(key) != value:
+            if key not in earlier.settings:
+                yield f"it now also depends on `{key}`"
+            elif earlier.settings[key] != value:
                 yield f"`{key}` has changed"
         for path, seen in self.inputs.items():
             if path in earlier.inputs and earlier.inputs[path].digest != seen.digest:
