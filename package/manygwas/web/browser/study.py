@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from manygwas.analyses.loci.config import least_clumped
 from manygwas.analyses.loci.layout import LociLayout
 from manygwas.errors import InputError, suggestion
 from manygwas.genotypes.chromosomes import ON_X
@@ -75,7 +76,7 @@ class Study:
     def threshold(self) -> float:
         """-log10 of the p that makes a locus."""
         hit_p = self.setting("scan", "hit_p", 1)
-        return -math.log10(self.setting("loci", "p", hit_p if hit_p <= 1e-3 else 5e-8))
+        return -math.log10(least_clumped(self.setting("loci", "p"), hit_p))
 
     @property
     def build(self) -> str | None:
