@@ -120,6 +120,48 @@ def test_a_shadow_gets_no_set_in_a_region_that_the_scan_did_not_choose(shadowed,
     assert found.variants.query("pip > 0.9 or pos < 4e6")["id"].tolist() == ["v47", "v45"]
 
 
+def tagging(folder, shares):
+    """Variants lie 100 kb apart. Each of `shares` copies others, on those shares of haplotypes."""
+    study = Causal(folder, samples=3000, variants=90)
+    haplotypes = study.random.random((2, 3000, 90)) < 0.4
+    for tag, own in shares.items():
+        sources = study.random.choice(
+            [*own, tag], (2, 3000, 1), p=[*own.values(), 1 - sum(own.values())]
+        )
+        haplotypes[..., [tag]] = np.take_along_axis(haplotypes, sources, 2)
+    study.genotypes = haplotypes.sum(axis=0).astype(float)
+    study.variants = [("1", f"v{n}", 100_000 * n + 1, "A", "C") for n in range(90)]
+    return study
+
+
+@pytest.mark.parametrize("kind", ["loci", "table"])
+def test_a_shadow_of_several_signals_together_gets_no_set(tmp_path, kind):
+    four = (12, 14, 16, 18)
+    shares = {72: {2: 0.35, 6: 0.2}, 73: dict.fromkeys(four, 0.15), 74: {76: 0.4, 9: 0.2}}
+    study = tagging(tmp_path, shares)
+    study.plant("two", {2: 1.4, 6: 0.9, 75: 0.3})
+    study.plant("four", dict.fromkeys(four, 0.7) | {75: 0.3})
+    study.plant("across", {76: 1.6, 9: 0.7})
+    regions = study.table_of((1, 6_500_000, 8_500_000)) if kind == "table" else kind
+    found = study.mapped({"scan": ANY | {"enabled": kind == "loci"}}, regions=regions)
+    far = found.variants.query("pos > 6e6").dropna(subset="set")[["trait", "id"]]
+    assert far.values.tolist() == [["two", "v75"], ["four", "v75"], ["across", "v76"]]
+
+
+def test_a_refit_takes_its_method_from_its_own_variants(tmp_path):
+    """v2 has a large effect on `a`, but casts a shadow only for `b`: that of v72 cancels it."""
+    study = tagging(tmp_path, {72: {2: 0.18}, 74: {6: 0.8}})
+    study.plant("a", {2: 0.25, 72: -0.06, 6: 0.16, 76: 0.13})
+    study.plant("b", {2: 1.5, 76: 0.3})
+    study.traits = (study.traits > 0) * 1
+    regions, both = study.table_of((1, 6_500_000, 8_500_000)), {"binary": "*"}
+    together = study.mapped({"scan": ANY, "phenotypes": both}, regions=regions)
+    alone = study.mapped({"scan": ANY, "phenotypes": both | {"traits": "a"}}, regions=regions)
+    pd.testing.assert_frame_equal(together.sets[:1], alone.sets, rtol=1e-6)
+    assert together.sets["id"].tolist() == ["v76", "v76"]
+    assert together.fits["method"].tolist() == ["binary", "logistic"]
+
+
 def test_a_task_keeps_its_finished_parts(study, monkeypatch):
     monkeypatch.setattr(plan, "PART_SECONDS", 0.01)
     fitted, fit_region = [], task.fit_region

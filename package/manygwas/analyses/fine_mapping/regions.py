@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from manygwas.errors import InputError
 from manygwas.figures.tables import INTEGER, TEXT, blocks, plain
 from manygwas.genotypes.chromosomes import chromosome_name
+from manygwas.tables.numbers import MISSING
 from manygwas.tables.regions import RegionTable
 
 
@@ -56,7 +57,7 @@ def from_table(path: Path, autosomes: int) -> list[Region]:
     found = []
     for row in RegionTable(path, ("region", "name", "locus", "id", "gene")).regions():
         region = Region.at(chromosome_name(row.chrom, autosomes), row.start, row.end)
-        found.append((row.name if row.name not in ("", ".", "NA") else "", region))
+        found.append((row.name if row.name.lower() not in MISSING else "", region))
     if not found:
         raise InputError(f"fine_mapping.regions: {path} has no region. Give chrom, start and end.")
     distinct = {(name, region.name): region for name, region in found}

@@ -66,6 +66,7 @@ class Rows(ExitStack):
         if signal.t is not None:
             row["n_variants"] = int(np.isfinite(signal.t).sum())
         if fit:
+            row["method"] = fit.signal.method  # a variant outside may have changed it
             row |= {"status": fit.status, "sweeps": fit.sweeps, "residual_variance": fit.noise}
             row |= {"n": fit.samples, "n_sets": len(fit.sets) if fit.status == OK else None}
         return row

@@ -1,7 +1,7 @@
 """Which variants outside a region explain a credible set in it, which is then their shadow."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -12,17 +12,25 @@ from manygwas.analyses.fine_mapping.linkage import COMPARED_CELLS, directions
 from manygwas.analyses.fine_mapping.regions import Region
 from manygwas.analyses.fine_mapping.signals import Tester
 from manygwas.analyses.loci.shadows import LEAST_LEFT, MOST_NEIGHBOURS
+from manygwas.compute.projection import orthonormal_basis
 
 LEAST_T = 4.4  # a p of 1e-5
+LEAST_TAKEN = 0.2  # of a chi-square. Each of up to nine equal signals takes that of their shadow's.
 MOST_TESTS = 2**23  # that are held at once
 # Adds these planned variants to the calls, if they have its samples, and gives them with a `row`.
 Read = Callable[[Calls, np.ndarray], pa.Table]
 
 
 def find_casters(
-    region: Region, inside: Calls, fits: Sequence[Fitted], tester: Tester, read: Read
+    region: Region,
+    inside: Calls,
+    fits: Sequence[Fitted],
+    known: Mapping[int, np.ndarray],
+    tester: Tester,
+    read: Read,
 ) -> dict[int, set[int]]:
-    """By trait, among the planned variants: the strongest few of each set's."""
+    """By trait, among the planned variants: the strongest few of each set's. Those that are `known`
+    were in its fit, and are given by their places in the calls."""
     by_trait, found = {one.signal.trait: one for one in fits if one.sets}, defaultdict(list)
     rows = region.outside(by_trait) if by_trait else np.zeros(0)
     height = max(1, min(HELD_BYTES // inside.samples // 4, MOST_TESTS // max(1, len(by_trait))))
@@ -33,7 +41,8 @@ def find_casters(
                 t = np.abs(np.asarray(signal.t))
                 if region.neighbours is not None:  # so that no other trait's can matter
                     t *= np.isin(numbers, region.outside([signal.trait]))
-                own = _explaining(by_trait[signal.trait], t, inside, outside, tester)
+                fit, strong = by_trait[signal.trait], np.flatnonzero(t >= LEAST_T)
+                own = _explaining(fit, inside, known[signal.trait], outside, strong, tester)
                 for lead, variant, strength in own:
                     found[signal.trait, lead].append((strength, int(numbers[variant])))
     casters = defaultdict[int, set[int]](set)
@@ -43,25 +52,41 @@ def find_casters(
 
 
 def _explaining(
-    fit: Fitted, t: np.ndarray, inside: Calls, outside: Calls, tester: Tester
+    fit: Fitted,
+    inside: Calls,
+    known: np.ndarray,
+    outside: Calls,
+    strong: np.ndarray,
+    tester: Tester,
 ) -> Iterator[tuple[int, int, float]]:
-    """Each set's best variant with any outside that is stronger, and takes half its chi-square.
+    """Each set's best variant with any outside that is stronger, and takes some of its chi-square.
 
-    They are compared by least squares, which is linear in the LD whatever the trait's own test
-    is. That test's `t` only spares most variants the comparison.
+    Both are taken given the other sets' best and the `known`, since several signals may cast one
+    shadow together. That is by least squares, which is linear in the LD whatever the trait's own
+    test is. That test only says which variants are `strong` enough to be compared.
     """
-    leads = np.unique([one.members[0] for one in fit.sets])
-    least = max(LEAST_T, np.abs(np.asarray(fit.signal.t)[leads]).min() / 2)
-    if not len(strong := np.flatnonzero(t >= least)):
+    if not len(strong):
         return
     [residual] = tester.cohort.read_residuals(np.array([fit.signal.trait]))
     projection, trait = tester.projection(fit.signal, ~np.isnan(residual)), np.nan_to_num(residual)
-    scores = (first := directions(inside, leads, projection)) @ trait[:, None]
+    leads = np.unique([one.members[0] for one in fit.sets])
+    fitted = directions(inside, np.r_[leads, known], projection)
     size = max(1, COMPARED_CELLS // len(trait))
-    for some in (strong[top : top + size] for top in range(0, len(strong), size)):
-        second = directions(outside, some, projection)
-        r, others = first @ second.T, second @ trait
-        left = (scores - r * others) ** 2 / (1 - r * r).clip(LEAST_LEFT)
-        explains = (np.abs(others) > np.abs(scores) * (1 + TIED)) & (2 * left < scores**2)
-        for lead, one in zip(*explains.nonzero(), strict=True):
-            yield leads[lead], some[one], abs(others[one])
+    for place, lead in enumerate(leads):
+        given, _ = orthonormal_basis(np.delete(fitted, place, 0))
+        [first], rest = _freed(fitted[[place]], given), trait - given @ trait @ given
+        rest *= projection.df**0.5 / np.linalg.norm(rest)  # so that scores are z
+        score = first @ rest
+        for some in (strong[top : top + size] for top in range(0, len(strong), size)):
+            second = _freed(directions(outside, some, projection), given)
+            r, others = second @ first, second @ rest
+            left = (score - r * others) ** 2 / (1 - r * r).clip(LEAST_LEFT)
+            is_stronger = np.abs(others) > max(abs(score) * (1 + TIED), LEAST_T)
+            for one in np.flatnonzero(is_stronger & (left < (1 - LEAST_TAKEN) * score**2)):
+                yield lead, some[one], abs(others[one])
+
+
+def _freed(rows: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """What the basis leaves of each, with a length of 1 unless that is next to nothing."""
+    rows = rows - rows @ basis.T @ basis
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(LEAST_LEFT**0.5)

@@ -1,7 +1,7 @@
 """Which traits have a signal in a region. They are tested again, whatever the scan stored."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
@@ -108,17 +108,26 @@ class Tester:
         return cases, np.array(np.load(stored.risks(left_out), mmap_mode="r")[:, row])
 
     def test(
-        self, calls: Calls, variants: pa.Table, traits: Sequence[int] | None
+        self,
+        calls: Calls,
+        variants: pa.Table,
+        traits: Sequence[int] | None,
+        untested: Mapping[int, np.ndarray] = {},
     ) -> Iterator[Signal]:
-        """`variants` are those of the calls. Without `traits`, all that passed QC are tested."""
-        for signal in self.scan(calls, variants, traits):
+        """`variants` are those of the calls. Without `traits`, all that passed QC are tested.
+        `untested` has, by trait, the places of variants that are there only for other traits."""
+        for signal in self.scan(calls, variants, traits, untested):
             if signal.method == METHODS["linear"] and not self._plan:
                 chrom = variants["chrom"][0].as_py()
                 signal = self._decorrelated(signal, calls, self._related(chrom))
             yield signal
 
     def scan(
-        self, calls: Calls, variants: pa.Table, traits: Sequence[int] | None
+        self,
+        calls: Calls,
+        variants: pa.Table,
+        traits: Sequence[int] | None,
+        untested: Mapping[int, np.ndarray] = {},
     ) -> Iterator[Signal]:
         """The same, but by least squares for a mixed trait that has no null model."""
         by_panel = defaultdict(list)
@@ -147,14 +156,15 @@ class Tester:
             t, rows = self.backend.host(tests.t), {n: row for row, n in enumerate(panel.traits)}
             for place, trait in enumerate(own):
                 row = rows[trait if is_modelled else place]
-                df = int(panel.df[panel.pattern[row]])
-                signal = Signal(trait, OK, METHODS[kind], None, df, t[row].copy())
+                df, values = int(panel.df[panel.pattern[row]]), t[row].copy()
+                values[untested.get(trait, [])] = np.nan
+                signal = Signal(trait, OK, METHODS[kind], None, df, values)
                 if loaded.tails and scanned.skewed[row]:
                     signal = replace(signal, penalty=self._penalty(scanned, row, tests))
                     if plain:
                         signal = replace(signal, plain=self.backend.host(plain[0].t[row].clone()))
                 if kind == "binary":
-                    z, se = np.abs(t[row]), self.backend.host(tests.by_test["se"][row])
+                    z, se = np.abs(values), self.backend.host(tests.by_test["se"][row])
                     if ((z >= LARGE_Z) & (z * z * se > LARGE_EFFECT)).any():
                         signal = replace(signal, method=LOGISTIC, null=(number, row, left_out))
                 yield signal

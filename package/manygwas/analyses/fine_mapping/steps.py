@@ -42,6 +42,7 @@ FIT = Step(
     changes=(
         "Large effects on binary traits, and skewed mixed ones, are fitted on scores.",
         "A shadow gets no credible set in any kind of region, however weak it is.",
+        "Nor does a shadow that several signals cast together.",
     ),
     settings=("fine_mapping", "scans", "seed", *FILTERS, "variants.min_hwe_p", *VARIANT_LISTS),
     mem_mb=0,

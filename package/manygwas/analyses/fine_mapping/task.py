@@ -93,21 +93,24 @@ class Mapper(ExitStack):
         inside, read = len(variants), partial(self._read, tester)
         strengths = {one.trait: one.neg_log10_p for one in wanted}
         added, casters = list[int](), {one.trait: set[int]() for one in wanted}
+        known = dict.fromkeys(casters, np.zeros(0, int))  # the same, by their places in the calls
         while wanted:
             fits = [*fit_region(calls, wanted, tester, self.settings, inside)]
             for one in fits:
                 is_shadow = casters[one.signal.trait] and one.status == OK and not one.sets
                 yield Fitted(one.signal, SHADOW, one.samples, one.sweeps) if is_shadow else one
-            found = find_casters(region, calls, fits, tester, read)
+            found = find_casters(region, calls, fits, known, tester, read)
             again = [trait for trait, own in found.items() if own - casters[trait]]
             casters |= {trait: casters[trait] | found[trait] for trait in again}
             if further := sorted(set().union(*found.values()).difference(added)):
                 more = read(calls, np.array(further)).drop_columns("row")
                 variants, added = pa.concat_tables([variants, more]), added + further
-            tested = tester.test(calls, variants, again) if again else ()
+            places, foreign = inside + np.arange(len(added)), {}
+            for trait in again:
+                is_own = np.isin(added, [*casters[trait]])
+                known[trait], foreign[trait] = places[is_own], places[~is_own]
+            tested = tester.test(calls, variants, again, foreign) if again else ()
             wanted = [replace(one, neg_log10_p=strengths[one.trait]) for one in tested]
-            for signal in wanted:
-                np.asarray(signal.t)[inside:][~np.isin(added, [*casters[signal.trait]])] = np.nan
 
     def _read(self, tester: Tester, calls: Calls, rows: np.ndarray) -> pa.Table:
         variants = read_rows(self.layout.region_variants, rows).append_column("row", [rows])
