@@ -20,8 +20,9 @@ HELD_BYTES, BLOCK_CALLS, BLOCK_VARIANTS = 2**28, 2**24, 512
 class Calls(ExitStack):
     """What outgrows HELD_BYTES waits in a nameless file; the page cache holds what fits."""
 
-    def __init__(self, private: Path) -> None:
+    def __init__(self, private: Path, block_variants: int | None = None) -> None:
         super().__init__()
+        self._block_variants = block_variants or BLOCK_VARIANTS
         self.private, self.variants, self.samples, self._held = private, 0, 0, 0
         self._blocks: list[tuple[slice, Callable[[], Block]]] = []
         self._file: Any = None
@@ -32,7 +33,7 @@ class Calls(ExitStack):
 
     def read(self, variants: pa.Table, reader_of: Callable[[int], Reader], samples: int) -> None:
         """Adds rows of the index, with their `file`. A block has one, and one `chrom`."""
-        height = int(np.clip(BLOCK_CALLS // samples, 16, BLOCK_VARIANTS))
+        height = int(np.clip(BLOCK_CALLS // samples, 16, self._block_variants))
         keys, first = zip(*variants.select(["file", "chrom"]).to_pydict().values(), strict=True), 0
         for (file, _), run in groupby(keys):
             own = variants.slice(first, len([*run]))

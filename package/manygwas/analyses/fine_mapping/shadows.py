@@ -17,6 +17,7 @@ from manygwas.compute.projection import orthonormal_basis
 LEAST_T = 4.4  # a p of 1e-5
 LEAST_TAKEN = 0.2  # of a chi-square. Each of up to nine equal signals takes that of their shadow's.
 MOST_TESTS = 2**23  # that are held at once
+TESTED_VARIANTS = 2**13  # in a block. With few samples, most of a test's time goes by the block.
 # Adds these planned variants to the calls, if they have its samples, and gives them with a `row`.
 Read = Callable[[Calls, np.ndarray], pa.Table]
 
@@ -35,7 +36,7 @@ def find_casters(
     rows = region.outside(by_trait) if by_trait else np.zeros(0)
     height = max(1, min(HELD_BYTES // inside.samples // 4, MOST_TESTS // max(1, len(by_trait))))
     for top in range(0, len(rows), height):
-        with Calls(inside.private) as outside:
+        with Calls(inside.private, TESTED_VARIANTS) as outside:
             numbers = (variants := read(outside, rows[top : top + height]))["row"].to_numpy()
             for signal in tester.scan(outside, variants, [*by_trait]) if len(variants) else ():
                 t = np.abs(np.asarray(signal.t))
