@@ -3,6 +3,7 @@
 Nothing is written in its final place. The journal moves each piece of work there once it is whole.
 """
 
+import logging
 import os
 import pkgutil
 import shutil
@@ -26,10 +27,13 @@ from manygwas.steps.step import Step
 from manygwas.steps.tasks import Cost, Schedule, Task, packed
 from manygwas.system.files import as_json, from_json, read_json, write_json
 from manygwas.system.locks import try_lock
+from manygwas.system.progress import Progress
 
 if TYPE_CHECKING:
     from manygwas.compute.backend import Backend
     from manygwas.config import Config
+
+logger = logging.getLogger(__name__)
 
 L = TypeVar("L", bound=Layout)
 T = TypeVar("T")
@@ -160,6 +164,13 @@ class Job(Generic[L]):
     def part(self, key: str, work: Callable[[L], Any], kind: Any = Any) -> Any:
         """The result of a part, as a `kind`. It is made only if no earlier job has made it."""
         return from_json(kind, (self.finished(key) or self.make(key, work)).result)
+
+    def progress(self, what: str, sizes: Mapping[str, int]) -> Progress:
+        """Through the parts that are still to make. `sizes` has each part's, by its key."""
+        left = [size for key, size in sizes.items() if not self.finished(key)]
+        if done := len(sizes) - len(left):
+            logger.info(f"{done:,} of {len(sizes):,} parts were already done")
+        return Progress(what, sum(left))
 
     def watch(self, *paths: Path) -> None:
         """Files that are not its own to delete. If one changes, this work is done again."""

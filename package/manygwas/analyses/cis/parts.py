@@ -1,6 +1,5 @@
 """A task in parts, each of which outlasts a kill. A part's files have its stem, and any endings."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
@@ -13,9 +12,6 @@ import pyarrow.parquet as pq
 from manygwas.steps.job import Job
 from manygwas.steps.layout import Layout
 from manygwas.steps.step import Step
-from manygwas.system.progress import Progress
-
-logger = logging.getLogger(__name__)
 
 
 def in_parts(
@@ -25,18 +21,14 @@ def in_parts(
 
     def work(key: str, out: Layout) -> Any:
         (folder := job.step.home(out, job.name)).mkdir(parents=True)
-        return write(*parts[key], folder / key)
+        result = write(*parts[key], folder / key)
+        progress.advance(sizes[key])
+        return result
 
     parts = {f"{job.key}-{first}": (first, last) for first, last in pairwise(edges)}
-    records = {key: record for key in parts if (record := job.finished(key))}
-    if records:
-        logger.info(f"{len(records):,} of {len(parts):,} parts were already done")
-    pending = {key: last - first for key, (first, last) in parts.items() if key not in records}
-    progress = Progress(what, sum(pending.values()))
-    for key, count in pending.items():
-        records[key] = job.make(key, partial(work, key))
-        progress.advance(count)
-    return {key: records[key].result for key in parts}
+    sizes = {key: last - first for key, (first, last) in parts.items()}
+    progress = job.progress(what, sizes)
+    return {key: job.part(key, partial(work, key)) for key in parts}
 
 
 def gathered_stems(job: Job, step: Step) -> list[Path]:

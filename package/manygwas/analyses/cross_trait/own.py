@@ -32,7 +32,6 @@ from manygwas.sumstats.harmonise import Harmonised, Sieve, on_reference
 from manygwas.sumstats.liftover import LOSSES
 from manygwas.sumstats.reading import Rows
 from manygwas.system.files import digest_of, read_json, write_json
-from manygwas.system.progress import Progress
 from manygwas.tables.table import Selection
 
 HELD_VALUES = 2**26
@@ -134,7 +133,7 @@ def harmonise_own(job: Job[CrossTraitLayout]) -> None:
     names, height = list(entries), HELD_VALUES // len(matches.variants) + 1
     blocks = (names[top : top + height] for top in range(0, len(names), height))
     parts = {digest_of([key, [entries[name] for name in block]]): block for block in blocks}
-    progress = Progress("traits", sum(len(parts[key]) for key in parts if not job.finished(key)))
+    progress = job.progress("traits", {key: len(block) for key, block in parts.items()})
     found = [job.part(key, partial(work, block)) for key, block in parts.items()]
     write_json(job.out.own / "records.json", list(chain(*found)))
 

@@ -13,7 +13,6 @@ from manygwas.analyses.cross_trait.layout import CrossTraitLayout
 from manygwas.analyses.cross_trait.regression import Row
 from manygwas.steps.job import Job, task_result
 from manygwas.steps.step import Step
-from manygwas.system.progress import Progress
 
 T = TypeVar("T")
 Found = dict[str, list[Row]]  # by the name of each table
@@ -51,8 +50,8 @@ def in_parts(
 ) -> int:
     """Do a task, `size` items to a part. Gives the count of parts."""
     parts = [items[top : top + size] for top in range(0, len(items), size)]
-    left = [number for number in range(len(parts)) if not job.finished(f"{job.key}-{number}")]
-    progress = Progress(what, sum(len(parts[number]) for number in left))
+    keys = [f"{job.key}-{number}" for number in range(len(parts))]
+    progress = job.progress(what, dict(zip(keys, map(len, parts), strict=True)))
 
     def write(number: int, out: CrossTraitLayout) -> None:
         found: Found = defaultdict(list)
@@ -64,8 +63,8 @@ def in_parts(
             table = pa.Table.from_pylist(rows, schema(name))
             write_table(job.step.home(out, job.name) / f"{name}{number}.parquet", table)
 
-    for number in left:
-        job.make(f"{job.key}-{number}", partial(write, number))
+    for number, key in enumerate(keys):
+        job.part(key, partial(write, number))
     return len(parts)
 
 

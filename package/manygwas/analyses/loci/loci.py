@@ -62,8 +62,8 @@ class _Batch:
 def find_loci(job: Job[LociLayout]) -> None:
     search = _Search(job)
     keys = {f"{job.key}-{batch.number}": batch for batch in search.batches()}
-    left = sum(batch.variants for key, batch in keys.items() if not job.finished(key))
-    progress, total, with_hits = Progress("variants searched for loci", left), 0, []
+    sizes = {key: batch.variants for key, batch in keys.items()}
+    progress, total, with_hits = job.progress("variants searched for loci", sizes), 0, []
     for key, batch in keys.items():
         if count := job.part(key, partial(search.write, batch, total + 1, progress)):
             total += count

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +28,6 @@ from manygwas.analyses.scan.summaries import Summary
 from manygwas.steps.job import Job
 from manygwas.steps.provenance import peak_memory_mb
 from manygwas.store.tiles import Store
-from manygwas.system.progress import Progress
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +51,14 @@ def combine_shard(job: Job[MetaLayout]) -> Combined:
     pa.set_memory_pool(pa.system_memory_pool())
     started, combiner = time.monotonic(), Combiner(job)
     shard, panels = combiner.shard, combiner.panels
-    progress = Progress("tiles", len(panels) * shard.parts)
+    keys = {(n, panel): f"{job.key}-{n}-{panel}" for panel in panels for n in range(shard.parts)}
+    progress = job.progress("tiles", dict.fromkeys(keys.values(), 1))
+
+    def write(*arguments: Any) -> Any:
+        result = combiner.write_tile(*arguments)
+        progress.advance(1)
+        return result
+
     traits, studies, sources = (
         len(combiner.traits),
         len(combiner.plan.studies),
@@ -61,9 +68,7 @@ def combine_shard(job: Job[MetaLayout]) -> Combined:
     for panel, places in panels.items():
         readers, rows = combiner.readers(places), np.r_[places, traits : len(agreement)]
         for part in range(shard.parts):
-            write = partial(combiner.write_tile, part, panel, readers)
-            agreement[rows] += job.part(f"{job.key}-{part}-{panel}", write)
-            progress.advance(1)
+            agreement[rows] += job.part(keys[part, panel], partial(write, part, panel, readers))
     tested = sum(combiner.join(part) for part in range(shard.parts))
     logger.info(f"{tested:,} variants combined in {shard.name}")
     counts = [Counter[str]() for _ in combiner.plan.studies]

@@ -41,14 +41,14 @@ class Distributions:
         """Of each trait with any test: its place as `number`, `tests`, `inflation` and plots."""
         job, runs = self.job, self.constants["place"].to_numpy() // RUN_TRAITS
         names = {run: f"plots{run}.arrow" for run in np.unique(runs).tolist()}
-        left = [run for run, name in names.items() if not job.finished(job.key + name)]
-        progress = Progress("traits plotted", int(np.isin(runs, left).sum()))
+        sizes = {job.key + name: int((runs == run).sum()) for run, name in names.items()}
+        progress = job.progress("traits plotted", sizes)
 
         def write(run: int, out: ScanLayout) -> None:
             write_piece(job.step.home(out) / names[run], self._table(runs == run, progress))
 
-        for run in left:
-            job.make(job.key + names[run], partial(write, run))
+        for run, name in names.items():
+            job.part(job.key + name, partial(write, run))
         return filter(len, read_pieces(job.step.home(job.layout) / name for name in names.values()))
 
     def _table(self, inside: np.ndarray, progress: Progress) -> pa.Table:
