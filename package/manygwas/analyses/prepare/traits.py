@@ -193,14 +193,20 @@ class Preparation:
                     verdicts += self._add_quantitative(panel, values)
                 writing.result()
                 writing = writer.submit(write_columns, stream, block, values)
-            if self.cohort.sex == SexOnX.INFERRED and any(one.left_out for one in verdicts):
-                inputs.append(self.cohort.samples.sexes.tolist())  # which the design's key may lack
+            if any(one.left_out for one in verdicts) and not self._key_has_sexes:
+                inputs.append(self.cohort.samples.sexes.tolist())
             record = panel.save(out.cohort(self.number), number, places, digest_of(inputs))
             writing.result()
         if record and self.refit and kind == "linear":  # a decomposition for each pattern
             rows = 3 * self.samples * record.patterns + 200 * record.traits
             record = replace(record, exact_rows=rows)
         return record, verdicts
+
+    @property
+    def _key_has_sexes(self) -> bool:
+        """The design's has who is recorded as male, which tells no female from an unknown sex."""
+        is_unsure = {"female", ""} <= set(self.cohort.samples.sexes.tolist())
+        return not is_unsure and self.cohort.sex != SexOnX.INFERRED
 
     def _blocks(self, places: list[int]) -> list[list[int]]:
         """They follow from the panel alone, so that no other trait can change a bit of it."""
