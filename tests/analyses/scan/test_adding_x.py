@@ -1,8 +1,10 @@
 """A file of chromosome X joins a finished study, whose autosomes stay as they were scanned."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from families import Families, family_genotypes
@@ -79,3 +81,42 @@ def test_a_fit_that_fails_on_x_withholds_its_trait_on_the_autosomes_too(study, m
         run_stages(config, fresh=False)
         assert set(study.read("results.tsv.gz")["trait"]) == tested
         assert set(study.read("traits.tsv").query("variants > 0")["trait"]) == tested
+
+
+def assert_as_fresh(study, config):
+    run_stages(config, fresh=False, until="find_loci")
+    run_stages(config | {"output": str(fresh := study.folder / "fresh")}, until="find_loci")
+    assert snapshot(study.output) == snapshot(fresh)
+    for name in ("loci.tsv", "clumps.tsv.gz"):
+        assert (study.output / name).read_bytes() == (fresh / name).read_bytes(), name
+    for name in ("plots/bins.parquet", "plots/traits.parquet"):
+        pd.testing.assert_frame_equal(
+            *(pd.read_parquet(top / name) for top in (study.output, fresh))
+        )
+
+
+def test_plots_and_loci_follow_bins_and_panels_that_are_chosen_anew(study):
+    """The inputs are the same as before, so no step has another key."""
+    study.covariates["sex"], study.traits["other"] = [1, 2] * 60, study.polygenic(0.3)
+    sections = {"scan": {"model": "mixed", "hit_p": 0.1}, "loci": {"p": 0.1}}
+    before, after = without_and_with_x(study, mixed={"exact_samples": 0}, **sections)
+    run_stages(before | {"phenotypes": before["phenotypes"] | {"traits": "y"}})
+    run_stages(after, fresh=False, until="find_loci")
+    for folder in (study.private, study.output / "records/choices"):
+        shutil.rmtree(folder)
+    assert_as_fresh(study, after)
+
+
+def test_a_disease_of_males_follows_the_sexes_that_the_file_of_x_records(study):
+    """Each time, the sex of another female is unknown."""
+    study.traits["ill"] = study.disease(0.5, 0.5) * np.tile([1, 0], 60)
+    config = study.config(phenotypes={"binary": "ill", "traits": "ill"})
+    labels = [("X", f"x{n}", n + 1, "A", "C") for n in range(5)]
+
+    def with_x(unknown):
+        sexes = np.tile([1, 2], 60) * (np.arange(120) != unknown)
+        on_x = write_plink(study.folder / "x", study.genotypes[:, :5], study.ids, labels, sexes)
+        return config | {"genotypes": {"path": [config["genotypes"]["path"], on_x]}}
+
+    run_stages(with_x(unknown=1))
+    assert_as_fresh(study, with_x(unknown=3))

@@ -12,6 +12,7 @@ from manygwas.analyses.scan.plan import Shard
 from manygwas.analyses.scan.summaries import Summary
 from manygwas.compute.statistics import HISTOGRAM_BINS, lambda_gc, neg_log10_p, ranked_t
 from manygwas.steps.job import Job
+from manygwas.system.files import digest_of
 from manygwas.system.progress import Progress
 
 QQ_POINTS = 40
@@ -41,14 +42,16 @@ class Distributions:
         """Of each trait with any test: its place as `number`, `tests`, `inflation` and plots."""
         job, runs = self.job, self.constants["place"].to_numpy() // RUN_TRAITS
         names = {run: f"plots{run}.arrow" for run in np.unique(runs).tolist()}
-        sizes = {job.key + name: int((runs == run).sum()) for run, name in names.items()}
+        # The step's key lacks the bins and the panels, which follow from earlier runs too.
+        key = digest_of([job.key, [shard.hits_key for shard in self.shards]])
+        sizes = {key + name: int((runs == run).sum()) for run, name in names.items()}
         progress = job.progress("traits plotted", sizes)
 
         def write(run: int, out: ScanLayout) -> None:
             write_piece(job.step.home(out) / names[run], self._table(runs == run, progress))
 
         for run, name in names.items():
-            job.part(job.key + name, partial(write, run))
+            job.part(key + name, partial(write, run))
         return filter(len, read_pieces(job.step.home(job.layout) / name for name in names.values()))
 
     def _table(self, inside: np.ndarray, progress: Progress) -> pa.Table:
