@@ -45,7 +45,6 @@ def test_score_tests_on_each_traits_own_samples(tmp_path, model):
         assert_close(found[found["method"] == "score"], expected)
 
 
-@pytest.mark.usefixtures("unchecked")
 def test_hundreds_of_covariates_leave_few_tests_to_float64(tmp_path, monkeypatch):
     study = Families(tmp_path, samples=2000, variants=200, siblings=1)
     study.covariates = pd.DataFrame(study.random.normal(size=(2000, 300)).round(3)).add_prefix("c")
@@ -125,7 +124,6 @@ def test_corrected_rows_match_plain_fits_and_agree_with_themselves(tmp_path):
         assert row.se > se / 2
 
 
-@pytest.mark.usefixtures("unchecked")
 def test_one_percent_of_cases_and_rare_variants_are_calibrated_without_relatives(tmp_path):
     study = Families(tmp_path, samples=4000, variants=4, siblings=1)
     study.traits = pd.DataFrame({f"y{n}": study.disease(0, 0.01) for n in range(48)})

@@ -131,7 +131,6 @@ def test_dosages_with_an_array_of_other_samples_for_the_relationships(study):
 
 
 @pytest.mark.parametrize("exact_samples", [0, 4000])
-@pytest.mark.usefixtures("unchecked")
 def test_chromosome_x_with_fewer_samples_takes_the_whole_matrix(tmp_path, exact_samples):
     study = Families(tmp_path, samples=401, variants=4000, chromosomes=3, siblings=2)
     study.traits["ill"] = study.disease(0.9, 0.3)
