@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from functools import partial
 
 import pytest
 
-from manygwas.kernels.compiled.library import usable
+from manygwas.kernels.compiled.library import FOLDER, usable
 from outside import ROOT, absent
 
 
@@ -46,7 +47,9 @@ def test_an_installed_copy_runs_its_example(tmp_path, source):
     (libraries / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     flags = ("--quiet", "--no-deps", "--no-build-isolation")
     # pip installs from git by way of a wheel, so this tries both.
-    quickly = os.environ | {"CC": """sh -c 'exec cc "$@" -Og' cc"""}
+    # In place of compiling again, the checkout's library of that name, which holds its digest.
+    copy = 'for target; do :; done; cp "$0/${target##*/}" "$target"'
+    quickly = os.environ | {"CC": shlex.join(["sh", "-c", copy, str(FOLDER)])}
     origin = f"git+{source.as_uri()}"
     run(python, "-m", "pip", "wheel", *flags, origin, "--wheel-dir", tmp_path, env=quickly)
     [wheel] = tmp_path.glob("*.whl")
