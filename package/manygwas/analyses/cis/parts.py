@@ -21,13 +21,13 @@ def in_parts(
 
     def work(key: str, out: Layout) -> Any:
         (folder := job.step.home(out, job.name)).mkdir(parents=True)
-        result = write(*parts[key], folder / key)
-        progress.advance(sizes[key])
+        first, last = parts[key]
+        result = write(first, last, folder / key)
+        progress.advance(last - first)
         return result
 
     parts = {f"{job.key}-{first}": (first, last) for first, last in pairwise(edges)}
-    sizes = {key: last - first for key, (first, last) in parts.items()}
-    progress = job.progress(what, sizes)
+    progress = job.progress(what, {key: last - first for key, (first, last) in parts.items()})
     return {key: job.part(key, partial(work, key)) for key in parts}
 
 
