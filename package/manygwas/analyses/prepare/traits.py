@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -197,6 +198,9 @@ class Preparation:
                 inputs.append(self.cohort.samples.sexes.tolist())
             record = panel.save(out.cohort(self.number), number, places, digest_of(inputs))
             writing.result()
+            # A lost node would leave zeros here, which no size or checksum of the part shows.
+            stream.flush()
+            os.fsync(stream.fileno())
         if record and self.refit and kind == "linear":  # a decomposition for each pattern
             rows = 3 * self.samples * record.patterns + 200 * record.traits
             record = replace(record, exact_rows=rows)
