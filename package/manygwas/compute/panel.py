@@ -101,6 +101,12 @@ class Panel:
         with np.load(path) as arrays:
             return Panel(**arrays)
 
+    @staticmethod
+    def count_traits(path: Path) -> int:
+        """Without reading their values."""
+        with np.load(path) as arrays:
+            return len(arrays["traits"])
+
     @property
     def skewed(self) -> np.ndarray:
         """By trait: whether its tails, of either side, are too long for Student's p."""

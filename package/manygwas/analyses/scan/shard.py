@@ -139,8 +139,8 @@ class ShardScan:
         """`pending` has the panels to scan, by part."""
         self._since = time.monotonic()
         has_dosages, threads = self.file.has_dosages, self.job.threads
+        size = Size(len(self.positions), self._traits_in(pending), self.file.variants)
         # An exact mixed model multiplies dosages of its own making.
-        size = Size(len(self.positions), len(self.numbers), self.file.variants)
         backend = for_scan(backend, has_dosages or self.plan.is_mixed, size)
         scanner, packed = self._scanner(backend), backend.takes_packed and self.file.can_pack
         load = self._loader(scanner)
@@ -192,6 +192,12 @@ class ShardScan:
                 whole = (part for part, some in labels if some == passes[part.number][-1])
                 joined = in_order(writing, lambda part: self.join(part.number, part), whole, ahead)
                 return dict(zip(pending, joined, strict=True))
+
+    def _traits_in(self, pending: dict[int, set[int]]) -> int:
+        """A few traits that are added to many have another fastest product."""
+        if len(panels := set().union(*pending.values())) == len(self.panels.keys):
+            return len(self.numbers)
+        return sum(Panel.count_traits(self.cohort.panel(number)) for number in panels)
 
     def _scanner(self, backend: Backend) -> Scanner:
         haploid = self.cohort.haploid(self.shard.chrom) if self.file.has_dosages else None
